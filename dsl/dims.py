@@ -1,0 +1,139 @@
+"""Dimensions in normal form: polynomials with integer coefficients over symbols and opaque operations.
+
+Two dimensions that differ only by the ring laws compare equal. What follows from `where` facts is the prover's business.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from tgc.dsl.symbols import Symbol
+
+Operation = Literal["/", "%", "cdiv", "min", "max"]
+
+
+@dataclass(frozen=True, slots=True)
+class Opaque:
+    """An operation that a polynomial cannot express. `/` and `%` truncate."""
+
+    operation: Operation
+    left: "Dim"
+    right: "Dim"
+
+
+Atom = Symbol | Opaque
+Monomial = tuple[Atom, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Dim:
+    """A sum of products of atoms, sorted, with no zero coefficient. Build it with `dim` and the operators."""
+
+    terms: tuple[tuple[Monomial, int], ...]
+
+    @property
+    def constant(self) -> int | None:
+        """Its value, if it has no atom."""
+        if any(monomial for monomial, _ in self.terms):
+            return None
+        return sum(coefficient for _, coefficient in self.terms)
+
+    @property
+    def symbol(self) -> Symbol | None:
+        """The symbol that it consists of, if it is nothing more."""
+        match self.terms:
+            case [((Symbol() as symbol,), 1)]:
+                return symbol
+        return None
+
+    def symbols(self) -> set[Symbol]:
+        found: set[Symbol] = set()
+        for monomial, _ in self.terms:
+            for atom in monomial:
+                found |= {atom} if isinstance(atom, Symbol) else atom.left.symbols() | atom.right.symbols()
+        return found
+
+    def substitute(self, values: Mapping[Symbol, "Dim"]) -> "Dim":
+        total = dim(0)
+        for monomial, coefficient in self.terms:
+            product = dim(coefficient)
+            for atom in monomial:
+                if isinstance(atom, Symbol):
+                    product *= values.get(atom, dim(atom))
+                else:
+                    product *= operate(atom.operation, atom.left.substitute(values), atom.right.substitute(values))
+            total += product
+        return total
+
+    def __add__(self, other: "Dim | int") -> "Dim":
+        return _collect([*self.terms, *dim(other).terms])
+
+    def __neg__(self) -> "Dim":
+        return self * -1
+
+    def __sub__(self, other: "Dim | int") -> "Dim":
+        return self + -dim(other)
+
+    def __mul__(self, other: "Dim | int") -> "Dim":
+        return _collect((a + b, c * d) for a, c in self.terms for b, d in dim(other).terms)
+
+    def __str__(self) -> str:
+        text = ""
+        for monomial, coefficient in sorted(self.terms, key=lambda term: term[1] < 0):
+            factors = [str(abs(coefficient))] * (abs(coefficient) != 1 or not monomial)
+            alone = len(factors) + len(monomial) == 1 and (coefficient > 0 or bool(text))
+            factors += [_show(atom, alone) for atom in monomial]
+            signs = (" + ", " - ") if text else ("", "-")
+            text += signs[coefficient < 0] + " * ".join(factors)
+        return text or "0"
+
+
+def dim(value: Dim | Atom | int) -> Dim:
+    if isinstance(value, Dim):
+        return value
+    return _collect([((), value) if isinstance(value, int) else ((value,), 1)])
+
+
+def operate(operation: Operation, left: Dim, right: Dim) -> Dim:
+    """`left operation right`, folded where that is exact for all values."""
+    a, b = left.constant, right.constant
+    if operation in ("min", "max"):
+        gap = (left - right).constant
+        if gap is not None:
+            return left if (gap <= 0) == (operation == "min") else right
+        left, right = sorted((left, right), key=_dim_order)
+    elif b and all(coefficient % b == 0 for _, coefficient in left.terms):
+        return dim(0) if operation == "%" else _collect((monomial, c // b) for monomial, c in left.terms)
+    elif b and a is not None:
+        quotient = abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
+        return dim({"/": quotient, "%": a - quotient * b, "cdiv": -(-a // b)}[operation])
+    return dim(Opaque(operation, left, right))
+
+
+def _collect(terms: Iterable[tuple[Monomial, int]]) -> Dim:
+    sums: dict[Monomial, int] = {}
+    for monomial, coefficient in terms:
+        key = tuple(sorted(monomial, key=_atom_order))
+        sums[key] = sums.get(key, 0) + coefficient
+    ordered = sorted(sums.items(), key=lambda term: (-len(term[0]), [_atom_order(atom) for atom in term[0]]))
+    return Dim(tuple(term for term in ordered if term[1]))
+
+
+def _atom_order(atom: Atom) -> tuple[object, ...]:
+    if isinstance(atom, Symbol):
+        return (0, atom.serial)
+    return (1, atom.operation, _dim_order(atom.left), _dim_order(atom.right))
+
+
+def _dim_order(value: Dim) -> tuple[object, ...]:
+    return tuple((tuple(map(_atom_order, monomial)), coefficient) for monomial, coefficient in value.terms)
+
+
+def _show(atom: Atom, alone: bool) -> str:
+    if isinstance(atom, Symbol):
+        return atom.name
+    if atom.operation not in ("/", "%"):
+        return f"{atom.operation}({atom.left}, {atom.right})"
+    left, right = (str(d) if d.symbol or d.constant is not None else f"({d})" for d in (atom.left, atom.right))
+    text = f"{left} {atom.operation} {right}"
+    return text if alone else f"({text})"

@@ -1,0 +1,147 @@
+"""Element types: the primitive ones, and those that depend on a generic."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum
+from typing import assert_never
+
+from tgc.dsl.symbols import Symbol
+
+
+class Prim(Enum):
+    BOOL = "bool"
+    I8 = "i8"
+    I16 = "i16"
+    I32 = "i32"
+    I64 = "i64"
+    U8 = "u8"
+    U16 = "u16"
+    U32 = "u32"
+    U64 = "u64"
+    USIZE = "usize"
+    F8E4M3 = "f8e4m3"
+    F8E5M2 = "f8e5m2"
+    F16 = "f16"
+    BF16 = "bf16"
+    F32 = "f32"
+    F64 = "f64"
+
+    @property
+    def bits(self) -> int:
+        """The width in memory."""
+        if self is Prim.BOOL or self in FP8:
+            return 8
+        return 64 if self is Prim.USIZE else int(self.value.lstrip("biuf"))
+
+    def __str__(self) -> str:
+        return self.value
+
+
+FP8 = frozenset({Prim.F8E4M3, Prim.F8E5M2})
+HALVES = frozenset({Prim.F16, Prim.BF16})
+FLOAT = HALVES | {Prim.F32}
+"""The bound `Float`."""
+REAL = FLOAT | {Prim.F64}
+"""The floats that have arithmetic."""
+UNSIGNED = frozenset({Prim.U8, Prim.U16, Prim.U32, Prim.U64})
+INT = UNSIGNED | {Prim.I8, Prim.I16, Prim.I32, Prim.I64}
+"""The bound `Int`."""
+INTEGRAL = INT | {Prim.USIZE}
+ANY = REAL | FP8 | INT | {Prim.BOOL}
+"""The bound `Any`: all that a tensor can hold."""
+
+
+@dataclass(frozen=True, slots=True)
+class TypeVar:
+    """A generic element type, or a `const` of type `dtype`. At run time `symbol` holds a dtype."""
+
+    symbol: Symbol
+    among: frozenset[Prim]
+
+    def __str__(self) -> str:
+        return self.symbol.name
+
+
+@dataclass(frozen=True, slots=True)
+class Acc:
+    """`T::Acc`, where the bound of `T` does not settle it. Build it with `acc`."""
+
+    of: "Elem"
+
+    def __str__(self) -> str:
+        return f"{self.of}::Acc"
+
+
+@dataclass(frozen=True, slots=True)
+class Promote:
+    """`Promote<A, B>`, where the bounds do not settle it. Build it with `promote`."""
+
+    left: "Elem"
+    right: "Elem"
+
+    def __str__(self) -> str:
+        return f"Promote<{self.left}, {self.right}>"
+
+
+Elem = Prim | TypeVar | Acc | Promote
+
+PROMOTION_ORDER = (Prim.I8, Prim.F16, Prim.BF16, Prim.F32, Prim.F64)
+PROMOTABLE = frozenset(PROMOTION_ORDER) | FP8
+
+
+def possible(elem: Elem) -> frozenset[Prim]:
+    """Each primitive type that `elem` is in some instance."""
+    match elem:
+        case Prim():
+            return frozenset({elem})
+        case TypeVar(among=among):
+            return among
+        case Acc(of):
+            return frozenset(map(_accumulator, possible(of)))
+        case Promote(left, right):
+            return frozenset(_higher(a, b) for a in possible(left) for b in possible(right))
+        case _:
+            assert_never(elem)
+
+
+def acc(elem: Elem) -> Elem:
+    """`elem::Acc`, in its simplest form."""
+    if all(_accumulator(prim) is prim for prim in possible(elem)):
+        return elem
+    return _settled(Acc(elem))
+
+
+def promote(left: Elem, right: Elem) -> Elem:
+    """`Promote<left, right>`, in its simplest form. Both must lie in `PROMOTABLE`."""
+    if left == right and not possible(left) & FP8:
+        return left
+    return _settled(Promote(*sorted((left, right), key=str)))
+
+
+def substitute(elem: Elem, values: Mapping[Symbol, Elem]) -> Elem:
+    match elem:
+        case Prim():
+            return elem
+        case TypeVar(symbol):
+            return values.get(symbol, elem)
+        case Acc(of):
+            return acc(substitute(of, values))
+        case Promote(left, right):
+            return promote(substitute(left, values), substitute(right, values))
+        case _:
+            assert_never(elem)
+
+
+def _settled(elem: Elem) -> Elem:
+    first, *others = possible(elem)
+    return elem if others else first
+
+
+def _accumulator(prim: Prim) -> Prim:
+    if prim in FLOAT | FP8:
+        return Prim.F32
+    return Prim.I32 if prim.bits < 32 else prim
+
+
+def _higher(left: Prim, right: Prim) -> Prim:
+    return max((Prim.F16 if prim in FP8 else prim for prim in (left, right)), key=PROMOTION_ORDER.index)

@@ -1,0 +1,109 @@
+"""The types of values. `str` gives each in the author's own spelling."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+
+from tgc.dsl.dims import Dim
+from tgc.dsl.elements import Elem, Prim
+from tgc.dsl.symbols import Symbol
+from tgc.grammar.source import Span
+
+
+@dataclass(frozen=True, slots=True)
+class Tile:
+    """A value for each position of its axes. A scalar is a tile with none."""
+
+    elem: Elem
+    axes: frozenset[Symbol] = frozenset()
+
+    def __str__(self) -> str:
+        names = ", ".join(axis.name for axis in sorted(self.axes))
+        return f"Tile<[{names}], {self.elem}>" if self.axes else str(self.elem)
+
+
+@dataclass(frozen=True, slots=True)
+class Extent:
+    """One entry of a tensor's shape. A pack (`..B`) is indexed as one dimension, whose `size` is the symbol `B`."""
+
+    size: Dim
+    pack: bool = False
+    origin: Span | None = field(default=None, compare=False)
+
+    def __str__(self) -> str:
+        return f"..{self.size}" if self.pack else str(self.size)
+
+
+class Borrow(Enum):
+    SHARED = "&"
+    MUTABLE = "&mut "
+    OWNED = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Tensor:
+    """A `DenseTensor`. Its shape is None for `DynamicShape`."""
+
+    shape: tuple[Extent, ...] | None
+    elem: Elem
+    borrow: Borrow
+
+    def __str__(self) -> str:
+        shape = "DynamicShape" if self.shape is None else f"[{', '.join(map(str, self.shape))}]"
+        return f"{self.borrow.value}DenseTensor<{shape}, {self.elem}>"
+
+
+@dataclass(frozen=True, slots=True)
+class Axis:
+    extent: Dim
+
+    def __str__(self) -> str:
+        return f"Axis<{self.extent}>"
+
+
+@dataclass(frozen=True, slots=True)
+class Index:
+    """A `usize` known to lie in `0..extent`. It lives in the checker alone: in the IR it is a plain `usize`."""
+
+    extent: Dim
+
+    def __str__(self) -> str:
+        return f"Index<{self.extent}>"
+
+
+@dataclass(frozen=True, slots=True)
+class Option:
+    """Whether it is `None` is known when a kernel is compiled. At run time `Some(x)` is `x`."""
+
+    of: "Type"
+
+    def __str__(self) -> str:
+        return f"Option<{self.of}>"
+
+
+@dataclass(frozen=True, slots=True)
+class Tuple:
+    items: tuple["Type", ...]
+
+    def __str__(self) -> str:
+        return f"({', '.join(map(str, self.items))})"
+
+
+class Plain(Enum):
+    """The types with no parameter."""
+
+    DTYPE = "dtype"
+    STR = "&str"
+    NEVER = "!"
+    """Of a block that always jumps away."""
+    INVALID = "{error}"
+    """Of what holds a mistake that has been reported. It never reaches a `Program`."""
+
+    def __str__(self) -> str:
+        return self.value
+
+
+Type = Tile | Tensor | Axis | Index | Option | Tuple | Plain
+
+UNIT = Tuple(())
+BOOL = Tile(Prim.BOOL)
+USIZE = Tile(Prim.USIZE)
