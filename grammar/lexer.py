@@ -1,0 +1,197 @@
+"""Splits a text into tokens and comments, in linear time.
+
+Where the author's meaning is plain (a non-breaking space, curly quotes, a `#` comment), the lexer reports the mistake
+once for the file and goes on with what was meant. Anything else that it cannot read becomes an `INVALID` token.
+"""
+
+import re
+import unicodedata
+from dataclasses import dataclass, field, replace
+
+from tgc.grammar import decorators, literals
+from tgc.grammar.diagnostics import Diagnostic, Edit
+from tgc.grammar.limits import MAX_ERRORS
+from tgc.grammar.source import Source, Span
+from tgc.grammar.syntax import IntLiteral, Name, Spanned, StringLiteral
+from tgc.grammar.tables import SPELLINGS
+from tgc.grammar.tokens import INVALID, MalformedError, Token
+
+_PUNCTUATION = sorted((text for text in SPELLINGS if not text.isalpha()), key=lambda text: (-len(text), text))
+_TOKEN = re.compile(
+    r"""[ \t\f]*(?:
+      (?P<word>[^\W\d]\w*)
+    | (?P<newline>[\r\n][ \t\r\n]*|\Z)
+    | (?P<comment>//[^\r\n]*)
+    | (?P<block_comment>/\*)
+    | (?P<hash_comment>\#(?![ \t]*\[)[^\r\n]*)
+    | (?P<decorator>@(?:\w+(?:\.|::))?\w+\()
+    | (?P<punctuation>PUNCTUATION)
+    | (?P<field>(?<=[\w)\]]\.)[0-9]+)
+    | (?P<number>0[xob]\w*|[0-9][0-9_]*(?:\.[0-9][0-9_]*|\.(?![.\w]))?(?:[eE][+-][0-9])?[0-9A-Za-z_]*)
+    | (?P<docstring>"{3}(?s:.*?)"{3})
+    | (?P<string>"(?:[^"\\\r\n]|\\\r\n|\\(?s:.))*+")
+    | (?P<misquoted>['\u2018\u2019][^\r\n]{0,200}?['\u2018\u2019]|["\u201c-\u201e][^"\r\n]{0,200}?["\u201c\u201d])
+    | (?P<long_string>"(?:[^"\\]|\\(?s:.))*+"(?=\s*[,)]))
+    | (?P<open_string>"[^\r\n]*)
+    | (?P<other>(?s:.))
+    )""".replace("PUNCTUATION", "|".join(map(re.escape, _PUNCTUATION))),
+    re.VERBOSE,
+)
+_COMMENT_EDGE = re.compile(r"/\*|\*/")
+_LOOKALIKES = {"\u2212": "-", "\u2013": "-", "\u2014": "-", "\u00d7": "*", "\u2264": "<=", "\u2265": ">=", "\u2192": "->"}
+_INSTEAD = {"~": "`!x` inverts the bits of an integer", "\\": "a statement may go on over lines with no `\\`"}
+
+
+@dataclass
+class Lexed:
+    tokens: list[Token] = field(default_factory=list)
+    comments: list[Span] = field(default_factory=list)
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+
+
+def lex(within: Span) -> Lexed:
+    return _Lexer(within).run()
+
+
+class _Lexer:
+    def __init__(self, within: Span) -> None:
+        self.source: Source = within.source
+        self.position, self.end = within.start, within.end
+        self.lexed = Lexed()
+        self.starts_line = True
+        self.repeated: dict[str, tuple[Diagnostic, list[Edit]]] = {}
+
+    def run(self) -> Lexed:
+        source, lexed = self.source, self.lexed
+        while self.position < self.end and len(lexed.diagnostics) + len(self.repeated) <= MAX_ERRORS:
+            match = _TOKEN.match(source.text, self.position, self.end)
+            assert match is not None and match.lastgroup is not None
+            group = match.lastgroup
+            self.position = match.end()
+            if group == "newline":
+                self.starts_line = True
+                continue
+            span = Span(source, match.start(group), self.position)
+            try:
+                self.read(group, span, match[group])
+            except MalformedError as error:
+                lexed.diagnostics.append(error.diagnostic)
+                self.emit(INVALID, span)
+        lexed.diagnostics += [replace(first, edits=tuple(edits)) for first, edits in self.repeated.values()]
+        return lexed
+
+    def read(self, group: str, span: Span, text: str) -> None:
+        match group:
+            case "punctuation":
+                self.emit(text, span)
+            case "word" | "field":
+                self.word(span, text)
+            case "number":
+                literal = literals.number(span)
+                self.emit("INT" if isinstance(literal, IntLiteral) else "FLOAT", span, literal)
+            case "string" | "long_string":
+                self.emit("STRING", span, literals.string(span))
+            case "comment":
+                self.lexed.comments.append(span)
+            case "block_comment":
+                self.block_comment(span)
+            case "hash_comment":
+                mark = Span(self.source, span.start, span.start + 1)
+                self.report_once("python-syntax", "a comment starts with `//`, not `#`", mark, "write `//`", "//")
+            case "docstring":
+                advice = "write `///` before each line, above the function"
+                self.report_once("python-syntax", "tg has no triple-quoted strings", span, advice)
+            case "decorator":
+                self.decorator(span)
+            case "misquoted":
+                self.misquoted(span, text)
+            case "open_string":
+                raise MalformedError("unclosed", "this string is never closed", span)
+            case _:
+                self.stray(span, text)
+
+    def emit(self, kind: str, span: Span, node: Spanned | None = None) -> None:
+        self.lexed.tokens.append(Token(kind, span, self.starts_line, node))
+        self.starts_line = False
+
+    def report_once(self, code: str, message: str, span: Span, advice: str, mended: str | None = None) -> None:
+        """Reports a habit where it first shows, with an edit for every place."""
+        if message not in self.repeated:
+            self.repeated[message] = Diagnostic("error", code, message, span, help=advice), []
+        if mended is not None:
+            self.repeated[message][1].append(Edit(span, mended))
+
+    def word(self, span: Span, text: str) -> None:
+        tokens = self.lexed.tokens
+        # After `::` or `.` a keyword is a name, as in `triton::where`.
+        if text in SPELLINGS and (self.starts_line or not tokens or tokens[-1].kind not in ("::", ".")):
+            self.emit(text, span)
+        elif text.isascii():
+            self.emit("NAME", span, Name(span, text))
+        else:
+            at = next(at for at, character in enumerate(text) if not character.isascii())
+            culprit = Span(self.source, span.start + at, span.start + at + 1)
+            message = f"a name cannot hold {_describe(text[at])}"
+            self.report_once("invalid-character", message, culprit, "names are ASCII letters, digits and `_`")
+            self.emit(INVALID, span)
+
+    def block_comment(self, opening: Span) -> None:
+        depth = 1
+        for edge in _COMMENT_EDGE.finditer(self.source.text, opening.end, self.end):
+            depth += 1 if edge[0] == "/*" else -1
+            if depth == 0:
+                self.position = edge.end()
+                comment = Span(self.source, opening.start, self.position)
+                self.lexed.comments.append(comment)
+                self.starts_line |= "\n" in comment.text
+                return
+        self.position = self.end
+        raise MalformedError("unclosed", "this comment is never closed", opening, "each `/*` needs its own `*/`")
+
+    def decorator(self, opening: Span) -> None:
+        if self.starts_line:
+            whole = decorators.extent(opening)
+            self.lexed.diagnostics.append(decorators.explain(opening, whole))
+            self.position = whole.end
+        else:
+            self.position = opening.start + 1
+            self.emit("@", Span(self.source, opening.start, self.position))
+
+    def misquoted(self, span: Span, text: str) -> None:
+        if text[0] == "'":
+            code, message, at = "python-syntax", "a string takes double quotes", span
+        else:
+            offset = span.end - 1 if text[0] == '"' else span.start
+            at = Span(self.source, offset, offset + 1)
+            code, message = "invalid-character", f"found {_describe(at.text)}"
+        self.report_once(code, message, at, 'write straight double quotes: `"`')
+        if not {'"', "\\"} & set(text[1:-1]):
+            self.repeated[message][1].append(Edit(span, f'"{text[1:-1]}"'))
+        self.emit("STRING", span, StringLiteral(span, text[1:-1]))
+
+    def stray(self, span: Span, character: str) -> None:
+        if character == "\ufeff" and span.start == 0:
+            return
+        message = f"found {_describe(character)}"
+        meant = _LOOKALIKES.get(character) or unicodedata.normalize("NFKC", character)
+        if character.isspace():
+            self.report_once("invalid-character", message, span, "write an ordinary space", " ")
+        elif unicodedata.category(character) == "Cf":
+            self.report_once("invalid-character", message, span, "delete this invisible character", "")
+        elif meant in SPELLINGS:
+            self.report_once("invalid-character", message, span, f"write `{meant}`", meant)
+            self.emit(meant, span)
+        else:
+            self.report_once("invalid-character", message, span, _INSTEAD.get(character, "it has no meaning in tg"))
+            self.emit(INVALID, span)
+
+
+def _describe(character: str) -> str:
+    if character.isascii() and character.isprintable():
+        return f"the character `{character}`"
+    official = f"U+{ord(character):04X} {unicodedata.name(character, '')}".strip()
+    if character in "\u00a0\u202f":
+        return f"a non-breaking space ({official})"
+    if "\u2018" <= character <= "\u201e":
+        return f"a curly quote ({official})"
+    return f"`{character}` ({official})" if character.isprintable() else f"an invisible character ({official})"
