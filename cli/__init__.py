@@ -1,1 +1,57 @@
-"""The `tgc` command."""
+"""The `tgc` command.
+
+Each command is a module with `configure(parser)` and `run(arguments) -> int`. Its docstring's first line is its entry
+in `tgc --help`. All are imported on every run, so each loads its heavy dependencies only in `run`.
+"""
+
+import argparse
+import io
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+
+from tgc import __version__
+from tgc.cli import check, compile, fix
+from tgc.cli.report import INTERNAL_ERROR, WRONG_CALL, UsageError, complain
+
+_COMMANDS = {"compile": compile, "check": check, "fix": fix}
+_EXIT_STATUS = "Exit status: 0 for success, 1 for errors in the source, 2 for a wrong call."
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    arguments = _parser().parse_args(argv)
+    try:
+        status: int = _COMMANDS[arguments.command].run(arguments)
+        sys.stdout.flush()
+        return status
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # The reader has gone, as in `tgc check .. | head`. Python would fail again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (UsageError, OSError) as error:
+        complain(error)
+        return WRONG_CALL
+    except Exception:
+        traceback.print_exc()
+        print(f"error: this is a bug in tgc {__version__}; please report it, with the source", file=sys.stderr)
+        return INTERNAL_ERROR
+
+
+def _parser() -> argparse.ArgumentParser:
+    description = "Compiles tg, a typed tile language, to Triton."
+    parser = argparse.ArgumentParser(prog="tgc", description=description, epilog=_EXIT_STATUS, allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"tgc {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, module in _COMMANDS.items():
+        doc = module.__doc__ or ""
+        summary = doc.partition("\n")[0]
+        module.configure(
+            commands.add_parser(name, help=summary, description=doc, epilog=_EXIT_STATUS, allow_abbrev=False)
+        )
+    return parser

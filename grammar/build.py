@@ -17,7 +17,17 @@ _SYMBOLS = {"and": "&&", "or": "||"}
 def _function(span: Span, *children: Any) -> s.Function:
     attributes, public, extern, keyword, name, generics, params, result, facts, body = children
     return s.Function(
-        span, attributes, bool(public), extern, keyword.span, name, generics or (), params or (), result, facts or (), body
+        span,
+        attributes,
+        bool(public),
+        extern,
+        keyword.span,
+        name,
+        generics or (),
+        params or (),
+        result,
+        facts or (),
+        body,
     )
 
 
@@ -78,7 +88,9 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "parenthesized": lambda span, inner: replace(inner, span=span),
     # Items.
     "function": _function,
-    "const_item": lambda span, attributes, public, *rest: s.Const(span, rest[0], rest[1], rest[2], attributes, bool(public)),
+    "const_item": lambda span, attributes, public, *rest: s.Const(
+        span, rest[0], rest[1], rest[2], attributes, bool(public)
+    ),
     "alias": lambda span, attributes, public, name, generics, value: s.Alias(
         span, attributes, bool(public), name, generics or (), value
     ),

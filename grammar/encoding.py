@@ -44,7 +44,9 @@ def check_text(source: Source) -> Diagnostic | None:
     """The reason why `source` is not worth parsing, if there is one."""
     if len(source.text) > MAX_CHARACTERS:
         message = f"the file is too large: the limit is {MAX_CHARACTERS:,} characters"
-        return Diagnostic("error", "too-large", message, Span(source, 0, 0), help="split it, and join the parts by `use`")
+        return Diagnostic(
+            "error", "too-large", message, Span(source, 0, 0), help="split it, and join the parts by `use`"
+        )
     if found := _NOT_TEXT.search(source.text):
         byte = ord(found[0]) & 0xFF
         what = f"the byte 0x{byte:02X}, which is not valid in its encoding" if byte else "a NUL byte"

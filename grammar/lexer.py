@@ -38,7 +38,15 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
-_LOOKALIKES = {"\u2212": "-", "\u2013": "-", "\u2014": "-", "\u00d7": "*", "\u2264": "<=", "\u2265": ">=", "\u2192": "->"}
+_LOOKALIKES = {
+    "\u2212": "-",
+    "\u2013": "-",
+    "\u2014": "-",
+    "\u00d7": "*",
+    "\u2264": "<=",
+    "\u2265": ">=",
+    "\u2192": "->",
+}
 _INSTEAD = {"~": "`!x` inverts the bits of an integer", "\\": "a statement may go on over lines with no `\\`"}
 
 

@@ -46,17 +46,23 @@ def unexpected(machine: Machine, tokens: list[Token], at: int) -> Diagnostic:
     if opening and machine.accepts(_CLOSERS[opening.kind]):
         labels.append(Label(opening.span, f"this `{opening.kind}` is still open"))
     message = f"expected {expected}, found {_show(token)}"
-    return Diagnostic("error", "syntax", message, span, f"expected {expected}", tuple(labels), _advice(machine, tokens, at))
+    return Diagnostic(
+        "error", "syntax", message, span, f"expected {expected}", tuple(labels), _advice(machine, tokens, at)
+    )
 
 
 def missing_semicolon(place: Span) -> Diagnostic:
     edits = (Edit(place, ";"),)
-    return Diagnostic("error", "missing-semicolon", "expected `;` at the end of this line", place, "add `;`", edits=edits)
+    return Diagnostic(
+        "error", "missing-semicolon", "expected `;` at the end of this line", place, "add `;`", edits=edits
+    )
 
 
 def semicolon_before_comment(place: Span) -> Diagnostic:
     advice = f"if `//` was meant to divide: it starts a comment, and {_DIVISION}"
-    return Diagnostic("error", "missing-semicolon", "expected `;` before the `//` comment", place, "add `;`", help=advice)
+    return Diagnostic(
+        "error", "missing-semicolon", "expected `;` before the `//` comment", place, "add `;`", help=advice
+    )
 
 
 def floor_division(machine: Machine, tokens: list[Token], at: int) -> Diagnostic | None:
@@ -140,7 +146,7 @@ def _expected(machine: Machine) -> str:
         kinds = [kind for kind in kinds if kind not in ("::", "(", "[") and not (kind == "=" and accepts("."))]
         kinds = [kind for kind in kinds if not (kind == ">" and accepts("=="))]
     options = [f"`{kind}`" for kind in kinds]
-    if operand and accepts(".") or not options:
+    if (operand and accepts(".")) or not options:
         options.append("an operator" if operand else "a string" if accepts("STRING") else "something else")
     return " or ".join(filter(None, [", ".join(options[:-1]), options[-1]]))
 

@@ -1,4 +1,4 @@
-"""Has Lark turn `tg.lark` into LALR(1) tables. Run as a module, it writes `tables.json`.
+"""Has Lark turn `tg.lark` into LALR(1) tables. `make tables` writes them to `tables.json`.
 
 The output is the same on every run, and a grammar with a conflict is refused.
 """
@@ -11,6 +11,11 @@ from lark.lexer import Lexer
 from lark.parsers.lalr_analysis import Shift
 
 from tgc.grammar import tablefile
+
+
+def write() -> None:
+    tables = generate(tablefile.GRAMMAR.read_text("utf-8"))
+    tablefile.TABLES.write_text(json.dumps(tables, separators=(",", ":")) + "\n", "utf-8")
 
 
 def generate(grammar: str) -> dict[str, Any]:
@@ -74,8 +79,3 @@ def _describe(rule: Any) -> list[Any]:
     else:
         builder = str(rule.alias or options.template_source or name)
     return [name, len(rule.expansion), builder, children, spliced]
-
-
-if __name__ == "__main__":
-    tables = generate(tablefile.GRAMMAR.read_text("utf-8"))
-    tablefile.TABLES.write_text(json.dumps(tables, separators=(",", ":")) + "\n", "utf-8")

@@ -1,0 +1,50 @@
+"""Runs the compiler's stages on a source. Code generation is not even loaded until it is needed."""
+
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tgc._files import Files
+from tgc.dsl import Checked
+from tgc.dsl import check as check_source
+from tgc.grammar import Diagnostic, Source
+
+# The passes recurse, through many frames for each level of a tree whose depth the parser and checker bound.
+_FRAMES = 20_000
+_LOCK = threading.RLock()
+
+
+def check(source: Source, files: Files) -> Checked:
+    with _deep_stack():
+        return check_source(source, files.find)
+
+
+def translate(source: Source, files: Files) -> tuple[str | None, list[Diagnostic]]:
+    """The generated Python module, or None after errors, and the diagnostics."""
+    checked = check(source, files)
+    if checked.program is None:
+        return None, list(checked.diagnostics)
+    from tgc.codegen import generate
+
+    with _deep_stack():
+        return generate(checked.program), list(checked.diagnostics)
+
+
+def is_generated(path: str) -> bool:
+    """Whether tgc wrote this file."""
+    from tgc.codegen import MARKER
+
+    with open(path, "rb") as file:
+        return file.read(len(MARKER)) == MARKER.encode()
+
+
+@contextmanager
+def _deep_stack() -> Iterator[None]:
+    with _LOCK:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(max(limit, _FRAMES))
+        try:
+            yield
+        finally:
+            sys.setrecursionlimit(limit)

@@ -1,0 +1,35 @@
+"""Report the errors and warnings of .tg files.
+
+Needs no GPU, runs nothing, and prints nothing if all is well.
+"""
+
+from argparse import ArgumentParser, Namespace
+
+from tgc._files import Files
+from tgc._pipeline import check
+from tgc.cli.report import SOURCE_ERRORS, SUCCESS, WRONG_CALL, complain, show, show_json
+from tgc.grammar import Diagnostic, has_errors
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("files", nargs="+", metavar="FILE")
+    parser.add_argument("--format", choices=("text", "json"), default="text", help="json prints one object a line")
+    parser.add_argument("--deny-warnings", action="store_true", help="exit with 1 if there is a warning")
+
+
+def run(arguments: Namespace) -> int:
+    files = Files()
+    found: list[Diagnostic] = []
+    unreadable = False
+    for path in arguments.files:
+        try:
+            found += check(files.read(path), files).diagnostics
+        except OSError as error:
+            complain(error)
+            unreadable = True
+    # A file that several others use is checked with each of them.
+    diagnostics = list({(each.span, each.code, each.message): each for each in found}.values())
+    (show_json if arguments.format == "json" else show)(diagnostics)
+    if unreadable:
+        return WRONG_CALL
+    return SOURCE_ERRORS if has_errors(diagnostics) or (diagnostics and arguments.deny_warnings) else SUCCESS

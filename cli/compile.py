@@ -1,0 +1,53 @@
+"""Write the Python module for a .tg file.
+
+The write is atomic, and never replaces a file that tgc did not generate.
+"""
+
+import keyword
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from contextlib import suppress
+from importlib.util import cache_from_source
+
+from tgc._files import Files
+from tgc._pipeline import is_generated, translate
+from tgc.cli.report import SOURCE_ERRORS, SUCCESS, UsageError, show
+from tgc.cli.writing import write_atomically
+
+_DEPENDENCIES = frozenset({"numpy", "tgc", "torch", "triton"})
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE")
+    parser.add_argument("-o", "--output", metavar="OUTPUT", help="the file to write (default: NAME.py beside NAME.tg)")
+
+
+def run(arguments: Namespace) -> int:
+    files = Files()
+    code, diagnostics = translate(files.read(arguments.file), files)
+    show(diagnostics)
+    if code is None:
+        return SOURCE_ERRORS
+    output = arguments.output or os.path.splitext(arguments.file)[0] + ".py"
+    if os.path.isdir(output) or output.endswith(os.sep):
+        raise UsageError(f"`{output}` is a folder; `-o` takes the name of a file")
+    if os.path.exists(output) and not (os.path.isfile(output) and is_generated(output)):
+        raise UsageError(f"`{output}` exists, and tgc did not generate it; move it, or name another file with `-o`")
+    write_atomically(output, code.encode())
+    # Python trusts its bytecode while the size and the second of the last change match, as after a quick edit.
+    with suppress(OSError):
+        os.unlink(cache_from_source(output))
+    print(f"wrote {output}", file=sys.stderr)
+    _note_awkward_name(output)
+    return SUCCESS
+
+
+def _note_awkward_name(output: str) -> None:
+    name, extension = os.path.splitext(os.path.basename(output))
+    if extension != ".py":
+        return
+    if name in _DEPENDENCIES or name in sys.stdlib_module_names:
+        print(f"note: it clashes with Python's module `{name}`; `-o` names another file", file=sys.stderr)
+    elif not name.isidentifier() or keyword.iskeyword(name):
+        print(f"note: `import` cannot spell `{name}`; `-o` names another file", file=sys.stderr)

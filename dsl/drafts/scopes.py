@@ -1,0 +1,92 @@
+"""Finds the binding behind each bare name of a function, by Rust's rules of scope."""
+
+from collections import ChainMap
+from dataclasses import dataclass, field
+
+from tgc.dsl.drafts.context import plain_name
+from tgc.grammar import syntax as s
+
+Binding = s.Spanned
+
+
+@dataclass
+class Scopes:
+    """`binding` lacks the names that nothing in the function binds. `values` has what each `let` variable or
+    parameter is given, at first or later, and `assignments` the targets of the later ones."""
+
+    binding: dict[s.Spanned, Binding] = field(default_factory=dict)
+    values: dict[Binding, list[s.Expr]] = field(default_factory=dict)
+    assignments: dict[Binding, list[s.Expr]] = field(default_factory=dict)
+    initialised: set[Binding] = field(default_factory=set)
+
+
+def resolve(function: s.Function) -> Scopes:
+    scopes = Scopes()
+    declared: list[s.Generic | s.Param] = [*function.generics, *function.params]
+    if function.body:
+        _visit(function.body, ChainMap({node.name.text: node for node in declared}), scopes)
+    return scopes
+
+
+def names_in(pattern: s.Pattern) -> list[s.NamePattern]:
+    return [node for node in s.walk(pattern) if isinstance(node, s.NamePattern)]
+
+
+def _visit(node: s.Spanned, visible: ChainMap[str, Binding], scopes: Scopes) -> None:
+    def inside(pattern: s.Pattern) -> ChainMap[str, Binding]:
+        return visible.new_child({name.name.text: name for name in names_in(pattern)})
+
+    match node:
+        case s.Path() | s.TermName() if (name := plain_name(node)) is not None:
+            if name in visible:
+                scopes.binding[node] = visible[name]
+        case s.Let(pattern=pattern, value=value):
+            for part in filter(None, (node.type, value)):
+                _visit(part, visible, scopes)
+            visible.update({name.name.text: name for name in names_in(pattern)})
+            if value:
+                scopes.initialised.update(names_in(pattern))
+                _record(pattern, value, scopes)
+        case s.Assign(target=target, value=value):
+            _visit(target, visible, scopes)
+            _visit(value, visible, scopes)
+            _record(target, value, scopes)
+        case s.Const():
+            _visit(node.value, visible, scopes)
+            visible[node.name.text] = node
+        case s.ErrorStatement():
+            visible.update({name.text: node for name in node.names})
+        case s.For():
+            _visit(node.iterable, visible, scopes)
+            _visit(node.body, inside(node.pattern), scopes)
+        case s.If(condition=s.LetCondition(pattern=pattern, value=value)):
+            _visit(value, visible, scopes)
+            _record(pattern, value, scopes)
+            _visit(node.then, inside(pattern), scopes)
+            if node.otherwise:
+                _visit(node.otherwise, visible, scopes)
+        case _:
+            inner = visible.new_child() if isinstance(node, s.Block) else visible
+            for child in s.children(node):
+                _visit(child, inner, scopes)
+
+
+def _record(target: s.Pattern | s.Expr | None, value: s.Expr | None, scopes: Scopes) -> None:
+    """Notes that `target` is given `value`, item by item where both are tuples."""
+    if value is None:
+        return
+    if isinstance(target, s.NamePattern):
+        scopes.values.setdefault(target, []).append(value)
+    elif isinstance(target, s.Path) and target in scopes.binding:
+        scopes.values.setdefault(scopes.binding[target], []).append(value)
+        scopes.assignments.setdefault(scopes.binding[target], []).append(target)
+    elif isinstance(target, s.TuplePattern | s.Tuple):
+        if isinstance(value, s.If):
+            _record(target, value.then, scopes)
+            _record(target, value.otherwise, scopes)
+        elif isinstance(value, s.Block):
+            _record(target, value.tail, scopes)
+        else:
+            pairwise = isinstance(value, s.Tuple) and len(value.items) == len(target.items)
+            for index, item in enumerate(target.items):
+                _record(item, value.items[index] if pairwise and isinstance(value, s.Tuple) else value, scopes)
