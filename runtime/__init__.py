@@ -1,0 +1,1 @@
+"""What generated modules import. It knows nothing of the compiler."""

@@ -1,0 +1,102 @@
+"""What kernels know while they compile: typed constants, rules on types, and the target.
+
+The functions marked `@builtin` are plain Python that Triton's front end calls with its `_semantic`. Triton's cache does
+not see their source, so they must stay small and their meaning fixed.
+"""
+
+import math
+
+import torch
+import triton
+import triton.language as tl
+from triton.language.core import builtin
+
+from tgc.runtime import scalars
+from tgc.runtime.dtypes import as_torch
+
+
+def plain(value):
+    """`value` without its `tl.constexpr` wrapper."""
+    return value.value if isinstance(value, tl.constexpr) else value
+
+
+def _torch(dtype) -> torch.dtype:
+    result = as_torch(plain(dtype))
+    if result is None:
+        raise TypeError(f"{plain(dtype)} is not an element type of tg")
+    return result
+
+
+@builtin
+def const(value, dtype, _semantic=None):
+    """The scalar of type `dtype` that is nearest to the Python number `value`."""
+    dtype, host = plain(dtype), _torch(dtype)
+    number = scalars.cast(plain(value), host)
+    if number == 0 and math.copysign(1, number) > 0:
+        return tl.tensor(_semantic.builder.get_null_value(dtype.to_ir(_semantic.builder)), dtype)
+    # Triton drops the sign of a zero, has no fp8 literals, and writes those of bf16 with only six decimals.
+    if number == 0 or dtype.is_fp8() or dtype.is_bf16():
+        bits = scalars.bitcast(number, host, getattr(torch, f"int{dtype.primitive_bitwidth}"))
+        integer = tl.core.get_int_dtype(dtype.primitive_bitwidth, signed=True)
+        return _semantic.bitcast(_semantic.scalar_constant(bits, integer), dtype)
+    return _semantic.scalar_constant(number, dtype)
+
+
+@builtin
+def lowest(dtype, _semantic=None):
+    """`T::MIN`, as a scalar."""
+    return const(scalars.lowest(_torch(dtype)), dtype, _semantic=_semantic)
+
+
+@builtin
+def highest(dtype, _semantic=None):
+    """`T::MAX`, as a scalar."""
+    return const(scalars.highest(_torch(dtype)), dtype, _semantic=_semantic)
+
+
+@builtin
+def typed(*operands, _semantic=None):
+    """The operands as tensors. A Python number takes the type of the first one that is a tensor already."""
+    dtype = next((operand.dtype for operand in operands if isinstance(operand, tl.tensor)), None)
+    return tuple(
+        _semantic.to_tensor(operand)
+        if dtype is None or isinstance(operand, tl.tensor)
+        else const(operand, dtype, _semantic=_semantic)
+        for operand in operands
+    )
+
+
+@builtin
+def capability(_semantic=None):
+    """The compute capability that the kernel is compiled for, such as 90, or 0 if that is not an NVIDIA GPU."""
+    options = _semantic.builder.options
+    return tl.constexpr(int(options.arch.removeprefix("sm")) if options.backend_name == "cuda" else 0)
+
+
+@triton.constexpr_function
+def acc_type(dtype):
+    """`T::Acc`."""
+    if dtype.primitive_bitwidth >= 32:
+        return dtype
+    return tl.float32 if dtype.is_floating() else tl.int32
+
+
+@triton.constexpr_function
+def promote(left, right):
+    """`Promote<A, B>`."""
+    order = [tl.int8, tl.float16, tl.bfloat16, tl.float32, tl.float64]
+    left = tl.float16 if left.is_fp8() else left
+    right = tl.float16 if right.is_fp8() else right
+    return left if order.index(left) >= order.index(right) else right
+
+
+@triton.constexpr_function
+def max_identity(dtype):
+    """The Python number that is the largest of no values."""
+    return -math.inf if dtype.is_floating() else dtype.get_int_min_value()
+
+
+@triton.constexpr_function
+def min_identity(dtype):
+    """The Python number that is the smallest of no values."""
+    return math.inf if dtype.is_floating() else dtype.get_int_max_value()

@@ -1,0 +1,123 @@
+"""The element-wise functions of tg that Triton lacks, or defines otherwise.
+
+Operands are scalars or blocks of one type, and a Python number among them takes that type. The functions on floats take
+f32 and f64; `minimum`, `maximum`, `clamp`, `divide` and `remainder` also take f16 and bf16.
+"""
+
+import triton
+import triton.language as tl
+from triton.language.extra import libdevice
+
+from tgc.runtime.device.casts import widen
+from tgc.runtime.device.constants import capability, typed
+
+
+@triton.jit
+def minimum(a, b):
+    x, y = typed(a, b)
+    smaller = tl.minimum(x, y, propagate_nan=tl.PropagateNan.ALL)
+    return smaller.to(x.dtype) if x.dtype == y.dtype else smaller
+
+
+@triton.jit
+def maximum(a, b):
+    x, y = typed(a, b)
+    larger = tl.maximum(x, y, propagate_nan=tl.PropagateNan.ALL)
+    return larger.to(x.dtype) if x.dtype == y.dtype else larger
+
+
+@triton.jit
+def clamp(x, lo, hi):
+    value, low, high = typed(x, lo, hi)
+    return minimum(maximum(value, low), high)
+
+
+@triton.jit
+def divide(a, b):
+    """`a / b`. Integers truncate."""
+    x, y = typed(a, b)
+    return (x / y).to(x.dtype) if x.dtype.is_floating() else x // y
+
+
+@triton.jit
+def remainder(a, b):
+    """`a % b`, exact, with the sign of `a`."""
+    x, y = typed(a, b)
+    return libdevice.fmod(widen(x), widen(y)).to(x.dtype) if x.dtype.is_floating() else x % y
+
+
+@triton.jit
+def cdiv(a, b):
+    x, y = typed(a, b)
+    quotient = x // y
+    rest = x - quotient * y
+    short = rest != 0
+    if quotient.dtype.is_int_signed():
+        short &= (rest ^ y) >= 0
+    return quotient + short.to(quotient.dtype)
+
+
+@triton.jit
+def expm1(x):
+    return libdevice.expm1(x)
+
+
+@triton.jit
+def log1p(x):
+    return libdevice.log1p(x)
+
+
+@triton.jit
+def tanh(x):
+    return libdevice.tanh(x)
+
+
+@triton.jit
+def round_even(x):
+    return libdevice.nearbyint(x)
+
+
+@triton.jit
+def sigmoid(x):
+    (value,) = typed(x)
+    if capability() > 0 and value.dtype == tl.float32:
+        power = tl.inline_asm_elementwise(
+            "ex2.approx.ftz.f32 $0, $1;", "=r,r", [value * -1.4426950408889634], tl.float32, is_pure=True, pack=1
+        )
+        y = tl.inline_asm_elementwise(
+            "rcp.approx.ftz.f32 $0, $1;", "=r,r", [1 + power], tl.float32, is_pure=True, pack=1
+        )
+    else:
+        y = 1 / (1 + tl.exp(-value))
+    return y
+
+
+@triton.jit
+def powf(x, y):
+    base, exponent = typed(x, y)
+    return libdevice.pow(base, exponent)
+
+
+@triton.jit
+def fma(a, b, c):
+    x, y, z = typed(a, b, c)
+    x, y = tl.broadcast(x, y)
+    x, z = tl.broadcast(x, z)
+    x, y = tl.broadcast(x, y)
+    return tl.fma(x, y, z)
+
+
+@triton.jit
+def is_nan(x):
+    (value,) = typed(x)
+    return value != value
+
+
+@triton.jit
+def rand(seed, offset):
+    """An f32 in [0, 1) from two integers, each taken as 64 bits. `scalars.rand` is the same function."""
+    counter = tl.cast(offset, tl.uint64)
+    low = counter.to(tl.uint32)
+    zero = tl.zeros_like(low)
+    word, _, _, _ = tl.philox(tl.cast(seed, tl.uint64), low, (counter >> 32).to(tl.uint32), zero, zero, 10)
+    return (word >> 8).to(tl.float32) * 2.0**-24

@@ -1,0 +1,241 @@
+"""tg's arithmetic on the host, on Python numbers, with torch dtypes for types.
+
+Results have the device's bits wherever IEEE 754 defines them. No function raises a Python maths error. Those that take
+no type compute in f64 or on unbounded integers, and the caller applies `fit`. Integers may be `torch.SymInt`s.
+
+The functions for tg's builtins carry the builtins' names, so `abs`, `min`, `max` and `round` here are not Python's.
+"""
+
+import builtins
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any, TypeVar
+
+import torch
+
+from tgc.runtime.dtypes import FP8, NAMES
+from tgc.runtime.errors import LaunchError
+
+N = TypeVar("N", int, float)
+
+_INTEGERS = {
+    dtype: (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+    for dtype in NAMES
+    if not dtype.is_floating_point and dtype is not torch.bool
+}
+# The bits of precision, the exponent of the least subnormal, and the largest finite value.
+_FLOATS = {
+    torch.float8_e4m3fn: (4, -9, 448.0),
+    torch.float8_e5m2: (3, -16, 57344.0),
+    torch.float16: (11, -24, 65504.0),
+    torch.bfloat16: (8, -133, torch.finfo(torch.bfloat16).max),
+    torch.float32: (24, -149, torch.finfo(torch.float32).max),
+    torch.float64: (53, -1074, torch.finfo(torch.float64).max),
+}
+_WORD = 2**32 - 1
+
+
+class _Rounded(float):
+    """The f64 nearest to `exact`, which it keeps so that `fit` to a narrower type does not round twice."""
+
+    exact: Fraction
+
+
+def fit(value: Any, dtype: torch.dtype) -> Any:
+    """`value` as a number of type `dtype`: an integer wraps, and a float rounds to nearest even (fp8 saturates)."""
+    if dtype in _FLOATS:
+        return _nearest(value, dtype)
+    if dtype is torch.bool:
+        return value != 0
+    low, high = _INTEGERS[dtype]
+    if dtype is torch.int64 and isinstance(value, torch.SymInt):
+        return value
+    return (value - low) % (high - low + 1) + low
+
+
+def cast(value: Any, dtype: torch.dtype) -> Any:
+    """`value as dtype`."""
+    if isinstance(value, float) and dtype in _INTEGERS:
+        low, high = _INTEGERS[dtype]
+        return 0 if math.isnan(value) else int(clamp(value, low, high))
+    return fit(value, dtype)
+
+
+def bitcast(value: float, source: torch.dtype, target: torch.dtype) -> Any:
+    """The number of type `target` that has the bits of `value`, which has type `source`."""
+    return torch.tensor([value], dtype=source, device="cpu").view(target).item()
+
+
+def lowest(dtype: torch.dtype) -> Any:
+    """`T::MIN`: the least finite value."""
+    if dtype is torch.bool:
+        return False
+    return -_FLOATS[dtype][2] if dtype in _FLOATS else _INTEGERS[dtype][0]
+
+
+def highest(dtype: torch.dtype) -> Any:
+    """`T::MAX`: the greatest finite value."""
+    if dtype is torch.bool:
+        return True
+    return _FLOATS[dtype][2] if dtype in _FLOATS else _INTEGERS[dtype][1]
+
+
+def _nearest(value: Any, dtype: torch.dtype) -> float:
+    precision, least, largest = _FLOATS[dtype]
+    beyond = largest if dtype in FP8 else math.inf
+    if isinstance(value, torch.SymInt):
+        value = int(value)
+    if value == 0 or value != value:
+        return float(value)
+    size = builtins.abs(value)
+    if size >= 2 * largest:
+        return beyond if value > 0 else -beyond
+    if dtype is torch.float64:
+        return float(value)
+    step = builtins.max(math.frexp(size)[1] - precision, least)
+    if isinstance(value, _Rounded) or size > 2**53:
+        steps = builtins.round(builtins.abs(Fraction(getattr(value, "exact", value))) / Fraction(2) ** step)
+    else:
+        steps = builtins.round(math.ldexp(size, -step))
+    size = math.ldexp(steps, step)
+    return math.copysign(size if size <= largest else beyond, value)
+
+
+def divide(a: N, b: N, where: str) -> N:
+    """`a / b`. Integers truncate."""
+    if isinstance(a, float) or isinstance(b, float):
+        return a / b if b != 0 else a * math.copysign(math.inf, b)  # type: ignore[return-value]
+    if b == 0:
+        raise LaunchError(f"{where}: division by zero")
+    return a // b if bool(a < 0) == bool(b < 0) else -(-a // b)
+
+
+def remainder(a: N, b: N, where: str) -> N:
+    """`a % b`, which has the sign of `a`."""
+    if isinstance(a, float) or isinstance(b, float):
+        return math.nan if b == 0 or math.isinf(a) else math.fmod(a, b)  # type: ignore[return-value]
+    if b == 0:
+        raise LaunchError(f"{where}: division by zero")
+    return a % b if bool(a < 0) == bool(b < 0) else -(-a % b)
+
+
+def cdiv(a: int, b: int, where: str) -> int:
+    if b == 0:
+        raise LaunchError(f"{where}: division by zero")
+    return (a + b - 1) // b if b > 0 else (a + b + 1) // b
+
+
+def shift_left(a: int, b: int, dtype: torch.dtype, where: str) -> int:
+    shifted: int = fit(a * _power_of_two(b, dtype, where), dtype)
+    return shifted
+
+
+def shift_right(a: int, b: int, dtype: torch.dtype, where: str) -> int:
+    return a // _power_of_two(b, dtype, where)
+
+
+def _power_of_two(amount: int, dtype: torch.dtype, where: str) -> int:
+    bits = 8 * dtype.itemsize
+    if not 0 <= amount < bits:
+        raise LaunchError(f"{where}: shift by {amount} is out of range 0..{bits}")
+    return 1 << int(amount)
+
+
+def min(a: N, b: N) -> N:
+    if isinstance(a, torch.SymInt) or isinstance(b, torch.SymInt):
+        return torch.sym_min(a, b)  # type: ignore[no-any-return, no-untyped-call]
+    return a if a < b or a != a or (a == b and math.copysign(1, a) < 0) else b
+
+
+def max(a: N, b: N) -> N:
+    if isinstance(a, torch.SymInt) or isinstance(b, torch.SymInt):
+        return torch.sym_max(a, b)  # type: ignore[no-any-return, no-untyped-call]
+    return a if a > b or a != a or (a == b and math.copysign(1, a) > 0) else b
+
+
+def clamp(x: N, lo: N, hi: N) -> N:
+    return min(max(x, lo), hi)
+
+
+def abs(x: N) -> N:
+    return builtins.abs(x)
+
+
+def _total(function: Callable[[float], float], pole: float | None = None) -> Callable[[float], float]:
+    """`function`, giving infinity on overflow, minus infinity at `pole`, and NaN elsewhere outside its domain."""
+
+    def total(x: float) -> float:
+        try:
+            return function(x)
+        except OverflowError:
+            return math.inf
+        except ValueError:
+            return -math.inf if x == pole else math.nan
+
+    return total
+
+
+def _whole(function: Callable[[float], int]) -> Callable[[float], float]:
+    return lambda x: math.copysign(function(x), x) if math.isfinite(x) else x
+
+
+exp = _total(math.exp)
+exp2 = _total(math.exp2)
+expm1 = _total(math.expm1)
+log = _total(math.log, pole=0)
+log2 = _total(math.log2, pole=0)
+log1p = _total(math.log1p, pole=-1)
+sqrt = _total(math.sqrt)
+sin = _total(math.sin)
+cos = _total(math.cos)
+tanh = math.tanh
+erf = math.erf
+floor = _whole(math.floor)
+ceil = _whole(math.ceil)
+round = _whole(builtins.round)
+is_nan = math.isnan
+
+
+def rsqrt(x: float) -> float:
+    return 1 / sqrt(x) if x != 0 else math.copysign(math.inf, x)
+
+
+def sigmoid(x: float) -> float:
+    return 1 / (1 + exp(-x))
+
+
+def powf(x: float, y: float) -> float:
+    try:
+        return math.pow(x, y)
+    except (OverflowError, ValueError):
+        if x < 0 and y % 1 != 0:
+            return math.nan
+        return math.copysign(math.inf, x) if y % 2 == 1 else math.inf
+
+
+def fma(a: float, b: float, c: float) -> float:
+    if not (math.isfinite(a) and math.isfinite(b)):
+        return a * b + c
+    if not math.isfinite(c):
+        return c
+    exact = Fraction(a) * Fraction(b) + Fraction(c)
+    if exact == 0:
+        return a * b + c
+    try:
+        result = _Rounded(exact)
+    except OverflowError:
+        return math.inf if exact > 0 else -math.inf
+    result.exact = exact
+    return result
+
+
+def rand(seed: int, offset: int) -> float:
+    """The top 24 bits of the first word of Philox 4x32-10, with `seed` as its key and `offset` as its counter."""
+    k0, k1 = int(seed) & _WORD, int(seed) >> 32 & _WORD
+    c0, c1, c2, c3 = int(offset) & _WORD, int(offset) >> 32 & _WORD, 0, 0
+    for _ in range(10):
+        p0, p2 = 0xD2511F53 * c0, 0xCD9E8D57 * c2
+        c0, c1, c2, c3 = p2 >> 32 ^ c1 ^ k0, p2 & _WORD, p0 >> 32 ^ c3 ^ k1, p0 & _WORD
+        k0, k1 = k0 + 0x9E3779B9 & _WORD, k1 + 0xBB67AE85 & _WORD
+    return (c0 >> 8) / 2**24
