@@ -1,0 +1,245 @@
+"""Collects flat statements, and decides which values need a variable.
+
+Note [Pending values]
+Lowering an expression emits some statements and gives a value with no effect, which is evaluated where it is finally
+used. Whoever emits a statement while holding such a value must first give it a variable, if the statement could change
+it or if both could raise. `in_order` does so.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+from tgc.dsl import ir, types
+from tgc.dsl.flatten.effects import JUMPS, disturbs, is_atom, is_quiet
+from tgc.dsl.flatten.instance import Name
+from tgc.dsl.flatten.values import (
+    branch,
+    joined,
+    leaves,
+    map_leaves,
+    negated,
+    placeholder,
+    taken_apart,
+    tuple_of,
+    widened_to,
+    with_axes,
+)
+from tgc.dsl.ir.walk import walk
+from tgc.dsl.symbols import Symbol
+from tgc.dsl.types import UNIT, Option, Tile, Type
+from tgc.grammar.source import Span
+
+
+class Diverged(Exception):
+    """The statements emitted so far always jump away, so what follows them is dead."""
+
+
+@dataclass(frozen=True, slots=True)
+class Arm:
+    """Statements and the value after them, which is None if they always jump away."""
+
+    body: ir.Body
+    value: ir.Expr | None
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.mutable: set[Symbol] = set()
+        self.guard: frozenset[Symbol] = frozenset()
+        """The axes of the tile conditions around what is being emitted."""
+        self._body: list[ir.Stmt] = []
+        self._temporaries: set[Symbol] = set()
+        self._unclaimed: Symbol | None = None
+
+    def emit(self, *statements: ir.Stmt) -> None:
+        self._body += statements
+
+    def collect(self, lower: Callable[[], ir.Expr]) -> Arm:
+        """What `lower` emits and gives, kept apart."""
+        outer, self._body = self._body, []
+        try:
+            value: ir.Expr | None = lower()
+        except Diverged:
+            value = None
+        body, self._body = self._body, outer
+        return Arm(tuple(body), value)
+
+    def resume(self, arm: Arm) -> ir.Expr:
+        self.emit(*arm.body)
+        if arm.value is None:
+            raise Diverged
+        return arm.value
+
+    def in_order(self, lowerings: Iterable[Callable[[], ir.Expr]]) -> list[ir.Expr]:
+        """The values of operands, as if each were evaluated in its turn. See Note [Pending values]."""
+        values: list[ir.Expr] = []
+        ends: list[int] = []
+        try:
+            for lower in lowerings:
+                values.append(lower())
+                ends.append(len(self._body))
+        finally:
+            for at, end in reversed(list(enumerate(ends))):
+                later = tuple(self._body[end:])
+                if disturbs(later, values[at]):
+                    del self._body[end:]
+                    values[at] = self.settled(values[at])
+                    self.emit(*later)
+        return values
+
+    def settled(self, value: ir.Expr) -> ir.Expr:
+        """`value`, evaluated now, in a form that nothing later changes."""
+        return map_leaves(value, lambda leaf: leaf if self.is_stable(leaf) else self._temporary(leaf, _name_for(leaf)))
+
+    def is_stable(self, value: ir.Expr) -> bool:
+        while isinstance(value, ir.Field):
+            value = value.of
+        return is_atom(value) and not (isinstance(value, ir.Var) and value.symbol in self.mutable)
+
+    def alone(self, value: ir.Expr, name: Name | None) -> ir.Expr:
+        """Gives `value` a statement of its own."""
+        if value.type == UNIT:
+            self.emit(ir.Evaluate(value, span=value.span))
+            return tuple_of((), value.span)
+        held = self._temporary(value, name if isinstance(name, str) else _name_for(value))
+        self._unclaimed = held.symbol
+        return taken_apart(held)
+
+    def share(self) -> None:
+        """From now on the variable that `alone` made last may have several readers."""
+        self._unclaimed = None
+
+    def discard(self, value: ir.Expr) -> None:
+        self.emit(*(ir.Evaluate(leaf, span=leaf.span) for leaf in leaves(self._claimed(value)) if not is_quiet(leaf)))
+
+    def variable(self, symbol: Symbol, value: ir.Expr, name: Name, span: Span, mutable: bool = False) -> ir.Expr:
+        """New variables that hold `value`: one for each leaf, except for a leaf of a tuple that is stable."""
+        value = self._claimed(value)
+        if isinstance(value, ir.Tuple) and isinstance(value.type, types.Tuple):
+            items = [
+                item if self.is_stable(item) and not mutable else self.variable(symbol, item, part, span, mutable)
+                for item, part in zip(value.items, _parts(name, len(value.items)), strict=True)
+            ]
+            return tuple_of(items, span)
+        fresh = symbol.fresh(name if isinstance(name, str) else None)
+        if mutable:
+            self.mutable.add(fresh)
+        elif isinstance(value, ir.Var) and value.symbol in self._temporaries and value.symbol.name == fresh.name:
+            return value
+        elif fresh.name != symbol.name:
+            self._temporaries.add(fresh)
+        self.emit(ir.Let(fresh, value, mutable, span=span))
+        return ir.Var(fresh, type=value.type, span=span)
+
+    def declare(self, origin: Symbol, type: Type, name: Name, span: Span) -> ir.Expr:
+        """Variables, with no value yet, for the leaves of a type."""
+        if isinstance(type, types.Tuple):
+            parts = zip(type.items, _parts(name, len(type.items)), strict=True)
+            return tuple_of([self.declare(origin, item, part, span) for item, part in parts], span)
+        symbol = origin.fresh(name if isinstance(name, str) else None)
+        self._temporaries.add(symbol)
+        self.emit(ir.Declare(symbol, type, span=span))
+        return ir.Var(symbol, type=type, span=span)
+
+    def assign(self, target: ir.Expr, value: ir.Expr, span: Span) -> None:
+        """Assigns all the leaves at once."""
+        symbols = [leaf.symbol for leaf in leaves(target) if isinstance(leaf, ir.Var)]
+        values = list(leaves(self.converted(value, target.type)))
+
+        def assignments() -> ir.Body:
+            return tuple(ir.Assign(symbol, leaf, span=span) for symbol, leaf in zip(symbols, values, strict=True))
+
+        if any(disturbs(assignments()[:at], leaf) for at, leaf in enumerate(values)):
+            values = [self.settled(leaf) for leaf in values]
+        self.emit(*assignments())
+
+    def converted(self, value: ir.Expr, type: Type) -> ir.Expr:
+        """`value` as a variable of this type holds it."""
+        if isinstance(type, Option) and not isinstance(value.type, Option):
+            return replace(self.settled(value), type=type)
+        if isinstance(value, ir.Tuple) and isinstance(type, types.Tuple):
+            return tuple_of(map(self.converted, value.items, type.items), value.span)
+        return widened_to(value, type)
+
+    def choose(self, condition: ir.Expr, then: Arm, otherwise: Arm, name: Name | None, span: Span) -> ir.Expr:
+        """The value of an `if` whose condition is not known."""
+        if then.value is None or otherwise.value is None:
+            if then.value is not None:
+                condition, then, otherwise = negated(condition), otherwise, then
+            if otherwise.value is None:
+                self.emit(ir.If(condition, then.body, otherwise.body, span=span))
+                raise Diverged
+            self.emit(ir.If(condition, then.body, span=span))
+            return self.resume(otherwise)
+        type = with_axes(joined(then.value.type, otherwise.value.type), condition.axes)
+        if not then.body + otherwise.body and _selects(condition, type, then.value, otherwise.value):
+            return ir.Select(condition, then.value, otherwise.value, type=type, span=span)
+        origin, type = Symbol("chosen", span), with_axes(type, self.guard)
+        if any(isinstance(node, JUMPS) for node in walk(then.body + otherwise.body)):
+            # Once the jump is a flag, a path through the arm leaves the variable unassigned.
+            target = self.variable(origin, placeholder(type, span), name or origin.name, span, mutable=True)
+        else:
+            target = self.declare(origin, type, name or origin.name, span)
+        first, second = (self._assigning(arm, target, span) for arm in (then, otherwise))
+        if first or second:
+            self.emit(branch(condition, first, second, span))
+        else:
+            self.discard(condition)
+        return target
+
+    def _assigning(self, arm: Arm, target: ir.Expr, span: Span) -> ir.Body:
+        def finish() -> ir.Expr:
+            self.assign(target, self.resume(arm), span)
+            return target
+
+        return self.collect(finish).body
+
+    def _temporary(self, value: ir.Expr, name: str) -> ir.Var:
+        symbol = Symbol(name, value.span)
+        self._temporaries.add(symbol)
+        self.emit(ir.Let(symbol, value, span=value.span))
+        return ir.Var(symbol, type=value.type, span=value.span)
+
+    def _claimed(self, value: ir.Expr) -> ir.Expr:
+        """Takes back the variable that `alone` has just made for `value`, if it did: the caller makes a statement."""
+        unclaimed, self._unclaimed = self._unclaimed, None
+        match value, self._body[-1:]:
+            case ir.Var(symbol), [ir.Let() as last] if symbol is last.symbol is unclaimed:
+                if value.type == last.value.type:
+                    self._body.pop()
+                    return last.value
+        return value
+
+
+def _selects(condition: ir.Expr, type: Type, then: ir.Expr, otherwise: ir.Expr) -> bool:
+    """Whether a `Select` can stand for the `if`. On a scalar condition, real work keeps its real branch."""
+    if not isinstance(type, Tile):
+        return False
+    if condition.axes:
+        return True
+    nodes = walk((condition, then, otherwise))
+    cheap = not any(isinstance(node, ir.IsSome) or (isinstance(node, ir.Expr) and node.axes) for node in nodes)
+    return cheap and is_quiet((then, otherwise))
+
+
+def _parts(name: Name, count: int) -> tuple[Name, ...]:
+    return name if isinstance(name, tuple) else tuple(f"{name}_{at}" for at in range(count))
+
+
+def _name_for(value: ir.Expr) -> str:
+    match value:
+        case ir.Var(symbol):
+            return f"old_{symbol.name}"
+        case ir.Load(ir.Access(ir.Var(symbol))) | ir.Atomic(_, ir.Access(ir.Var(symbol))):
+            return f"{symbol.name}_{'tile' if value.axes else 'value'}"
+        case ir.View(_, ir.Var(symbol)):
+            return f"{symbol.name}_view"
+        case ir.Call(callee):
+            return f"{callee.name}_result"
+        case ir.Cast(operand) | ir.Broadcast(operand) if isinstance(operand, ir.Load):
+            return _name_for(operand)
+        case ir.Allocate():
+            return "tensor"
+        case ir.Scan():
+            return "scanned"
+    return "value"

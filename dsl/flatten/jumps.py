@@ -1,0 +1,146 @@
+"""Removes jumps from flat statements.
+
+What a jump would skip moves into the other arm of its `if` where that is possible, and otherwise under a flag.
+Assumes that nothing follows a jump in its own body, and that loops inside a device loop are already free of jumps.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import reduce
+
+from tgc.dsl import ir
+from tgc.dsl.flatten.effects import is_quiet, read_in
+from tgc.dsl.flatten.folding import folded
+from tgc.dsl.flatten.values import branch, joined, negated, placeholder, truth
+from tgc.dsl.ir.walk import find
+from tgc.dsl.symbols import Symbol
+from tgc.dsl.types import BOOL, Type
+from tgc.grammar.source import Span
+
+
+class JumpState(Symbol):
+    """A variable that records a jump, or the value that it returns. Each assignment has the span of the jump."""
+
+    __slots__ = ()
+
+    def fresh(self, name: str | None = None) -> Symbol:
+        return JumpState(name or self.name, self.origin)
+
+
+def without_returns(body: ir.Body, result: Type, span: Span) -> ir.Expr:
+    """What a function's body computes, as an expression that has yet to be flattened."""
+    for at, statement in enumerate(body):
+        if not _holds(statement, ir.Return):
+            continue
+        value: ir.Expr
+        if isinstance(statement, ir.Return):
+            value = statement.value
+        elif arms := _absorbing(statement, body[at + 1 :], ir.Return):
+            then, otherwise = (without_returns(arm, result, span) for arm in (arms.then, arms.otherwise))
+            value = ir.IfValue(arms.condition, then, otherwise, type=result, span=arms.span)
+        else:
+            value = _returned_by_flag(body[at:], span)
+        return ir.Block(body[:at], value, type=result, span=span)
+    return ir.Block(body, placeholder(result, span), type=result, span=span)
+
+
+def without_continues(body: ir.Body, span: Span) -> ir.Body:
+    """The body of a loop."""
+    flag = ir.Var(JumpState("skipped", span), type=BOOL, span=span)
+    unflagged = _skipping(body, ir.Continue, flag, lambda _: ())
+    if flag.symbol not in read_in(unflagged):
+        return unflagged
+    return (_lowered(flag), *_skipping(body, ir.Continue, flag, lambda jump: (_raised(flag, jump),)))
+
+
+def without_breaks(loop: ir.For | ir.While) -> ir.Body:
+    if not _holds(loop, ir.Break):
+        return (loop,)
+    flag = ir.Var(JumpState("stopped", loop.span), type=BOOL, span=loop.span)
+    return (_lowered(flag), *_skipping((loop,), ir.Break, flag, lambda jump: (_raised(flag, jump),)))
+
+
+def _returned_by_flag(body: ir.Body, span: Span) -> ir.Expr:
+    type = reduce(joined, (jump.value.type for jump in find(body, ir.Return)))
+    flag, result = ir.Var(JumpState("returned", span), type=BOOL, span=span), JumpState("result", span)
+
+    def leave(jump: ir.Stmt) -> ir.Body:
+        assert isinstance(jump, ir.Return)
+        return (ir.Assign(result, jump.value, span=jump.span), _raised(flag, jump))
+
+    start = (ir.Let(result, placeholder(type, span), True, span=span), _lowered(flag))
+    statements = (*start, *_skipping(body, ir.Return, flag, leave))
+    return ir.Block(statements, ir.Var(result, type=type, span=span), type=type, span=span)
+
+
+def _skipping(body: ir.Body, kind: type[ir.Stmt], flag: ir.Var, leave: Callable[[ir.Stmt], ir.Body]) -> ir.Body:
+    """`body`, with `leave` in place of each jump of this kind, and nothing done once that has set `flag`."""
+
+    def inside(statements: ir.Body) -> ir.Body:
+        return _skipping(statements, kind, flag, leave)
+
+    def unless_flagged(statements: ir.Body) -> ir.Body:
+        return (ir.If(negated(flag), inside(statements), span=statements[0].span),) if statements else ()
+
+    for at, statement in enumerate(body):
+        if not _holds(statement, kind):
+            continue
+        rest = body[at + 1 :]
+        if arms := _absorbing(statement, rest, kind):
+            statement, rest = arms, ()
+        changed: ir.Body
+        match statement:
+            case ir.If(condition, then, otherwise):
+                changed = (branch(condition, inside(then), inside(otherwise), statement.span),)
+            case ir.Unsafe(statements):
+                changed = (replace(statement, body=inside(statements)),)
+            case ir.For(_, statements):
+                changed = (replace(statement, body=unless_flagged(statements)),)
+            case ir.While(_, statements):
+                changed = _until(flag, replace(statement, body=inside(statements)))
+            case _:
+                changed, rest = leave(statement), ()
+        return (*body[:at], *changed, *unless_flagged(rest))
+    return body
+
+
+def _absorbing(statement: ir.Stmt, rest: ir.Body, kind: type[ir.Stmt]) -> ir.If | None:
+    """An `If` with `rest` moved into the only arm that can reach it."""
+    if not isinstance(statement, ir.If):
+        return None
+    if _ends_in(statement.then, kind):
+        return replace(statement, otherwise=statement.otherwise + rest)
+    if _ends_in(statement.otherwise, kind):
+        return replace(statement, then=statement.then + rest)
+    return None if rest else statement
+
+
+def _until(flag: ir.Var, loop: ir.While) -> ir.Body:
+    """A loop that also ends at `flag`, and then does not evaluate its condition again."""
+    span = loop.span
+    if is_quiet(loop.condition):
+        return (replace(loop, condition=folded(ir.Binary("&", negated(flag), loop.condition, type=BOOL, span=span))),)
+    ended = ir.Var(JumpState("ended", span), type=BOOL, span=span)
+    turn = ir.If(loop.condition, loop.body, (_raised(ended, loop),), span=span)
+    return (_lowered(ended), *_until(flag, ir.While(negated(ended), (turn,), span=span)))
+
+
+def _ends_in(body: ir.Body, kind: type[ir.Stmt]) -> bool:
+    match body[-1:]:
+        case [ir.If(_, then, otherwise)]:
+            return _ends_in(then, kind) and _ends_in(otherwise, kind)
+        case [ir.Unsafe(statements)]:
+            return _ends_in(statements, kind)
+    return bool(body) and isinstance(body[-1], kind)
+
+
+def _holds(statement: ir.Stmt, kind: type[ir.Stmt]) -> bool:
+    return any(find(statement, kind))
+
+
+def _lowered(flag: ir.Var) -> ir.Let:
+    return ir.Let(flag.symbol, truth(False, flag.span), True, span=flag.span)
+
+
+def _raised(flag: ir.Var, jump: ir.Stmt) -> ir.Assign:
+    return ir.Assign(flag.symbol, truth(True, jump.span), span=jump.span)

@@ -1,0 +1,69 @@
+"""How far inlining may go. The limits are judged on the call graph, so a refusal costs no inlining."""
+
+from tgc.dsl import ir
+from tgc.dsl.flatten.lowering import INLINED
+from tgc.dsl.ir.walk import walk
+from tgc.dsl.symbols import Symbol
+from tgc.grammar.diagnostics import Diagnostic
+
+MAX_OPERATIONS = 50_000
+"""The nodes that inlining may add to one function."""
+MAX_DEPTH = 32
+"""The longest chain of helpers that call each other."""
+MAX_LOOPS = 12
+MAX_BLOCKS = 64
+"""How deeply loops, and blocks of any kind, may nest in flat code. Python compiles no more than 20 and 100."""
+
+
+def oversized(program: ir.Program) -> list[Diagnostic]:
+    """An error at the first call that passes a limit, if one does."""
+    sizes: dict[Symbol, int] = {}
+    depths: dict[Symbol, int] = {}
+    for function in program.functions.values():
+        nodes = list(walk(function.body))
+        added = depth = 0
+        for call in nodes:
+            if isinstance(call, ir.Call) and program.functions[call.callee].placement in INLINED:
+                added += sizes[call.callee]
+                depth = max(depth, depths[call.callee] + 1)
+                if added > MAX_OPERATIONS:
+                    return [_refusal(function, call, f"adds more than {MAX_OPERATIONS:,} operations to")]
+                if depth > MAX_DEPTH:
+                    return [_refusal(function, call, f"nests more than {MAX_DEPTH} helpers in")]
+        sizes[function.symbol], depths[function.symbol] = len(nodes) + added, depth
+    return []
+
+
+def nests_too_deeply(body: ir.Body, loops: int = 0, blocks: int = 0) -> bool:
+    if loops > MAX_LOOPS or blocks > MAX_BLOCKS:
+        return True
+    for statement in body:
+        match statement:
+            case ir.If(_, then, otherwise) if nests_too_deeply(then + otherwise, loops, blocks + 1):
+                return True
+            case ir.For(_, inner) | ir.While(_, inner) | ir.ParFor(_, inner):
+                if nests_too_deeply(inner, loops + 1, blocks + 1):
+                    return True
+            case ir.Unsafe(inner) if nests_too_deeply(inner, loops, blocks):
+                return True
+    return False
+
+
+def too_deeply_nested(function: ir.Function) -> Diagnostic:
+    return Diagnostic(
+        "error",
+        "inline-limit",
+        f"`{function.symbol.name}` is nested too deeply once its helpers are inlined",
+        function.symbol.origin,
+        help=f"at most {MAX_LOOPS} loops and {MAX_BLOCKS} blocks may nest; what follows an early `return` is a block",
+    )
+
+
+def _refusal(function: ir.Function, call: ir.Call, excess: str) -> Diagnostic:
+    return Diagnostic(
+        "error",
+        "inline-limit",
+        f"inlining `{call.callee.name}` {excess} `{function.symbol.name}`",
+        call.span,
+        help="each call of a helper becomes a copy of its body: repeat work with a loop",
+    )
