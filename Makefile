@@ -36,12 +36,13 @@ lint: $(VENV)/.installed-dev links
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p tgc
-	cd $(LINKS) && $(BIN)/lint-imports --config $(CURDIR)/pyproject.toml --no-cache
+	cd $(LINKS) && $(BIN)/lint-imports --no-cache
 
 # The linters cannot follow pyproject.toml's mapping from folders to one package, so they get it as links.
 links:
 	@mkdir -p $(LINKS)/tgc
 	@ln -sfn $(abspath $(wildcard api/*.py) api/py.typed $(FOLDERS)) $(LINKS)/tgc/
+	@ln -sf $(CURDIR)/pyproject.toml $(LINKS)/
 	@find $(LINKS)/tgc -maxdepth 1 -xtype l -delete
 
 # Run this after changing grammar/tg.lark.

@@ -95,7 +95,7 @@ def _cached(key: tuple[str, str], read: Callable[[Files], Source]) -> ModuleType
 
 
 def _instantiate(source: Source, loader: GeneratedLoader) -> ModuleType:
-    """The module goes into `sys.modules`, where `inspect` and `torch.compile` look, under a name that its code fixes."""
+    """`inspect` and `torch.compile` look in `sys.modules`, so the module goes there, under a hash of its code."""
     stem = re.sub(r"\W", "", os.path.splitext(os.path.basename(source.name))[0], flags=re.ASCII)
     name = f"tgc_{stem}_{loader.digest}"
     if name not in sys.modules:

@@ -181,7 +181,7 @@ def _advice(machine: Machine, tokens: list[Token], at: int) -> str | None:
         if kind == ">" and tokens[at - 2].kind == "<":
             return "generic arguments in an expression follow `::`, as in `zeros::<f32>(..)`"
         return "comparisons do not chain; write `a < b && b < c`"
-    if kind == "=" and machine.accepts("{") and machine.accepts("=="):
+    if kind == "=" and machine.accepts("{") and tokens[first].kind in ("if", "while", "}"):
         return "`==` compares"
     if kind in SPELLINGS and kind.isalpha() and not tokens[at].starts_line and machine.accepts("NAME"):
         return f"`{kind}` is reserved, so it cannot be a name"

@@ -68,7 +68,8 @@ class _ItemParser:
         tokens, machine = self.tokens, self.machine
         while at < len(tokens):
             token = tokens[at]
-            if machine.feed(token):
+            # A refused token may have closed the operand before it, which would hide a `//` that was meant to divide.
+            if (not token.starts_line or machine.accepts(token.kind)) and machine.feed(token):
                 at += 1
             elif token.kind in (">>", ">=", ">>=") and machine.accepts(">"):
                 # The first character closes a list of generics, as in `Option<Axis<K>>`.
@@ -84,7 +85,7 @@ class _ItemParser:
             return False
         place = self.tokens[at - 1].span.after()
         if _LINE_COMMENT.match(place.source.text, place.start):
-            if mistakes.floor_division(self.machine, self.tokens, at):
+            if len(self.diagnostics) > MAX_ERRORS or mistakes.floor_division(self.machine, self.tokens, at):
                 return False
             self.diagnostics.append(mistakes.semicolon_before_comment(place))
         elif self.machine.accepts(";", END):

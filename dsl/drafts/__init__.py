@@ -13,6 +13,7 @@ from tgc.grammar import Diagnostic, syntax
 # Names are resolved afresh for each repair, since the earlier ones change what they mean.
 _REPAIRS = (
     endings.add_semicolons,
+    endings.flag_lost_divisors,
     headers.mark_as_kernel,
     bindings.drop_let,
     branches.lift_out_of_if,

@@ -85,7 +85,7 @@ def make_constant(function: s.Function, context: Context) -> s.Function:
 
 def _constant_type(role: str, optional: bool, span: Span) -> tuple[str, s.Term]:
     def named(text: str, inner: s.Term | None = None) -> s.Term:
-        return s.TermName(span, (s.Name(span, text),), inner and (s.GenericArg(span, None, inner),))
+        return s.TermName(span, (s.Name(span, text),), (s.GenericArg(span, None, inner),) if inner else None)
 
     if role == "precision":
         return "Option<&str>", named("Option", s.TermReference(span, False, named("str")))
