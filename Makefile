@@ -53,10 +53,12 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # Left to itself, pip takes the newest Triton that torch allows. A torch that asks for none gets the oldest.
+# An editable install brings no bytecode, and Python may be told not to write any, which would slow every `tgc check`.
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	$(PIP) show -q torch 2>/dev/null || $(PIP) install "$(TORCH)"
 	$(PIP) show -q triton 2>/dev/null || $(PIP) install "triton==$(firstword $(TRITON_ENDS)).*"
 	$(PIP) install -e .
+	$(BIN)/python -m compileall -q api $(FOLDERS)
 	@touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed

@@ -1,5 +1,6 @@
 """Runs the compiler's stages on a source. Code generation is not even loaded until it is needed."""
 
+import gc
 import sys
 import threading
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ _LOCK = threading.RLock()
 
 
 def check(source: Source, files: Files) -> Checked:
-    with _deep_stack():
+    with _room():
         return check_source(source, files.find)
 
 
@@ -27,7 +28,7 @@ def translate(source: Source, files: Files) -> tuple[str | None, list[Diagnostic
         return None, list(checked.diagnostics)
     from tgc.codegen import generate
 
-    with _deep_stack():
+    with _room():
         return generate(checked.program), list(checked.diagnostics)
 
 
@@ -40,11 +41,15 @@ def is_generated(path: str) -> bool:
 
 
 @contextmanager
-def _deep_stack() -> Iterator[None]:
+def _room() -> Iterator[None]:
+    """Gives the passes a deep stack, and pauses the cycle collector, whose sweeps make large files cost more a line."""
     with _LOCK:
-        limit = sys.getrecursionlimit()
+        limit, collecting = sys.getrecursionlimit(), gc.isenabled()
         sys.setrecursionlimit(max(limit, _FRAMES))
+        gc.disable()
         try:
             yield
         finally:
             sys.setrecursionlimit(limit)
+            if collecting:
+                gc.enable()

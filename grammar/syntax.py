@@ -9,31 +9,25 @@ An `Error...` node stands where the parser has reported a mistake. Nothing that 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Literal, dataclass_transform
+from typing import Literal
 
+from tgc.grammar.record import Record
 from tgc.grammar.source import Source, Span
 
 
-@dataclass_transform(frozen_default=True, eq_default=False)
-class Node:
-    """Every subclass is a frozen dataclass whose first field is its span."""
-
-    def __init_subclass__(cls) -> None:
-        dataclass(frozen=True, eq=False)(cls)
-
-
-class Spanned(Node):
+class Spanned(Record):
     span: Span
 
 
-def children(node: Spanned) -> Iterator[Spanned]:
+def children(node: Spanned) -> list[Spanned]:
     """The nodes directly inside `node`, in the order of its fields."""
+    found = []
     for value in vars(node).values():
         if isinstance(value, Spanned):
-            yield value
-        elif isinstance(value, tuple):
-            yield from (item for item in value if isinstance(item, Spanned))
+            found.append(value)
+        elif isinstance(value, tuple) and value and isinstance(value[0], Spanned):
+            found += value
+    return found
 
 
 def walk(node: Spanned) -> Iterator[Spanned]:
@@ -42,7 +36,8 @@ def walk(node: Spanned) -> Iterator[Spanned]:
     while pending:
         node = pending.pop()
         yield node
-        pending.extend(reversed(list(children(node))))
+        if not isinstance(node, Name):
+            pending += children(node)[::-1]
 
 
 class Name(Spanned):

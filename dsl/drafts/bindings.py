@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tgc.dsl.drafts.context import Context, substitute
+from tgc.dsl.drafts.context import Context, nodes_of, substitute
 from tgc.dsl.drafts.scopes import resolve
 from tgc.grammar import Edit, Label, Span
 from tgc.grammar import syntax as s
@@ -11,7 +11,7 @@ from tgc.grammar import syntax as s
 def drop_let(function: s.Function, context: Context) -> s.Function:
     """`let x += e` becomes `x += e`."""
     replacements = {}
-    for node in s.walk(function):
+    for node in nodes_of(function):
         if isinstance(node, s.DraftLetAssign):
             keyword = Span(node.span.source, node.span.start, node.span.start + len("let"))
             gap = keyword.after().to(node.name.span.before())

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tgc.dsl.drafts.context import Context, arms, line_break, plain_name, substitute
+from tgc.dsl.drafts.context import Context, arms, line_break, nodes_of, plain_name, substitute
 from tgc.dsl.drafts.scopes import names_in, resolve
 from tgc.grammar import Edit, Span
 from tgc.grammar import syntax as s
@@ -10,10 +10,10 @@ from tgc.grammar import syntax as s
 
 def lift_out_of_if(function: s.Function, context: Context) -> s.Function:
     """Names that every arm binds, and that are used afterwards with no other binding, become the value of the `if`."""
-    if function.body is None:
+    if not any(_bound_by_all(node) for node in nodes_of(function) if isinstance(node, s.If)):
         return function
     lifter = _Lifter(function, context)
-    for node in s.walk(function.body):
+    for node in nodes_of(function):
         if isinstance(node, s.Block):
             lifter.plan(node)
     return substitute(function, lifter.replacements)
@@ -28,7 +28,7 @@ class _Lifter:
         self.results: dict[s.Block, list[str]] = {}
         self.owner: dict[s.Block, int] = {}  # For each arm in `results`, the index of its warning.
         self.supplied = {edit.span for warning in context.diagnostics for edit in warning.edits if edit.text == ";"}
-        nodes = list(s.walk(function))
+        nodes = nodes_of(function)
         bound = resolve(function).binding
         callees = {node.callee for node in nodes if isinstance(node, s.Call)}
         self.targets = {

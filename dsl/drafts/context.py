@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 from tgc.grammar import Diagnostic, Edit, Label, Span
@@ -37,6 +37,12 @@ class Context:
         self.diagnostics.append(Diagnostic("warning", code, message, span, "", labels, advice, edits))
 
 
+@lru_cache(maxsize=1)
+def nodes_of(function: s.Function) -> tuple[s.Spanned, ...]:
+    """Most repairs change nothing, so the next one can use the same walk."""
+    return tuple(s.walk(function))
+
+
 def substitute(node: _Node, replacements: Mapping[Any, s.Spanned]) -> _Node:
     """`node` with some nodes replaced, also inside the replacements. What does not change keeps its identity."""
     if not replacements:
@@ -46,7 +52,7 @@ def substitute(node: _Node, replacements: Mapping[Any, s.Spanned]) -> _Node:
         if isinstance(value, tuple):
             items = tuple(map(visit, value))
             return value if all(new is old for new, old in zip(items, value, strict=True)) else items
-        if not isinstance(value, s.Spanned):
+        if not isinstance(value, s.Spanned) or isinstance(value, s.Name):
             return value
         current: Any = replacements.get(value, value)
         changes = {name: new for name, old in vars(current).items() if (new := visit(old)) is not old}

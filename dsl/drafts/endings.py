@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from tgc.dsl.drafts.context import Context, arms, method_name, plain_name, substitute, triton_name
+from tgc.dsl.drafts.context import Context, arms, method_name, nodes_of, plain_name, substitute, triton_name
 from tgc.grammar import Diagnostic, Edit, Span
 from tgc.grammar import syntax as s
 
@@ -34,7 +34,7 @@ def add_semicolons(function: s.Function, context: Context) -> s.Function:
 
 def flag_lost_divisors(function: s.Function, context: Context) -> s.Function:
     """A block needs no `;` at its end, so `pid // width` there is valid, and only a warning can tell."""
-    nodes = list(s.walk(function))
+    nodes = nodes_of(function)
     known = {node.name.text for node in nodes if isinstance(node, s.NamePattern | s.Param | s.ConstGeneric)}
     for block in (node for node in nodes if isinstance(node, s.Block)):
         last = block.tail or (block.statements[-1] if block.statements else None)
@@ -75,7 +75,7 @@ def end_calls(function: s.Function, context: Context) -> s.Function:
 
     if function.result is None:
         expect_unit(function.body)
-    for node in s.walk(function):
+    for node in nodes_of(function):
         if isinstance(node, s.For | s.While):
             expect_unit(node.body)
         elif isinstance(node, s.ExprStatement) and not node.terminated:

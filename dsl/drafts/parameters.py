@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from tgc.dsl.drafts.context import Context, argument, arms, method_name, plain_name, substitute, triton_name
+from tgc.dsl.drafts.context import Context, argument, arms, method_name, nodes_of, plain_name, substitute, triton_name
 from tgc.dsl.drafts.scopes import Scopes, resolve
 from tgc.grammar import Edit, Label, Span
 from tgc.grammar import syntax as s
@@ -108,7 +108,7 @@ def _operands(call: s.Call) -> tuple[str, s.Call]:
 
 
 def _writes(function: s.Function, context: Context) -> Iterator[tuple[s.Call, s.Expr]]:
-    for node in s.walk(function):
+    for node in nodes_of(function):
         if not isinstance(node, s.Call):
             continue
         name, call = _operands(node)
@@ -123,7 +123,7 @@ def _writes(function: s.Function, context: Context) -> Iterator[tuple[s.Call, s.
 
 def _uses(function: s.Function) -> Iterator[tuple[str, s.Expr | None]]:
     """Each place that demands a constant, with the role that it plays there."""
-    for node in s.walk(function):
+    for node in nodes_of(function):
         match node:
             case s.If(condition=s.LetCondition(value=value)) | s.IsNone(operand=value):
                 yield "option", value

@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from tgc.dsl.drafts.context import plain_name
 from tgc.grammar import syntax as s
@@ -20,6 +21,7 @@ class Scopes:
     initialised: set[Binding] = field(default_factory=set)
 
 
+@lru_cache(maxsize=1)
 def resolve(function: s.Function) -> Scopes:
     scopes = Scopes()
     declared: list[s.Generic | s.Param] = [*function.generics, *function.params]
@@ -32,18 +34,21 @@ def names_in(pattern: s.Pattern) -> list[s.NamePattern]:
     return [node for node in s.walk(pattern) if isinstance(node, s.NamePattern)]
 
 
-def _visit(node: s.Spanned, visible: ChainMap[str, Binding], scopes: Scopes) -> None:
-    def inside(pattern: s.Pattern) -> ChainMap[str, Binding]:
-        return visible.new_child({name.name.text: name for name in names_in(pattern)})
+def _bindings(pattern: s.Pattern) -> dict[str, Binding]:
+    return {name.name.text: name for name in names_in(pattern)}
 
+
+def _visit(node: s.Spanned, visible: ChainMap[str, Binding], scopes: Scopes) -> None:
     match node:
+        case s.Name() | s.IntLiteral():
+            pass
         case s.Path() | s.TermName() if (name := plain_name(node)) is not None:
             if name in visible:
                 scopes.binding[node] = visible[name]
         case s.Let(pattern=pattern, value=value):
             for part in filter(None, (node.type, value)):
                 _visit(part, visible, scopes)
-            visible.update({name.name.text: name for name in names_in(pattern)})
+            visible.update(_bindings(pattern))
             if value:
                 scopes.initialised.update(names_in(pattern))
                 _record(pattern, value, scopes)
@@ -58,11 +63,11 @@ def _visit(node: s.Spanned, visible: ChainMap[str, Binding], scopes: Scopes) -> 
             visible.update({name.text: node for name in node.names})
         case s.For():
             _visit(node.iterable, visible, scopes)
-            _visit(node.body, inside(node.pattern), scopes)
+            _visit(node.body, visible.new_child(_bindings(node.pattern)), scopes)
         case s.If(condition=s.LetCondition(pattern=pattern, value=value)):
             _visit(value, visible, scopes)
             _record(pattern, value, scopes)
-            _visit(node.then, inside(pattern), scopes)
+            _visit(node.then, visible.new_child(_bindings(pattern)), scopes)
             if node.otherwise:
                 _visit(node.otherwise, visible, scopes)
         case _:

@@ -1,5 +1,6 @@
 """Valid programs give the trees that Rust's rules would."""
 
+import dataclasses
 import json
 
 import pytest
@@ -143,3 +144,14 @@ def test_comments_nest_and_docs_attach():
 @pytest.mark.parametrize("text", ["", "\n", "// only a comment", "\ufefffn f() {}"])
 def test_bare_files(text):
     assert len(module(text).items) == text.count("fn")
+
+
+def test_nodes_behave_as_frozen_dataclasses():
+    node = body("1u8").tail
+    assert vars(dataclasses.replace(node, value=2)) == {"span": node.span, "value": 2, "suffix": "u8"}
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        node.value = 2
+    with pytest.raises(TypeError):
+        s.IntLiteral(node.span)
+    with pytest.raises(TypeError):
+        s.IntLiteral(node.span, 1, size=2)
