@@ -144,13 +144,13 @@ def _power_of_two(amount: int, dtype: torch.dtype, where: str) -> int:
 
 def min(a: N, b: N) -> N:
     if isinstance(a, torch.SymInt) or isinstance(b, torch.SymInt):
-        return torch.sym_min(a, b)  # type: ignore[no-any-return, no-untyped-call]
+        return torch.sym_min(a, b)
     return a if a < b or a != a or (a == b and math.copysign(1, a) < 0) else b
 
 
 def max(a: N, b: N) -> N:
     if isinstance(a, torch.SymInt) or isinstance(b, torch.SymInt):
-        return torch.sym_max(a, b)  # type: ignore[no-any-return, no-untyped-call]
+        return torch.sym_max(a, b)
     return a if a > b or a != a or (a == b and math.copysign(1, a) > 0) else b
 
 

@@ -44,7 +44,7 @@ def run(
     x, y, z = (*grid, 1, 1, 1)[:3]
     builder = Builder((x, y, z))
     machine = Machine(Semantic(builder))
-    body = rewritten(kernel.fn)
+    body = rewritten(kernel)
     annotations = kernel.fn.__annotations__
     with np.errstate(all="ignore"):
         values = [
@@ -52,7 +52,7 @@ def run(
             for name, arg in zip(kernel.arg_names, args, strict=True)
         ]
         try:
-            for builder.grid_idx in itertools.product(range(x), range(y), range(z)):  # noqa: B020
+            for builder.grid_idx in itertools.product(range(x), range(y), range(z)):
                 body(machine, *values)
         except StrayAccess as stray:
             file = body.__code__.co_filename

@@ -18,6 +18,7 @@ from triton.runtime.jit import ConstexprFunction, JITFunction
 
 from tgc.runtime.cpu.rewriting import rewritten
 from tgc.runtime.cpu.semantic import Divergent, Semantic
+from tgc.runtime.cpu.values import plain
 
 # `@triton.jit` makes the second of these where TRITON_INTERPRET is set.
 _JITTED = (JITFunction, InterpretedFunction)
@@ -36,10 +37,6 @@ _REPLACED: dict[object, Callable[..., Any]] = {
     tl.static_print: print,
     tl.static_assert: _static_assert,
 }
-
-
-def _plain(value: Any) -> Any:
-    return value.value if isinstance(value, tl.constexpr) else value
 
 
 def _wrapped(value: Any) -> Any:
@@ -69,7 +66,7 @@ class Machine:
             return value
         if isinstance(value, tl.tuple):
             return tl.tuple([self.variable(item) for item in value])
-        number = _plain(value)
+        number = plain(value)
         return self.semantic.to_tensor(number) if isinstance(number, int | float) else value
 
     def attribute(self, owner: Any, name: str) -> Any:
@@ -79,7 +76,7 @@ class Machine:
             if isinstance(function := vars(tl).get(name), _JITTED):
                 return MethodType(function, owner)
         elif name not in ("value", "type"):
-            owner = _plain(owner)
+            owner = plain(owner)
         return getattr(owner, name)
 
     def item(self, owner: Any, index: Any) -> Any:
@@ -88,7 +85,7 @@ class Machine:
         return owner[index]
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        function = _plain(function)
+        function = plain(function)
         if isinstance(function, MethodType):
             function, args = function.__func__, (function.__self__, *args)
         if isinstance(function, _JITTED):
@@ -105,11 +102,11 @@ class Machine:
             return _wrapped(result) if isinstance(result, builtins.tuple) else result
         if function is tl.range or function is tl.static_range:
             return function(*map(_wrapped, args), **kwargs)
-        return _wrapped(function(*map(_plain, args), **kwargs))
+        return _wrapped(function(*map(plain, args), **kwargs))
 
     def call_JitFunction(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         named = {name: _wrapped(value) for name, value in kwargs.items()}
-        return rewritten(_plain(function).fn)(self, *map(_wrapped, args), **named)
+        return rewritten(plain(function))(self, *map(_wrapped, args), **named)
 
     def unary(self, method: str, operand: Any) -> Any:
         if isinstance(operand, tl.tensor):
@@ -124,7 +121,7 @@ class Machine:
         return getattr(_wrapped(left), method)(_wrapped(right))
 
     def identical(self, left: Any, right: Any, expected: bool) -> Any:
-        return tl.constexpr((_plain(left) is _plain(right)) == expected)
+        return tl.constexpr((plain(left) is plain(right)) == expected)
 
     def logical(self, is_and: bool, *operands: Callable[[], Any]) -> Any:
         """`and` or `or`. Only a constant cuts it short."""
@@ -149,7 +146,7 @@ class Machine:
     def iterate(self, loop: Any) -> Iterator[Any]:
         parts = loop.start, loop.end, loop.step
         if isinstance(loop, tl.static_range):
-            return map(tl.constexpr, range(*map(_plain, parts)))
+            return map(tl.constexpr, range(*map(plain, parts)))
         bounds = [self.semantic.to_tensor(part) for part in parts]
         dtype = functools.reduce(self.semantic.integer_promote_impl, (bound.dtype for bound in bounds))
         counts = range(*(self.semantic.numbers(bound).item() for bound in bounds))

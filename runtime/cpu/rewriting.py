@@ -9,6 +9,8 @@ import inspect
 import textwrap
 from types import CodeType, FunctionType
 
+from triton.runtime.jit import JITFunction
+
 # No identifier is spelled so, so no name in a kernel can shadow it.
 _MACHINE = "<machine>"
 _CACHE = "_tgc_on_cpu"
@@ -39,32 +41,31 @@ _OPERATORS: dict[type[ast.AST], str] = {
 }
 
 
-def rewritten(function: FunctionType) -> FunctionType:
-    """The CPU's form of the Python function that a `@triton.jit` wraps. It is made once."""
-    result: FunctionType | None = function.__dict__.get(_CACHE)
+def rewritten(jitted: JITFunction) -> FunctionType:
+    """The CPU's form of a `@triton.jit` function. It is made once."""
+    result: FunctionType | None = vars(jitted).get(_CACHE)
     if result is None:
-        result = function.__dict__[_CACHE] = _rewrite(function)
+        # Triton's copy of the source is the one that was imported; the file may have changed since.
+        lines = getattr(jitted, "raw_src", None) or inspect.getsourcelines(jitted.fn)[0]
+        result = vars(jitted)[_CACHE] = _rewrite(jitted.fn, "".join(lines))
     return result
 
 
-def _rewrite(function: FunctionType) -> FunctionType:
-    lines, first = inspect.getsourcelines(function)
-    module = ast.increment_lineno(ast.parse(textwrap.dedent("".join(lines))), first - 1)
+def _rewrite(function: FunctionType, source: str) -> FunctionType:
+    module = ast.increment_lineno(ast.parse(textwrap.dedent(source)), function.__code__.co_firstlineno - 1)
     [definition] = module.body
     assert isinstance(definition, ast.FunctionDef)
-    definition.args = _parameters([_MACHINE, *(arg.arg for arg in definition.args.args)], definition.args.vararg)
-    definition.decorator_list, definition.returns = [], None
-    _Rewriter().generic_visit(definition)
+    # Only the code of the body is used, so the decorators, annotations and defaults are never evaluated.
+    definition.args.posonlyargs.insert(0, ast.arg(_MACHINE))
+    definition.body = [_Rewriter().visit(statement) for statement in definition.body]
     compiled = compile(ast.fix_missing_locations(module), function.__code__.co_filename, "exec")
-    [code] = (constant for constant in compiled.co_consts if isinstance(constant, CodeType))
+    [code] = (item for item in compiled.co_consts if isinstance(item, CodeType) and item.co_name == definition.name)
     scope = function.__globals__
     if function.__closure__:
         scope = {**scope, **inspect.getclosurevars(function).nonlocals}
-    return FunctionType(code, scope, function.__name__, function.__defaults__)
-
-
-def _parameters(names: list[str], rest: ast.arg | None = None) -> ast.arguments:
-    return ast.arguments([], [ast.arg(name) for name in names], rest, [], [], None, [])
+    result = FunctionType(code, scope, function.__name__, function.__defaults__)
+    result.__kwdefaults__ = function.__kwdefaults__
+    return result
 
 
 def _ask(method: str, at: ast.AST, *args: ast.expr, keywords: list[ast.keyword] | None = None) -> ast.expr:
@@ -122,7 +123,9 @@ class _Rewriter(ast.NodeTransformer):
         return _ask("binary", node, _operator(op), node.left, right)
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
-        operands = (ast.Lambda(_parameters([]), self.visit(value)) for value in node.values)
+        operands = (
+            ast.Lambda(ast.arguments([], [], None, [], [], None, []), self.visit(value)) for value in node.values
+        )
         return _ask("logical", node, ast.Constant(isinstance(node.op, ast.And)), *operands)
 
     def visit_If(self, node: ast.If | ast.IfExp | ast.While | ast.Assert) -> ast.AST:

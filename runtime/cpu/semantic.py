@@ -11,7 +11,7 @@ import numpy as np
 import triton.language as tl
 from triton.language.semantic import TritonSemantic
 
-from tgc.runtime.cpu.values import Array, Value, constant, decode, unsigned
+from tgc.runtime.cpu.values import Array, Value, constant, decode, plain, unsigned
 
 
 class Divergent(ValueError):
@@ -35,7 +35,7 @@ class Semantic(TritonSemantic):  # type: ignore[misc]
     def numbers(self, value: Any) -> Array:
         """The numbers that a tensor or a constant holds."""
         if not isinstance(value, tl.tensor):
-            return np.array([value.value if isinstance(value, tl.constexpr) else value])
+            return np.array([plain(value)])
         handle = value.handle
         if value.dtype.is_floating():
             return decode(handle)

@@ -8,7 +8,7 @@ import numpy as np
 from triton.language.core import builtin
 
 from tgc.runtime.cpu.semantic import Semantic
-from tgc.runtime.device.constants import plain
+from tgc.runtime.cpu.values import plain
 
 
 @builtin

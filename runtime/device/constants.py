@@ -12,12 +12,8 @@ import triton.language as tl
 from triton.language.core import builtin
 
 from tgc.runtime import scalars
+from tgc.runtime.cpu.values import plain
 from tgc.runtime.dtypes import as_torch
-
-
-def plain(value):
-    """`value` without its `tl.constexpr` wrapper."""
-    return value.value if isinstance(value, tl.constexpr) else value
 
 
 def _torch(dtype) -> torch.dtype:

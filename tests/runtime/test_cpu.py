@@ -13,7 +13,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from tests.runtime.numerics import FLOATS, NAN, TYPES, apply, assert_same, each, jit, launch
 from tgc.runtime import cpu
-from tgc.runtime.dtypes import FP8, SIGNATURE, TRITON
+from tgc.runtime.dtypes import FP8, SIGNATURE, TRITON, acc_type
 
 
 @triton.jit
@@ -137,7 +137,7 @@ def test_variables_and_counters_are_typed_and_wrap():
 def test_dot_is_exact_on_integers(dtype):
     top = 127 if dtype is torch.int8 else 2**20 if dtype is torch.float64 else 4
     a, b = torch.randint(-top, top, (2, 32, 32)).double()
-    acc = torch.int32 if dtype is torch.int8 else torch.promote_types(torch.float32, a.dtype if top > 4 else torch.half)
+    acc = acc_type(dtype)
     kernel = jit(
         "out, a, b",
         "i = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)[None, :]",
