@@ -102,6 +102,8 @@ class _ItemParser:
         kind = "ERROR_STATEMENT" if in_body else "ERROR_ITEM"
         start = None
         if not (at and tokens[at - 1].kind in ("{", "}", ";") and machine.accepts(kind)):
+            if at and tokens[at - 1].kind == "}":
+                machine.feed(Token(kind, tokens[at].span))  # It is refused, but closes the block before it.
             start = machine.unwind_to(kind)
         first = at if start is None else bisect_left(tokens, start, key=lambda token: token.span.start)
         if in_body and machine.accepts(kind):

@@ -56,6 +56,7 @@ STATEMENTS = [
     ("if a §= 1 {\n        b();\n    }", "`==`"),
     ("if a {\n        let y = §);\n    }", "expected an expression"),
     ("for k in tiles(K)§\n        x += 1;\n    }", "`{`"),
+    ("for i in 0.. {\n        b();\n    }§", "`{`"),
     ("if a §{\n        b();", "never closed"),
     ("b();\n    §}", "closes nothing"),
     ("§fn g() { }", "do not nest"),
