@@ -1,0 +1,36 @@
+"""Checks that tile code has no race, no dependence on tile size, and no read of memory that nothing wrote.
+
+Assumes flat code. Where it finds nothing, distinct tensor variables of one `par for` share no memory if either is
+written.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from tgc.dsl import ir
+from tgc.dsl.ir.walk import find
+from tgc.dsl.safety.axes import Axes
+from tgc.dsl.safety.memory import check_memory
+from tgc.dsl.safety.races import check_races
+from tgc.dsl.safety.tile_size import check_tile_size
+from tgc.grammar.diagnostics import Diagnostic
+
+__all__ = ["check_safety"]
+
+
+def check_safety(program: ir.Program, helpers: Iterable[ir.Function] = ()) -> list[Diagnostic]:
+    """`helpers` are flat device helpers. Each is checked as the body of a `par for` that has one iteration."""
+    alone = [replace(helper, body=(ir.ParFor((), helper.body, span=helper.span),)) for helper in helpers]
+    found: list[Diagnostic] = []
+    for function in [*program.functions.values(), *alone]:
+        for kernel in find(function.body, ir.ParFor):
+            axes = Axes(kernel)
+            # A partial value that is stored also races. The first is the better account, and excuses its axes.
+            found += check_tile_size(kernel, axes)
+            found += check_races(function, kernel, axes)
+    found += check_memory(program)
+    # One mistake may break several rules, or lie in a helper that is inlined more than once.
+    by_line: dict[tuple[object, int], Diagnostic] = {}
+    for diagnostic in found:
+        by_line.setdefault((diagnostic.span.source, diagnostic.line), diagnostic)
+    return sorted(by_line.values(), key=lambda diagnostic: (diagnostic.file, diagnostic.span.start))

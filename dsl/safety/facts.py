@@ -1,0 +1,35 @@
+"""What a function's signature guarantees about its dimensions, in the terms of one kernel's indices."""
+
+from collections.abc import Iterator
+
+from tgc.dsl import ir
+from tgc.dsl.dims import dim
+from tgc.dsl.flatten.effects import assigned_in
+from tgc.dsl.prover import Claim, Facts
+from tgc.dsl.safety.indices import Indices
+from tgc.dsl.types import USIZE
+
+
+def signature_facts(function: ir.Function, indices: Indices) -> Facts:
+    sizes = (ir.GenericKind.DIMENSION, ir.GenericKind.PACK)
+    facts = Facts()
+    for generic in function.generics:
+        if generic.kind in sizes:
+            facts = facts.assume(Claim(dim(generic.symbol), ">=", dim(0)))
+    changing = assigned_in(function.body)
+    for fact in function.facts:
+        for claim in _claims(fact.condition, indices):
+            if not claim.symbols() & changing:
+                facts = facts.assume(claim)
+    return facts
+
+
+def _claims(condition: ir.Expr, indices: Indices) -> Iterator[Claim]:
+    match condition:
+        case ir.Binary("&", left, right):
+            yield from _claims(left, indices)
+            yield from _claims(right, indices)
+        case ir.Binary("==" | "!=" | "<" | "<=" | ">" | ">=" as relation, left, right) if left.type == USIZE:
+            first, second = indices.uniform(left), indices.uniform(right)
+            if first and second:
+                yield Claim(first, relation, second)

@@ -1,0 +1,128 @@
+"""The indices of one kernel as polynomials, with `let`s seen through.
+
+A polynomial is exact modulo 2^64. Its symbols are the kernel's loop variables, and values that are the same for the
+whole launch. Arithmetic in a narrower type may wrap, so it is opaque.
+"""
+
+from dataclasses import dataclass, replace
+
+from tgc.dsl import ir
+from tgc.dsl.dims import Dim, dim
+from tgc.dsl.elements import INTEGRAL, Prim, possible
+from tgc.dsl.flatten.effects import assigned_in, read_in
+from tgc.dsl.flatten.folding import combined
+from tgc.dsl.flatten.values import map_operands, operands_of
+from tgc.dsl.ir.walk import find, walk
+from tgc.dsl.symbols import Symbol
+from tgc.dsl.types import USIZE, Tile
+
+_WIDE = frozenset({Prim.USIZE, Prim.I64})
+_POINTWISE = (
+    *(ir.Const, ir.Limit, ir.Size, ir.TypeValue, ir.IsSome, ir.Load),
+    *(ir.Unary, ir.Binary, ir.Cast, ir.Bitcast, ir.Apply, ir.Select),
+)
+_MAX_FACTOR = 2**24
+"""With a larger factor, two positions could wrap around to one index."""
+_MAX_LENGTH = 200
+"""A polynomial that takes more characters to write is opaque, so that a chain of `let`s cannot blow up."""
+
+
+@dataclass(frozen=True, slots=True)
+class Affine:
+    """`factor * variable + offset`, or `factor * variable.tile() + offset`, with one offset for the launch."""
+
+    variable: Symbol
+    of_tile: bool
+    factor: int
+    offset: Dim
+
+
+class Indices:
+    def __init__(self, function: ir.Function, kernel: ir.ParFor, written: set[Symbol]) -> None:
+        self._forms: dict[Symbol, Dim | None] = dict.fromkeys(written)
+        self._moving: dict[Symbol, tuple[Symbol, bool]] = {}
+        """For each symbol that is not the same for the whole launch, its variable and whether it numbers tiles."""
+        self._tile_numbers: dict[Symbol, Symbol] = {}
+        self._opaque: dict[ir.Expr, Symbol] = {}
+        self._forms |= {param.symbol: None for param in function.params if getattr(param.type, "axes", None)}
+        inside = {let.symbol for let in find(kernel, ir.Let)}
+        changing = assigned_in(function.body)
+        for let in find(function.body, ir.Let):
+            # A host variable that changes is a constant of the launch, but not the one that an earlier `let` read.
+            if let.symbol not in inside and not ({let.symbol} | read_in(let.value)) & changing:
+                self._forms.setdefault(let.symbol, self.form(let.value) or dim(let.symbol))
+        for node in walk(kernel):
+            match node:
+                case ir.Range(symbol) | ir.Segments(run=symbol):
+                    self._moving[symbol] = symbol, False
+                case ir.Let(symbol, value, mutable):
+                    self._forms[symbol] = None if mutable else self.form(value)
+                case ir.Declare(symbol):
+                    self._forms[symbol] = None
+
+    def affine(self, index: ir.Expr) -> Affine | None:
+        form = self.form(index)
+        moving = form.symbols() & self._moving.keys() if form else set()
+        if form is None or len(moving) != 1:
+            return None
+        [symbol] = moving
+        factor = dict(form.terms).get((symbol,), 0)
+        offset = form - dim(symbol) * factor
+        if symbol in offset.symbols() or abs(factor) > _MAX_FACTOR:
+            return None
+        return Affine(*self._moving[symbol], factor, offset)
+
+    def uniform(self, value: ir.Expr | None) -> Dim | None:
+        """Its polynomial, if it is the same for the whole launch."""
+        form = None if value is None else self.form(value)
+        return None if form is None or form.symbols() & self._moving.keys() else form
+
+    def resolved(self, size: Dim) -> Dim:
+        return size.substitute({symbol: self._forms.get(symbol) or dim(symbol) for symbol in size.symbols()})
+
+    def form(self, value: ir.Expr) -> Dim | None:
+        match value:
+            case ir.Var(symbol):
+                return self._forms.get(symbol, dim(symbol))
+            case ir.Size(size):
+                return self.resolved(size)
+            case ir.Const(int(number), type=Tile(elem)) if possible(elem) <= INTEGRAL:
+                return dim(number)
+            case ir.Positions(axis):
+                self._moving[axis] = axis, False
+                return dim(axis)
+            case ir.AxisQuery("tile", axis):
+                counter = self._tile_numbers.setdefault(axis, axis.fresh())
+                self._moving[counter] = axis, True
+                return dim(counter)
+            case ir.Broadcast(operand):
+                return self.form(operand)
+            case ir.Cast(operand) if possible(value.elem) <= _WIDE and possible(operand.elem) <= INTEGRAL - {Prim.U64}:
+                return self.form(operand)
+        if not isinstance(value, _POINTWISE):
+            return None
+        forms = []
+        for operand in operands_of(value):
+            if (form := self.form(operand)) is None:
+                return None
+            forms.append(form)
+        exact = _arithmetic(value, forms)
+        if exact is not None and len(str(exact)) <= _MAX_LENGTH:
+            return exact
+        if any(form.symbols() & self._moving.keys() for form in forms):
+            return None
+        remaining = iter(forms)
+        key = map_operands(value, lambda operand: ir.Size(next(remaining), type=USIZE, span=operand.span))
+        key = replace(key, type=Tile(key.elem)) if key.axes else key
+        return dim(self._opaque.setdefault(key, Symbol("value", value.span)))
+
+
+def _arithmetic(value: ir.Expr, operands: list[Dim]) -> Dim | None:
+    if not isinstance(value.type, Tile) or not possible(value.elem) <= _WIDE:
+        return None
+    match value:
+        case ir.Unary("-"):
+            return -operands[0]
+        case ir.Binary(op) | ir.Apply(op) if len(operands) == 2:
+            return combined(op, *operands)
+    return None

@@ -1,0 +1,293 @@
+"""Follows partial values through one kernel, and reports where a tile size would show. See Note [Partial values].
+
+Each axis is reported once, since one change mends all that it causes.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import combinations
+
+from tgc.dsl import ir
+from tgc.dsl.elements import INTEGRAL, Prim, possible
+from tgc.dsl.flatten.effects import assigned_in
+from tgc.dsl.flatten.jumps import JumpState
+from tgc.dsl.flatten.values import operands_of
+from tgc.dsl.ir.walk import find
+from tgc.dsl.safety import errors
+from tgc.dsl.safety.axes import Axes
+from tgc.dsl.safety.partials import (
+    Complete,
+    Escapes,
+    Merge,
+    Partial,
+    Running,
+    Value,
+    axes_of,
+    joined,
+    merged,
+    reduced,
+    require_complete,
+    scaled,
+)
+from tgc.dsl.symbols import Symbol
+from tgc.grammar.diagnostics import Diagnostic
+from tgc.grammar.source import Span
+
+_MERGES = {merge.value: merge for merge in Merge} | {"add": Merge.SUM, "+": Merge.SUM, "|": Merge.ANY, "&": Merge.ALL}
+
+
+def check_tile_size(kernel: ir.ParFor, axes: Axes) -> list[Diagnostic]:
+    check = _Check(axes)
+    with check.loop(kernel.over, kernel.any_tile_size):
+        check.body(kernel.body)
+    return check.found
+
+
+class _Check:
+    def __init__(self, axes: Axes) -> None:
+        self.axes = axes
+        self.found: list[Diagnostic] = []
+        self.variables: dict[Symbol, Value] = {}
+        self.enclosing: list[Symbol] = []
+        self.in_promise = False
+
+    @contextmanager
+    def loop(self, headers: Iterable[ir.Range | ir.Tiles | ir.Segments], promised: bool) -> Iterator[None]:
+        outer = self.enclosing, self.in_promise
+        self.in_promise |= promised
+        for header in headers:
+            self.enclosing = [*self.enclosing, header.symbol]
+            for bound in operands_of(header):
+                self._complete(bound, "the bound of a loop")
+        yield
+        self.enclosing, self.in_promise = outer
+
+    def body(self, body: ir.Body) -> None:
+        for statement in body:
+            with self._reporting(statement.span):
+                self._statement(statement)
+
+    def _statement(self, node: ir.Stmt) -> None:
+        match node:
+            case ir.Let(symbol, value):
+                self.variables[symbol] = self._value(value)
+            case ir.Declare(symbol):
+                self.variables[symbol] = Complete.ZERO
+            case ir.Assign(symbol, value):
+                self._assign(symbol, self._value(value), node.span)
+            case ir.Store(access, value):
+                stored = self._value(value)
+                self._written(access)
+                require_complete(stored, "stored")
+            case ir.Evaluate(value):
+                self._value(value)
+            case ir.Twin(_, of):
+                self._asks_about_tile(of, "twin", node.span)
+            case ir.Unsafe(body):
+                self.body(body)
+            case ir.If(condition, then, otherwise):
+                self._complete(condition, "a condition")
+                before = dict(self.variables)
+                self.body(then)
+                before, self.variables = self.variables, before
+                self.body(otherwise)
+                self._join(before)
+            case ir.While(condition, body):
+                self._repeat((ir.If(condition, body, span=node.span),))
+            case ir.For(over, body):
+                with self.loop([over], node.any_tile_size):
+                    if self.axes.is_checked(over.symbol):
+                        self._free_loop(over.symbol, body)
+                    else:
+                        self._repeat(body)
+
+    def _join(self, other: dict[Symbol, Value]) -> None:
+        shared = self.variables.keys() & other.keys()
+        self.variables = {symbol: joined(self._held(symbol), self._excused(other[symbol])) for symbol in shared}
+
+    def _repeat(self, body: ir.Body) -> None:
+        while True:
+            before = dict(self.variables)
+            self.body(body)
+            self._join(before)
+            if self.variables == before:
+                return
+
+    def _free_loop(self, axis: Symbol, body: ir.Body) -> None:
+        before = {symbol: self._held(symbol) for symbol in sorted(assigned_in(body) & self.variables.keys())}
+        for jump in find(body, ir.Assign):
+            if jump.symbol in before and isinstance(jump.symbol, JumpState):
+                self._blame({axis}, errors.jump_out_of_free_loop(jump.span, axis))
+        self.variables |= {symbol: Running(symbol, axis, symbol.origin) for symbol in before}
+        self.body(body)
+        for symbol, start in before.items():
+            end, self.variables[symbol] = self._held(symbol), start
+            if isinstance(end, Running) and end.merge:
+                with self._reporting(end.origin):
+                    total = merged(end.merge, start, self._over_all_tiles(end.step, axis), end.origin)
+                    self._assign(symbol, total, end.origin)
+            elif isinstance(end, Partial):
+                self._blame(
+                    {axis}, errors.escapes(Running(symbol, axis, end.origin), "updated in two ways", end.origin)
+                )
+
+    def _over_all_tiles(self, step: Complete | Partial, axis: Symbol) -> Complete | Partial:
+        """What the turns of the loop over `axis` contribute together."""
+        if isinstance(step, Complete):
+            return step
+        parent = self.axes.parent(axis)
+        rest = step.axes - {axis} | ({parent} if parent and self.axes.is_checked(parent) else set())
+        return replace(step, axes=rest) if rest else Complete.VALUE
+
+    def _assign(self, symbol: Symbol, value: Value, span: Span) -> None:
+        held = self._held(symbol)
+        is_update = isinstance(value, Running) and isinstance(held, Running) and value.axis is held.axis
+        if isinstance(held, Running) and held.variable is symbol:
+            if not (is_update and isinstance(value, Running) and value.variable is symbol):
+                raise Escapes(held, "overwritten")
+            value = replace(value, origin=span)
+        self.variables[symbol] = value
+
+    def _held(self, symbol: Symbol) -> Value:
+        return self._excused(self.variables.get(symbol, Complete.VALUE))
+
+    def _excused(self, value: Value) -> Value:
+        return Complete.VALUE if axes_of(value) & self.axes.blamed else value
+
+    def _complete(self, node: ir.Expr, role: str) -> None:
+        with self._reporting(node.span):
+            require_complete(self._value(node), role)
+
+    def _value(self, node: ir.Expr) -> Value:
+        with self._reporting(node.span):
+            value = self._excused(self._computed(node))
+            partial = value.step if isinstance(value, Running) else value
+            if isinstance(partial, Partial) and partial.merge is not Merge.NONE:
+                self._require_constant_along(partial, node.axes, "combined with a value that varies")
+            return value
+        return Complete.VALUE
+
+    def _require_constant_along(self, partial: Partial, axes: frozenset[Symbol], how: str) -> None:
+        for axis in sorted(self.axes.checked(partial.axes) & self.axes.checked(axes)):
+            raise Escapes(partial, f"{how} along `{axis.name}`")
+
+    def _computed(self, node: ir.Expr) -> Value:
+        match node:
+            case ir.Const(0):
+                return Complete.ZERO
+            case ir.Var(symbol):
+                return self._held(symbol)
+            case ir.Broadcast(operand) | ir.Field(operand) | ir.Rename(operand):
+                return self._value(operand)
+            case ir.Select(condition, then, otherwise):
+                self._complete(condition, "a condition")
+                return joined(*self._values(then, otherwise))
+            case ir.Cast(operand):
+                return _cast(self._value(operand), node)
+            case ir.Unary("-", operand):
+                return scaled(self._value(operand), Complete.VALUE)
+            case ir.Binary(op, left, right) | ir.Apply(op, (left, right)):
+                return _binary(op, node, *self._values(left, right))
+            case ir.Apply("fma", args):
+                first, second, addend = self._values(*args)
+                return merged(Merge.SUM, _binary("*", node, first, second), addend, node.span)
+            case ir.Reduce(op, operand, axis):
+                return reduced(self._value(operand), _MERGES.get(op, Merge.NONE), self._alone(axis), node.span)
+            case ir.Dot(left, right, axis):
+                return reduced(_binary("*", node, *self._values(left, right)), Merge.SUM, self._alone(axis), node.span)
+            case ir.Cumsum(operand, axis):
+                return reduced(self._value(operand), Merge.NONE, self._alone(axis), node.span)
+            case ir.Scan(operands, axis):
+                for value in self._values(*operands):
+                    require_complete(value, "scanned")
+                return reduced(Complete.VALUE, Merge.NONE, self._alone(axis), node.span)
+            case ir.Atomic():
+                return self._atomic(node)
+            case ir.AxisQuery("start" | "end" as query, axis):
+                self._asks_about_tile(axis, query, node.span)
+            case ir.At(_, axis):
+                self._asks_about_tile(axis, "at", node.span)
+        for value in self._values(*operands_of(node)):
+            require_complete(value, "part of a read" if isinstance(node, ir.Load) else "used in this operation")
+        return Complete.VALUE
+
+    def _values(self, *nodes: ir.Expr) -> list[Value]:
+        return list(map(self._excused, [self._value(node) for node in nodes]))
+
+    def _alone(self, axis: Symbol) -> frozenset[Symbol]:
+        return frozenset({self.axes.original(axis)} if self.axes.is_checked(axis) else ())
+
+    def _written(self, access: ir.Access) -> None:
+        for subscript in access.subscripts:
+            self._complete(subscript.value, "an index")
+        for first, second in combinations(sorted(access.axes), 2):
+            if shared := self.axes.checked([first]) & self.axes.checked([second]):
+                self._blame(shared, errors.pairs_within_tile(access.span, first, second, min(shared)))
+
+    def _atomic(self, node: ir.Atomic) -> Value:
+        self._written(node.access)
+        value, merge = self._value(node.value), _MERGES[node.op]
+        if isinstance(value, Running) or (isinstance(value, Partial) and value.merge is not merge):
+            raise Escapes(value, f"the operand of `atomic_{node.op}`")
+        if isinstance(value, Partial):
+            self._require_constant_along(value, node.access.axes, "sent to elements that vary")
+        lacking = self.axes.checked(self.enclosing) - self.axes.checked(node.access.axes)
+        counted = lacking - self.axes.checked(axes_of(value))
+        if counted and merge is Merge.SUM and value is not Complete.ZERO:
+            self._blame(counted, errors.counts_tiles(node.span, max(counted)))
+        # The old value of `fetch_add` is one for each tile.
+        return Partial(Merge.NONE, lacking, node.span) if lacking else Complete.VALUE
+
+    def _asks_about_tile(self, axis: Symbol, query: str, span: Span) -> None:
+        axis = self.axes.original(axis)
+        # The attribute that mends an earlier error would allow this too.
+        if axis in self.axes.free and not self.in_promise and not self.axes.blamed & {axis, *self.enclosing}:
+            self.found.append(errors.asks_about_free_tile(span, query, axis))
+            self.axes.blamed |= {axis, *self.axes.checked(self.enclosing[-1:])}
+
+    def _blame(self, axes: Iterable[Symbol], diagnostic: Diagnostic) -> None:
+        if culprits := self.axes.checked(axes):
+            self.found.append(diagnostic)
+            self.axes.blamed |= culprits
+
+    @contextmanager
+    def _reporting(self, span: Span) -> Iterator[None]:
+        try:
+            yield
+        except Escapes as escape:
+            self._blame(axes_of(escape.value), errors.escapes(escape.value, escape.how, span))
+
+
+def _binary(op: str, node: ir.Expr, left: Value, right: Value) -> Value:
+    match op:
+        case "+" | "max" | "min":
+            return merged(_MERGES[op], left, right, node.span)
+        case "|" | "&" if node.elem is Prim.BOOL:
+            return merged(_MERGES[op], left, right, node.span)
+        case "-":
+            return merged(
+                Merge.SUM, left, right if isinstance(right, Complete) else scaled(right, Complete.VALUE), node.span
+            )
+        case "*":
+            return scaled(right, left) if isinstance(left, Complete) else scaled(left, right)
+        case "/" if not possible(node.elem) & INTEGRAL:
+            require_complete(right, "a divisor")
+            return scaled(left, right)
+    for value in left, right:
+        require_complete(value, f"an operand of `{op}`")
+    return Complete.VALUE
+
+
+def _cast(value: Value, node: ir.Cast) -> Value:
+    if isinstance(value, Complete):
+        return value
+    sources, targets = possible(node.operand.elem), possible(node.elem)
+    widens = sources | targets <= INTEGRAL and max(p.bits for p in sources) <= min(p.bits for p in targets)
+    merge = value.merge if isinstance(value, Partial) else Merge.NONE
+    # A cast to a float keeps order too. One between integers may not: the sign can change.
+    if (targets <= {Prim.F32, Prim.F64} and merge in (Merge.SUM, Merge.MAX, Merge.MIN)) or (
+        widens and merge is Merge.SUM
+    ):
+        return value
+    raise Escapes(value, f"cast to `{node.elem}`")
