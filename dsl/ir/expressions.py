@@ -154,9 +154,9 @@ class Positions(Expr):
 
 @dataclass(frozen=True, slots=True)
 class AxisQuery(Expr):
-    """`m.start()`, `m.end()` or `m.tile()`. Only schedules ask for the `size` of a full tile."""
+    """`m.start()`, `m.end()` or `m.tile()`."""
 
-    query: Literal["start", "end", "tile", "size"]
+    query: Literal["start", "end", "tile"]
     axis: Symbol
 
 

@@ -1,0 +1,1 @@
+"""Host code as Python: expressions, function bodies, and the public functions that check their arguments."""

@@ -1,0 +1,143 @@
+"""The body of a host function, as a private Python function of the device, the generics and the parameters."""
+
+from tgc.codegen.host.expressions import DEVICE, HostExpressions
+from tgc.codegen.interface import unwrapped
+from tgc.codegen.lower.kernel import carrier
+from tgc.codegen.output import Output
+from tgc.codegen.schedule import facts
+from tgc.codegen.site import emit_site
+from tgc.codegen.text import Code, Lines, call, citation, list_of, literal, place, prefix, tuple_of
+from tgc.dsl import ir, types
+from tgc.dsl.symbols import Symbol
+from tgc.dsl.types import Tensor, Type
+from tgc.grammar.diagnostics import InternalError
+
+
+def emit_body(function: ir.Function, output: Output) -> None:
+    body = _Body(function, output)
+    body.define()
+    output.hosts.append(str(body.lines))
+
+
+class HostStatements(HostExpressions):
+    """Adds the statements that need nothing from the rest of the module."""
+
+    def __init__(self, function: ir.Function) -> None:
+        super().__init__(function)
+        self.lines = Lines()
+
+    def require(self, node: ir.Assert) -> None:
+        parts = (literal(part) if isinstance(part, str) else self.expression(part) for part in node.message)
+        with self.lines.block(f"if {prefix('not', self.expression(node.condition))}"):
+            self.lines.add(f"raise {call('rt.failure', literal(place(node.span)), *parts)}")
+
+
+class _Body(HostStatements):
+    def __init__(self, function: ir.Function, output: Output) -> None:
+        super().__init__(function)
+        self._output = output
+
+    def define(self) -> None:
+        function = self.function
+        generics, params = map(self.generic, function.generics), [self.names[p.symbol] for p in function.params]
+        self.lines.comment(citation(function.span))
+        with self.lines.block(f"def {call(self._output.names[function.symbol], DEVICE, *generics, *params)}"):
+            for generic in function.generics:
+                if generic.kind is ir.GenericKind.PACK:
+                    self.lines.add(f"{self.names[generic.symbol]} = rt.product({self.generic(generic)})")
+            for param, name in zip(function.params, params, strict=True):
+                if param.broadcast and isinstance(tensor := unwrapped(param.type), Tensor) and tensor.shape is not None:
+                    shape = self.shape(tensor.shape, param)
+                    self.lines.add(f"{name} = {call('rt.expand', name, shape, literal(place(param.span)))}")
+            if function.placement is ir.Placement.EXTERN:
+                self._extern(params)
+            else:
+                self._body(function.body)
+
+    def _extern(self, params: list[str]) -> None:
+        function = self.function
+        operator = self._output.names.fresh(f"{function.symbol.name}_operator")
+        own_names = list_of(literal(param.symbol.name) for param in function.params)
+        declaration = call("rt.Operator", literal(place(function.span)), literal(function.symbol.name), own_names)
+        self._output.add_table(operator, declaration)
+        self.lines.add(f"return {call(f'{operator}.call', tuple_of(params), self._expected(function.result))}")
+
+    def _expected(self, result: Type) -> Code:
+        if isinstance(result, types.Tuple):
+            return list_of(map(self._expected, result.items))
+        if not isinstance(result, Tensor):
+            return literal(None)
+        return tuple_of(
+            [self.type(result.elem), None if result.shape is None else self.shape(result.shape, self.function)]
+        )
+
+    def _body(self, body: ir.Body) -> None:
+        for statement in body:
+            self._statement(statement)
+
+    def _statement(self, node: ir.Stmt) -> None:
+        match node:
+            case ir.Let(symbol, value) | ir.Assign(symbol, value):
+                self.lines.add(f"{self.names[symbol]} = {self._effect(value)}")
+            case ir.Declare():
+                pass
+            case ir.Evaluate(value):
+                self.lines.add(self._effect(value))
+            case ir.Return(value):
+                self.lines.add("return" if value.type == types.UNIT else f"return {self.expression(value)}")
+            case ir.Break() | ir.Continue():
+                self.lines.add(type(node).__name__.lower())
+            case ir.Assert():
+                self.require(node)
+            case ir.Unsafe(body):
+                self._body(body)
+            case ir.If(condition, then, otherwise):
+                self._nested(f"if {self.expression(condition)}", then)
+                if otherwise:
+                    self._nested("else", otherwise)
+            case ir.While(condition, body):
+                self._nested(f"while {self.expression(condition)}", body)
+            case ir.For(ir.Range() as over, body):
+                bounds = [*self.each((over.start, over.stop)), self.expression(over.step) if over.step else 1]
+                values = call("rt.counting", *bounds, literal(place(over.span))).then("[::-1]" * over.reverse)
+                self._nested(f"for {self.names[over.symbol]} in {values}", body)
+            case ir.ParFor():
+                self._launch(node)
+            case _:
+                raise InternalError(f"no host code for {type(node).__name__}")
+
+    def _nested(self, header: str, body: ir.Body) -> None:
+        with self.lines.block(header):
+            self._body(body)
+
+    def _effect(self, node: ir.Expr) -> Code:
+        match node:
+            case ir.Call(callee, generics, args):
+                return call(self._output.names[callee], DEVICE, *self.each((*generics, *args)))
+            case ir.Fastest():
+                return self._fastest(node)
+        return self.expression(node)
+
+    def _fastest(self, node: ir.Fastest) -> Code:
+        arms = [self.names.fresh("arm") for _ in node.arms]
+        for name, arm in zip(arms, node.arms, strict=True):
+            with self.lines.block(f"def {name}()"):
+                self._body(arm.body)
+                self.lines.add(f"return {self.expression(arm.value)}")
+        choice = self._output.names.fresh(f"{self.function.symbol.name}_choice")
+        self._output.add_table(
+            choice, call("rt.Choice", literal(place(node.span)), literal(self._output.digest_of(choice)))
+        )
+        inputs = (self.names[symbol] for symbol in sorted(facts.used(node) - facts.bound(node)))
+        return call(f"{choice}.run", DEVICE, tuple_of(arms), tuple_of(inputs))
+
+    def _launch(self, loop: ir.ParFor) -> None:
+        name, interface = emit_site(loop, self.function, self._output)
+
+        def argument(symbol: Symbol) -> Code:
+            computed = interface.computed.get(symbol)
+            return self.expression(computed) if computed else Code(self.names[symbol])
+
+        values = [argument(s) if carrier(of) else call("rt.carried", argument(s)) for s, of in interface.values.items()]
+        selectors = map(argument, (*interface.sizes, *interface.constants))
+        self.lines.add(call(f"{name}.launch", DEVICE, *map(argument, interface.tensors), *values, *selectors))

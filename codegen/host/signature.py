@@ -1,0 +1,225 @@
+"""An exported function's public face: a typed Python function, and the code that binds its generics and checks its arguments."""
+
+import keyword
+import unicodedata
+
+from tgc.codegen.host.body import HostStatements
+from tgc.codegen.interface import type_symbols, unwrapped
+from tgc.codegen.names import IMPORTS
+from tgc.codegen.output import Output
+from tgc.codegen.schedule import facts
+from tgc.codegen.text import INDENT, Code, Lines, call, docstring, list_of, literal, tuple_of
+from tgc.dsl import elements, ir, types
+from tgc.dsl.dims import dim
+from tgc.dsl.elements import FP8, INTEGRAL, REAL, Prim, possible
+from tgc.dsl.symbols import Symbol
+from tgc.dsl.types import Borrow, Option, Plain, Tensor, Tile, Type
+
+_BOUNDS = {"FLOAT": elements.FLOAT, "FP8": FP8, "INT": elements.INT}
+
+
+def emit_signature(function: ir.Function, output: Output) -> None:
+    binder = _Binder(function)
+    bind, entry = (output.names.fresh(f"{function.symbol.name}_{role}") for role in ("bind", "entry"))
+    binder.define(bind)
+    output.hosts.append(str(binder.lines))
+    description = call(
+        "rt.Function",
+        literal(function.symbol.name),
+        bind,
+        output.names[function.symbol],
+        params=list_of(binder.description(param) for param in function.params),
+        given=list_of(literal(generic.symbol.name) for generic in binder.given) if binder.given else None,
+    )
+    output.add_entry(entry, description.then(".call"))
+    output.add_public(function.symbol.name, binder.public(entry))
+
+
+def python_name(name: str, taken: set[str]) -> str:
+    """`name`, with underscores added until Python takes it and `taken` lacks it."""
+    name = "".join(c if f"a{c}".isidentifier() else "_" for c in unicodedata.normalize("NFKC", name))
+    while keyword.iskeyword(name) or name in taken or name == "__debug__":
+        name += "_"
+    return name
+
+
+def annotation(of: Type) -> str:
+    match of:
+        case Option(inner):
+            return f"{annotation(inner)} | None"
+        case Tensor():
+            return "torch.Tensor"
+        case types.Tuple(items):
+            return f"tuple[{', '.join(map(annotation, items))}]" if items else "None"
+        case Tile(elem):
+            return "bool" if elem == Prim.BOOL else "int" if possible(elem) <= INTEGRAL else "float"
+    return "torch.dtype" if of is Plain.DTYPE else "str"
+
+
+class _Binder(HostStatements):
+    """The function that it defines returns the generics, then the scalar parameters that it reads, converted and with defaults."""
+
+    def __init__(self, function: ir.Function) -> None:
+        super().__init__(function)
+        self._params = {param.symbol: param for param in function.params}
+        certain = {i.generic for i in function.inferences if not isinstance(self._params[i.param].type, Option)}
+        self.given = [generic for generic in function.generics if generic.symbol not in certain]
+        self._unsettled: dict[Symbol, ir.Generic | ir.Param] = {
+            item.symbol: item for item in (*function.generics, *function.params)
+        }
+        read = facts.used((function.facts, function.generics, function.params))
+        for param in function.params:
+            if isinstance(tensor := unwrapped(param.type), Tensor):
+                read |= {symbol for entry in tensor.shape or () for symbol in entry.size.symbols()}
+        self._bound = [
+            param
+            for param in function.params
+            if not isinstance(of := unwrapped(param.type), Tensor)
+            and (
+                param.symbol in read
+                or _is_computed(param.default)
+                or not isinstance(of, Tile)
+                or not isinstance(of.elem, Prim)
+            )
+        ]
+
+    def define(self, name: str) -> None:
+        function = self.function
+        inputs = [*(self.names[param.symbol] for param in function.params), *map(self.generic, self.given)]
+        with self.lines.block(f"def {call(name, 'check', *inputs)}"):
+            self._settle({*self._unsettled})
+            for fact in function.facts:
+                self.require(fact)
+            for param in function.params:
+                if isinstance(tensor := unwrapped(param.type), Tensor):
+                    shape = None if tensor.shape is None else self.shape(tensor.shape, param)
+                    self.lines.add(call("check.tensor", literal(param.symbol.name), self.type(tensor.elem), shape))
+            results = [*map(self.generic, function.generics), *(self.names[param.symbol] for param in self._bound)]
+            self.lines.add(f"return {tuple_of(results)}")
+
+    def description(self, param: ir.Param) -> Code:
+        name, of, optional = literal(param.symbol.name), unwrapped(param.type), isinstance(param.type, Option) or None
+        if not isinstance(of, Tensor):
+            dtype = None if param in self._bound else self.type(of.elem) if isinstance(of, Tile) else None
+            return call("rt.ScalarParam", name, dtype, optional=optional)
+        shape = None if of.shape is None else tuple_of(literal(str(entry)) for entry in of.shape)
+        mutable = of.borrow is Borrow.MUTABLE or None
+        owned = of.borrow is Borrow.OWNED or None
+        flags = {"optional": optional, "mutable": mutable, "owned": owned, "broadcast": param.broadcast or None}
+        return call("rt.TensorParam", name, literal(str(of.elem)), shape, **flags)
+
+    def public(self, entry: str) -> str:
+        function, taken = self.function, set[str]()
+        spelling: dict[Symbol, str] = {}
+        for item in (*function.params, *self.given):
+            taken.add(spelling.setdefault(item.symbol, python_name(item.symbol.name, taken)))
+        params, defaulted = [], False
+        for param in function.params:
+            # Python allows a parameter without a default after one with only if it is passed by name.
+            if defaulted and not param.default and "*" not in params:
+                params.append("*")
+            defaulted = defaulted or param.default is not None
+            params.append(f"{spelling[param.symbol]}: {annotation(param.type)}{self._default(param.default)}")
+        params += ["*"] * (bool(self.given) and "*" not in params)
+        for generic in self.given:
+            of = Plain.DTYPE if generic.kind is ir.GenericKind.ELEMENT else generic.type
+            is_optional = any(inference.generic is generic.symbol for inference in function.inferences)
+            default = " = rt.DEFAULT" if is_optional else self._default(generic.default)
+            params.append(f"{spelling[generic.symbol]}: {annotation(of)}{default}")
+        lines, name = Lines(), python_name(function.symbol.name, set(IMPORTS))
+        with lines.block(f"def {call(name, *params)} -> {annotation(function.result)}"):
+            if function.doc:
+                lines.rows.append(INDENT + docstring(function.doc, INDENT))
+            lines.add(f"return {call(entry, *spelling.values())}")
+        return str(lines)
+
+    def _default(self, default: ir.Expr | None) -> str:
+        if default is None:
+            return ""
+        if _is_computed(default):
+            return " = rt.DEFAULT"
+        if not isinstance(default, ir.Const):
+            return f" = {self.expression(default)}"
+        is_real = isinstance(of := unwrapped(default.type), Tile) and possible(of.elem) <= REAL
+        return f" = {literal(float(default.value) if is_real and isinstance(default.value, int) else default.value)}"
+
+    def _settle(self, symbols: set[Symbol]) -> None:
+        """Gives these generics and parameters their final values, after all that those depend on."""
+        for symbol in sorted(symbols):
+            match self._unsettled.pop(symbol, None):
+                case ir.Generic() as generic:
+                    self._settle_generic(generic)
+                case ir.Param() as param if param in self._bound:
+                    self._fall_back(self.names[symbol], param.default if _is_computed(param.default) else None)
+                    self._convert(symbol, self.names[symbol], param.type)
+
+    def _settle_generic(self, generic: ir.Generic) -> None:
+        symbol, name = generic.symbol, self.generic(generic)
+        inferences = [inference for inference in self.function.inferences if inference.generic is symbol]
+        self._settle({s for inference in inferences for s in inference.factor.symbols() | inference.rest.symbols()})
+        if generic not in self.given and len(inferences) > 1:
+            inferences = [i for i in inferences if not isinstance(self._params[i.param].type, Option)]
+        for inference in inferences:
+            found = f"{name} = {self._inferred(generic, inference)}"
+            if generic not in self.given:
+                self.lines.add(found)
+                break
+            with self.lines.block(f"if {name} is rt.DEFAULT and {self.names[inference.param]} is not None"):
+                self.lines.add(found)
+        if generic in self.given:
+            self._fall_back(name, generic.default if inferences or _is_computed(generic.default) else None)
+            if generic.kind is ir.GenericKind.ELEMENT:
+                self.lines.add(f"{name} = {call('check.dtype', literal(symbol.name), name, self._among(generic))}")
+            elif generic.kind is ir.GenericKind.PACK:
+                self.lines.add(f"{name} = {call('check.sizes', literal(symbol.name), name)}")
+            elif generic.kind is ir.GenericKind.DIMENSION:
+                self.lines.add(f"{name} = {call('check.size', literal(symbol.name), name)}")
+            else:
+                self._convert(symbol, name, generic.type)
+        if generic.kind is ir.GenericKind.PACK:
+            self.lines.add(f"{self.names[symbol]} = rt.product({name})")
+
+    def _inferred(self, generic: ir.Generic, inference: ir.Inference) -> Code:
+        names = (literal(generic.symbol.name), literal(inference.param.name))
+        if inference.entry is None:
+            return call("check.dtype_of", *names, self._among(generic))
+        if generic.kind is ir.GenericKind.PACK:
+            return call("check.pack_of", *names)
+        factor = None if inference.factor == dim(1) else self.size(inference.factor, generic)
+        rest = None if inference.rest == dim(0) else self.size(inference.rest, generic)
+        return call("check.size_of", *names, inference.entry, factor=factor, rest=rest)
+
+    def _fall_back(self, name: str, default: ir.Expr | None) -> None:
+        if default:
+            self._settle(facts.used(default) | type_symbols(default))
+            with self.lines.block(f"if {name} is rt.DEFAULT"):
+                self.lines.add(f"{name} = {self.expression(default)}")
+
+    def _convert(self, symbol: Symbol, name: str, of: Type) -> None:
+        inner, optional = unwrapped(of), isinstance(of, Option) or None
+        if isinstance(inner, Tile):
+            self._settle(type_symbols(ir.Var(symbol, type=inner, span=symbol.origin)))
+            converted = call("check.scalar", literal(symbol.name), name, self.type(inner.elem), optional=optional)
+        else:
+            converted = call(
+                "check.text" if inner is Plain.STR else "check.dtype", literal(symbol.name), name, optional=optional
+            )
+        self.lines.add(f"{name} = {converted}")
+
+    def _among(self, generic: ir.Generic) -> Code:
+        assert isinstance(generic.type, Tile)
+        rest, parts = possible(generic.type.elem), []
+        if rest == elements.ANY:
+            return Code("rt.ANY")
+        for name, bound in _BOUNDS.items():
+            if bound <= rest:
+                rest -= bound
+                parts.append(f"rt.{name}")
+        singles = sorted(self.type(prim).text for prim in rest)
+        return Code(" | ".join(parts + [f"{{{', '.join(singles)}}}"] * bool(singles)))
+
+
+def _is_computed(default: ir.Expr | None) -> bool:
+    """Whether a default cannot stand in a Python signature."""
+    plain = isinstance(default, ir.Const) or (isinstance(default, ir.TypeValue) and isinstance(default.of, Prim))
+    return default is not None and not plain

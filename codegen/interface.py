@@ -1,0 +1,195 @@
+"""What a `par for` takes from the host: its tensors, sizes, constants and other scalars, under the names that its kernels use."""
+
+import re
+from dataclasses import dataclass, field, replace
+
+from tgc.codegen.names import Names
+from tgc.codegen.schedule import Strategy, facts
+from tgc.dsl import elements, ir, types
+from tgc.dsl.dims import Dim, dim
+from tgc.dsl.elements import Prim
+from tgc.dsl.symbols import Symbol
+from tgc.dsl.types import USIZE, Tensor, Tile, Type
+
+_WORDS = {"+": "plus", "-": "minus", "*": "x", "/": "div", "%": "mod"}
+OPTIONS = ("INDEX", "PERSISTENT", "FLATTEN", "GROUP", "STAGES", "PRECISION")
+"""The constants that the runtime gives to any kernel that names them."""
+
+
+@dataclass
+class Interface:
+    """Sizes and constants select a launch plan, and the other scalars (`values`) are only passed on."""
+
+    module: Names
+    names: Names
+    tensors: dict[Symbol, Tensor] = field(default_factory=dict)
+    values: dict[Symbol, Type] = field(default_factory=dict)
+    sizes: list[Symbol] = field(default_factory=list)
+    constants: dict[Symbol, Type] = field(default_factory=dict)
+    computed: dict[Symbol, ir.Expr] = field(default_factory=dict)
+    """What the host must work out for symbols that the source does not name."""
+    dims: dict[Dim, Symbol] = field(default_factory=dict)
+    parts: Symbol | None = None
+
+    def add_tensor(self, symbol: Symbol, tensor: Tensor) -> None:
+        rank = len(tensor.shape or ())
+        self.names.bind(symbol, lambda name: [stride_name(name, at) for at in range(rank)])
+        self.tensors[symbol] = tensor
+
+    def extended(self, strategy: Strategy) -> "Interface":
+        """With what the runtime adds for `strategy`."""
+        own = replace(self, tensors=dict(self.tensors), sizes=list(self.sizes), parts=strategy.parts)
+        for workspace in strategy.workspaces:
+            own.add_tensor(workspace.symbol, workspace.type)
+        if strategy.parts:
+            own.names.bind(strategy.parts)
+            own.sizes.append(strategy.parts)
+        return own
+
+    def knows(self, size: Dim) -> bool:
+        held = size.symbol or self.dims.get(size)
+        return size.constant is not None or held in self.sizes or held in self.constants
+
+    def size(self, size: Dim) -> Symbol | int:
+        """A dimension as the kernel has it: a number, or a parameter."""
+        return size.constant if size.constant is not None else size.symbol or self.dims[size]
+
+
+def stride_name(tensor: str, position: int) -> str:
+    return f"{tensor}_stride{position}"
+
+
+def unwrapped(of: Type) -> Type:
+    return unwrapped(of.of) if isinstance(of, types.Option) else of
+
+
+def capture(loop: ir.ParFor, function: ir.Function, module: Names) -> tuple[ir.ParFor, Interface]:
+    """`loop`, with what only the host can work out replaced by variables, and ranges that count from 0; and its interface."""
+    interface = Interface(module, Names(taken=OPTIONS))
+
+    def hoist(node: ir.Node) -> ir.Node:
+        if not isinstance(node, ir.TensorQuery | ir.NumSms):
+            return node
+        symbol = Symbol(node.query if isinstance(node, ir.TensorQuery) else "num_sms", node.span)
+        interface.computed[symbol] = node
+        return ir.Var(symbol, type=node.type, span=node.span)
+
+    loop = ir.rewrite(_counted(loop, interface), hoist)
+    local = facts.bound(loop)
+    captured: dict[Symbol, Type] = {}
+    for var in ir.find(loop, ir.Var):
+        # Under the test of an `Option` a variable has the type inside, which must not hide that it may be `None`.
+        if var.symbol not in local and not isinstance(captured.get(var.symbol), types.Option):
+            captured[var.symbol] = var.type
+    for symbol, of in captured.items():
+        if isinstance(tensor := unwrapped(of), Tensor):
+            interface.add_tensor(symbol, tensor)
+    fixed = {g.symbol for g in function.generics if g.kind is ir.GenericKind.CONST}
+    fixed |= {param.symbol for param in function.params if param.const}
+    dims = _dims(loop, interface)
+    for size in dims:
+        if size.constant is None and not size.symbol and size not in interface.dims:
+            symbol = interface.dims[size] = Symbol(_spelling(size), loop.span)
+            interface.computed[symbol] = ir.Size(size, type=USIZE, span=loop.span)
+            fixed |= {symbol} if size.symbols() <= fixed else set()
+    sizes = {symbol for size in dims if isinstance(symbol := interface.size(size), Symbol)}
+    captured |= dict.fromkeys(sizes, USIZE) | dict.fromkeys(type_symbols(loop), types.Plain.DTYPE)
+    # A parameter that is only computed with, such as a random offset, may change at each call, and must not select a plan.
+    offsets = facts.used([s.value for access in ir.find(loop, ir.Access) for s in access.subscripts if s.value.axes])
+    varying = {param.symbol for param in function.params} - sizes - offsets
+    for symbol, of in sorted(captured.items()):
+        if symbol in interface.tensors:
+            continue
+        interface.names.bind(symbol)
+        if symbol in fixed or not isinstance(scalar := unwrapped(of), Tile) or scalar.elem == Prim.BOOL:
+            interface.constants[symbol] = of
+        elif of == USIZE and symbol not in varying:
+            interface.sizes.append(symbol)
+        else:
+            interface.values[symbol] = of
+    return loop, interface
+
+
+def _counted(loop: ir.ParFor, interface: Interface) -> ir.ParFor:
+    """Each parallel range becomes one from 0 to a `Size`."""
+    overs, lets = [], []
+    for over in loop.over:
+        if isinstance(over, ir.Range):
+            span, of = over.span, over.stop.type
+            from_zero = isinstance(over.start, ir.Const) and over.start.value == 0 and of == USIZE and not over.step
+            count = as_dim(over.stop) if from_zero else None
+            own = over.symbol
+            if count is None:
+                step = over.step or ir.Const(1, type=of, span=span)
+                number, own = over.symbol.fresh(f"{own.name}_count"), over.symbol.fresh(f"{own.name}_turn")
+                interface.computed[number] = Turns(over.start, over.stop, step, type=USIZE, span=span)
+                turn = ir.Cast(ir.Var(own, type=USIZE, span=span), type=of, span=span)
+                offset = ir.Binary("*", turn, step, type=of, span=span) if over.step else turn
+                lets.append(ir.Let(over.symbol, ir.Binary("+", over.start, offset, type=of, span=span), span=span))
+                count = dim(number)
+            zero = ir.Const(0, type=USIZE, span=span)
+            over = ir.Range(own, zero, ir.Size(count, type=USIZE, span=span), span=span)
+        overs.append(over)
+    return replace(loop, over=tuple(overs), body=(*lets, *loop.body))
+
+
+@dataclass(frozen=True, slots=True)
+class Turns(ir.Expr):
+    """How many values a range has, on the host."""
+
+    start: ir.Expr
+    stop: ir.Expr
+    step: ir.Expr
+
+
+def as_dim(value: ir.Expr) -> Dim | None:
+    match value:
+        case ir.Size(size):
+            return size
+        case ir.Var(symbol):
+            return dim(symbol)
+        case ir.Const(int() as number):
+            return dim(number)
+    return None
+
+
+def _dims(loop: ir.ParFor, interface: Interface) -> list[Dim]:
+    found: list[Dim] = []
+    for node in ir.walk(loop):
+        match node:
+            case ir.Size(size):
+                found.append(size)
+            case ir.Whole():
+                found.append(node.extent)
+            case ir.Tiles():
+                found += [node.extent, *([node.size] if node.size else [])]
+            case ir.Segments():
+                found += [node.extent, node.runs]
+            case ir.Access():
+                shape = interface.tensors[facts.tensor_of(node)].shape or ()
+                found += [entry.size for entry, s in zip(shape, node.subscripts, strict=True) if not s.proven]
+    return found
+
+
+def type_symbols(loop: ir.Node) -> set[Symbol]:
+    """The generics that the element types in `loop` depend on."""
+
+    def symbols(elem: elements.Elem) -> set[Symbol]:
+        match elem:
+            case elements.TypeVar(symbol):
+                return {symbol}
+            case elements.Acc(of):
+                return symbols(of)
+            case elements.Promote(left, right):
+                return symbols(left) | symbols(right)
+        return set()
+
+    elems = {value.of for value in ir.find(loop, ir.TypeValue)}
+    elems |= {of.elem for value in ir.find(loop, ir.Expr) if isinstance(of := unwrapped(value.type), Tile)}
+    return {symbol for elem in elems for symbol in symbols(elem)}
+
+
+def _spelling(size: Dim) -> str:
+    """`D / 2` is named `D_div_2`."""
+    words = [_WORDS.get(token, token) for token in re.findall(r"\w+|[-+*/%]", str(size))]
+    return "_".join(["size"] * words[0].isdigit() + words) if len(words) <= 7 else "size"

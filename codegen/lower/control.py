@@ -1,0 +1,161 @@
+"""Lowering of variables, branches and counted loops."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from tgc.codegen.lower.elementwise import Elementwise
+from tgc.codegen.lower.values import Order, Value
+from tgc.codegen.names import Names
+from tgc.codegen.text import Code, call, citation, prefix
+from tgc.dsl import ir
+from tgc.dsl.elements import Prim
+from tgc.dsl.symbols import Symbol
+from tgc.dsl.types import Tile
+from tgc.grammar.diagnostics import InternalError
+
+
+class Control(Elementwise):
+    """Adds statements. A variable that is assigned keeps one order of axes and its type's full width, as Triton's loops demand."""
+
+    def __init__(self, names: Names, variables: dict[Symbol, Value]) -> None:
+        super().__init__(names, variables)
+        self.branches = True
+        """Whether a scalar condition makes a real branch. If not, both arms run, as they do for a tile."""
+        self._depths: dict[Symbol, int] = {}
+
+    def spread(self, value: Value, order: Order) -> Value:
+        """`value`, as a full block over `order`."""
+        return self.tensor(value)
+
+    def body(self, statements: ir.Body) -> None:
+        for at, statement in enumerate(statements):
+            self.statement(statement)
+            if isinstance(statement, ir.Declare) and self._selects(statements[at + 1 :]):
+                self._assign(statement.symbol, self.literal(0, self.variables[statement.symbol].elem))
+
+    def statement(self, node: ir.Stmt) -> None:
+        match node:
+            case ir.Let(symbol, value, mutable=True):
+                lowered = self.expression(value)
+                self._declare(symbol, Tile(lowered.elem, value.axes))
+                self._assign(symbol, lowered)
+            case ir.Let(symbol, value):
+                self.bind(symbol, self.expression(value))
+            case ir.Declare(symbol, Tile() as tile):
+                self._declare(symbol, tile)
+            case ir.Assign(symbol, value):
+                self._assign(symbol, self.expression(value))
+            case ir.Evaluate(value):
+                self.expression(value)
+            case ir.If():
+                self._branch(node)
+            case ir.Unsafe(body):
+                self.body(body)
+            case ir.While(condition, body):
+                self._while(condition, body)
+            case ir.For(ir.Range() as over, body):
+                self.lines.comment(citation(node.span))
+                with self.counting(over):
+                    self.body(body)
+            case _:
+                raise InternalError(f"no lowering for {type(node).__name__}")
+
+    def expression(self, node: ir.Expr) -> Value:
+        if not isinstance(node, ir.Select):
+            return super().expression(node)
+        condition = self.expression(node.condition)
+        if condition.constant:
+            result = Symbol("chosen", node.span)
+            self._declare(result, Tile(node.elem, node.axes))
+            for header, arm in ((f"if {condition.code}", node.then), ("else", node.otherwise)):
+                with self.lines.block(header):
+                    self._assign(result, self.expression(arm))
+            return self.variables[result]
+        if any(isinstance(n, ir.Load | ir.Binary | ir.Apply) for n in ir.walk((node.then, node.otherwise))):
+            condition = self.named(condition, "condition")
+        with self.guarded(condition):
+            then = self.expression(node.then)
+        with self.guarded(_negated(condition)):
+            otherwise = self.expression(node.otherwise)
+        return self.where(condition, then, otherwise)
+
+    def bind(self, symbol: Symbol, value: Value) -> None:
+        """Makes `symbol` an immutable variable. A constant stands at each use instead, since Triton would give it a type."""
+        if not value.constant:
+            self.lines.add(f"{self.names[symbol]} = {value.code}")
+            value = value.spelt(Code(self.names[symbol]))
+        self.variables[symbol] = value
+
+    @contextmanager
+    def counting(self, over: ir.Range, **options: object) -> Iterator[None]:
+        start, stop = self.expression(over.start), self.expression(over.stop)
+        step = self.expression(over.step) if over.step else self.literal(1, start.elem)
+        narrow = start.magnitude is not None and stop.magnitude is not None and step.magnitude is not None
+        if narrow and not over.reverse and (step.number or 0) > 0:
+            assert start.magnitude is not None and stop.magnitude is not None
+            bounds = [start.code, (self.tensor(stop) if start.constant else stop).code] + [step.code] * (
+                step.number != 1
+            )
+            name = self.names[over.symbol]
+            self.variables[over.symbol] = Value(Code(name), Prim.USIZE, magnitude=start.magnitude + stop.magnitude)
+            with self.lines.block(f"for {name} in {call('tl.range', *bounds, **options)}"):
+                yield
+            return
+        # Triton's loops count in signed integers, upwards, so any other range counts its turns.
+        hold = self.tensor if narrow else self.exact
+        first, step = (self.named(hold(value), wish) for value, wish in ((start, "first"), (step, "step")))
+        turns = self.named(Value(call("tg.count", first.code, hold(stop).code, step.code), Prim.USIZE), "turns")
+        turn = self.names.fresh("turn")
+        with self.lines.block(f"for {turn} in {call('tl.range', turns.code, **options)}"):
+            steps = Code(f"({turns.code} - 1 - {turn})" if over.reverse else turn).method("to", self.held_type(first))
+            magnitude = start.magnitude + stop.magnitude if narrow and start.magnitude and stop.magnitude else None
+            self.bind(
+                over.symbol, Value(Code(f"{first.code} + {steps} * {step.code}"), start.elem, magnitude=magnitude)
+            )
+            yield
+
+    def _declare(self, symbol: Symbol, tile: Tile) -> None:
+        self.variables[symbol] = Value(Code(self.names[symbol]), tile.elem, self.order(tile.axes))
+        self._depths[symbol] = len(self.guards)
+
+    def _assign(self, symbol: Symbol, value: Value) -> None:
+        variable = self.variables[symbol]
+        for guard in reversed(self.guards[self._depths[symbol] :]):
+            value = self.where(guard, value, variable)
+        value = replace(value, magnitude=None) if value.constant else self.exact(value)
+        self.lines.add(f"{variable.code} = {self.spread(value, variable.axes).code}")
+
+    def _selects(self, statements: ir.Body) -> bool:
+        """Whether the branch that comes next may assign by `tl.where`, which needs an earlier value."""
+        branch = next((statement for statement in statements if isinstance(statement, ir.If)), None)
+        return not self.branches or any(inner.condition.axes for inner in ir.find(branch, ir.If))
+
+    def _branch(self, node: ir.If) -> None:
+        condition = self.expression(node.condition)
+        if condition.constant or (self.branches and not condition.axes):
+            with self.lines.block(f"if {condition.code}"):
+                self.body(node.then)
+            if node.otherwise:
+                with self.lines.block("else"):
+                    self.body(node.otherwise)
+            return
+        # The arms may assign the variable that the condition is.
+        name = self.names.fresh("condition")
+        self.lines.add(f"{name} = {condition.code}")
+        condition = condition.spelt(Code(name))
+        for guard, arm in ((condition, node.then), (_negated(condition), node.otherwise)):
+            with self.guarded(guard):
+                self.body(arm)
+
+    def _while(self, condition: ir.Expr, body: ir.Body) -> None:
+        again = Symbol("again", condition.span)
+        self._declare(again, Tile(Prim.BOOL))
+        self._assign(again, self.expression(condition))
+        with self.lines.block(f"while {self.names[again]}"):
+            self.body(body)
+            self._assign(again, self.expression(condition))
+
+
+def _negated(condition: Value) -> Value:
+    return Value(prefix("~", condition.code), Prim.BOOL, condition.axes)

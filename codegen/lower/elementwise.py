@@ -1,0 +1,226 @@
+"""Lowering of constants, variables and element-wise operations."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from tgc.codegen.lower import numbers
+from tgc.codegen.lower.values import Order, Value
+from tgc.codegen.names import Names
+from tgc.codegen.text import Code, Lines, call, chain, infix, literal, place, prefix
+from tgc.dsl import ir
+from tgc.dsl.builtins import ELEMENTWISE
+from tgc.dsl.dims import Dim, dim
+from tgc.dsl.elements import INTEGRAL, Elem, Prim, possible
+from tgc.dsl.symbols import Symbol
+from tgc.grammar.diagnostics import InternalError
+
+INDEX = Code("INDEX")
+_LOGIC = {"&": "and", "|": "or", "^": "!="}
+_MOST_TERMS = 8
+
+
+class Elementwise:
+    """Lowers expressions to `Value`s. What must run first goes to `lines`."""
+
+    def __init__(self, names: Names, variables: dict[Symbol, Value]) -> None:
+        self.names = names
+        self.variables = variables
+        self.lines = Lines()
+        self.guards: list[Value] = []
+        """The conditions of the arms that enclose the code at hand, where both arms run."""
+        self.reach: list[Dim] = []
+        """Each bound that must fit in 32 bits for `INDEX` to be that narrow. See Note [Index width]."""
+        self.checked = True
+
+    def expression(self, node: ir.Expr) -> Value:
+        match node:
+            case ir.Const(value):
+                return self.literal(value, node.elem if isinstance(value, int | float) else Prim.BOOL)
+            case ir.Limit(which):
+                return Value(call("tg.lowest" if which == "MIN" else "tg.highest", self.type(node.elem)), node.elem)
+            case ir.Var(symbol):
+                return self.variables[symbol]
+            case ir.TypeValue(of):
+                return Value(self.type(of), Prim.BOOL, constant=True)
+            case ir.IsSome(option):
+                return Value(infix(self.expression(option).code, "is not", literal(None)), Prim.BOOL, constant=True)
+            case ir.Unary(op, operand):
+                return self._unary(op, self.expression(operand))
+            case ir.Binary(op, left, right):
+                return self.binary(self.expression(left), op, self.expression(right), node)
+            case ir.Cast(operand):
+                return self.cast(self.expression(operand), node.elem)
+            case ir.Bitcast(operand):
+                value = self.exact(self.expression(operand))
+                return Value(value.code.method("to", self.type(node.elem), "bitcast=True"), node.elem, value.axes)
+            case ir.Apply(name, args):
+                return self._apply(name, [self.expression(arg) for arg in args], node)
+        raise InternalError(f"no lowering for {type(node).__name__}")
+
+    # What a subclass with axes refines
+
+    def order(self, axes: Iterable[Symbol]) -> Order:
+        return tuple(sorted(axes))
+
+    def masks(self, axes: Iterable[Symbol]) -> list[Value]:
+        """For each of `axes` that may have padding, which lanes are real."""
+        return []
+
+    # Values
+
+    def type(self, elem: Elem) -> Code:
+        return numbers.type_code(elem, lambda symbol: self.variables[symbol].code.text)
+
+    def held_type(self, value: Value) -> Code:
+        return INDEX if value.magnitude is not None else self.type(value.elem)
+
+    def literal(self, value: bool | int | float | str | None, elem: Elem = Prim.USIZE) -> Value:
+        if not isinstance(value, int | float):
+            return Value(literal(value), elem, constant=True)
+        magnitude = dim(abs(int(value))) if elem == Prim.USIZE and abs(value) < 2**30 else None
+        return Value(numbers.number_code(value, elem), elem, constant=True, number=value, magnitude=magnitude)
+
+    def tensor(self, value: Value) -> Value:
+        """`value`, with a type of its own."""
+        if not value.constant:
+            return value
+        return Value(call("tg.const", value.code, self.held_type(value)), value.elem, magnitude=value.magnitude)
+
+    def exact(self, value: Value) -> Value:
+        """`value`, held in the full width of its element type."""
+        if value.constant or value.magnitude is None:
+            return self.tensor(replace(value, magnitude=None))
+        return replace(value, code=value.code.method("to", numbers.I64), magnitude=None)
+
+    def named(self, value: Value, wish: str) -> Value:
+        """`value`, in a variable if it is more than a name or a constant."""
+        if value.constant or value.code.text.isidentifier():
+            return value
+        name = self.names.fresh(wish)
+        self.lines.add(f"{name} = {value.code}")
+        return value.spelt(Code(name))
+
+    def common_order(self, values: Sequence[Value]) -> Order:
+        axes = {axis for value in values for axis in value.axes}
+        orders = {value.axes for value in values if len(value.axes) == len(axes)}
+        return orders.pop() if len(orders) == 1 else self.order(axes)
+
+    def conjunction(self, conditions: Sequence[Value], order: Order) -> Code | None:
+        return chain("&", (condition.aligned(order) for condition in conditions)) if conditions else None
+
+    @contextmanager
+    def guarded(self, condition: Value) -> Iterator[None]:
+        self.guards.append(condition)
+        yield
+        self.guards.pop()
+
+    def check(self, function: str, value: Value, *args: object, what: str) -> None:
+        """A check that raises on the CPU, for the lanes that are real and chosen."""
+        if self.checked:
+            order = self.common_order([value, *self.guards])
+            active = self.conjunction([*self.guards, *self.masks(order)], order)
+            self.lines.add(call(f"tg.{function}", self.tensor(value).aligned(order), *args, active, literal(what)))
+
+    # Operations
+
+    def cast(self, value: Value, elem: Elem) -> Value:
+        if value.elem == elem:
+            return value
+        code = numbers.conversion(self.tensor(value).code, value.elem, elem, self.type(elem))
+        return Value(code, elem, value.axes, zero=value.zero)
+
+    def binary(self, left: Value, op: str, right: Value, node: ir.Node) -> Value:
+        elem, compares = left.elem, op in ir.COMPARISONS
+        if left.constant and right.constant and possible(elem) <= (INTEGRAL | {Prim.BOOL} if compares else {Prim.BOOL}):
+            return Value(infix(left.code, _LOGIC.get(op, op), right.code), Prim.BOOL, constant=True)
+        if op in ("/", "%"):
+            right = self._divisor(right, node)
+        if op in ("<<", ">>"):
+            right = self._shift_amount(right, elem, node)
+        magnitude = None if compares else self._magnitude(op, [left, right])
+        order, codes = self._operands([left, right], narrow=compares or magnitude is not None)
+        code = numbers.operation(op, codes[0], codes[1], elem)
+        if compares:
+            return Value(code, Prim.BOOL, order)
+        zero = left.zero & right.zero if op in ("+", "*") else frozenset()
+        return Value(numbers.rounded(code, elem, self.type(elem)), elem, order, magnitude=magnitude, zero=zero)
+
+    def where(self, condition: Value, then: Value, otherwise: Value) -> Value:
+        magnitude = self._magnitude("max", [then, otherwise])
+        if magnitude is None:
+            then, otherwise = (arm if arm.constant else self.exact(arm) for arm in (then, otherwise))
+        hold = self.exact if magnitude is None else self.tensor
+        if not self._stands_bare(otherwise) or then.constant or possible(then.elem) & numbers.HALVES:
+            otherwise = hold(otherwise)
+        if not self._stands_bare(then) or possible(then.elem) & numbers.HALVES:
+            then = hold(then)
+        values = [self.tensor(condition), then, otherwise]
+        order = self.common_order(values)
+        code = call("tl.where", *(value.aligned(order) for value in values))
+        return Value(code, then.elem, order, magnitude=magnitude)
+
+    def _unary(self, op: str, value: Value) -> Value:
+        if op == "!" and value.constant and value.elem == Prim.BOOL:
+            return Value(prefix("not", value.code), Prim.BOOL, constant=True)
+        if op == "!":
+            return Value(prefix("~", self.exact(value).code), value.elem, value.axes)
+        value = self.tensor(value)
+        code = numbers.negation(numbers.widened(value.code, value.elem), value.elem)
+        return value.spelt(numbers.rounded(code, value.elem, self.type(value.elem)))
+
+    def _apply(self, name: str, args: list[Value], node: ir.Expr) -> Value:
+        row = ELEMENTWISE[name]
+        if name == "cdiv":
+            args[1] = self._divisor(args[1], node)
+        magnitude = self._magnitude(name, args)
+        if args[0].elem != Prim.F32 or args[0].constant:
+            args = [self.exact(arg) if magnitude is None else self.tensor(arg) for arg in args]
+        order, codes = self._operands(args, narrow=magnitude is not None)
+        code = call(row.triton, *codes)
+        if row.result == "same":
+            code = numbers.rounded(code, node.elem, self.type(node.elem))
+        return Value(code, node.elem, order, magnitude=magnitude, zero=args[0].zero if name == "abs" else frozenset())
+
+    def _operands(self, values: list[Value], narrow: bool) -> tuple[Order, list[Code]]:
+        """The operands lined up and widened. At least one has the type in which the operation must run."""
+        hold = self.tensor if narrow else self.exact
+        values = [value if self._stands_bare(value) or not value.constant else hold(value) for value in values]
+        typed = [value for value in values if not value.constant and (narrow or value.magnitude is None)]
+        if not typed:
+            first = next((i for i, value in enumerate(values) if not value.constant), 0)
+            values[first] = hold(values[first])
+        order = self.common_order(values)
+        return order, [v.code if v.constant else numbers.widened(v.aligned(order), v.elem) for v in values]
+
+    def _stands_bare(self, value: Value) -> bool:
+        return value.constant and (value.magnitude is not None or numbers.may_stand_bare(value.number, value.elem))
+
+    def _magnitude(self, op: str, values: list[Value]) -> Dim | None:
+        bounds = [value.magnitude for value in values if value.magnitude is not None]
+        if len(bounds) < len(values):
+            return None
+        if op in ("/", "cdiv", "abs", "%"):
+            return bounds[op == "%"]
+        if op not in ("+", "-", "*", "min", "max", "clamp"):
+            return None
+        bound = bounds[0] * bounds[1] if op == "*" else sum(bounds[1:], bounds[0])
+        if len(bound.terms) > _MOST_TERMS or any(len(m) > _MOST_TERMS or c >= 2**30 for m, c in bound.terms):
+            return None
+        if op in ("+", "-", "*") and bound not in self.reach:
+            self.reach.append(bound)
+        return bound
+
+    def _divisor(self, value: Value, node: ir.Node) -> Value:
+        if value.number or not possible(value.elem) & INTEGRAL:
+            return value
+        value = self.named(value, "divisor")
+        self.check("check_divisor", value, what=place(node.span))
+        return value
+
+    def _shift_amount(self, value: Value, shifted: Elem, node: ir.Node) -> Value:
+        if value.number is not None and 0 <= value.number < min(prim.bits for prim in possible(shifted)):
+            return self.literal(value.number, shifted)
+        value = self.named(value, "amount")
+        self.check("check_shift", value, self.type(shifted).then(".primitive_bitwidth"), what=place(node.span))
+        return self.cast(value, shifted)

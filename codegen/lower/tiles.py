@@ -1,0 +1,166 @@
+"""Lowering of what works across the positions of an axis: reductions, scans and `dot`. Padding is filled only where it may not be 0."""
+
+from dataclasses import dataclass, replace
+
+from tgc.codegen.interface import Interface
+from tgc.codegen.lower.accesses import Accesses
+from tgc.codegen.lower.combine import combine_function
+from tgc.codegen.lower.values import Order, Value
+from tgc.codegen.schedule import nodes
+from tgc.codegen.text import Code, call, citation, infix, literal, place, tuple_of
+from tgc.dsl import ir
+from tgc.dsl.elements import FLOAT, FP8, REAL, Elem, Prim, possible
+from tgc.dsl.symbols import Symbol
+
+
+@dataclass(frozen=True, slots=True)
+class Product:
+    """A `dot`, for the cost model."""
+
+    rows: Symbol
+    columns: Symbol
+    inner: Symbol
+    elem: Elem
+    precision: Code | None
+    loops: Order
+
+
+class Tiles(Accesses):
+    def __init__(self, kernel: ir.ParFor, interface: Interface) -> None:
+        super().__init__(kernel, interface)
+        self.products: list[Product] = []
+        self.helpers: list[str] = []
+        """The functions that the kernel's scans call."""
+        self._scanned: dict[Symbol, list[Value]] = {}
+        self._fixed = {over.symbol for over in ir.find(kernel, ir.Tiles) if over.size}
+        self._whole = {whole.axis for whole in ir.find(kernel, ir.Whole)}
+
+    def _expression(self, node: ir.Expr) -> Value:
+        match node:
+            case ir.Dot():
+                return self._dot(node, None)
+            case ir.Binary("+", total, ir.Dot() as dot) | ir.Binary("+", ir.Dot() as dot, total) if (
+                total.axes == dot.axes
+            ):
+                return self._dot(dot, self.expression(total))
+            case ir.Reduce():
+                return self._reduce(node)
+            case ir.Cumsum(operand, axis, reverse):
+                value = self.exact(self.cast(self.expression(operand), node.elem))
+                # Going forwards, the padding comes after all that is real.
+                value = self._filled(value, axis, "sum") if reverse else value
+                return Value(
+                    call("tl.cumsum", value.code, value.axes.index(axis), reverse=reverse or None),
+                    node.elem,
+                    value.axes,
+                )
+            case ir.At():
+                return self._at(node)
+            case ir.Rename(operand, old, new):
+                value = self.expression(operand)
+                axes = tuple(new if axis is old else axis for axis in value.axes)
+                return replace(value, axes=axes, zero=frozenset(new if axis is old else axis for axis in value.zero))
+            case ir.Field(ir.Var(symbol), position):
+                return self._scanned[symbol][position]
+            case nodes.Identity(op):
+                return self._identity(op, node.elem)
+            case nodes.Filled(operand, axis, op):
+                return self._filled(self.expression(operand), axis, op)
+        return super()._expression(node)
+
+    def statement(self, node: ir.Stmt) -> None:
+        match node:
+            case ir.Let(symbol, ir.Scan() as scan):
+                self._scanned[symbol] = self._scan(symbol, scan)
+            case _:
+                super().statement(node)
+
+    def _identity(self, op: str, elem: Elem) -> Value:
+        if op in ("sum", "any", "all"):
+            return self.literal(op == "all" if elem == Prim.BOOL else 0, elem)
+        if possible(elem) <= REAL:
+            return self.literal(float("-inf" if op == "max" else "inf"), elem)
+        return Value(call(f"tg.{op}_identity", self.type(elem)), elem, constant=True)
+
+    def _filled(self, value: Value, axis: Symbol, op: str) -> Value:
+        masks = self.masks([axis])
+        if not masks or (op in ("sum", "any") and axis in value.zero):
+            return value
+        return replace(
+            self.where(masks[0], value, self._identity(op, value.elem)),
+            zero=value.zero - {axis} if op == "sum" else frozenset(),
+        )
+
+    def _reduce(self, node: ir.Reduce) -> Value:
+        op, value = node.op, self.expression(node.operand)
+        at = value.axes.index(node.axis)
+        rest = value.axes[:at] + value.axes[at + 1 :]
+        if op in ("argmax", "argmin"):
+            positions = self.expression(nodes.positions(node.axis, node.span))
+            valid = self.conjunction(self.masks([node.axis]), value.axes) or call("tg.const", True, "tl.int1")
+            code = call(f"tg.{op}", value.code, positions.aligned(value.axes), valid, at)
+            return Value(code, Prim.USIZE, rest, magnitude=positions.magnitude)
+        value = self._filled(self.exact(self.cast(value, node.elem)), node.axis, op)
+        function = {"sum": "tl.sum", "any": "tg.any", "all": "tg.all"}.get(op, f"tg.reduce_{op}")
+        return Value(call(function, value.code, at), node.elem, rest)
+
+    def _at(self, node: ir.At) -> Value:
+        value, state = self.exact(self.expression(node.operand)), self.axes[node.axis]
+        position = self.named(self.tensor(self.expression(node.position)), "position")
+        here = Value(infix(Code(state.name), "==", position.code), Prim.BOOL, (node.axis,))
+        here = self.named(
+            here.spelt(self.conjunction([here, *self.masks([node.axis])], here.axes) or here.code), "here"
+        )
+        self.lines.add(call("tg.check", call("tg.any", here.code, 0), _outside(node)))
+        at = value.axes.index(node.axis)
+        code = call("tg.pick", value.code, here.aligned(value.axes), at)
+        return Value(code, node.elem, value.axes[:at] + value.axes[at + 1 :])
+
+    def _scan(self, result: Symbol, node: ir.Scan) -> list[Value]:
+        self.lines.comment(citation(node.span))
+        order = self.order(frozenset().union(*(operand.axes for operand in node.operands)))
+        values = [self.spread(self.exact(self.expression(operand)), order) for operand in node.operands]
+        function = self.interface.module.fresh("combine")
+        text, carried = combine_function(function, node, [value.elem for value in values])
+        self.helpers.append(text)
+        extras = [self.spread(self.literal(0, elem), order) for elem in carried]
+        if node.reverse:
+            [real] = self.masks([node.axis]) or [self.literal(True, Prim.BOOL)]
+            extras.append(self.spread(self.cast(real, Prim.I32), order))
+        names = [self.names.fresh(f"{result.name}_{at}") for at in range(len(values) + len(extras))]
+        operands = [value.code for value in (*values, *extras)]
+        scanned = tuple_of(operands) if len(operands) > 1 else operands[0]
+        scan = call("tl.associative_scan", scanned, order.index(node.axis), function, reverse=node.reverse or None)
+        self.lines.add(f"{', '.join(names)} = {scan}")
+        return [Value(Code(name), value.elem, order) for name, value in zip(names, values, strict=False)]
+
+    def _dot(self, node: ir.Dot, total: Value | None) -> Value:
+        rows, columns = order = self.order(node.axes)
+        left, right = (node.left, node.right) if rows in node.left.axes else (node.right, node.left)
+        # 0 times NaN is NaN, so both operands need zeros in the padding.
+        a, b = (
+            self._filled(self._operand(operand, wanted), node.axis, "sum").aligned(wanted)
+            for operand, wanted in ((left, (rows, node.axis)), (right, (node.axis, columns)))
+        )
+        kinds, precision = possible(left.elem), None
+        if Prim.F32 in kinds:
+            precision = self.expression(node.precision).code if node.precision else Code("PRECISION")
+        self.products.append(Product(rows, columns, node.axis, left.elem, precision, tuple(self.loops)))
+        accumulator = [self.spread(total, order).code] if total else []
+        # Free axes get sizes that the hardware takes. Other sizes, and other types, are the helper's business.
+        if kinds <= FLOAT and not any(self.axes[node.axis] is self.axes[axis] for axis in self._fixed | self._whole):
+            return Value(call("tl.dot", a, b, *accumulator, input_precision=precision), node.elem, order)
+        fast = self.expression(node.fast_accum).code if kinds & FP8 else None
+        return Value(call("tg.dot", a, b, *accumulator, precision=precision, fast=fast), node.elem, order)
+
+    def _operand(self, node: ir.Expr, order: Order) -> Value:
+        """A read that feeds a `dot` is made in the order that the `dot` wants."""
+        if isinstance(node, ir.Load):
+            return self.load(node, order)
+        if isinstance(node, ir.Cast):
+            return self.cast(self._operand(node.operand, order), node.elem)
+        return self.expression(node)
+
+
+def _outside(node: ir.At) -> Code:
+    return literal(f"{place(node.span)}: the position given to `at` lies outside the current tile")

@@ -1,0 +1,43 @@
+"""A generated module while it is being made: its names, and the text of each section."""
+
+import hashlib
+
+from tgc.codegen.names import Names
+from tgc.codegen.text import Code, Lines
+from tgc.dsl import ir
+
+
+class Output:
+    def __init__(self, program: ir.Program) -> None:
+        exported = [function for function in program.functions.values() if function.exported]
+        public = (item.symbol.name for f in exported for item in (f, *f.params, *f.generics))
+        self.names = Names(taken=public, prefix="_")
+        self.kernels: list[str] = []
+        self.tables: list[str] = []
+        self.hosts: list[str] = []
+        self.entries: list[str] = []
+        self.publics: dict[str, str] = {}
+        self._source = digest(*(function.span.text for function in program.functions.values()))
+
+    def add_table(self, name: str, value: Code) -> None:
+        self.tables.append(_assignment(name, value))
+
+    def add_entry(self, name: str, value: Code) -> None:
+        self.entries.append(_assignment(name, value))
+
+    def add_public(self, name: str, text: str) -> None:
+        self.publics[name] = text
+
+    def digest_of(self, name: str) -> str:
+        """A key for what is tuned under `name`, which changes with any function of the module."""
+        return digest(name, self._source)
+
+
+def digest(*texts: str) -> str:
+    return hashlib.sha256("\0".join(texts).encode(errors="replace")).hexdigest()[:16]
+
+
+def _assignment(name: str, value: Code) -> str:
+    lines = Lines()
+    lines.add(f"{name} = {value}")
+    return str(lines)

@@ -1,0 +1,104 @@
+"""Barriers between a program's own accesses to one tensor.
+
+Triton spreads a tile over threads as it likes, and may give one element to several. So a write and another access to the same
+tensor are ordered only by a barrier. Atomics of one kind commute, and need none among themselves.
+"""
+
+from dataclasses import replace
+
+from tgc.codegen.schedule import facts
+from tgc.codegen.schedule.nodes import Barrier
+from tgc.dsl import ir
+from tgc.dsl.symbols import Symbol
+
+# A tensor, and what was done to it since the last barrier: "read", "write" or an atomic's operation.
+_Touches = frozenset[tuple[Symbol, str]]
+
+
+def place_barriers(kernel: ir.ParFor) -> ir.ParFor:
+    return replace(kernel, body=_in_body(kernel.body, frozenset())[0])
+
+
+def _in_body(body: ir.Body, pending: _Touches) -> tuple[ir.Body, _Touches]:
+    result: list[ir.Stmt] = []
+    for statement in body:
+        for step in _steps(statement):
+            nested = isinstance(step, ir.For | ir.While | ir.If)
+            touches = _touches(step)
+            # A barrier inside a loop would stop its pipelining, so one that can stand before the loop does.
+            if _conflict(pending, touches):
+                result.append(Barrier(span=step.span))
+                pending = frozenset()
+            result.append(_inside(step) if nested else step)
+            pending |= touches
+    return tuple(result), pending
+
+
+def _steps(statement: ir.Stmt) -> list[ir.Stmt]:
+    """A write that also reads its tensor reads first, into a variable, so that a barrier can follow."""
+    write = statement.value if isinstance(statement, ir.Evaluate | ir.Let) else statement
+    if not isinstance(write, ir.Store | ir.Atomic) or not _conflict(
+        _touches(statement), _touches(statement), ("read",)
+    ):
+        return [statement]
+    tensor = facts.tensor_of(write.access)
+    lets: list[ir.Stmt] = []
+
+    def early(value: ir.Expr) -> ir.Expr:
+        if not any(facts.tensor_of(access) is tensor for access in ir.find(value, ir.Access)):
+            return value
+        lets.append(ir.Let(symbol := tensor.fresh(f"{tensor.name}_next"), value, span=statement.span))
+        return ir.Var(symbol, type=value.type, span=value.span)
+
+    subscripts = tuple(replace(subscript, value=early(subscript.value)) for subscript in write.access.subscripts)
+    late = replace(write, access=replace(write.access, subscripts=subscripts), value=early(write.value))
+    return [*lets, late if isinstance(late, ir.Store) else replace(statement, value=late)]  # type: ignore[call-arg]
+
+
+def _inside(statement: ir.Stmt) -> ir.Stmt:
+    if isinstance(statement, ir.If):
+        header = _touches(statement.condition)
+        then, pending = _in_body(statement.then, header)
+        # Both arms of a condition on a tile run, one after the other.
+        otherwise, _ = _in_body(statement.otherwise, pending if statement.condition.axes else header)
+        return replace(statement, then=then, otherwise=otherwise)
+    assert isinstance(statement, ir.For | ir.While)
+    header = _touches(statement.over if isinstance(statement, ir.For) else statement.condition)
+    shared = frozenset(touch for touch in _touches(statement) if not _turns_are_apart(statement, touch[0]))
+    body, pending = _in_body(statement.body, header)
+    if _conflict(pending, shared):
+        body = (*body, Barrier(span=statement.span))
+    return replace(statement, body=body)
+
+
+def _turns_are_apart(loop: ir.For | ir.While, tensor: Symbol) -> bool:
+    """Whether the loop's variable stands bare at one position of all its accesses to `tensor`."""
+    if isinstance(loop, ir.While):
+        return False
+    own = loop.over.symbol
+
+    def is_own(index: ir.Expr) -> bool:
+        return (isinstance(index, ir.Positions) and index.axis is own) or (
+            isinstance(index, ir.Var) and index.symbol is own
+        )
+
+    accesses = [access.subscripts for access in ir.find(loop, ir.Access) if facts.tensor_of(access) is tensor]
+    return any(all(is_own(subscript.value) for subscript in column) for column in zip(*accesses, strict=True))
+
+
+def _touches(root: ir.Node) -> _Touches:
+    kinds = {ir.Load: "read", ir.Store: "write"}
+    return frozenset(
+        (facts.tensor_of(node.access), node.op if isinstance(node, ir.Atomic) else kinds[type(node)])
+        for node in ir.walk(root)
+        if isinstance(node, ir.Load | ir.Store | ir.Atomic)
+    )
+
+
+def _conflict(earlier: _Touches, later: _Touches, only: tuple[str, ...] = ()) -> bool:
+    """Whether the order of two touches matters. `only` narrows the kinds of the earlier one."""
+    return any(
+        a is b and (first != second or first == "write") and (not only or first in only)
+        for a, first in earlier
+        for b, second in later
+    )

@@ -1,0 +1,94 @@
+"""Questions about flat device code that several rewrites ask."""
+
+from collections.abc import Iterator
+
+from tgc.codegen.schedule.nodes import Combine
+from tgc.dsl import ir
+from tgc.dsl.dims import Dim
+from tgc.dsl.symbols import Symbol
+
+
+def tensor_of(access: ir.Access) -> Symbol:
+    assert isinstance(access.tensor, ir.Var)
+    return access.tensor.symbol
+
+
+def writes(root: object) -> Iterator[ir.Store | ir.Atomic]:
+    return (node for node in ir.walk(root) if isinstance(node, ir.Store | ir.Atomic))
+
+
+def holds(root: object, *kinds: type[ir.Node]) -> bool:
+    return any(isinstance(node, kinds) for node in ir.walk(root))
+
+
+def bound(root: object) -> set[Symbol]:
+    """The variables and axes that `root` binds."""
+    found: set[Symbol] = set()
+    for node in ir.walk(root):
+        match node:
+            case ir.Let() | ir.Declare() | ir.Range() | ir.Tiles():
+                found.add(node.symbol)
+            case ir.Segments():
+                found |= {node.symbol, node.run}
+            case ir.Whole() | ir.Twin():
+                found.add(node.axis)
+            case ir.Scan():
+                found |= {*node.earlier, *node.later}
+    return found
+
+
+def used(root: object) -> set[Symbol]:
+    """The variables that `root` reads, and the axes that its values have or ask about."""
+    found: set[Symbol] = set()
+    for node in ir.walk(root):
+        if isinstance(node, ir.Expr):
+            found |= node.axes
+        match node:
+            case ir.Var():
+                found.add(node.symbol)
+            case ir.Size():
+                found |= node.size.symbols()
+            case ir.AxisQuery():
+                found.add(node.axis)
+            case ir.Twin():
+                found.add(node.of)
+    return found
+
+
+def carried(loop: ir.For) -> list[Symbol]:
+    """The outer variables that `loop` assigns."""
+    return sorted({assign.symbol for assign in ir.find(loop.body, ir.Assign)} - bound(loop.body))
+
+
+def update(assign: ir.Assign) -> tuple[Combine, ir.Expr] | None:
+    """For `v = v + e`, `v = max(v, e)` or `v = min(v, e)`, either way round: the operation and `e`."""
+    op: Combine
+    match assign.value:
+        case ir.Binary("+", left, right):
+            op = "sum"
+        case ir.Apply("max" | "min" as name, (left, right)):
+            op = "max" if name == "max" else "min"
+        case _:
+            return None
+    for own, other in ((left, right), (right, left)):
+        if isinstance(own, ir.Var) and own.symbol is assign.symbol and assign.symbol not in used(other):
+            return op, other
+    return None
+
+
+def accumulation(loop: ir.For, variable: Symbol) -> Combine | None:
+    """The one operation by which `loop` updates `variable`, if it does not otherwise read it."""
+    updates = [update(assign) for assign in ir.find(loop.body, ir.Assign) if assign.symbol is variable]
+    reads = sum(var.symbol is variable for var in ir.find(loop.body, ir.Var))
+    ops = {found and found[0] for found in updates}
+    return ops.pop() if len(ops) == 1 and reads == len(updates) else None
+
+
+def plain_tiles(over: ir.Node) -> bool:
+    """Whether `over` visits a whole dimension, in order, in tiles that start at multiples of their size."""
+    return isinstance(over, ir.Tiles) and not (over.lo or over.hi or over.parent or over.reverse)
+
+
+def wholes(body: ir.Body) -> dict[Symbol, Dim]:
+    """The `whole` axes that the statements of `body` themselves bind."""
+    return {statement.axis: statement.extent for statement in body if isinstance(statement, ir.Whole)}

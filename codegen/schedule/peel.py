@@ -1,0 +1,89 @@
+"""Peeling: a loop's leading tiles, which are full and wholly on one side of a test such as `n <= m`, run with no mask."""
+
+from dataclasses import replace
+
+from tgc.codegen.schedule import facts, nodes
+from tgc.dsl import ir
+from tgc.dsl.elements import Prim
+from tgc.dsl.symbols import Symbol
+from tgc.dsl.types import BOOL, USIZE
+
+# A sum of multiples of axes and of scalar expressions.
+_Terms = list[tuple[int, ir.Expr]]
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
+
+
+def peel_loops(kernel: ir.ParFor) -> ir.ParFor:
+    changing = {assign.symbol for assign in ir.find(kernel, ir.Assign)}
+    lets = {let.symbol: let.value for let in ir.find(kernel, ir.Let) if let.symbol not in changing}
+    definitions = {
+        symbol: value
+        for symbol, value in lets.items()
+        if value.axes and not facts.used(value) & changing and not facts.holds(value, ir.Load)
+    }
+    return ir.rewrite(kernel, lambda node: _peeled(node, definitions) if isinstance(node, ir.For) else node)
+
+
+def _peeled(loop: ir.For, definitions: dict[Symbol, ir.Expr]) -> ir.Stmt:
+    over = loop.over
+    # Without a `dot`, a loop waits for memory, and its masks cost nothing.
+    if (
+        not isinstance(over, ir.Tiles)
+        or over.reverse
+        or not facts.holds(loop, ir.Dot)
+        or facts.holds(loop.body, ir.For)
+    ):
+        return loop
+    varying = facts.bound(loop) | set(facts.carried(loop))
+    limits: list[ir.Expr] = []
+
+    def decide(node: ir.Node) -> ir.Node:
+        if not isinstance(node, ir.Binary) or node.op not in _MIRRORED or node.left.elem != Prim.USIZE:
+            return node
+        terms = _terms(node.left, 1, definitions) + _terms(node.right, -1, definitions)
+        slope = sum(factor for factor, term in terms if _is_axis(term, over.symbol))
+        rest = [(factor * slope, term) for factor, term in terms if not _is_axis(term, over.symbol)]
+        if abs(slope) != 1 or not all(_is_known_before(term, varying) for _, term in rest):
+            return node
+        op = node.op if slope == 1 else _MIRRORED[node.op]
+        limit = _limit(rest, inclusive=op in ("<=", ">"), at=node)
+        if limit not in limits:
+            limits.append(limit)
+        return ir.Broadcast(ir.Const(op in ("<", "<="), type=BOOL, span=node.span), type=node.type, span=node.span)
+
+    interior = ir.rewrite(loop.body, decide)
+    if limits or over.hi or loop.any_tile_size:
+        return nodes.Peeled(loop, interior, tuple(limits), span=loop.span)
+    return loop
+
+
+def _terms(value: ir.Expr, factor: int, definitions: dict[Symbol, ir.Expr]) -> _Terms:
+    match value:
+        case ir.Var(symbol) if symbol in definitions:
+            return _terms(definitions[symbol], factor, definitions)
+        case ir.Binary("+" | "-" as op, left, right) if value.axes:
+            return _terms(left, factor, definitions) + _terms(right, factor if op == "+" else -factor, definitions)
+    return [(factor, value)]
+
+
+def _is_axis(term: ir.Expr, axis: Symbol) -> bool:
+    return isinstance(term, ir.Positions) and term.axis is axis
+
+
+def _is_known_before(term: ir.Expr, varying: set[Symbol]) -> bool:
+    """Whether the extremes of `term` can be computed ahead of the loop, with no effect."""
+    divides = any(binary.op not in "+-*" for binary in ir.find(term, ir.Binary))
+    simple = isinstance(term, ir.Positions) or not (term.axes or divides or facts.holds(term, ir.Load, ir.Apply))
+    return simple and not facts.used(term) & varying
+
+
+def _limit(rest: _Terms, inclusive: bool, at: ir.Expr) -> ir.Expr:
+    """The least value of `-rest`, plus 1 if `inclusive`: positions below it satisfy `position + rest < 0`, or `<= 0`."""
+    limit = nodes.usize(int(inclusive), at.span)
+    for factor, term in rest:
+        if isinstance(term, ir.Positions):
+            term = ir.AxisQuery("start" if factor < 0 else "end", term.axis, type=USIZE, span=at.span)
+            if factor > 0:
+                limit = nodes.binary(limit, "+", nodes.usize(1, at.span))
+        limit = nodes.binary(term, "+", limit) if factor < 0 else nodes.binary(limit, "-", term)
+    return replace(limit, span=at.span)

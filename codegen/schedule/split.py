@@ -1,0 +1,93 @@
+"""Splitting a loop of sums among programs: split-K, for any kernel of that form.
+
+A first kernel runs a part of the loop and stores its sums in a workspace. A second adds the parts in a fixed order, and runs
+all else that the kernel did, once.
+"""
+
+from dataclasses import replace
+
+from tgc.codegen.schedule import facts, nodes
+from tgc.codegen.schedule.strategy import Strategy, Workspace
+from tgc.dsl import ir
+from tgc.dsl.dims import Dim, dim
+from tgc.dsl.symbols import Symbol
+from tgc.dsl.types import Borrow, Extent, Tensor, Tile
+
+
+def split_loop(kernel: ir.ParFor) -> Strategy | None:
+    at = next((i for i, statement in enumerate(kernel.body) if facts.holds(statement, ir.For, ir.While)), None)
+    if at is None or kernel.any_tile_size:
+        return None
+    before, loop, after = kernel.body[:at], kernel.body[at], kernel.body[at + 1 :]
+    grid = _grid(kernel)
+    if not isinstance(loop, ir.For) or grid is None or not _only_sums(loop) or any(facts.writes((before, loop))):
+        return None
+    assert isinstance(loop.over, ir.Tiles)
+    types = {a.symbol: a.value.type for a in ir.find(loop.body, ir.Assign) if isinstance(a.value.type, Tile)}
+    sums = {variable: types[variable] for variable in facts.carried(loop)}
+    tiled = {over.symbol for over in kernel.over if isinstance(over, ir.Tiles)}
+    extents = grid | facts.wholes(before)
+    if not all(tiled <= tile.axes <= extents.keys() for tile in sums.values()):
+        return None
+
+    span = loop.span
+    parts, part, summed = (Symbol(name, span) for name in ("PARTS", "part", "parts"))
+    workspaces, resets, stores, additions = [], [], [], []
+    for variable, tile in sums.items():
+        indices = [symbol for symbol in extents if symbol in grid or symbol in tile.axes]
+        shape = tuple(map(Extent, (dim(parts), *(extents[symbol] for symbol in indices))))
+        workspace = Workspace(variable.fresh(f"{variable.name}_parts"), Tensor(shape, tile.elem, Borrow.OWNED))
+        rest = [nodes.positions(s, span) if s in tile.axes else nodes.usize(s, span) for s in indices]
+        own = ir.Var(variable, type=tile, span=span)
+        stored = _access(workspace, [nodes.positions(summed, span), *rest])
+        total = nodes.reduce("sum", ir.Load(stored, type=Tile(tile.elem, stored.axes), span=span), summed)
+        workspaces.append(workspace)
+        resets.append(nodes.accumulator(variable, "sum", tile, span))
+        stores.append(ir.Store(_access(workspace, [nodes.usize(part, span), *rest]), own, span=span))
+        additions.append(ir.Assign(variable, nodes.combine("sum", own, total), span=span))
+
+    partial_loop = replace(loop, over=replace(loop.over, part=ir.Part(part, parts)))
+    needed = _needed(before, (facts.used(loop) - sums.keys()) | {a for tile in sums.values() for a in tile.axes})
+    if facts.bound(needed) & sums.keys():
+        return None
+    each_part = ir.Range(part, nodes.usize(0, span), nodes.usize(parts, span), span=span)
+    first = replace(kernel, over=(each_part, *kernel.over), body=(*needed, *resets, partial_loop, *stores))
+    add_parts = ir.For(ir.Tiles(summed, dim(parts), span=span), tuple(additions), span=span)
+    second = replace(kernel, body=(*before, add_parts, *after), tuning=())
+    return Strategy("split", {"split": first, "finish": second}, parts, tuple(workspaces))
+
+
+def _only_sums(loop: ir.For) -> bool:
+    variables = facts.carried(loop)
+    summed = all(facts.accumulation(loop, variable) == "sum" for variable in variables)
+    return facts.plain_tiles(loop.over) and not loop.any_tile_size and bool(variables) and summed
+
+
+def _grid(kernel: ir.ParFor) -> dict[Symbol, Dim] | None:
+    """The extent of each parallel variable, if each covers its dimension."""
+    extents = {}
+    for over in kernel.over:
+        if isinstance(over, ir.Range) and isinstance(over.stop, ir.Size):
+            extents[over.symbol] = over.stop.size
+        elif isinstance(over, ir.Tiles) and facts.plain_tiles(over):
+            extents[over.symbol] = over.extent
+        else:
+            return None
+    return extents
+
+
+def _needed(statements: ir.Body, wanted: set[Symbol]) -> ir.Body:
+    """Those of `statements`, which write no tensor, that the symbols in `wanted` depend on."""
+    kept: list[ir.Stmt] = []
+    for statement in reversed(statements):
+        defined = facts.bound(statement) | {assign.symbol for assign in ir.find(statement, ir.Assign)}
+        if defined & wanted:
+            kept.append(statement)
+            wanted = wanted | facts.used(statement) | defined
+    return tuple(reversed(kept))
+
+
+def _access(workspace: Workspace, indices: list[ir.Expr]) -> ir.Access:
+    span = indices[0].span
+    tensor = ir.Var(workspace.symbol, type=workspace.type, span=span)
+    return ir.Access(tensor, tuple(ir.Subscript(index, proven=True) for index in indices), span=span)

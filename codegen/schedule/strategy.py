@@ -1,0 +1,25 @@
+"""What scheduling produces."""
+
+from dataclasses import dataclass
+
+from tgc.dsl import ir
+from tgc.dsl.symbols import Symbol
+from tgc.dsl.types import Tensor
+
+
+@dataclass(frozen=True, slots=True)
+class Workspace:
+    """A tensor that lives for one launch, between two kernels."""
+
+    symbol: Symbol
+    type: Tensor
+
+
+@dataclass(frozen=True, slots=True)
+class Strategy:
+    """Kernels that run one after another. `parts` is a size that the tuner chooses: into how many runs a loop is cut."""
+
+    name: str
+    kernels: dict[str, ir.ParFor]
+    parts: Symbol | None = None
+    workspaces: tuple[Workspace, ...] = ()

@@ -1,0 +1,175 @@
+"""Python source as text: expressions that know their precedence, indented lines, and users' text kept inert."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from tgc.grammar.source import Span
+
+WIDTH = 120
+INDENT = "    "
+
+_CONDITIONAL, _NOT, _COMPARISON, _PREFIX, _ATOM = 0, 3, 4, 11, 12
+_PRECEDENCE = {
+    "or": 1,
+    "and": 2,
+    **dict.fromkeys(("==", "!=", "<", "<=", ">", ">=", "is", "is not"), _COMPARISON),
+    "|": 5,
+    "^": 6,
+    "&": 7,
+    **dict.fromkeys(("<<", ">>"), 8),
+    **dict.fromkeys(("+", "-"), 9),
+    **dict.fromkeys(("*", "/", "//", "%"), 10),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Code:
+    """An expression."""
+
+    text: str
+    precedence: int = _ATOM
+
+    def __str__(self) -> str:
+        return self.text
+
+    def at_least(self, precedence: int) -> str:
+        return self.text if self.precedence >= precedence else f"({self.text})"
+
+    def then(self, suffix: str) -> "Code":
+        """With an attribute or a subscript."""
+        return Code(self.at_least(_ATOM) + suffix)
+
+    def method(self, name: str, *args: object) -> "Code":
+        return call(self.then(f".{name}").text, *args)
+
+
+def call(function: str, *args: object, **named: object) -> Code:
+    """A call. Named arguments that are None are left out."""
+    items = [*map(str, args), *(f"{name}={value}" for name, value in named.items() if value is not None)]
+    return Code(f"{function}({', '.join(items)})")
+
+
+def infix(left: Code, op: str, right: Code) -> Code:
+    level = _PRECEDENCE[op]
+    return Code(f"{left.at_least(level + (level == _COMPARISON))} {op} {right.at_least(level + 1)}", level)
+
+
+def chain(op: str, items: Iterable[Code]) -> Code:
+    result, *rest = items
+    for item in rest:
+        result = infix(result, op, item)
+    return result
+
+
+def prefix(op: str, operand: Code) -> Code:
+    return Code(f"not {operand.at_least(_NOT)}", _NOT) if op == "not" else Code(op + operand.at_least(_ATOM), _PREFIX)
+
+
+def conditional(condition: Code, then: Code, otherwise: Code) -> Code:
+    return Code(f"{then.at_least(1)} if {condition.at_least(1)} else {otherwise}", _CONDITIONAL)
+
+
+def tuple_of(items: Iterable[object]) -> Code:
+    texts = list(map(str, items))
+    return Code(f"({', '.join(texts)}{',' * (len(texts) == 1)})")
+
+
+def list_of(items: Iterable[object]) -> Code:
+    return Code(f"[{', '.join(map(str, items))}]")
+
+
+def literal(value: bool | int | float | str | None, namespace: str = "rt") -> Code:
+    """A Python literal. Infinity and NaN are constants of `namespace`, since a user's function may be named `float`."""
+    if isinstance(value, str):
+        escaped = (json.dumps(c, ensure_ascii=False)[1:-1] if c.isprintable() else ascii(c)[1:-1] for c in value)
+        return Code(f'"{"".join(escaped)}"')
+    text = repr(value).replace("inf", f"{namespace}.INF").replace("nan", f"{namespace}.NAN")
+    return Code(text, _PREFIX if text.startswith("-") else _ATOM)
+
+
+def docstring(text: str, indent: str = "") -> str:
+    lines = [literal(line).text[1:-1] for line in text.split("\n")]
+    if len(lines) == 1:
+        return f'"""{lines[0]}"""'
+    return '"""' + "\n".join([lines[0], *(indent + line if line else "" for line in lines[1:])]) + f'\n{indent}"""'
+
+
+def place(span: Span) -> str:
+    """`matmul.tg:7`. It has no folder, so that the output is the same wherever it is made."""
+    return f"{span.source.name.replace(chr(92), '/').rsplit('/', 1)[-1]}:{span.line}"
+
+
+def citation(span: Span) -> str:
+    """The place and the first line of a piece of source, safe in a comment."""
+    first = span.text.split("\n", 1)[0].strip().removesuffix("{").strip()
+    return "".join(c if c.isprintable() else " " for c in f"{place(span)}: {first}")
+
+
+class Lines:
+    """A growing body of statements."""
+
+    def __init__(self) -> None:
+        self.rows: list[str] = []
+        self._depth = 0
+
+    def __str__(self) -> str:
+        return "\n".join(self.rows)
+
+    def add(self, statement: object) -> None:
+        self.rows += _wrapped(INDENT * self._depth, str(statement))
+
+    def comment(self, text: str) -> None:
+        row = f"{INDENT * self._depth}# {text}"
+        row = row if len(row) <= WIDTH else row[: WIDTH - 3] + "..."
+        if self.rows[-1:] != [row]:
+            self.rows.append(row)
+
+    @contextmanager
+    def block(self, header: str) -> Iterator[None]:
+        self.add(f"{header}:")
+        self._depth += 1
+        start = len(self.rows)
+        yield
+        if all(row.lstrip().startswith("#") for row in self.rows[start:]):
+            self.add("pass")
+        self._depth -= 1
+
+
+def _wrapped(indent: str, text: str) -> list[str]:
+    """`text` on one line if it fits, or else broken inside its longest pair of brackets."""
+    if len(indent) + len(text) <= WIDTH or not (groups := _bracket_groups(text)):
+        return [indent + text]
+    marks = max(groups, key=lambda group: group[-1] - group[0])
+    items = [text[start + 1 : stop].strip() for start, stop in zip(marks, marks[1:], strict=False)]
+    inner, together = indent + INDENT, text[marks[0] + 1 : marks[-1]]
+    if len(inner) + len(together) <= WIDTH or len(items) == 1:
+        rows = _wrapped(inner, together)
+    else:
+        rows = [row for item in items if item for row in _wrapped(inner, item + ",")]
+    return [indent + text[: marks[0] + 1], *rows, indent + text[marks[-1] :]]
+
+
+def _bracket_groups(text: str) -> list[list[int]]:
+    """For each outermost pair of brackets that holds something: where it opens, where its commas are, where it closes."""
+    groups: list[list[int]] = []
+    depth, quoted, escaped, in_lambda = 0, False, False, False
+    for at, char in enumerate(text):
+        if quoted:
+            quoted, escaped = escaped or char != '"', not escaped and char == "\\"
+        elif char == '"':
+            quoted = True
+        elif char in "([{":
+            depth += 1
+            if depth == 1:
+                groups.append([at])
+        elif char in ")]}":
+            depth -= 1
+            if depth == 0:
+                groups[-1].append(at)
+        elif depth == 1:
+            in_lambda = text.startswith("=lambda ", at) or (in_lambda and char != ":")
+            if char == "," and not in_lambda:
+                groups[-1].append(at)
+    return [group for group in groups if group[-1] > group[0] + 1]

@@ -1,0 +1,84 @@
+"""Which tiles a program works on."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def turns(tiles):
+    """How many of `tiles` fall to this program, when they are dealt out in turn."""
+    return tl.cdiv(tiles - tl.program_id(0), tl.num_programs(0))
+
+
+@triton.jit
+def grouped(tile, rows, columns, GROUP: tl.constexpr):
+    """The row and column of a tile, in an order that goes down `GROUP` rows before it moves on to the next column."""
+    if GROUP == 1:
+        return tile // columns, tile % columns
+    else:
+        first = tile // columns // GROUP * GROUP
+        height = tl.minimum(rows - first, GROUP)
+        rest = tile - first * columns
+        return first + rest % height, rest // height
+
+
+@triton.jit
+def part(extent, BLOCK: tl.constexpr, index, count):
+    """Where the tiles of one of `count` parts of a loop start, and where the next part's do."""
+    tiles = tl.cdiv(extent, BLOCK)
+    each = tl.cdiv(tiles, count)
+    return tl.minimum(index * each, tiles) * BLOCK, tl.minimum(index * each + each, tiles) * BLOCK
+
+
+@triton.jit
+def count(start, stop, step):
+    """How many values `start`, `start + step`, ... lie before `stop`, as a 64-bit integer."""
+    gap = tl.cast(stop, tl.int64) - tl.cast(start, tl.int64)
+    step = tl.cast(step, tl.int64)
+    onwards = ((step > 0) & (stop > start)) | ((step < 0) & (stop < start))
+    return tl.where(onwards, (tl.abs(gap) - 1) // tl.maximum(tl.abs(step), 1) + 1, 0)
+
+
+@triton.jit
+def clip(position, extent, INDEX: tl.constexpr):
+    """`position`, of any width, clamped to `0..=extent`."""
+    return tl.minimum(tl.maximum(position, 0), extent).to(INDEX)
+
+
+@triton.jit
+def advance(first, offset, stop):
+    """`first + offset`, or `stop` if that is less. It cannot overflow."""
+    return first + tl.minimum(offset, stop - first)
+
+
+@triton.jit
+def last_full(first, limit, BLOCK: tl.constexpr):
+    """Where the last tile ends that fits between `first` and `limit`."""
+    return first + tl.maximum(limit - first, 0) // BLOCK * BLOCK
+
+
+@triton.jit
+def read_runs(offsets, stride, runs, extent, BLOCK: tl.constexpr, LANES: tl.constexpr):
+    """What `find_run` needs, the number of tiles in all runs, and whether the offsets are in order and in range.
+
+    Offsets that are not still give tiles inside the dimension.
+    """
+    run = tl.arange(0, LANES).to(extent.dtype)
+    begin = tl.load(offsets + run * stride, mask=run < runs, other=0)
+    end = tl.load(offsets + (run + 1) * stride, mask=run < runs, other=0)
+    valid = tl.min(((begin >= 0) & (begin <= end) & (end <= extent)).to(tl.int32), 0) == 1
+    begin, end = clip(begin, extent, extent.dtype), clip(end, extent, extent.dtype)
+    tiles = tl.cdiv(tl.maximum(end - begin, 0), BLOCK).to(tl.int64)
+    most = tl.cdiv(extent, BLOCK) + runs
+    past = tl.cumsum(tiles, 0)
+    table = (begin, end, tl.minimum(past - tiles, most).to(extent.dtype), tl.minimum(past, most).to(extent.dtype))
+    return table, tl.minimum(tl.sum(tiles, 0), most).to(extent.dtype), valid
+
+
+@triton.jit
+def find_run(table, tile, BLOCK: tl.constexpr):
+    """The run that a tile lies in, the tile's first row, and the end of the run."""
+    begin, end, first, past = table
+    here = (first <= tile) & (tile < past)
+    run = tl.sum((past <= tile).to(begin.dtype), 0)
+    return run, tl.sum(tl.where(here, begin + (tile - first) * BLOCK, 0), 0), tl.sum(tl.where(here, end, 0), 0)

@@ -1,0 +1,67 @@
+"""The device of a call, with the facts about it that launching and tuning need."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+from triton.backends.compiler import GPUTarget
+
+from tgc.runtime.errors import LaunchError
+
+KIB = 1024
+_SHARED_MEMORY = {80: 163 * KIB, 87: 163 * KIB, 90: 227 * KIB, 100: 227 * KIB, 103: 227 * KIB}
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Device:
+    """There is one object for each device, so that a key holds it cheaply. The CPU claims to have TMA, which it emulates."""
+
+    torch: torch.device
+    name: str
+    target: GPUTarget | None = None
+    """What Triton compiles for, or None if kernels are interpreted."""
+    sms: int = 4
+    shared_memory: int = 227 * KIB
+    """The most bytes that one program may use."""
+    l2: int = 50 * KIB * KIB
+    gpu: int | None = None
+    """The index of a GPU that is really there."""
+
+    @property
+    def capability(self) -> int:
+        """NVIDIA's compute capability, such as 90, or 0 on any other device."""
+        return int(self.target.arch) if self.target and self.target.backend == "cuda" else 0
+
+    @property
+    def has_tma(self) -> bool:
+        return self.target is None or self.capability >= 90
+
+
+@cache
+def device_of(device: torch.device) -> Device:
+    if device.type in ("cpu", "meta"):
+        return Device(device, device.type)
+    if device.type != "cuda":
+        raise LaunchError(f"tensors on `{device.type}` are not supported: use CUDA or CPU tensors")
+    facts = torch.cuda.get_device_properties(device)
+    if torch.version.hip:
+        target, shared = GPUTarget("hip", facts.gcnArchName.split(":")[0], facts.warp_size), 64 * KIB
+    else:
+        target, shared = GPUTarget("cuda", 10 * facts.major + facts.minor, 32), facts.shared_memory_per_block_optin
+    return Device(device, facts.name, target, facts.multi_processor_count, shared, facts.L2_cache_size, device.index)
+
+
+def default_device() -> torch.device:
+    """Where a function with no tensor among its arguments allocates."""
+    return torch.empty(0).device
+
+
+@cache
+def absent_gpu(name: str) -> Device:
+    """A GPU to compile for and not to run on, named as `sm_90` or `gfx942`. Its tensors are meta tensors."""
+    meta = torch.device("meta")
+    if name.startswith("gfx"):
+        return Device(meta, name, GPUTarget("hip", name, 64), 304, 64 * KIB)
+    capability = int(name.removeprefix("sm_"))
+    shared = _SHARED_MEMORY.get(capability, 99 * KIB)
+    return Device(meta, name, GPUTarget("cuda", capability, 32), 132 if capability >= 90 else 108, shared)

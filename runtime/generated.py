@@ -1,0 +1,47 @@
+"""What generated files import, as `rt`. Files that users have stored rely on each name here, so none may change its meaning."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from tgc.runtime.calls.arguments import DEFAULT, ScalarParam, TensorParam
+from tgc.runtime.calls.function import Function
+from tgc.runtime.calls.host import carried, counting, failure, needs_grad, num_sms, shape_at, stride_at, turns
+from tgc.runtime.calls.operators import Operator
+from tgc.runtime.calls.tensors import converted, empty, empty_like, expand, filled, permute, reshape, shaped
+from tgc.runtime.dtypes import FP8, NAMES, acc_type, promote
+from tgc.runtime.schedules.loop import Loop
+from tgc.runtime.schedules.table import Access, Axis, Descriptor, Dot, Kernel, Strategy, Tensor, Workspace
+from tgc.runtime.tuning.choice import Choice
+
+__all__ = [
+    "ANY", "DEFAULT", "FLOAT", "FP8", "INF", "INT", "NAN",
+    "Access", "Axis", "Choice", "Descriptor", "Dot", "Function", "Kernel", "Loop", "Operator", "ScalarParam",
+    "Strategy", "Tensor", "TensorParam", "Workspace",
+    "acc_type", "carried", "converted", "counting", "empty", "empty_like", "expand", "failure", "filled",
+    "needs_grad", "num_sms", "permute", "product", "promote", "publish", "require_format", "reshape", "shape_at",
+    "shaped", "stride_at", "turns",
+]  # fmt: skip
+
+FORMATS = (1,)
+INF, NAN = math.inf, math.nan
+ANY = frozenset(NAMES)
+FLOAT = frozenset({torch.float16, torch.bfloat16, torch.float32})
+INT = frozenset(dtype for dtype in ANY if not dtype.is_floating_point and dtype is not torch.bool)
+product = math.prod
+
+
+def require_format(version: int) -> None:
+    if version not in FORMATS:
+        raise ImportError(
+            f"this file has format {version} and this tgc reads formats up to {FORMATS[-1]}: "
+            "upgrade tgc, or compile the source again"
+        )
+
+
+def publish(function: Callable[..., Any], name: str) -> None:
+    """Exports a function under a name that no `def` can have, such as `lambda`."""
+    function.__name__ = function.__qualname__ = name
+    function.__globals__[name] = function

@@ -1,0 +1,121 @@
+"""Finds the few configurations worth timing, over all strategies, by the cost model."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from tgc.runtime.schedules import model
+from tgc.runtime.schedules.config import Config, KernelConfig
+from tgc.runtime.schedules.problem import Problem, cdiv
+from tgc.runtime.schedules.repack import repackable
+from tgc.runtime.schedules.space import Sizes, best_variant, grow, variants
+from tgc.runtime.schedules.table import Strategy
+from tgc.runtime.schedules.workload import Workload
+
+MOST_CANDIDATES = 12
+_WORST_RATIO = 1.5
+"""How much slower than the best a candidate may be, by the model."""
+_MOST_WORKSPACE = 2**28
+
+Ranked = list[tuple[float, Config]]
+
+
+def total_estimate(problem: Problem, strategy: Strategy, config: Config, rounded: bool = False) -> float:
+    own = problem.under(strategy, config.parts, config.repack)
+    kernels = zip(strategy.kernels, config.kernels, strict=True)
+    return _repack_time(problem, config) + sum(
+        model.estimate(Workload(k, own, config.parts, rounded), c) for k, c in kernels
+    )
+
+
+def candidates(problem: Problem, strategies: Sequence[Strategy], read_only: set[str]) -> list[Config]:
+    ranked = rank(problem, strategies, read_only)
+    chosen = _varied(ranked, MOST_CANDIDATES)
+    # The tuning will serve the whole size class, so it also tries what suits the largest call in it.
+    first = Workload(strategies[0].kernels[0], problem)
+    if first.dots and Workload(first.kernel, problem, rounded=True).extents != first.extents and len(chosen) > 1:
+        largest = _varied(rank(problem, strategies[:1], read_only, rounded=True), 2)
+        chosen += [config for config in largest if config not in chosen]
+    return chosen
+
+
+def rank(problem: Problem, strategies: Sequence[Strategy], read_only: set[str], rounded: bool = False) -> Ranked:
+    """All configurations that the search meets, with their estimates, the best first."""
+    helped = tuple(repackable(Workload(strategies[0].kernels[0], problem), read_only))
+    repacks = dict.fromkeys([(), helped, *((one,) for one in helped)])
+    found = [item for s in strategies for repack in repacks for item in _Growth(problem, s, repack, rounded).search()]
+    return sorted(found, key=lambda item: item[0])
+
+
+def _varied(ranked: Ranked, count: int) -> list[Config]:
+    """The best, then the best of each kind, then the rest, with only a few variants of each tile size."""
+    close = [config for time, config in ranked if time <= ranked[0][0] * _WORST_RATIO]
+    kinds = {(c.strategy, c.repack, c.kernels[0].tma == "none"): c for c in reversed(close)}
+    chosen: list[Config] = []
+    sizes: Counter[object] = Counter()
+    for config in (*close[:1], *sorted(kinds.values(), key=close.index)[: count // 3], *close):
+        size = (config.strategy, config.repack, config.kernels[0].blocks)
+        if config not in chosen and sizes[size] < (4 if config.kernels[0].blocks == close[0].kernels[0].blocks else 2):
+            chosen.append(config)
+            sizes[size] += 1
+    return chosen[:count]
+
+
+def _repack_time(problem: Problem, config: Config) -> float:
+    layouts = [layout for name, _ in config.repack if (layout := problem.layouts[name])]
+    return sum(
+        model.LAUNCH + 1 + 2.6 * layout.elements * layout.dtype.itemsize / model.MEMORY_RATE for layout in layouts
+    )
+
+
+class _Growth:
+    """A beam search over the tile sizes of a strategy's first kernel. A later kernel takes what the model likes best."""
+
+    def __init__(
+        self, problem: Problem, strategy: Strategy, repack: tuple[tuple[str, int], ...], rounded: bool
+    ) -> None:
+        self._problem, self._strategy, self._repack, self._rounded = problem, strategy, repack, rounded
+        self._workloads: dict[int, Workload] = {}
+        self._rests: dict[int, tuple[float, tuple[KernelConfig, ...]]] = {}
+
+    def search(self) -> Ranked:
+        return grow(self._workload(1), self._configs)
+
+    def _workload(self, parts: int, kernel: int = 0) -> Workload:
+        if kernel or parts not in self._workloads:
+            own = self._problem.under(self._strategy, parts, self._repack)
+            workload = Workload(self._strategy.kernels[kernel], own, parts, self._rounded)
+            return workload if kernel else self._workloads.setdefault(parts, workload)
+        return self._workloads[parts]
+
+    def _configs(self, sizes: Sizes) -> Ranked:
+        found = []
+        for parts in self._parts(sizes):
+            workload = self._workload(parts)
+            later, rest = self._rest(parts)
+            for first in variants(workload, sizes):
+                if not self._repack or first.tma != "none":
+                    config = Config(self._strategy.name, (first, *rest), parts, self._repack)
+                    found.append(
+                        (model.estimate(workload, first) + later + _repack_time(self._problem, config), config)
+                    )
+        return found
+
+    def _parts(self, sizes: Sizes) -> list[int]:
+        """Counts of parts that give each multiprocessor a whole number of programs."""
+        if self._strategy.parts is None:
+            return [1]
+        whole = self._workload(1)
+        blocks = whole.fixed | dict(sizes)
+        steps = max((whole.steps(axis.name, blocks) for axis in whole.kernel.axes if axis.in_parts), default=0)
+        each = sum(x.span * x.dtype.itemsize for w in self._strategy.workspaces if (x := whole.problem.layouts[w.name]))
+        wanted = (
+            whole.device.sms * n // max(whole.tiles(blocks), 1) for n in ((1, 2, 4) if whole.dots else (1, 2, 4, 8))
+        )
+        even = {cdiv(steps, cdiv(steps, parts)) for parts in wanted if parts and steps}
+        return sorted(parts for parts in even if parts > 1 and parts * each <= _MOST_WORKSPACE)
+
+    def _rest(self, parts: int) -> tuple[float, tuple[KernelConfig, ...]]:
+        if parts not in self._rests:
+            best = [best_variant(self._workload(parts, at)) for at in range(1, len(self._strategy.kernels))]
+            self._rests[parts] = (sum(time for time, _ in best), tuple(config for _, config in best))
+        return self._rests[parts]

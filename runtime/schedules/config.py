@@ -1,0 +1,45 @@
+"""A configuration: all that the tuner chooses for a `par for`."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+Tma = Literal["none", "loads", "all", "halves"]
+"""Which accesses use TMA, where they can. With `halves`, a tile is stored in two steps."""
+
+
+@dataclass(frozen=True, slots=True)
+class KernelConfig:
+    blocks: tuple[tuple[str, int], ...]
+    """The tile size of each free axis."""
+    num_warps: int = 4
+    num_stages: int = 1
+    tma: Tma = "none"
+    persistent: int = 0
+    """How many programs each multiprocessor gets, or 0 for one program for each tile."""
+    group: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    strategy: str
+    kernels: tuple[KernelConfig, ...]
+    parts: int = 1
+    repack: tuple[tuple[str, int], ...] = ()
+    """The tensors that are first copied to aligned rows, each with the dimension that becomes contiguous."""
+
+
+def encode(config: Config) -> dict[str, Any]:
+    kernels = [asdict(kernel) | {"blocks": dict(kernel.blocks)} for kernel in config.kernels]
+    return {"strategy": config.strategy, "parts": config.parts, "repack": dict(config.repack), "kernels": kernels}
+
+
+def decode(data: dict[str, Any]) -> Config:
+    kernels = tuple(KernelConfig(**{**item, "blocks": tuple(dict(item["blocks"]).items())}) for item in data["kernels"])
+    config = Config(data["strategy"], kernels, data["parts"], tuple(dict(data["repack"]).items()))
+    powers = [n for kernel in kernels for n in (kernel.num_warps, *dict(kernel.blocks).values())]
+    counts = [config.parts, *(n for k in kernels for n in (k.num_stages, k.group, k.persistent + 1))]
+    if not all(type(n) is int and 0 < n <= 2**20 for n in powers + counts) or any(n & (n - 1) for n in powers):
+        raise ValueError("a size or count is out of range")
+    if not all(kernel.tma in ("none", "loads", "all", "halves") for kernel in kernels):
+        raise ValueError("unknown use of TMA")
+    return config

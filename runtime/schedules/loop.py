@@ -1,0 +1,144 @@
+"""The launch site of a `par for`."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from tgc.runtime.devices import Device
+from tgc.runtime.errors import LaunchError
+from tgc.runtime.launch import backend
+from tgc.runtime.launch.recipe import Passed, Recipe
+from tgc.runtime.launch.site import Site
+from tgc.runtime.schedules import config as configs
+from tgc.runtime.schedules.candidates import candidates, total_estimate
+from tgc.runtime.schedules.config import Config
+from tgc.runtime.schedules.preference import Preference, forced_preference, preferred
+from tgc.runtime.schedules.problem import Problem, as_constant, layout_class, layout_of, size_class
+from tgc.runtime.schedules.recipes import make_recipe
+from tgc.runtime.schedules.space import smallest
+from tgc.runtime.schedules.table import Strategy, Tensor
+from tgc.runtime.schedules.workload import MOST_ELEMENTS, Workload
+from tgc.runtime.tuning.search import Search
+
+
+class Loop(Site):
+    """`values` has the Triton type of each scalar that is only passed on; with None, it is 64 bits of whichever kind it is."""
+
+    def __init__(
+        self,
+        name: str,
+        digest: str,
+        tensors: Sequence[Tensor],
+        sizes: Sequence[str],
+        constants: Sequence[str],
+        strategies: Sequence[Strategy],
+        values: Mapping[str, str | None] | None = None,
+    ) -> None:
+        self.name, self.digest, self.tensors, self.values = name, digest, tensors, values or {}
+        self.sizes, self.constants, self.strategies = sizes, constants, strategies
+        self.multiplies = "PRECISION" in strategies[0].kernels[0].function.arg_names
+        super().__init__(len(tensors), len(self.values), len(sizes) + len(constants), self.multiplies)
+
+    def search(
+        self, device: Device, tensors: Sequence[torch.Tensor | None], values: Sequence[Any], selectors: Sequence[Any]
+    ) -> "LoopSearch":
+        layouts = {
+            t.name: None if x is None else layout_of(x, t.rank, t.pack)
+            for t, x in zip(self.tensors, tensors, strict=True)
+        }
+        known = dict(zip((*self.sizes, *self.constants), map(as_constant, selectors), strict=True))
+        if self.multiplies:
+            known["PRECISION"] = "tf32" if backend.matmul_precision() == "tf32" and device.capability else "ieee"
+        passed = {
+            name: None if value is None else Passed(at, carrier or ("fp64" if isinstance(value, float) else "i64"))
+            for at, ((name, carrier), value) in enumerate(zip(self.values.items(), values, strict=True))
+        }
+        return LoopSearch(self, Problem(device, layouts, known), passed)
+
+
+class LoopSearch(Search[Config]):
+    def __init__(self, loop: Loop, problem: Problem, passed: dict[str, Passed | None]) -> None:
+        self.name, self.digest, self.device, self.problem = loop.name, loop.digest, problem.device, problem
+        self.updated = tuple(slot for slot, tensor in enumerate(loop.tensors) if tensor.use == "update")
+        self.read_only = {tensor.name for tensor in loop.tensors if tensor.use == "read"}
+        self.loop, self._passed = loop, passed
+        self._strategies = {strategy.name: strategy for strategy in loop.strategies}
+        self._direct = Workload(loop.strategies[0].kernels[0], problem)
+        self._least = Config("direct", (smallest(self._direct),))
+        self._has_work = self._direct.tiles(self._direct.blocks(self._least.kernels[0])) > 0
+        if self._has_work:
+            self._check()
+
+    def size_class(self) -> str:
+        workload, known = self._direct, self.problem.known
+        extents = {axis.extent: size_class(workload.extents[axis.name]) for axis in workload.kernel.axes}
+        parts = [f"{name} <= {size}" for name, size in extents.items() if name in self.loop.sizes]
+        parts += [f"{name} = {value}" for name, value in known.items() if name not in self.loop.sizes]
+        parts += [f"{name}: {layout_class(layout)}" for name, layout in self.problem.layouts.items()]
+        return ", ".join(parts + [f"no {name}" for name, value in self._passed.items() if value is None])
+
+    def settled(self) -> Config | None:
+        if not self._has_work:
+            return self._least
+        wish = forced_preference() or (None if self.device.target else Preference())
+        return wish and preferred(wish, self.problem, self.loop.strategies, self.read_only)
+
+    def candidates(self) -> list[Config]:
+        return candidates(self.problem, self.loop.strategies, self.read_only)
+
+    def fallbacks(self) -> list[Config]:
+        small = preferred(Preference(tile=16, num_stages=1), self.problem, self.loop.strategies, self.read_only)
+        return [small, self._least]
+
+    def estimate(self, config: Config) -> float:
+        return total_estimate(self.problem, self._strategies[config.strategy], config)
+
+    def recipe(self, config: Config) -> Recipe:
+        wide = bool((wish := forced_preference()) and wish.wide)
+        return make_recipe(self.problem, self._strategies[config.strategy], config, self._passed, self.loop.sizes, wide)
+
+    def encode(self, config: Config) -> dict[str, Any]:
+        return configs.encode(config)
+
+    def decode(self, data: dict[str, Any]) -> Config:
+        config = configs.decode(data)
+        strategy = self._strategies[config.strategy]
+        for name, inner in config.repack:
+            layout = self.problem.layouts[name]
+            if name not in self.read_only or layout is None or inner not in range(len(layout.shape)):
+                raise ValueError(f"`{name}` cannot be repacked so")
+        for kernel, own in zip(strategy.kernels, config.kernels, strict=True):
+            if dict(own.blocks).keys() != {axis.name for axis in kernel.axes if axis.is_free}:
+                raise ValueError("the tile sizes are for other axes")
+        return config
+
+    def _check(self) -> None:
+        workload = self._direct
+        blocks = workload.blocks(self._least.kernels[0])
+        for names in workload.kernel.blocks:
+            if math.prod(blocks[name] for name in names) > MOST_ELEMENTS:
+                sizes = ", ".join(
+                    f"`{n}` spans {workload.extents[n]}" for n in names if workload.axes[n].role == "whole"
+                )
+                raise LaunchError(
+                    f"{self.name}: a tile holds at most {MOST_ELEMENTS} elements, with each axis rounded up to a power "
+                    f"of two, and this one is {' x '.join(str(blocks[n]) for n in names)} ({sizes}): loop over `tiles` instead"
+                )
+        for name, layout in self.problem.layouts.items():
+            if layout and layout.dtype is torch.float8_e4m3fn and 0 < self.device.capability < 89:
+                raise LaunchError(
+                    f"{self.name}: `{name}` is f8e4m3, which needs sm_89 or later; {self.device.name} lacks it"
+                )
+        if (
+            backend.is_deterministic()
+            and self.device.target
+            and not torch.is_deterministic_algorithms_warn_only_enabled()
+        ):
+            for access, layout in workload.accesses:
+                if access.kind == "add" and layout.dtype.is_floating_point:
+                    raise RuntimeError(
+                        f"{self.name}: the float atomics on `{access.tensor}` have no deterministic order, "
+                        "but torch.use_deterministic_algorithms(True) is set"
+                    )

@@ -1,0 +1,150 @@
+"""The cost model: what one configuration of a kernel needs of a multiprocessor, and roughly how long it takes.
+
+The rates are an H100's. On another GPU the ranking is rougher, and timing makes up for it. Times are in microseconds.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+from tgc.runtime.schedules.config import KernelConfig
+from tgc.runtime.schedules.problem import Layout, cdiv
+from tgc.runtime.schedules.table import Access, Dot
+from tgc.runtime.schedules.workload import Blocks, Workload
+
+LAUNCH = 1.5
+MEMORY_RATE = 2.8e6
+"""Bytes in a microsecond, between memory and the chip."""
+_L2_RATE = 6.5e6
+_SM_RATE = 7.0e4
+"""Bytes in a microsecond that one multiprocessor can take from L2."""
+_LATENCY = 0.7
+_PROGRAM = 0.03
+"""What starting a program costs its multiprocessor."""
+_HALF_FLOPS = 5.8e6
+"""Operations on f16 in a microsecond, on one multiprocessor's tensor cores."""
+_LANE_RATE = 2.0e4
+"""Elements in a microsecond that one multiprocessor can do some ten operations on."""
+_ATOMIC_RATE = 2.0e5
+_SAME_ADDRESS = 0.004
+_REGISTER_FILE = 65536
+_MOST_REGISTERS = 255
+
+
+@dataclass(frozen=True, slots=True)
+class Needs:
+    shared: int
+    registers: int
+    """For each thread."""
+    resident: int
+    """How many such programs fit on a multiprocessor."""
+
+
+def needs(workload: Workload, config: KernelConfig, blocks: Blocks) -> Needs:
+    threads = 32 * config.num_warps
+    staged = outside = stored = addressed = 0
+    for access, layout in workload.accesses:
+        elements = math.prod(blocks[name] for name in access.axes)
+        size, by_tma = elements * layout.dtype.itemsize, workload.uses_tma(access, layout, config, blocks)
+        if access.kind == "write":
+            stored += size // (2 if config.tma == "halves" else 1) if by_tma else 0
+        elif access.kind != "read":
+            continue
+        elif access.loops and (workload.dots or config.num_stages > 1):
+            staged += size
+            addressed += 0 if by_tma else elements // _vector(layout)
+        elif by_tma or any(dot.inner in access.axes and len(access.axes) == 2 for dot, _ in workload.dots):
+            outside += size
+    shared = staged * config.num_stages + outside
+    shared = shared + stored if config.persistent else max(shared, stored)
+    if workload.dots:
+        held = sum(blocks[dot.rows] * blocks[dot.columns] * max(dtype.itemsize // 4, 1) for dot, dtype in workload.dots)
+        registers = 40 + (held + 2 * addressed) // threads
+    else:
+        registers = 24 + 3 * workload.largest(blocks) // (2 * threads)
+    limit = min(_MOST_REGISTERS, _REGISTER_FILE // threads)
+    resident = min(32, 2048 // threads, _REGISTER_FILE // (threads * min(registers, limit)))
+    return Needs(shared, registers, min(resident, (workload.device.shared_memory + 1024) // (shared + 1024)))
+
+
+def estimate(workload: Workload, config: KernelConfig) -> float:
+    blocks, sms = workload.blocks(config), workload.device.sms
+    need, tiles = needs(workload, config, blocks), max(workload.tiles(blocks), 1)
+    each = cdiv(tiles, sms)
+    together = max(min(each, need.resident, config.persistent or each), 1)
+    rounds = cdiv(each, together)
+
+    traffic = atomics = contended = 0.0
+    steps, footprint = 0, {}
+    for access, layout in workload.accesses:
+        repeats = workload.repeats(access.loops, blocks)
+        elements = repeats * math.prod(min(blocks[name], workload.extents[name]) for name in access.axes)
+        moved = elements * layout.dtype.itemsize
+        traffic += moved * _waste(workload, access, layout, config, blocks)
+        footprint[access.tensor, access.kind] = min(moved * tiles, layout.span * layout.dtype.itemsize)
+        steps = max(steps, repeats if access.loops else 0)
+        if access.kind not in ("read", "write"):
+            atomics += elements * tiles / _ATOMIC_RATE
+            contended = max(contended, elements * tiles / max(layout.elements, 1) * _SAME_ADDRESS)
+    rate = min(_SM_RATE, _L2_RATE / min(tiles, sms))
+    products = sum(_product_time(workload, dot, dtype, config, blocks, together) for dot, dtype in workload.dots)
+    lanes = workload.largest(blocks) * (1 if workload.dots else max(steps, 1)) / _LANE_RATE
+    spill = max(1.0, need.registers / min(_MOST_REGISTERS, _REGISTER_FILE // (32 * config.num_warps))) ** 2
+    work = _blend(products, traffic / rate, 0 if workload.dots else lanes) * spill + _PROGRAM * config.num_warps / 8
+
+    # A program's first read and its last write hide behind other programs, or behind its own next tile.
+    ends = 2 * _LATENCY + (lanes / 2 if workload.dots else 0) + 0.3 * (config.tma != "none")
+    exposed = 1 + (rounds - 1) * (0.4 if config.persistent and config.tma != "none" else 1) / together**2
+    waiting = rounds * (
+        _LATENCY + steps * _LATENCY / max(config.num_stages - 1, 1) * (0.8 if config.num_stages > 1 else 1)
+    )
+    busy = _blend(each * work, waiting, sum(footprint.values()) / MEMORY_RATE, atomics, contended)
+    return LAUNCH + busy + ends * (exposed if workload.dots else 0.5)
+
+
+def _blend(*times: float) -> float:
+    """The time of activities that overlap, though not perfectly."""
+    return math.pow(sum(time**4 for time in times), 0.25)
+
+
+def _vector(layout: Layout) -> int:
+    """How many elements one instruction moves."""
+    return 16 // layout.dtype.itemsize if layout.has_aligned_rows else 1
+
+
+def _waste(workload: Workload, access: Access, layout: Layout, config: KernelConfig, blocks: Blocks) -> float:
+    """By how much short runs of adjacent elements, and narrow instructions, slow an access."""
+    name = None if layout.contiguous is None else access.along[layout.contiguous]
+    if name not in access.axes or name is None:
+        return 1.0 if layout.elements < 4096 or not access.axes else 4.0
+    run = min(blocks[name], workload.extents[name]) * layout.dtype.itemsize
+    waste = 1.0 if blocks[name] >= workload.extents[name] else max(32 / max(run, 1), 1) * (1 + 16 / max(run, 1))
+    if workload.uses_tma(access, layout, config, blocks):
+        return waste
+    return waste * (1.1 if layout.has_aligned_rows else 3 if workload.dots else 1.5)
+
+
+def _product_time(
+    workload: Workload, dot: Dot, dtype: torch.dtype, config: KernelConfig, blocks: Blocks, together: int
+) -> float:
+    rows, columns, inner = max(blocks[dot.rows], 16), blocks[dot.columns], blocks[dot.inner]
+    flops = 2 * rows * columns * inner * workload.repeats(dot.loops, blocks)
+    precision = dot.precision(workload.problem.of) if dot.precision else None
+    warps = config.num_warps
+    if dtype is torch.float64 or (dtype is torch.float32 and precision not in ("tf32", "tf32x3")):
+        each = rows * columns / (32 * warps)
+        return flops / (_HALF_FLOPS / 15) * (1 + 8 / each) * max(1, 8 / (warps * together))
+    rate = _HALF_FLOPS * 2 / dtype.itemsize / (3 if precision == "tf32x3" and dtype is torch.float32 else 1)
+    if rows >= 64 and warps >= 4 and workload.device.capability >= 90:
+        # A group of four warps takes 64 rows, and reads both operands from shared memory: wide tiles amortise that.
+        width = columns / max(warps // 4 / (rows // 64), 1)
+        rate /= max(1, 0.55 + 64 / width) * (1.12 if warps * together < 8 else 1)
+    else:
+        rate *= 0.6 / (1 + 16 * math.sqrt(warps / (rows * columns)))
+    operands = [(a, layout) for a, layout in workload.accesses if dot.inner in a.axes and a.loops == dot.loops]
+    if not all(workload.uses_tma(access, layout, config, blocks) for access, layout in operands):
+        rate *= 0.88 if all(layout.has_aligned_rows for _, layout in operands) else 0.25
+    if dtype.itemsize != 2 and any(x.contiguous is None or a.along[x.contiguous] != dot.inner for a, x in operands):
+        rate *= 0.3
+    return flops / rate * (1 + 4 / (inner * dtype.itemsize)) * (1.1 if config.num_stages < 3 and dot.loops else 1)

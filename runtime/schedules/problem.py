@@ -1,0 +1,161 @@
+"""One call of a `par for`, without its data: sizes, constants, and how each tensor lies in memory."""
+
+import math
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from tgc.runtime.devices import Device
+from tgc.runtime.dtypes import NAMES, TRITON, as_torch
+from tgc.runtime.schedules.table import Descriptor, Size, Strategy
+
+NARROW = 2**31 - 2**22
+"""Under this, sizes and offsets fit in 32 bits, with room for a tile past the end."""
+_TMA_EXTENT = 2**30
+_ROW_BYTES = 128
+
+Stride = int | tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """A pack of dimensions that do not merge has, for its stride, their sizes and strides in pairs, the innermost first."""
+
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    strides: tuple[Stride, ...]
+    aligned: bool = True
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def span(self) -> int:
+        """How many elements lie from the first to the last."""
+        pairs = [pair for size, stride in zip(self.shape, self.strides, strict=True) for pair in steps(size, stride)]
+        return 1 + sum(max(size - 1, 0) * stride for size, stride in pairs)
+
+    @property
+    def contiguous(self) -> int | None:
+        """The dimension along which neighbours are adjacent. One of length 1 counts only if no other does."""
+        found = [at for at, stride in enumerate(self.strides) if stride == 1]
+        return max(found, key=lambda at: (self.shape[at] > 1, at), default=None)
+
+    @property
+    def has_aligned_rows(self) -> bool:
+        """Whether each run of adjacent elements starts on 16 bytes."""
+        inner, per_vector = self.contiguous, 16 // self.dtype.itemsize
+        others = [s for at, s in enumerate(self.strides) if at != inner and self.shape[at] > 1]
+        return self.aligned and inner is not None and all(isinstance(s, int) and s % per_vector == 0 for s in others)
+
+    def suits(self, descriptor: Descriptor, stores: bool) -> bool:
+        """Whether TMA can serve the access."""
+        inner = self.contiguous
+        return (
+            inner in (descriptor.rows, descriptor.columns)
+            and inner is not None
+            and inner not in descriptor.shifted
+            and self.has_aligned_rows
+            and self.dtype is not torch.bool
+            and all(
+                0 < size < _TMA_EXTENT and (stride or size == 1)
+                for size, stride in zip(self.shape, self.strides, strict=True)
+            )
+            # A store writes whole units of 16 bytes, which must not reach past the row.
+            and not (stores and self.shape[inner] * self.dtype.itemsize % 16)
+        )
+
+    def repacked(self, inner: int) -> "Layout":
+        """A dense copy, contiguous along `inner`, whose rows start on cache lines."""
+        per_line = _ROW_BYTES // self.dtype.itemsize
+        strides, step = {inner: 1}, cdiv(self.shape[inner], per_line) * per_line
+        for at in reversed(range(len(self.shape))):
+            if at != inner:
+                strides[at], step = step, step * self.shape[at]
+        return Layout(self.dtype, self.shape, tuple(strides[at] for at in range(len(self.shape))))
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    device: Device
+    layouts: dict[str, Layout | None]
+    known: dict[str, Any]
+    """Sizes and constants as a kernel takes them, and `PRECISION`."""
+
+    def size(self, size: Size) -> int:
+        return size if isinstance(size, int) else max(self.known[size], 0)
+
+    @property
+    def of(self) -> SimpleNamespace:
+        return SimpleNamespace(**self.known)
+
+    def under(self, strategy: Strategy, parts: int, repack: tuple[tuple[str, int], ...]) -> "Problem":
+        """As the kernels of a configuration see it: with the number of parts, the workspaces, and the repacked copies."""
+        own = replace(
+            self, layouts=dict(self.layouts), known=self.known | ({strategy.parts: parts} if strategy.parts else {})
+        )
+        for name, inner in repack:
+            layout = self.layouts[name]
+            own.layouts[name] = layout and layout.repacked(inner)
+        for workspace in strategy.workspaces:
+            dtype, shape = as_torch(workspace.dtype(own.of)), tuple(map(own.size, workspace.shape))
+            assert dtype is not None
+            own.layouts[workspace.name] = Layout(
+                dtype, shape, tuple(math.prod(shape[at + 1 :]) for at in range(len(shape)))
+            )
+        return own
+
+
+def layout_of(tensor: torch.Tensor, rank: int, pack: int | None) -> Layout:
+    shape: list[int] = list(tensor.shape)
+    strides: list[Stride] = list(tensor.stride())
+    if pack is not None:
+        packed = slice(pack, pack + tensor.ndim - rank + 1)
+        strides[packed] = [merged(list(zip(shape[packed], tensor.stride()[packed], strict=True)))]
+        shape[packed] = [math.prod(shape[packed])]
+    return Layout(tensor.dtype, tuple(shape), tuple(strides), tensor.data_ptr() % 16 == 0)
+
+
+def merged(dimensions: list[tuple[int, int]]) -> Stride:
+    """The stride of these sizes and strides, outermost first, when they are indexed as one."""
+    runs: list[list[int]] = []
+    for size, stride in reversed(dimensions):
+        if runs and stride == runs[-1][0] * runs[-1][1]:
+            runs[-1][0] *= size
+        elif size != 1:
+            runs.append([size, stride])
+    if not runs or any(size == 0 for size, _ in runs):
+        return 0
+    return runs[0][1] if len(runs) == 1 else tuple(number for run in runs for number in run)
+
+
+def steps(size: int, stride: Stride) -> list[tuple[int, int]]:
+    """The inverse of `merged`."""
+    return [(size, stride)] if isinstance(stride, int) else list(zip(stride[::2], stride[1::2], strict=True))[::-1]
+
+
+def as_constant(value: Any) -> Any:
+    return TRITON[value] if isinstance(value, torch.dtype) else value
+
+
+def layout_class(layout: Layout | None) -> str:
+    if layout is None:
+        return "none"
+    order = "strided" if layout.contiguous is None else f"dense in {layout.contiguous}"
+    return f"{NAMES[layout.dtype]} {order}{'' if layout.has_aligned_rows else ' unaligned'}"
+
+
+def size_class(size: int) -> int:
+    """The largest size that shares a tuning with `size`."""
+    return max(next_power_of_two(size), 16)
+
+
+def next_power_of_two(size: int) -> int:
+    return 1 << max(size - 1, 0).bit_length()
+
+
+def cdiv(a: int, b: int) -> int:
+    return -(-a // b)

@@ -1,0 +1,117 @@
+"""Turns a configuration into launches: grids, descriptors, workspaces, and the width of indices."""
+
+from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import triton.language as tl
+
+from tgc.runtime.launch.recipe import Described, Integer, Launch, Passed, Pointer, Recipe, Temporary, divisor_of
+from tgc.runtime.schedules.config import Config, KernelConfig
+from tgc.runtime.schedules.problem import NARROW, Layout, Problem
+from tgc.runtime.schedules.repack import repack_launch
+from tgc.runtime.schedules.table import Access, Strategy
+from tgc.runtime.schedules.workload import Workload
+
+_MOST_PROGRAMS = 2**31 - 1
+
+
+def make_recipe(
+    problem: Problem,
+    strategy: Strategy,
+    config: Config,
+    values: Mapping[str, Passed | None],
+    sizes: Sequence[str],
+    wide: bool,
+) -> Recipe:
+    """Indices have 32 bits where all fit, unless `wide`."""
+    own = problem.under(strategy, config.parts, config.repack)
+    slots = {name: slot for slot, name in enumerate(problem.layouts)}
+    temporaries: list[Temporary] = []
+    launches = []
+    for name in (*dict(config.repack), *(workspace.name for workspace in strategy.workspaces)):
+        layout, source = own.layouts[name], problem.layouts.get(name)
+        assert layout is not None
+        slot = len(problem.layouts) + len(temporaries)
+        # Room for the padding of the last row, which a repack fills.
+        temporaries.append(Temporary(layout.span + 128, layout.dtype))
+        if source:
+            launches.append(repack_launch(slots[name], source, slot, layout, dict(config.repack)[name]))
+        slots[name] = slot
+    for kernel, kernel_config in zip(strategy.kernels, config.kernels, strict=True):
+        workload = Workload(kernel, own, config.parts)
+        launches.append(
+            _launch(workload, kernel_config, slots, values, [*sizes, *filter(None, [strategy.parts])], wide)
+        )
+    return Recipe(len(problem.layouts), len(values), tuple(x for x in launches if x.grid[0]), tuple(temporaries))
+
+
+def _launch(
+    workload: Workload,
+    config: KernelConfig,
+    slots: Mapping[str, int],
+    values: Mapping[str, Any],
+    sizes: list[str],
+    wide: bool,
+) -> Launch:
+    problem, function = workload.problem, workload.kernel.function
+    blocks = workload.blocks(config)
+    tiles = workload.tiles(blocks)
+    wide = wide or _is_wide(workload, tiles)
+    index = "i64" if wide else "i32"
+    programs = min(tiles, config.persistent * workload.device.sms or _MOST_PROGRAMS)
+    args: dict[str, object] = {**problem.known, **values}
+    unaligned = _batch_sizes(workload)
+    for name in sizes:
+        args[name] = Integer(problem.known[name], index, 1 if name in unaligned else divisor_of(problem.known[name]))
+    for name, layout in problem.layouts.items():
+        args[name] = layout and Pointer(slots[name], layout.dtype, layout.aligned)
+        for at, stride in enumerate(layout.strides if layout else ()):
+            # A dimension of one element is never stepped along, and any stride serves: the most useful is an aligned one.
+            stride = 0 if layout and layout.shape[at] == 1 and at != layout.contiguous else stride
+            divisor = divisor_of(stride) if isinstance(stride, int) else 1
+            args[f"{name}_stride{at}"] = 1 if stride == 1 else Integer(stride, index, divisor)
+    for name, block in blocks.items():
+        extent = workload.extents[name]
+        args[f"BLOCK_{name.upper()}"], args[f"EVEN_{name.upper()}"] = block, extent % block == 0 and extent > 0
+    for access, layout in workload.accesses:
+        if access.tma and workload.uses_tma(access, layout, config, blocks):
+            args[access.tma.name] = _described(access, layout, slots[access.tensor], config, blocks)
+            args[f"{access.tma.name}_T"] = layout.contiguous == access.tma.rows
+    persistent = bool(config.persistent) or programs < tiles
+    args |= {"INDEX": tl.int64 if wide else tl.int32, "GROUP": config.group, "STAGES": config.num_stages}
+    args |= {"PERSISTENT": persistent, "FLATTEN": persistent and config.tma != "none"}
+    # What is left out belongs to a tensor that is `None`, or to a descriptor that is not used.
+    return Launch(
+        function, (programs, 1, 1), tuple(map(args.get, function.arg_names)), config.num_warps, config.num_stages
+    )
+
+
+def _is_wide(workload: Workload, tiles: int) -> bool:
+    problem = workload.problem
+    numbers = {name: abs(value) for name, value in problem.known.items() if isinstance(value, int)}
+    reach = workload.kernel.reach(SimpleNamespace(**numbers)) if workload.kernel.reach else []
+    layouts = [layout for layout in problem.layouts.values() if layout]
+    strides = [stride for layout in layouts for stride in layout.strides if isinstance(stride, int)]
+    extents = [*workload.extents.values(), *(size for layout in layouts for size in layout.shape)]
+    spans = [layout.span for layout in layouts]
+    # Dealing out the tiles computes up to twice their number.
+    return max(2 * tiles, *reach, *numbers.values(), *strides, *extents, *spans) >= NARROW
+
+
+def _batch_sizes(workload: Workload) -> set[object]:
+    """The sizes whose factors are of no use, since no access is contiguous along them. Each would cost a compilation."""
+    dense = {a.along[layout.contiguous] for a, layout in workload.accesses if layout.contiguous is not None}
+    axes = workload.kernel.axes
+    return {axis.extent for axis in axes} - {axis.extent for axis in axes if axis.name in dense or axis.role == "whole"}
+
+
+def _described(access: Access, layout: Layout, slot: int, config: KernelConfig, blocks: Mapping[str, int]) -> Described:
+    assert access.tma is not None
+    tiled = [(access.tma.rows, blocks[access.axes[0]]), (access.tma.columns, blocks[access.axes[1]])]
+    (outer, height), (inner, width) = tiled if layout.contiguous == access.tma.columns else tiled[::-1]
+    order = [*(at for at in range(len(layout.shape)) if at not in (outer, inner)), outer, inner]
+    strides = [s if isinstance(s := layout.strides[at], int) and layout.shape[at] > 1 else 16 for at in order[:-1]]
+    width //= 2 if access.kind == "write" and config.tma == "halves" else 1
+    block = (*[1] * (len(order) - 2), height, width)
+    return Described(slot, layout.dtype, tuple(layout.shape[at] for at in order), (*strides, 1), block)

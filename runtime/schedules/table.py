@@ -1,0 +1,108 @@
+"""The table that a generated file holds for each `par for`.
+
+A size is a number or the name of a kernel parameter. A function of `of` computes something from the call's sizes and constants,
+which are the attributes of `of`. A kernel takes, of the following, those that its parameters name: each tensor `x` and its strides
+`x_stride0`, ...; the call's values, sizes and constants; `BLOCK_M` and `EVEN_M` for an axis `m`; each descriptor `d` and whether it
+is transposed, `d_T`; and `INDEX`, `PERSISTENT`, `FLATTEN`, `GROUP`, `STAGES` and `PRECISION`.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from triton.runtime.jit import JITFunction
+
+Size = int | str
+
+
+@dataclass(frozen=True, slots=True)
+class Tensor:
+    """The entry `pack` of its shape stands for any number of dimensions. Launching twice changes nothing that is `overwrite`."""
+
+    name: str
+    rank: int
+    use: Literal["read", "overwrite", "update"] = "read"
+    pack: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Axis:
+    """An axis, or with a `size` of 1 a counter. One with no `size` is free, unless it is `whole`."""
+
+    name: str
+    extent: Size
+    role: Literal["grid", "loop", "whole"]
+    size: Size | None = None
+    parent: str | None = None
+    """The axis whose tile it subdivides."""
+    in_parts: bool = False
+    """Whether one program visits only one of the strategy's parts."""
+    runs: str | None = None
+    """For `segments`, the whole axis over its runs."""
+
+    @property
+    def is_free(self) -> bool:
+        return self.size is None and self.role != "whole"
+
+
+@dataclass(frozen=True, slots=True)
+class Descriptor:
+    """TMA may serve an access through the parameter `name`. A block's start is unaligned in the dimensions in `shifted`."""
+
+    name: str
+    rows: int
+    columns: int
+    shifted: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """`along` has, for each dimension, the axis that moves along it by ones."""
+
+    tensor: str
+    kind: Literal["read", "write", "add", "max", "min"]
+    axes: tuple[str, ...]
+    along: tuple[str | None, ...]
+    loops: tuple[str, ...] = ()
+    tma: Descriptor | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Dot:
+    rows: str
+    columns: str
+    inner: str
+    dtype: Callable[[Any], Any]
+    precision: Callable[[Any], str | None] | None = None
+    loops: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Kernel:
+    function: JITFunction
+    axes: Sequence[Axis]
+    blocks: Sequence[tuple[str, ...]]
+    """The axes of the largest values that it holds."""
+    accesses: Sequence[Access]
+    dots: Sequence[Dot] = ()
+    reach: Callable[[Any], list[int]] | None = None
+    """Bounds on its arithmetic with positions, which must fit in 32 bits for `INDEX` to be that narrow."""
+    tuning: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """What `#[autotune]` allows for an axis, `num_warps` or `num_stages`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Workspace:
+    name: str
+    dtype: Callable[[Any], Any]
+    shape: tuple[Size, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Strategy:
+    """Kernels that run in order. `parts` names the size that says into how many parts a loop is cut."""
+
+    name: str
+    kernels: Sequence[Kernel]
+    parts: str | None = None
+    workspaces: Sequence[Workspace] = ()

@@ -1,0 +1,73 @@
+"""One kernel on one problem: its extents, the tile sizes that it admits, and how often it does what."""
+
+import math
+from collections.abc import Iterable, Mapping
+
+import torch
+
+from tgc.runtime.dtypes import as_torch
+from tgc.runtime.schedules.config import KernelConfig
+from tgc.runtime.schedules.problem import Layout, Problem, cdiv, next_power_of_two, size_class
+from tgc.runtime.schedules.table import Access, Axis, Dot, Kernel
+
+MOST_ELEMENTS = 2**20
+"""Triton's limit on one block."""
+_TMA_BOX = 256
+
+Blocks = Mapping[str, int]
+
+
+class Workload:
+    """With `rounded`, each free axis has the largest extent of its size class."""
+
+    def __init__(self, kernel: Kernel, problem: Problem, parts: int = 1, rounded: bool = False) -> None:
+        self.kernel, self.problem, self.device, self.parts = kernel, problem, problem.device, parts
+        self.axes = {axis.name: axis for axis in kernel.axes}
+        self.free = [axis.name for axis in kernel.axes if axis.is_free]
+        self.extents = {axis.name: problem.size(axis.extent) for axis in kernel.axes}
+        if rounded:
+            self.extents |= {name: size_class(self.extents[name]) for name in self.free}
+        self.accesses = [(a, layout) for a in kernel.accesses if (layout := problem.layouts[a.tensor])]
+        self.dots: list[tuple[Dot, torch.dtype]] = [
+            (dot, as_torch(dot.dtype(problem.of)) or torch.float32) for dot in kernel.dots
+        ]
+        self.least = dict.fromkeys(self.axes, 1)
+        """The smallest tile along each axis that the tensor cores can contract."""
+        for dot, dtype in self.dots:
+            self.least[dot.inner] = max(self.least[dot.inner], 32 if dtype.itemsize == 1 else 16)
+        self.fixed = {axis.name: self._fixed_size(axis) for axis in kernel.axes if axis.name not in self.free}
+
+    def blocks(self, config: KernelConfig) -> dict[str, int]:
+        return self.fixed | {name: max(size, self.least[name]) for name, size in config.blocks}
+
+    def steps(self, name: str, blocks: Blocks) -> int:
+        """How many tiles the grid has along an axis, or one program's loop."""
+        axis = self.axes[name]
+        extent = min(self.extents[name], blocks[axis.parent]) if axis.parent else self.extents[name]
+        count = cdiv(extent, blocks[name]) + (self.extents[axis.runs] if axis.runs and extent else 0)
+        return cdiv(count, self.parts) if axis.in_parts else count
+
+    def tiles(self, blocks: Blocks) -> int:
+        return math.prod(self.steps(axis.name, blocks) for axis in self.kernel.axes if axis.role == "grid")
+
+    def repeats(self, loops: Iterable[str], blocks: Blocks) -> int:
+        return math.prod(self.steps(name, blocks) for name in loops)
+
+    def largest(self, blocks: Blocks) -> int:
+        """The elements of the largest value."""
+        return max((math.prod(blocks[name] for name in names) for names in self.kernel.blocks), default=1)
+
+    def uses_tma(self, access: Access, layout: Layout, config: KernelConfig, blocks: Blocks) -> bool:
+        stores = access.kind == "write"
+        if access.tma is None or config.tma == "none" or (stores and config.tma == "loads"):
+            return False
+        if not self.device.has_tma or not layout.suits(access.tma, stores):
+            return False
+        width = blocks[access.axes[layout.contiguous == access.tma.columns]]
+        narrowest = 32 if stores and config.tma == "halves" else 16
+        return width * layout.dtype.itemsize >= narrowest and all(blocks[name] <= _TMA_BOX for name in access.axes)
+
+    def _fixed_size(self, axis: Axis) -> int:
+        if axis.size is not None:
+            return self.problem.size(axis.size)
+        return max(next_power_of_two(self.extents[axis.name]), self.least[axis.name])

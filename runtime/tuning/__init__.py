@@ -1,0 +1,1 @@
+"""Choosing among configurations by timing them, and keeping the results."""

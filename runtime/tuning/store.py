@@ -1,0 +1,89 @@
+"""The cache of tuning results: one JSON file for each site, GPU and size class.
+
+A file appears whole or not at all. One that cannot be read is tuned again, and a folder that cannot be written costs only time.
+"""
+
+import fcntl
+import hashlib
+import json
+import math
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import triton
+
+from tgc import __version__
+
+FORMAT = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Key:
+    site: str = field(compare=False)
+    digest: str
+    gpu: str
+    size_class: str
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    config: dict[str, Any]
+    microseconds: float
+    estimate: float | None
+    """What the model gave for the call that was timed."""
+
+
+_known: dict[Key, list[Timing]] = {}
+
+
+def folder() -> Path:
+    if chosen := os.environ.get("TGC_CACHE_DIR"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "tgc"
+
+
+def read(key: Key) -> list[Timing]:
+    if key not in _known:
+        with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
+            record = json.loads(_path(key).read_bytes())
+            timings = [Timing(**timing) for timing in record["timings"]]
+            if record["format"] == FORMAT and all(0 < t.microseconds * (t.estimate or 1) < math.inf for t in timings):
+                _known[key] = timings
+    return _known.get(key, [])
+
+
+def write(key: Key, timings: list[Timing]) -> None:
+    if not timings:
+        return
+    _known[key] = timings
+    path, record = _path(key), {"format": FORMAT, **asdict(key), "timings": list(map(asdict, timings))}
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        descriptor, draft = tempfile.mkstemp(dir=path.parent, suffix=".tmp")
+        try:
+            with open(descriptor, "w") as file:
+                json.dump(record, file, indent=1)
+            os.replace(draft, path)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(key: Key) -> Iterator[None]:
+    """Keeps other threads and processes from tuning the same class at once. The lock goes with a process that dies."""
+    with ExitStack() as stack:
+        with suppress(OSError):
+            path = _path(key).with_suffix(".lock")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            fcntl.flock(stack.enter_context(path.open("a")), fcntl.LOCK_EX)
+        yield
+
+
+def _path(key: Key) -> Path:
+    identity = json.dumps([__version__, triton.__version__, key.digest, key.gpu, key.size_class])
+    return folder() / "tuning" / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.json"
