@@ -1,0 +1,5 @@
+"""From a source to the typed IR: parsing, type checking, flattening and the safety checks. It does no I/O of its own."""
+
+from tgc.dsl.pipeline import Checked, Mention, check
+
+__all__ = ["Checked", "Mention", "check"]

@@ -1,0 +1,158 @@
+"""Calls by name: decides between the author's functions and the builtins, and checks the builtins that have no other home."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tgc.dsl import ir
+from tgc.dsl.builtins import ELEMENTWISE, Builtin
+from tgc.dsl.checker import access, calls, literals, operators, ownership, scans, tensors, terms, tiles
+from tgc.dsl.checker.arguments import Invocation
+from tgc.dsl.checker.context import Context
+from tgc.dsl.checker.errors import Rejected, names, values
+from tgc.dsl.checker.scope import POISON, Callee
+from tgc.dsl.checker.structure import is_numeric, is_trivial
+from tgc.dsl.elements import REAL, Prim, possible
+from tgc.dsl.types import USIZE, Option, Tensor, Tile, Type
+from tgc.grammar import Span, syntax
+
+_PLACES = {
+    "tiles": "the header of a `for`",
+    "segments": "the header of a `par for`",
+    "whole": "`let d = whole(D);`",
+    "twin": "`let j = c.twin();`",
+    "rev": "the header of a `for`",
+}
+FUNCTIONS = (
+    *("empty", "zeros", "full", "empty_like", "zeros_like", "dot", "scan", "num_sms", "needs_grad", "Some"),
+    *("tiles", "segments", "whole", *ELEMENTWISE),
+)
+_TILE_METHODS = {"cumsum": tiles.cumsum, "at": tiles.at, "rename": tiles.rename}
+_UNARY = [name for name, row in ELEMENTWISE.items() if len(row.params) == 1]
+METHODS: dict[type, tuple[str, ...]] = {
+    Tile: (*tiles.REDUCTIONS, *_TILE_METHODS, *access.ATOMICS, *_UNARY, "bitcast", "start", "end", "tile", "twin"),
+    Tensor: (*tensors.HOST_METHODS, "get", "numel"),
+    Option: ("is_some", "is_none", "unwrap_or"),
+}
+
+
+def call(cx: Context, node: syntax.Call, hint: Type | None) -> ir.Expr:
+    match node.callee:
+        case syntax.Member() as member:
+            return _method(cx, member.base, Invocation(member.name, node.args, node.span, member.generics), hint)
+        case syntax.Path(segments=(name,)) as path:
+            return _function(cx, Invocation(name, node.args, node.span, path.generics), hint)
+        case syntax.Path() as path if names.is_foreign(path):
+            raise names.foreign_path(path, path.span)
+    raise names.not_callable(cx.infer(node.callee))
+
+
+def _function(cx: Context, call: Invocation, hint: Type | None) -> ir.Expr:
+    """Functions have names of their own: a variable called `max` does not hide `max(a, b)`."""
+    name, span = call.name.text, call.span
+    item = cx.scopes.items.lookup(name)
+    if isinstance(item, Callee):
+        cx.mentions[call.name.span] = item
+        return calls.call(cx, item, call)
+    if item is POISON:
+        raise Rejected
+    match name:
+        case "empty" | "zeros" | "full":
+            return tensors.create(cx, call, hint)
+        case "empty_like" | "zeros_like":
+            return tensors.create_like(cx, call)
+        case "dot":
+            return tiles.dot(cx, call)
+        case "scan":
+            return scans.scan(cx, call)
+        case "needs_grad":
+            return tensors.needs_grad(cx, call)
+        case "num_sms":
+            call.take()
+            cx.on_host("`num_sms()`", span)
+            return ir.NumSms(type=USIZE, span=span)
+        case "Some":
+            value = cx.infer(*call.take("value"), hint.of if isinstance(hint, Option) else None)
+            return replace(ownership.retyped(cx, value, terms.option(value.type, span)), span=span)
+        case "tiles" | "segments" | "whole":
+            raise names.wrong_place(name, span, _PLACES[name])
+    if row := ELEMENTWISE.get(name):
+        return _apply(cx, row, _arguments(cx, row, call.take(*row.params), hint), span)
+    if binding := cx.lookup(call.name):
+        raise names.wrong_kind(call.name.span, "a function", binding)
+    cx.scopes.silence(name)
+    raise names.unknown_name(call.name, "function", [*cx.scopes.items.names(), *FUNCTIONS])
+
+
+def _arguments(cx: Context, row: Builtin, nodes: Sequence[syntax.Expr], hint: Type | None) -> list[ir.Expr]:
+    if row.result == "f32":
+        return [cx.infer(node, Tile(Prim.I64) if isinstance(node, syntax.IntLiteral) else None) for node in nodes]
+    if row.among == REAL and not (row.result == "same" and literals.is_float_hint(hint)):
+        hint = Tile(Prim.F32)
+    return operators.operands(cx, nodes, hint)
+
+
+def _apply(cx: Context, row: Builtin, args: list[ir.Expr], span: Span) -> ir.Expr:
+    what = f"`{row.name}`"
+    if row.result == "f32":
+        for arg in args:
+            operators.require_among(cx, arg, row.among, what)
+        return ir.Apply(row.name, tuple(args), type=cx.elementwise(Prim.F32, args), span=span)
+    elem = operators.common_element(cx, args, row.among, what)
+    type = cx.elementwise(Prim.BOOL if row.result == "bool" else elem, args)
+    folded = operators.fold(row.name, args[0], args[1], span) if len(args) == 2 else None
+    return folded or ir.Apply(row.name, tuple(args), type=type, span=span)
+
+
+def _method(cx: Context, base: syntax.Expr, call: Invocation, hint: Type | None) -> ir.Expr:
+    name = call.name.text
+    if isinstance(base, syntax.Path) and names.is_foreign_module(base) and not cx.scopes.lookup(base.segments[0].text):
+        raise names.foreign_path(syntax.Path(base.span, (*base.segments, call.name)), base.span.to(call.name.span))
+    if name in access.ATOMICS:
+        return access.atomic(cx, base, call)
+    if name in ("start", "end", "tile"):
+        return tiles.axis_query(cx, base, call)
+    if name in ("twin", "rev"):
+        raise names.wrong_place(f".{name}()", call.span, _PLACES[name])
+    receiver = cx.infer(base, hint if name in ("sum", "cumsum", "max", "min") else None)
+    if name not in (known := METHODS.get(type(receiver.type), ())):
+        raise names.unknown_member(call.name, receiver.type, known)
+    if isinstance(receiver.type, Option):
+        return _of_option(cx, receiver, receiver.type, call)
+    if isinstance(receiver.type, Tensor):
+        if name in ("get", "numel"):
+            return (access.get if name == "get" else tensors.numel)(cx, receiver, call)
+        cx.on_host(f"`.{name}`", call.span)
+        return tensors.HOST_METHODS[name](cx, receiver, call)
+    if name == "bitcast":
+        return bitcast(cx, receiver, call)
+    if name in tiles.REDUCTIONS or name in _TILE_METHODS:
+        return _TILE_METHODS.get(name, tiles.reduction)(cx, receiver, call)
+    call.take()
+    return _apply(cx, ELEMENTWISE[name], [receiver], call.span)
+
+
+def bitcast(cx: Context, value: ir.Expr, call: Invocation) -> ir.Expr:
+    call.take(generic=True)
+    if not call.generics:
+        raise values.bad_bitcast(value, None, call.span)
+    elem = terms.element_of(cx, call.generics[0].value)
+    prims = possible(elem) | possible(cx.element(value))
+    if Prim.BOOL in prims or len({prim.bits for prim in prims}) > 1:
+        raise values.bad_bitcast(value, elem, call.span)
+    return ir.Bitcast(value, type=cx.elementwise(elem, [value]), span=call.span)
+
+
+def _of_option(cx: Context, option: ir.Expr, type: Option, call: Invocation) -> ir.Expr:
+    name, span = call.name.text, call.span
+    nodes = call.take(*["default"] * (name == "unwrap_or"))
+    if not nodes:
+        return operators.is_some(cx, option, span, holds=name == "is_some")
+    if not is_numeric(type.of):
+        cx.on_host(f"choosing a `{type.of}`", span)
+    with cx.block() as before:
+        option = option if is_trivial(option) else ownership.temporary(cx, option)
+        other = cx.expect(nodes[0], type.of)
+    value = ir.IfValue(
+        operators.is_some(cx, option, span), replace(option, type=type.of), other, type=type.of, span=span
+    )
+    return ir.Block(tuple(before), value, type=type.of, span=span) if before else value

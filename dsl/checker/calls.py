@@ -1,0 +1,248 @@
+"""Calls of the author's functions: arguments, generics, defaults, the callee's facts, and where the callee may run."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from tgc.dsl import ir
+from tgc.dsl.checker import constants, control, headers, literals, ownership, sizes, tensors, terms
+from tgc.dsl.checker.arguments import Invocation
+from tgc.dsl.checker.coercion import same_shape
+from tgc.dsl.checker.context import Context, plain
+from tgc.dsl.checker.errors import Rejected
+from tgc.dsl.checker.errors import calls as errors
+from tgc.dsl.checker.instance import Instance
+from tgc.dsl.checker.literals import Flex
+from tgc.dsl.checker.scope import Callee, Obligation, Signature
+from tgc.dsl.checker.structure import borrows, has_effect, is_numeric, is_scalar, is_trivial, needs, parts, symbols_in
+from tgc.dsl.checker.unification import Unifier
+from tgc.dsl.dims import dim
+from tgc.dsl.elements import Prim, TypeVar, possible
+from tgc.dsl.symbols import Symbol
+from tgc.dsl.types import USIZE, Axis, Option, Plain, Tensor, Tile, Tuple, Type
+from tgc.grammar import Label, Span, syntax
+
+_LITERAL_TYPES = (Prim.I32, Prim.I64, Prim.F32, *Prim)
+"""In order of preference, for a generic that only a literal determines."""
+
+
+def call(cx: Context, callee: Callee, invocation: Invocation) -> ir.Expr:
+    signature = signature_of(cx, callee, invocation.name.span)
+    names = [param.symbol.name for param in signature.params]
+    required = [param.symbol.name for param in signature.params if param.default is None]
+    instance = terms.given_generics(cx, callee.symbol.name, signature.generics, invocation.generics)
+    return invoke(cx, callee, instance, invocation.match(names, required, callee.origin), invocation.span)
+
+
+def signature_of(cx: Context, callee: Callee, span: Span) -> Signature:
+    """Callees are checked before their callers, so one that is still unchecked calls the current function."""
+    if not callee.checked:
+        raise errors.recursion(callee.symbol, span)
+    cx.usage.callees[callee] = None
+    if callee.signature is None:
+        raise Rejected
+    return callee.signature
+
+
+def applies_elementwise(callee: Callee) -> bool:
+    signature, usage = callee.signature, callee.usage
+    if signature is None or usage.host or usage.device or usage.loops:
+        return False
+    results = [part for part in parts(signature.result) if not isinstance(part, Tuple)]
+    return all(map(is_scalar, results)) and not any(borrows(param.type) for param in signature.params)
+
+
+def invoke(
+    cx: Context, callee: Callee, instance: Instance, written: Mapping[str, syntax.Expr | ir.Expr], span: Span
+) -> ir.Expr:
+    """`written` has the arguments by the name of their parameter, in the order of their evaluation."""
+    signature = signature_of(cx, callee, span)
+    _place(cx, callee, span)
+    params = {param.symbol.name: param for param in signature.params}
+    unifier = Unifier(cx, callee, signature.generics, instance)
+    values = _inferring(cx, unifier, {params[name]: node for name, node in written.items()})
+    _complete(cx, unifier, signature, span)
+    for need in signature.obligations:
+        shown = {symbol.name: dim(symbol).substitute(instance.sizes) for symbol in sorted(need.claim.symbols())}
+        reason = f"in `{callee.symbol.name}`, {need.reason}"
+        sizes.require(cx, Obligation(need.claim.substitute(instance.sizes), reason, span), shown, need.span)
+    args = {param: _argument(cx, callee, instance, param, values[param], written) for param in values}
+    ownership.transfer(cx, [(value, instance.type(param.type)) for param, value in args.items()])
+    result = terms.instantiated(instance, signature.result, span)
+    if applies_elementwise(callee):
+        result = control.with_axes(result, frozenset().union(*(value.axes for value in args.values())))
+    elif is_numeric(result) and any(borrows(param.type) for param in signature.params):
+        result = control.with_axes(result, cx.guard_axes)
+    with cx.block() as before:
+        node = _assembled(cx, callee, signature, instance, args, result, span)
+    _honour(cx, callee, instance)
+    return ir.Block(tuple(before), node, type=result, span=span) if before else node
+
+
+def _place(cx: Context, callee: Callee, span: Span) -> None:
+    usage, what = callee.usage, f"`{callee.symbol.name}`"
+    if usage.host and not usage.device:
+        cx.on_host(what, span)
+    elif usage.device and not usage.host:
+        cx.on_device(what, span)
+        cx.usage.free_axes |= usage.free_axes
+    cx.usage.loops |= usage.loops
+
+
+def _inferring(
+    cx: Context, unifier: Unifier, written: dict[ir.Param, syntax.Expr | ir.Expr]
+) -> dict[ir.Param, ir.Expr | None]:
+    """Checks the arguments, those with a type of their own first. A `None` waits until its type is known."""
+    instance = unifier.instance
+    values: dict[ir.Param, ir.Expr | None] = dict.fromkeys(written)
+    flexes = {
+        p: Flex.FIRM if isinstance(node, ir.Expr) else literals.flexibility(cx, node) for p, node in written.items()
+    }
+    for param in sorted(written, key=flexes.__getitem__):
+        node = written[param]
+        if isinstance(node, syntax.NoneLiteral) and isinstance(param.type, Option):
+            continue
+        value = node if isinstance(node, ir.Expr) else cx.precise(node, _hint(unifier, param.type, flexes[param]))
+        values[param] = value
+        unifier.meet(param, value)
+        _settle_parameter(cx, unifier.callee, instance, param, value)
+    return values
+
+
+def _hint(unifier: Unifier, type: Type, flex: Flex) -> Type | None:
+    if isinstance(type, Tile) and isinstance(type.elem, TypeVar) and type.elem.symbol in unifier.unknown:
+        among = possible(type.elem) & literals.FLOATING if flex is Flex.FLOAT else possible(type.elem)
+        default = unifier.generics[type.elem.symbol].default
+        if isinstance(default, ir.TypeValue) and isinstance(default.of, Prim):
+            return Tile(default.of)
+        return next((Tile(prim) for prim in _LITERAL_TYPES if prim in among), None) if flex else None
+    known = unifier.instance.type(type)
+    # Only element types serve as hints, and the callee's own generics must not reach the caller.
+    if isinstance(known, Tile | Tensor):
+        known = Tile(known.elem)
+    return known if symbols_in(known).isdisjoint(unifier.generics) else None
+
+
+def _settle_parameter(cx: Context, callee: Callee, instance: Instance, param: ir.Param, value: ir.Expr) -> None:
+    """Records an argument on which other types depend."""
+    if param.symbol in callee.usage.dimensions:
+        instance.set(param.symbol, ir.Size(sizes.host_size(cx, cx.coerce(value, USIZE)), type=USIZE, span=value.span))
+    elif isinstance(param.type, Axis):
+        if not isinstance(value.type, Axis):
+            cx.coerce(value, param.type, Label(param.span, "the parameter is declared here"))
+        instance.set(param.symbol, value)
+    elif param.type is Plain.DTYPE:
+        if not isinstance(value, ir.TypeValue):
+            raise errors.not_an_element_type(value)
+        instance.set(param.symbol, value)
+
+
+def _complete(cx: Context, unifier: Unifier, signature: Signature, span: Span) -> None:
+    """Solves for the generics, and gives the others their defaults, each as soon as it can be computed."""
+    instance, callee = unifier.instance, unifier.callee
+    unifier.solve_axes(span)
+    typing = [p for p in signature.params if p.symbol in callee.usage.dimensions or p.type is Plain.DTYPE]
+    open_ones: list[ir.Generic | ir.Param] = [*signature.generics, *typing]
+    own = {each.symbol for each in (*signature.generics, *signature.params)}
+    while True:
+        unifier.solve_sizes()
+        open_ones = [each for each in open_ones if each.symbol not in instance.values]
+        ready = (e for e in open_ones if e.default and needs(e.default) & own <= instance.values.keys())
+        if (first := next(ready, None)) is None:
+            break
+        assert first.default
+        value = instance.default(first.default, span)
+        if isinstance(first, ir.Generic):
+            terms.settle(instance, first, value)
+        else:
+            _settle_parameter(cx, callee, instance, first, value)
+    if open_ones:
+        raise errors.not_inferred(callee.symbol.name, open_ones[0].symbol, span)
+    terms.distinct_axes((axis, instance.origins[symbol]) for symbol, axis in instance.axes.items())
+    for value in instance.values.values():
+        if isinstance(value, ir.Size):
+            sizes.require_divisors(cx, value.size, value.span)
+
+
+def _argument(
+    cx: Context,
+    callee: Callee,
+    instance: Instance,
+    param: ir.Param,
+    value: ir.Expr | None,
+    written: Mapping[str, syntax.Expr | ir.Expr],
+) -> ir.Expr:
+    wanted, span = instance.type(param.type), written[param.symbol.name].span
+    if value is None:
+        return ir.Const(None, type=wanted, span=span)
+    if param.symbol in callee.usage.dimensions:
+        cx.coerce(value, wanted)
+        return instance.values[param.symbol]
+    if is_scalar(wanted) and isinstance(wanted, Tile) and applies_elementwise(callee) and not param.const:
+        wanted = Tile(wanted.elem, plain(value).axes)
+    if param.broadcast:
+        value = _broadcast(cx, value, wanted)
+    settled = [s for s in sorted(symbols_in(param.type)) if instance.origins.get(s, value.span) != value.span]
+    clash = next((s for s in settled if _disagrees(instance, s, value.type)), None)
+    because = Label(param.span, "the parameter is declared here")
+    if clash:
+        known = instance.elems.get(clash) or instance.sizes.get(clash) or instance.axes[clash].name
+        because = Label(
+            instance.origins[clash], f"this makes `{clash.name}` of `{callee.symbol.name}` equal to `{known}`"
+        )
+    return cx.coerce(value, wanted, because)
+
+
+def _disagrees(instance: Instance, generic: Symbol, found: Type) -> bool:
+    """Whether the value of `generic` is absent from the type `found`, and so a likely cause of a mismatch."""
+    if generic in instance.elems:
+        return all(part.elem != instance.elems[generic] for part in parts(found) if isinstance(part, Tile | Tensor))
+    extents = [extent.size for extent in terms.extents_in(found, generic.origin)]
+    return generic in instance.sizes and instance.sizes[generic] not in extents
+
+
+def _broadcast(cx: Context, value: ir.Expr, wanted: Type) -> ir.Expr:
+    if isinstance(value.type, Tensor) and isinstance(wanted, Tensor) and wanted.shape is not None:
+        fits = same_shape(cx, value.type.shape, wanted.shape)
+        return value if fits else tensors.expanded(cx, value, wanted.shape, value.span)
+    return value
+
+
+def _assembled(
+    cx: Context,
+    callee: Callee,
+    signature: Signature,
+    instance: Instance,
+    args: dict[ir.Param, ir.Expr],
+    result: Type,
+    span: Span,
+) -> ir.Expr:
+    """The call itself. Arguments go through variables where they are named twice, or would run out of order."""
+    omitted = [param.default for param in signature.params if param not in args and param.default]
+    packs = {symbol: value for symbol, value in instance.values.items() if isinstance(value, ir.PackShape)}
+    shuffled = list(args) != [param for param in signature.params if param in args]
+    named_twice = any(not is_trivial(pack.tensor) for pack in packs.values()) or any(ir.find(tuple(omitted), ir.Var))
+    through_variables = named_twice or (shuffled and any(map(has_effect, args.values())))
+    for param, value in args.items():
+        if through_variables and not is_trivial(value):
+            value = cx.spill(value, param.symbol.name)
+        instance.values[param.symbol] = value
+        for generic, pack in packs.items():
+            if pack.span == value.span:
+                instance.values[generic] = replace(pack, tensor=value)
+    for param in signature.params:
+        if param.symbol not in instance.values and param.default:
+            instance.values[param.symbol] = instance.default(param.default, span)
+    generics = tuple(instance.values[generic.symbol] for generic in signature.generics)
+    return ir.Call(
+        callee.symbol, generics, tuple(instance.values[p.symbol] for p in signature.params), type=result, span=span
+    )
+
+
+def _honour(cx: Context, callee: Callee, instance: Instance) -> None:
+    """What an inlined callee needs of its arguments becomes the caller's to provide."""
+    if callee.usage.host:
+        return
+    for symbol in sorted(callee.usage.constants & instance.values.keys()):
+        constants.require(cx, instance.values[symbol], f"`{symbol.name}` of `{callee.symbol.name}`")
+    for symbol in sorted(callee.usage.subdivided):
+        headers.require_parallel(cx, instance.axes[symbol], instance.origins[symbol])

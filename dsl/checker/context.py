@@ -1,0 +1,235 @@
+"""The state of checking one item, and the few operations through which the rules call each other.
+
+Note [Rejection]
+A rule that finds a mistake raises `Rejected`. The nearest statement or `attempt` reports it, poisons the names that it would have
+bound, and carries on. Using a poisoned name raises a `Rejected` with no diagnostic, so one mistake gives one error, and no rule
+ever sees a value of an invalid type.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import ParamSpec, TypeVar
+
+from tgc.dsl import ir
+from tgc.dsl.checker.errors import Rejected, flow
+from tgc.dsl.checker.loans import Loans, Losses
+from tgc.dsl.checker.scope import Binding, Deed, Namespace, Obligation, Poison, Scopes, Usage, Variable
+from tgc.dsl.dims import Dim
+from tgc.dsl.elements import Elem
+from tgc.dsl.prover import Facts
+from tgc.dsl.symbols import Symbol
+from tgc.dsl.types import USIZE, Axis, Index, Tile, Type
+from tgc.grammar import Diagnostic, Label, Span, syntax
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class AxisInfo:
+    """`family` is the axis itself, or the one of which it is a twin. A `given` axis is a parameter or a generic."""
+
+    extent: Dim
+    family: Symbol
+    size: Dim | None = None
+    parallel: bool = False
+    given: bool = False
+
+
+@dataclass(slots=True)
+class Loop:
+    """A loop whose body is being checked, with the losses at each `break` and `continue` in it."""
+
+    span: Span
+    parallel: bool = False
+    variables: int = 1
+    breaks: list[Losses] = field(default_factory=list)
+    continues: list[Losses] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class Guard:
+    """A tile condition around the code that is being checked."""
+
+    axes: frozenset[Symbol]
+    span: Span
+
+
+@dataclass(slots=True)
+class Memory:
+    """What one pass over a function leaves to the next. See Note [Undecided integers]."""
+
+    symbols: dict[syntax.Name, Symbol] = field(default_factory=dict)
+    decisions: dict[syntax.NamePattern, Elem] = field(default_factory=dict)
+    final: bool = False
+    changed: bool = False
+
+
+class Context(ABC):
+    def __init__(self, items: Namespace, memory: Memory | None = None) -> None:
+        self.scopes = Scopes(items)
+        self.memory = memory or Memory()
+        self.diagnostics: list[Diagnostic] = []
+        self.failures = 0
+        self.mentions: dict[Span, Binding] = {}
+        self.usage = Usage()
+        self.loans = Loans()
+        self.result: Type | None = None
+        self.result_span: Span | None = None
+        self.facts = Facts()
+        self.obligations: list[Obligation] = []
+        self.variables: dict[Symbol, Variable] = {}
+        self.declared: dict[Symbol, int] = {}
+        """The order in which symbols were bound."""
+        self.axes: dict[Symbol, AxisInfo] = {}
+        self.sizes: dict[Symbol, Dim] = {}
+        """The value of each immutable `usize` that may stand in a dimension."""
+        self.limits: dict[Symbol, Dim] = {}
+        """For a counter that is no `Index`, a dimension that it stays below. It is never negative."""
+        self.generics: set[Symbol] = set()
+        self.parameters: set[Symbol] = set()
+        self.constants: set[Symbol] = set()
+        self.loops: list[Loop] = []
+        self.guards: list[Guard] = []
+        self.pending: list[ir.Stmt] = []
+        """The statements of the current block so far."""
+        self.launch: list[ir.Stmt] | None = None
+        """Inside a `par for`, the host statements before it."""
+
+    # The recursion, and what another kind of function may override.
+
+    @abstractmethod
+    def precise(self, node: syntax.Expr, hint: Type | None = None) -> ir.Expr:
+        """The value of `node`, which may be an `Axis` or an `Index`. Literals take their type from `hint`."""
+
+    @abstractmethod
+    def statement(self, node: syntax.Statement) -> bool:
+        """Emits `node`, and says whether it always jumps away."""
+
+    @abstractmethod
+    def coerce(self, value: ir.Expr, wanted: Type, because: Label | None = None) -> ir.Expr:
+        """`value` as a `wanted`. `because` marks what asks for that type."""
+
+    @abstractmethod
+    def type_of(self, term: syntax.Term) -> Type: ...
+
+    @abstractmethod
+    def element(self, value: ir.Expr) -> Elem:
+        """The element type of an operand of an element-wise operation."""
+
+    @abstractmethod
+    def elementwise(self, elem: Elem, operands: Iterable[ir.Expr]) -> Type:
+        """The type of an element-wise result."""
+
+    def infer(self, node: syntax.Expr, hint: Type | None = None) -> ir.Expr:
+        return plain(self.precise(node, hint))
+
+    def expect(self, node: syntax.Expr, wanted: Type, because: Label | None = None) -> ir.Expr:
+        return self.coerce(self.precise(node, wanted), wanted, because)
+
+    # Mistakes
+
+    def attempt(self, rule: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:
+        """The result of `rule`, or None after reporting its mistake."""
+        try:
+            return rule(*args, **kwargs)
+        except Rejected as rejection:
+            self.report(rejection)
+            return None
+
+    def report(self, rejection: Rejected) -> None:
+        self.failures += 1
+        if rejection.diagnostic:
+            self.diagnostics.append(rejection.diagnostic)
+
+    # Names
+
+    def symbol(self, name: syntax.Name) -> Symbol:
+        symbol = self.memory.symbols.get(name) or self.memory.symbols.setdefault(name, Symbol(name.text, name.span))
+        self.declared[symbol] = len(self.declared)
+        return symbol
+
+    def bind(self, name: syntax.Name, binding: Binding) -> None:
+        self.scopes.bind(name.text, binding)
+        self.mentions[name.span] = binding
+
+    def declare(self, name: syntax.Name, type: Type, *, mutable: bool = False) -> Variable:
+        variable = Variable(self.symbol(name), type, mutable, len(self.loops), len(self.guards))
+        self.variables[variable.symbol] = variable
+        self.bind(name, variable)
+        return variable
+
+    def lookup(self, name: syntax.Name) -> Binding | None:
+        binding = self.scopes.lookup(name.text)
+        if isinstance(binding, Poison):
+            raise Rejected
+        if binding:
+            self.mentions[name.span] = binding
+        return binding
+
+    # Blocks
+
+    def emit(self, statement: ir.Stmt) -> None:
+        self.pending.append(statement)
+
+    def spill(self, value: ir.Expr, name: str) -> ir.Var:
+        """Emits a `let` that the author did not write."""
+        symbol = Symbol(name, value.span)
+        self.declared[symbol] = len(self.declared)
+        self.variables[symbol] = Variable(symbol, value.type, True, len(self.loops), len(self.guards))
+        self.emit(ir.Let(symbol, value, span=value.span))
+        return ir.Var(symbol, type=value.type, span=value.span)
+
+    @contextmanager
+    def block(self) -> Iterator[list[ir.Stmt]]:
+        """Collects what is emitted inside. Names and facts that arise there end with it."""
+        outer, facts = self.pending, self.facts
+        self.pending = []
+        try:
+            with self.scopes.nested():
+                yield self.pending
+        finally:
+            self.pending, self.facts = outer, facts
+
+    @contextmanager
+    def guarded(self, condition: ir.Expr | None) -> Iterator[None]:
+        depth = len(self.guards)
+        if condition and condition.axes:
+            self.guards.append(Guard(condition.axes, condition.span))
+        try:
+            yield
+        finally:
+            del self.guards[depth:]
+
+    @property
+    def guard_axes(self) -> frozenset[Symbol]:
+        return frozenset().union(*(guard.axes for guard in self.guards))
+
+    # Placement
+
+    @property
+    def kernel(self) -> Loop | None:
+        return next((loop for loop in self.loops if loop.parallel), None)
+
+    def on_host(self, what: str, span: Span) -> None:
+        if kernel := self.kernel:
+            raise flow.host_work_in_kernel(what, span, kernel.span)
+        self.usage.host = self.usage.host or Deed(what, span)
+
+    def on_device(self, what: str, span: Span) -> None:
+        if not self.kernel:
+            self.usage.device = self.usage.device or Deed(what, span)
+
+
+def plain(value: ir.Expr) -> ir.Expr:
+    """`value` as arithmetic sees it: an `Index` is a `usize`, and an axis is the tile of its positions."""
+    match value:
+        case ir.Var(symbol, type=Axis()):
+            return ir.Positions(symbol, type=Tile(USIZE.elem, frozenset({symbol})), span=value.span)
+        case ir.Var(symbol, type=Index()):
+            return ir.Var(symbol, type=USIZE, span=value.span)
+        case ir.AxisQuery(query, axis, type=Index()):
+            return ir.AxisQuery(query, axis, type=USIZE, span=value.span)
+    return value

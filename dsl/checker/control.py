@@ -1,0 +1,220 @@
+"""Blocks, `if`, `&&`, `||` and `unsafe`, and the rules for the arms of an `if` on a tile."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from tgc.dsl import ir
+from tgc.dsl.checker import literals, operators, ownership, patterns, sizes
+from tgc.dsl.checker.coercion import join
+from tgc.dsl.checker.context import Context
+from tgc.dsl.checker.errors import Rejected, flow, names, values
+from tgc.dsl.checker.literals import Flex
+from tgc.dsl.checker.loans import merged
+from tgc.dsl.checker.structure import borrowed, borrows, is_harmless, is_numeric, is_trivial, symbols_in, unit
+from tgc.dsl.elements import Prim
+from tgc.dsl.symbols import Symbol
+from tgc.dsl.types import BOOL, UNIT, Borrow, Option, Plain, Tile, Tuple, Type
+from tgc.grammar import Span, syntax
+
+_UNGUARDABLE: dict[type, str] = {
+    **dict.fromkeys((ir.For, ir.While, ir.ParFor), "a loop"),
+    **dict.fromkeys((ir.Break, ir.Continue, ir.Return), "a jump"),
+    **dict.fromkeys((ir.Cumsum, ir.Scan), "a scan"),
+    ir.Reduce: "a reduction",
+    ir.Dot: "a `dot`",
+    ir.At: "`.at`",
+    ir.Rename: "`.rename`",
+}
+
+
+def statements(cx: Context, nodes: tuple[syntax.Statement, ...]) -> bool:
+    """Emits the statements that can be reached. True if their end cannot be, or if a mistake leaves that unknown."""
+    failures, end = cx.failures, None
+    for node in nodes:
+        if cx.attempt(cx.statement, node) and end is None:
+            end = len(cx.pending)
+    if end is not None:
+        del cx.pending[end:]
+    return end is not None or cx.failures > failures
+
+
+def block(cx: Context, node: syntax.Block, hint: Type | None) -> ir.Block:
+    first, failures = len(cx.declared), cx.failures
+    with cx.block() as body:
+        leaves = statements(cx, node.statements)
+        end = len(body)
+        value = cx.infer(node.tail, hint) if node.tail else unit(node.span)
+        if leaves and (node.tail is None or cx.failures == failures):
+            return ir.Block(tuple(body[:end]), unit(node.span), type=Plain.NEVER, span=node.span)
+        ownership.transfer(cx, [(value, value.type)])
+    require_contained(cx, value, first)
+    return ir.Block(tuple(body), value, type=value.type, span=node.span)
+
+
+def require_contained(cx: Context, value: ir.Expr, first: int) -> None:
+    """The type of a block's value names nothing that the block binds. `first` is the number of its first symbol."""
+    for symbol in sorted(symbols_in(value.type)):
+        if cx.declared.get(symbol, -1) >= first:
+            raise flow.escapes(symbol, value)
+
+
+def unsafe(cx: Context, node: syntax.Unsafe, hint: Type | None) -> ir.Expr:
+    inner = block(cx, node.body, hint)
+    if inner.type in (UNIT, Plain.NEVER):
+        return replace(inner, body=(ir.Unsafe(effects(inner), span=node.span),), value=unit(node.span))
+    with cx.block():
+        value = ownership.temporary(cx, inner.value) if not borrows(inner.type) else inner.value
+        body = (*inner.body, *cx.pending)
+    return replace(inner, body=(ir.Unsafe(body, span=node.span),), value=value)
+
+
+def effects(value: ir.Expr) -> ir.Body:
+    """Statements that evaluate `value` and drop it."""
+    match value:
+        case ir.Block(body, inner):
+            return body + effects(inner)
+        case ir.IfValue(condition, then, otherwise):
+            return (ir.If(condition, effects(then), effects(otherwise), span=value.span),)
+        case ir.Tuple(()):
+            return ()
+    return () if is_trivial(value) else (ir.Evaluate(value, span=value.span),)
+
+
+def conditional(cx: Context, node: syntax.If, hint: Type | None) -> ir.Expr:
+    with cx.block() as before:
+        result = _conditional(cx, node, hint)
+    return ir.Block(tuple(before), result, type=result.type, span=node.span) if before else result
+
+
+def _conditional(cx: Context, node: syntax.If, hint: Type | None) -> ir.Expr:
+    test = cx.attempt(_test, cx, node.condition)
+    start = cx.loans.lost
+    exits = []
+
+    def arm(body: syntax.Block | syntax.If, hint: Type | None) -> ir.Expr | None:
+        cx.loans.lost = dict(start)
+        with cx.guarded(test), cx.block() as opening:
+            if body is node.then and isinstance(node.condition, syntax.LetCondition):
+                _unwrap(cx, node.condition.pattern, test)
+            elif test:
+                sizes.assume(cx, test, body is node.then)
+            value = cx.attempt(cx.infer, body, hint)
+        if value is None or value.type is not Plain.NEVER:
+            exits.append(cx.loans.lost)
+        return value and _compact(opening, value)
+
+    if node.otherwise:
+        then, otherwise = _arms(cx, node.then, node.otherwise, hint, arm)
+    else:
+        then, otherwise = arm(node.then, None), unit(node.span)
+        exits.append(start)
+    cx.loans.lost = merged(exits or [start])
+    if test is None or then is None or otherwise is None:
+        raise Rejected
+    if node.otherwise is None and then.type not in (UNIT, Plain.NEVER):
+        raise flow.missing_else(then, node.span)
+    return _choice(cx, test, then, otherwise, hint, node)
+
+
+def _arms(
+    cx: Context,
+    then: syntax.Block,
+    otherwise: syntax.Block | syntax.If,
+    hint: Type | None,
+    arm: Callable[[syntax.Block | syntax.If, Type | None], ir.Expr | None],
+) -> tuple[ir.Expr | None, ir.Expr | None]:
+    """The arm with the firmer type goes first, and lends it to the other."""
+    flexes = {node: literals.flexibility(cx, node) for node in (then, otherwise)}
+    first, second = sorted(flexes, key=flexes.__getitem__)
+    if flexes[first] is Flex.FLOAT and hint is None:
+        hint = Tile(Prim.F32)
+    value = arm(first, hint)
+    if value and value.type is not Plain.NEVER and not (flexes[first] is Flex.INTEGER and hint is None):
+        hint = value.type
+    other = arm(second, hint) if value or flexes[second] is not Flex.ANY else None
+    return (value, other) if first is then else (other, value)
+
+
+def _compact(opening: list[ir.Stmt], value: ir.Expr) -> ir.Expr:
+    inner, result = (value.body, value.value) if isinstance(value, ir.Block) else ((), value)
+    body = (*opening, *inner)
+    return ir.Block(body, result, type=value.type, span=value.span) if body else result
+
+
+def _test(cx: Context, node: syntax.Expr | syntax.LetCondition) -> ir.Expr:
+    if not isinstance(node, syntax.LetCondition):
+        return operators.condition(cx, node)
+    if node.constructor.text != "Some":
+        raise names.unknown_name(node.constructor, "pattern", ["Some"])
+    option = cx.infer(node.value)
+    return operators.is_some(cx, option if ownership.place_of(option) else ownership.temporary(cx, option), node.span)
+
+
+def _unwrap(cx: Context, pattern: syntax.Pattern, test: ir.Expr | None) -> None:
+    if not isinstance(test, ir.IsSome) or not isinstance(test.option.type, Option):
+        patterns.poison(cx, pattern)
+        return
+    type = test.option.type.of
+    if cx.kernel and Borrow.OWNED in borrows(type):
+        type = borrowed(type, Borrow.SHARED)
+    cx.attempt(patterns.bind, cx, pattern, replace(test.option, type=type))
+
+
+def _choice(
+    cx: Context, test: ir.Expr, then: ir.Expr, otherwise: ir.Expr, hint: Type | None, node: syntax.If
+) -> ir.Expr:
+    if test.axes:
+        require_guardable(test, (then, otherwise))
+    type = join(cx, then.type, otherwise.type)
+    if type is None:
+        if hint is None or not borrows(hint):
+            raise values.arms_differ(_result(then), _result(otherwise))
+        then, otherwise, type = cx.coerce(then, hint), cx.coerce(otherwise, hint), hint
+    if not is_numeric(type) and type is not Plain.NEVER:
+        if test.axes:
+            raise flow.chosen_per_element(type, node.span, test)
+        cx.on_host(f"choosing a `{type}`", node.span)
+    return ir.IfValue(test, then, otherwise, type=with_axes(type, test.axes), span=node.span)
+
+
+def _result(value: ir.Expr) -> ir.Expr:
+    return _result(value.value) if isinstance(value, ir.Block) else value
+
+
+def with_axes(type: Type, axes: frozenset[Symbol]) -> Type:
+    if isinstance(type, Tuple):
+        return Tuple(tuple(with_axes(item, axes) for item in type.items))
+    return Tile(type.elem, type.axes | axes) if isinstance(type, Tile) else type
+
+
+def require_guardable(test: ir.Expr, arms: tuple[ir.Expr, ...]) -> None:
+    for node in ir.walk(arms):
+        if what := _UNGUARDABLE.get(type(node)):
+            raise flow.under_tile_condition(what, node.span, test)
+
+
+def require_guard_axes(cx: Context, axes: frozenset[Symbol], what: str, target: Span, since: int = 0) -> None:
+    """What changes under a tile condition has the condition's axes."""
+    for guard in cx.guards[since:]:
+        if not guard.axes <= axes:
+            raise flow.lacks_guard_axes(what, guard.axes - axes, target, guard.span)
+
+
+def logical(cx: Context, node: syntax.Binary) -> ir.Expr:
+    both = node.op == "&&"
+    left = operators.condition(cx, node.left)
+    with cx.guarded(left), cx.block() as opening:
+        sizes.assume(cx, left, both)
+        right = _compact(opening, operators.condition(cx, node.right))
+    type = cx.elementwise(Prim.BOOL, (left, right))
+    if is_harmless(right):
+        return ir.Binary("&" if both else "|", left, right, type=type, span=node.span)
+    if left.axes:
+        require_guardable(left, (right,))
+    settled = ir.Const(not both, type=BOOL, span=node.span)
+    return ir.IfValue(left, right if both else settled, settled if both else right, type=type, span=node.span)
+
+
+def require_unit(value: ir.Expr) -> None:
+    if value.type not in (UNIT, Plain.NEVER):
+        raise values.mismatch(_result(value), UNIT, None)

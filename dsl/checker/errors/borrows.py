@@ -1,0 +1,124 @@
+"""Writes that are not allowed, and tensors that are used after they have moved or changed."""
+
+from tgc.dsl import ir
+from tgc.dsl.checker.errors import Code, Rejected, mark, quoted, reject
+from tgc.dsl.checker.loans import Loss, Place
+from tgc.dsl.checker.scope import Variable
+from tgc.dsl.symbols import Symbol
+from tgc.dsl.types import Axis, Borrow, Tensor
+from tgc.grammar import Label, Span
+
+_USES = {Borrow.SHARED: "read", Borrow.MUTABLE: "written", Borrow.OWNED: "moved"}
+
+
+def immutable(variable: Variable, span: Span, verb: str) -> Rejected:
+    name = variable.symbol.name
+    help = None if isinstance(variable.type, Axis) else f"declare it as `mut {name}`"
+    if help and verb == "assign to":
+        help += f", or shadow it with `let {name} = ..`"
+    return reject(
+        Code.IMMUTABLE,
+        f"cannot {verb} `{name}`, which is not `mut`",
+        span,
+        "",
+        mark(variable.origin, "bound here"),
+        help=help,
+    )
+
+
+def outer_variable(variable: Variable, span: Span, kernel: Span) -> Rejected:
+    message = f"`{variable.symbol.name}` is read-only inside this `par for`"
+    labels = mark(variable.origin, "bound outside the loop"), mark(kernel, "its iterations run at once")
+    return reject(
+        Code.OUTER_VARIABLE,
+        message,
+        span,
+        "",
+        *labels,
+        help="gather results in a tensor, as in `total[0].atomic_add(v)`",
+    )
+
+
+def read_only(tensor: ir.Expr, variable: Variable | None, *, parameter: bool) -> Rejected:
+    help = (
+        "declare the parameter as `&mut`"
+        if parameter
+        else "views and `&` borrows are read-only: write to the tensor itself"
+    )
+    declared = variable and mark(variable.origin, f"this is `{variable.type}`")
+    return reject(
+        Code.READ_ONLY,
+        f"cannot write through `{quoted(tensor.span, 'this')}`, a shared borrow",
+        tensor.span,
+        "",
+        declared,
+        help=help,
+    )
+
+
+def wrong_borrow(value: ir.Expr, found: Tensor, wanted: Tensor, because: Label | None) -> Rejected:
+    text = quoted(value.span, "x")
+    if wanted.borrow is Borrow.OWNED:
+        message = "expected an owned tensor, found a borrow"
+        help = "allocate one with `empty_like`, and fill it in a `par for`"
+    elif found.borrow is Borrow.OWNED:
+        message, help = "expected a `&mut` borrow, found an owned tensor", f"write `&mut {text}`"
+    else:
+        message = "expected a `&mut` borrow, found a shared one"
+        help = "only an owned `mut` tensor or a `&mut` parameter can be lent for writing; views are read-only"
+    return reject(Code.READ_ONLY, message, value.span, f"this is `{found}`", because, help=help)
+
+
+def lost(place: Place, loss: Loss, *, in_loop: bool = False) -> Rejected:
+    name, cause = place.symbol.name, loss.cause.name
+    when = ", in another turn of the loop" * in_loop
+    if loss.cause is place.symbol:
+        help = f"lend it with `&{name}`; an owned tensor has one name at a time"
+        moved = mark(loss.place.span, f"moved here{when}")
+        return reject(
+            Code.MOVED,
+            f"`{name}` is used after it has moved",
+            place.span,
+            "" if moved and moved.span != place.span else when[2:],
+            moved,
+            help=help,
+        )
+    message = f"`{name}` borrows from `{cause}`, which is {loss.how} while the borrow is in use"
+    labels = mark(loss.place.span, f"`{cause}` is {loss.how} here"), mark(place.symbol.origin, "the borrow starts here")
+    help = f"write to another tensor, or borrow `{cause}` again afterwards"
+    return reject(Code.BORROW_CONFLICT, message, place.span, "used here", *labels, help=help)
+
+
+def aliased(first: Place, how: Borrow, second: Place, again: Borrow) -> Rejected:
+    a, b = first.symbol.name, second.symbol.name
+    message = f"`{a}` stands here twice" if a == b else f"`{a}` and `{b}` may share memory"
+    help = "a tensor that is written or moved shares no memory with another"
+    return reject(
+        Code.BORROW_CONFLICT,
+        message,
+        second.span,
+        f"{_USES[again]} here",
+        mark(first.span, f"{_USES[how]} here"),
+        help=help,
+    )
+
+
+def mutable_borrow_assigned(variable: Variable, span: Span) -> Rejected:
+    name = variable.symbol.name
+    return reject(
+        Code.BORROW_CONFLICT,
+        f"`{name}` holds a `&mut`, so it cannot be assigned",
+        span,
+        help=f"shadow it with `let {name} = ..`",
+    )
+
+
+def borrow_outlives_turn(variable: Variable, span: Span) -> Rejected:
+    message = f"`{variable.symbol.name}` would carry a borrow of a writable tensor into the next turn of the loop"
+    help = "let the variable own its tensor, and assign a new one in each turn"
+    return reject(Code.BORROW_CONFLICT, message, span, "", mark(variable.origin, "bound outside the loop"), help=help)
+
+
+def changed_in_fastest(symbol: Symbol, span: Span) -> Rejected:
+    help = "an arm may run many times or never, so it takes no `&mut` and moves nothing"
+    return reject(Code.BORROW_CONFLICT, f"an arm of `fastest!` cannot change `{symbol.name}`", span, help=help)

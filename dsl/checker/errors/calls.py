@@ -1,0 +1,125 @@
+"""Calls whose arguments or generics do not suit the callee."""
+
+from collections.abc import Sequence
+
+from tgc.dsl import ir
+from tgc.dsl.checker.errors import Code, Rejected, counted, listing, mark, reject
+from tgc.dsl.checker.errors.names import suggestion
+from tgc.dsl.checker.errors.values import bound
+from tgc.dsl.elements import Elem, possible
+from tgc.dsl.symbols import Symbol
+from tgc.dsl.types import Tile
+from tgc.grammar import Span, syntax
+
+
+def too_many_arguments(owner: str, params: Sequence[str], span: Span, origin: Span | None) -> Rejected:
+    message = f"`{owner}` takes {counted(len(params), 'argument')}" + (f": {listing(params)}" if params else "")
+    return reject(Code.BAD_ARGUMENTS, message, span, "one too many", mark(origin, "defined here"))
+
+
+def missing_arguments(owner: str, missing: Sequence[str], span: Span, origin: Span | None) -> Rejected:
+    return reject(
+        Code.BAD_ARGUMENTS, f"this call of `{owner}` lacks {listing(missing)}", span, "", mark(origin, "defined here")
+    )
+
+
+def unknown_argument(owner: str, name: syntax.Name, known: Sequence[str], kind: str) -> Rejected:
+    help = suggestion(name.text, known) or f"it has {listing(known)}"
+    return reject(Code.BAD_ARGUMENTS, f"`{owner}` has no {kind} `{name.text}`", name.span, help=help)
+
+
+def repeated_argument(name: str, span: Span, first: Span) -> Rejected:
+    return reject(Code.BAD_ARGUMENTS, f"`{name}` is given twice", span, "", mark(first, "first here"))
+
+
+def positional_after_named(span: Span) -> Rejected:
+    return reject(Code.BAD_ARGUMENTS, "an argument with no name follows a named one", span, help="name it too")
+
+
+def generic_count(owner: str, count: int, span: Span) -> Rejected:
+    return reject(Code.BAD_ARGUMENTS, f"`{owner}` takes {counted(count, 'generic argument')}", span)
+
+
+def pack_given(generic: ir.Generic, span: Span) -> Rejected:
+    help = "name the other generics, as in `f::<Out = f32>(..)`"
+    return reject(
+        Code.BAD_ARGUMENTS, f"the pack `{generic.symbol.name}` comes from an argument's shape alone", span, help=help
+    )
+
+
+def outside_bound(generic: ir.Generic, elem: Elem, span: Span) -> Rejected:
+    assert isinstance(generic.type, Tile)
+    among = possible(generic.type.elem)
+    outside = possible(elem) - among
+    label = f"this makes `{generic.symbol.name}` `{elem}`" + (
+        f", which may be `{bound(outside)}`" * (len(possible(elem)) > 1)
+    )
+    help = "convert it, or widen the bound"
+    return reject(
+        Code.OUTSIDE_BOUND,
+        f"`{elem}` is not in `{bound(among)}`",
+        span,
+        label,
+        mark(generic.span, "the bound"),
+        help=help,
+    )
+
+
+def not_inferred(owner: str, generic: Symbol, span: Span) -> Rejected:
+    help = f"give it, as in `{owner}::<{generic.name} = ..>(..)`, or declare a default"
+    message = f"no argument determines `{generic.name}` of `{owner}`"
+    return reject(Code.CANNOT_INFER, message, span, "", mark(generic.origin, "declared here"), help=help)
+
+
+def axes_not_inferred(owner: str, generics: Sequence[Symbol], candidates: Sequence[Symbol], span: Span) -> Rejected:
+    first = generics[0]
+    label = (
+        f"it could be {listing((axis.name for axis in candidates), 'or')}"
+        if candidates
+        else "no axis of the arguments suits it"
+    )
+    help = f"name it, as in `{owner}::<{first.name} = ..>(..)`, or pass it as an `Axis` parameter"
+    message = f"cannot tell which axis `{first.name}` of `{owner}` is"
+    return reject(Code.CANNOT_INFER, message, span, label, mark(first.origin, "declared here"), help=help)
+
+
+def unknown_element(name: str, span: Span) -> Rejected:
+    return reject(
+        Code.CANNOT_INFER,
+        f"`{name}` needs an element type",
+        span,
+        help=f"write `{name}::<f32>({'..' * (name != '.to')})`",
+    )
+
+
+def not_an_element_type(value: ir.Expr) -> Rejected:
+    help = "name an element type, or bind the choice with a `let` first"
+    return reject(
+        Code.TYPE_MISMATCH, "expected the name of an element type", value.span, f"this is `{value.type}`", help=help
+    )
+
+
+def recursion(callee: Symbol, span: Span) -> Rejected:
+    defined = mark(callee.origin, "defined here")
+    return reject(
+        Code.CYCLE, f"`{callee.name}` calls itself", span, "", defined, help="functions are not recursive: use a loop"
+    )
+
+
+def unknown_precision(span: Span, known: Sequence[str]) -> Rejected:
+    return reject(Code.BAD_ARGUMENTS, f"unknown precision {span.text}", span, help=f"use {listing(known, 'or')}")
+
+
+def bad_combine(callee: Symbol, elems: Sequence[Elem], span: Span) -> Rejected:
+    types = ", ".join(map(str, elems))
+    help = f"it must be a loop-free `fn({types}, {types}) -> {f'({types})' if len(elems) > 1 else types}`"
+    message = f"`{callee.name}` cannot combine the elements of this scan"
+    return reject(Code.TYPE_MISMATCH, message, span, "", mark(callee.origin, "defined here"), help=help)
+
+
+def bad_message(span: Span, problem: str) -> Rejected:
+    return reject(Code.BAD_ARGUMENTS, problem, span, help="`{name}` shows a scalar or a generic, and `{{` is a brace")
+
+
+def bad_fastest(span: Span, problem: str) -> Rejected:
+    return reject(Code.BAD_ARGUMENTS, problem, span)

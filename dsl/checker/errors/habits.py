@@ -1,0 +1,71 @@
+"""What authors who come from Python, Triton or Rust are likely to mean."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+
+from tgc.grammar import Diagnostic, Label, Span
+
+MODULES = frozenset({"tl", "triton", "torch", "np", "math", "libdevice"})
+
+SPELLINGS = {
+    "True": "write `true`",
+    "False": "write `false`",
+    "float": "write `f32`, and convert with `x as f32`",
+    "int": "write `usize`, `i32` or `i64`, and convert with `x as i32`",
+    "isize": "write `usize`, which is signed here",
+    "float16": "write `f16`",
+    "bfloat16": "write `bf16`",
+    "float32": "write `f32`",
+    "float64": "write `f64`",
+    "int32": "write `i32`",
+    "int64": "write `i64`",
+    "Tensor": "write `&DenseTensor<[M, N], f32>`",
+    "constexpr": "declare a constant as `const BLOCK: usize`",
+    "load": "read with `x[m, n]`: the compiler writes the mask",
+    "store": "write with `y[m, n] = v;`: the compiler writes the mask",
+    "program_id": "`par for m in tiles(M)` makes the grid, and `m` is this program's tile",
+    "arange": "an axis is the tile of its positions: `par for n in tiles(N)`, or `let n = whole(N);`",
+    "range": "write `0..n`, or `(0..n).step_by(2)`",
+    "where": "write `if condition { a } else { b }`",
+    "maximum": "write `max(a, b)`",
+    "minimum": "write `min(a, b)`",
+    "pow": "write `powf(x, y)`",
+    "powi": "write `powf(x, 2.0)`, or `x * x`",
+    "ln": "write `log(x)`",
+    "isnan": "write `is_nan(x)`",
+    "trans": "axes have names, so a tile needs no transposition: index it as it is stored",
+    "to": "convert a value with `x as f32`",
+    "len": "name the dimension in the signature, as in `&DenseTensor<[N], f32>`, and use `N`",
+    "size": "name the dimension in the signature, or write `x.shape[i]`",
+    "shape": "write `x.shape[i]` for one dimension",
+    "mean": "write `v.sum(n) / N as f32`",
+    "unwrap": "write `if let Some(x) = x { .. }`, or `x.unwrap_or(default)`",
+    "clone": "allocate with `empty_like(x)`, and copy in a `par for`",
+    "ones": "write `full([m], 1.0)`",
+    "inf": "write `f32::INFINITY`",
+    **{name: f"write `v.{name}(axis)`" for name in ("sum", "argmax", "argmin", "cumsum", "any", "all")},
+    **{name: f"write `y[n].{name}(v)`" for name in ("atomic_add", "atomic_max", "atomic_min")},
+}
+
+_DIVISOR = re.compile(r"//\s*(\(.*\)|\w+)\s*($|[;,)\]*+/%-])")
+_OPERAND_END = re.compile(r"[\w)\]]\s*$")
+
+
+def with_division_hints(diagnostics: Iterable[Diagnostic], comments: Iterable[Span]) -> list[Diagnostic]:
+    """Marks each `//` that looks like Python's division, on the line of an error."""
+    found = list(diagnostics)
+    if not found:
+        return found
+    suspects = {(comment.source, comment.line): comment for comment in comments if _divides(comment)}
+    for position, diagnostic in enumerate(found):
+        comment = suspects.get((diagnostic.span.source, diagnostic.line))
+        if comment and diagnostic.severity == "error" and "`//`" not in f"{diagnostic.message}{diagnostic.help}":
+            label = Label(comment, "`//` starts a comment: integer division is `/`")
+            found[position] = replace(diagnostic, labels=(*diagnostic.labels, label))
+    return found
+
+
+def _divides(comment: Span) -> bool:
+    before = comment.source.text[max(0, comment.start - 8) : comment.start].rpartition("\n")[2]
+    return bool(_DIVISOR.match(comment.text) and _OPERAND_END.search(before))

@@ -1,0 +1,142 @@
+"""`#[backward(g, wrt = [..], saved = [..])]`: checks `g` as if the forward function called it."""
+
+from dataclasses import replace
+
+from tgc.dsl import ir
+from tgc.dsl.checker import attributes, calls
+from tgc.dsl.checker.arguments import Invocation
+from tgc.dsl.checker.coercion import fits
+from tgc.dsl.checker.context import Context
+from tgc.dsl.checker.errors import Rejected, items, names
+from tgc.dsl.checker.instance import Instance
+from tgc.dsl.checker.scope import POISON, Callee
+from tgc.dsl.checker.structure import borrowed, borrows
+from tgc.dsl.elements import REAL, possible
+from tgc.dsl.symbols import Symbol
+from tgc.dsl.types import Borrow, Option, Tensor, Tuple, Type
+from tgc.grammar import Span, syntax
+
+
+def with_backward(cx: Context, forward: ir.Function, attribute: syntax.Attribute) -> ir.Function:
+    """`cx` is the context in which `forward` was checked. What `g` needs of the dimensions joins its launch checks."""
+    span = attribute.span
+    (target,), options = Invocation(attribute.name, attribute.args, span).take_with(["function"], ["wrt", "saved"])
+    if forward.placement is not ir.Placement.HOST or any(Borrow.MUTABLE in borrows(p.type) for p in forward.params):
+        raise items.bad_backward(span, "only a host function with no `&mut` parameter can be differentiable")
+    results = forward.result.items if isinstance(forward.result, Tuple) else (forward.result,)
+    wrt = _wrt(forward, options.get("wrt"), span)
+    saved = _saved(results, options.get("saved"))
+    callee = _callee(cx, target)
+    offered = _offered(cx, forward, results, saved, target.span)
+    signature = calls.signature_of(cx, callee, target.span)
+    for param in signature.params:
+        if param.symbol.name not in offered:
+            raise items.backward_parameter(param.symbol, forward.symbol, list(offered), span)
+    taken = [offered[param.symbol.name] for param in signature.params]
+    if not any(isinstance(source, str) and source.startswith("grad_") for source, _ in taken):
+        raise items.bad_backward(
+            target.span, f"`{callee.symbol.name}` takes no gradient of a result, such as `grad_out`"
+        )
+    written = {param.symbol.name: value for param, (_, value) in zip(signature.params, taken, strict=True)}
+    with cx.block() as before:
+        call = calls.invoke(cx, callee, Instance(), written, target.span)
+    _require_gradients(cx, call.type, wrt, callee, target.span)
+    if not isinstance(call, ir.Call) or not all(isinstance(a, ir.Var | ir.Size | ir.TypeValue) for a in call.args):
+        raise items.bad_backward(target.span, f"`{callee.symbol.name}` must declare each tensor's shape as it is")
+    generics = tuple(_from_parameter(forward, g) if isinstance(g, ir.PackShape) else g for g in call.generics)
+    backward = ir.Backward(
+        callee.symbol, generics, tuple(s for s, _ in taken), tuple(p.symbol for p in wrt), saved, span=span
+    )
+    return replace(forward, backward=backward, facts=(*forward.facts, *ir.find(before, ir.Assert)))
+
+
+def _name(node: syntax.Expr) -> syntax.Name:
+    if not isinstance(node, syntax.Path) or len(node.segments) > 1 or node.generics:
+        raise names.wrong_kind(node.span, "a name")
+    return node.segments[0]
+
+
+def _callee(cx: Context, node: syntax.Expr) -> Callee:
+    name = _name(node)
+    binding = cx.scopes.items.lookup(name.text)
+    if binding is POISON or (isinstance(binding, Callee) and binding.function is None):
+        raise Rejected
+    if binding is None:
+        raise names.unknown_name(name, "function", cx.scopes.items.names())
+    if not isinstance(binding, Callee) or not binding.usage.host:
+        raise names.wrong_kind(name.span, "a host function", binding)
+    cx.mentions[name.span] = binding
+    return binding
+
+
+def _is_floating(type: Type) -> bool:
+    inner = type.of if isinstance(type, Option) else type
+    return isinstance(inner, Tensor) and possible(inner.elem) <= REAL
+
+
+def _wrt(forward: ir.Function, node: syntax.Expr | None, span: Span) -> list[ir.Param]:
+    floating = {param.symbol.name: param for param in forward.params if _is_floating(param.type)}
+    if not floating:
+        raise items.bad_backward(span, f"`{forward.symbol.name}` has no floating tensor parameter")
+    return [
+        floating[name] for name in (_chosen(node, list(floating), "floating tensor parameter") if node else floating)
+    ]
+
+
+def _saved(results: tuple[Type, ...], node: syntax.Expr | None) -> tuple[int, ...]:
+    known = [f"out{i}" for i in range(len(results))]
+    saved = tuple(sorted(map(known.index, _chosen(node, known, "result")))) if node else ()
+    if node and len(saved) == len(results):
+        raise items.bad_backward(node.span, "at least one result must not be `saved`")
+    return saved
+
+
+def _chosen(node: syntax.Expr, known: list[str], kind: str) -> list[str]:
+    found: dict[str, syntax.Name] = {}
+    for name in map(_name, attributes.listed(node)):
+        if name.text not in known:
+            raise names.unknown_name(name, kind, known)
+        if found.setdefault(name.text, name) is not name:
+            raise items.bad_backward(name.span, f"`{name.text}` is listed twice")
+    return list(found)
+
+
+def _offered(
+    cx: Context, forward: ir.Function, results: tuple[Type, ...], saved: tuple[int, ...], span: Span
+) -> dict[str, tuple[Symbol | str, ir.Expr]]:
+    """What `g` may take, by name: its entry in `Backward.arguments`, and a value of its type."""
+    offered: dict[str, tuple[Symbol | str, ir.Expr]] = {}
+    for i, type in enumerate(results):
+        for prefix in ["out", *["grad_out"] * (_is_floating(type) and i not in saved)]:
+            with cx.block():
+                value = cx.spill(ir.Const(None, type=borrowed(type, Borrow.SHARED), span=span), f"{prefix}{i}")
+            offered[f"{prefix}{i}" if isinstance(forward.result, Tuple) else prefix] = value.symbol.name, value
+    for param in forward.params:
+        cx.loans.restore(param.symbol)
+        named = syntax.Path(param.symbol.origin, (syntax.Name(param.symbol.origin, param.symbol.name),))
+        if param.symbol.name != "_":
+            offered[param.symbol.name] = param.symbol, replace(cx.infer(named), span=span)
+    return offered
+
+
+def _require_gradients(cx: Context, result: Type, wrt: list[ir.Param], callee: Callee, span: Span) -> None:
+    gradients = result.items if isinstance(result, Tuple) else (result,)
+    declared = (callee.node.result or callee.node.name).span
+    if len(gradients) != len(wrt):
+        raise items.gradient_count(callee.symbol, len(gradients), [param.symbol.name for param in wrt], span, declared)
+    for param, gradient in zip(wrt, gradients, strict=True):
+        wanted = borrowed(param.type, Borrow.OWNED)
+        if not fits(cx, gradient, wanted) and not (isinstance(wanted, Option) and fits(cx, gradient, wanted.of)):
+            raise items.gradient_type(param, wanted, gradient, span, declared)
+
+
+def _from_parameter(forward: ir.Function, pack: ir.PackShape) -> ir.Expr:
+    """The same sizes, read from a parameter of `forward`, since its results have no symbol."""
+    assert isinstance(pack.tensor.type, Tensor)
+    wanted = (pack.tensor.type.shape or ())[pack.first : pack.first + pack.count]
+    for param in forward.params:
+        shape = param.type.shape if isinstance(param.type, Tensor) else None
+        for first in range(len(shape) + 1) if shape is not None else ():
+            if shape is not None and shape[first : first + pack.count] == wanted:
+                return replace(pack, tensor=ir.Var(param.symbol, type=param.type, span=pack.span), first=first)
+    raise items.bad_backward(pack.span, "a pack of the backward function must match dimensions of a parameter")

@@ -1,0 +1,196 @@
+"""What a `for` loop runs over: ranges, `tiles` and `segments`, and the variables that each binds."""
+
+from dataclasses import replace
+
+from tgc.dsl import ir
+from tgc.dsl.checker import constants, limits, operators, ownership, sizes
+from tgc.dsl.checker.arguments import Invocation
+from tgc.dsl.checker.context import AxisInfo, Context
+from tgc.dsl.checker.errors import flow, names, shapes
+from tgc.dsl.checker.scope import Obligation
+from tgc.dsl.checker.tensors import require_tensor
+from tgc.dsl.checker.tiles import axis_argument, is_axis
+from tgc.dsl.dims import Dim, dim
+from tgc.dsl.elements import INTEGRAL, Prim, possible
+from tgc.dsl.prover import Claim
+from tgc.dsl.symbols import Symbol
+from tgc.dsl.types import BOOL, USIZE, Axis, Index, Tile, Type
+from tgc.grammar import Span, syntax
+
+Over = ir.Range | ir.Tiles | ir.Segments
+_OFFSETS = frozenset({Prim.I32, Prim.I64})
+
+
+def variable_count(node: syntax.Expr) -> int:
+    match node:
+        case syntax.Tuple():
+            return sum(map(variable_count, node.items))
+        case syntax.Call(callee=syntax.Member(base=base)):
+            return variable_count(base)
+        case syntax.Call(callee=syntax.Path(segments=(syntax.Name(text="tiles"),))):
+            return max(1, sum(arg.name is None for arg in node.args))
+        case syntax.Call(callee=syntax.Path(segments=(syntax.Name(text="segments"),))):
+            return 2
+    return 1
+
+
+def over(cx: Context, node: syntax.Expr, variables: list[syntax.Name], parallel: bool) -> list[Over]:
+    """Checks one part of a header, and binds the `variables` that belong to it."""
+    match node:
+        case syntax.Range():
+            return [_range(cx, node, variables[0], parallel)]
+        case syntax.Call(callee=syntax.Path(segments=(name,)) as callee) if name.text in ("tiles", "segments"):
+            call = Invocation(name, node.args, node.span, callee.generics)
+            if name.text == "tiles":
+                return list(_tiles(cx, call, variables, parallel))
+            return [_segments(cx, call, variables, parallel)]
+        case syntax.Call(callee=syntax.Member() as method):
+            call = Invocation(method.name, node.args, node.span, method.generics)
+            return _adapted(cx, method.base, call, variables, parallel)
+    raise flow.not_iterable(node.span)
+
+
+def _adapted(
+    cx: Context, base: syntax.Expr, call: Invocation, variables: list[syntax.Name], parallel: bool
+) -> list[Over]:
+    if call.name.text == "step_by" and isinstance(base, syntax.Range):
+        (node,) = call.take("step")
+        step = sizes.host_size(cx, cx.expect(node, USIZE))
+        sizes.require(cx, Obligation(Claim(step, ">", dim(0)), "a step must be positive", node.span))
+        counter = _range(cx, base, variables[0], parallel)
+        value = operators.converted(cx, sizes.size_value(step, node.span), counter.stop.elem, node.span)
+        return [replace(counter, step=value)]
+    if call.name.text != "rev" or isinstance(base, syntax.Tuple):
+        raise flow.not_iterable(call.span)
+    call.take()
+    turned: list[Over] = []
+    for part in over(cx, base, variables, parallel):
+        if isinstance(part, ir.Segments) or (isinstance(part, ir.Range) and part.step):
+            raise flow.not_iterable(call.span)
+        turned.append(part if parallel else replace(part, reverse=not part.reverse))
+    return turned
+
+
+def _range(cx: Context, node: syntax.Range, name: syntax.Name, parallel: bool) -> ir.Range:
+    if node.start is None or node.end is None:
+        raise flow.not_iterable(node.span)
+    bounds = (node.start, node.end)
+    start, stop = _host_bounds(cx, bounds) if parallel else operators.operands(cx, bounds, None)
+    type: Type = Tile(operators.common_element(cx, (start, stop), INTEGRAL, "a range"))
+    start, stop = cx.coerce(start, type), cx.coerce(stop, type)
+    if node.inclusive:
+        stop = operators.apply(cx, "+", stop, ir.Const(1, type=type, span=stop.span), stop.span)
+    first, limit = sizes.as_size(cx, start), sizes.as_size(cx, stop)
+    # Only a dimension of the signature makes an `Index`. Any other bound just spares a check, where the proof succeeds.
+    if limit and first == dim(0) and limit.symbols() <= cx.generics | cx.usage.dimensions:
+        sizes.require_divisors(cx, limit, node.end.span)
+        type, stop = Index(limit), sizes.size_value(limit, stop.span)
+    symbol = cx.declare(name, type).symbol
+    if limit and first and sizes.at_most(cx, dim(0), first):
+        cx.limits[symbol] = limit
+    if not cx.kernel and stop.type == USIZE:
+        cx.sizes[symbol] = dim(symbol)
+        if isinstance(type, Index):
+            cx.facts = cx.facts.assume(Claim(dim(symbol), ">=", dim(0))).assume(Claim(dim(symbol), "<", type.extent))
+    return ir.Range(symbol, start, stop, span=node.span)
+
+
+def _host_bounds(cx: Context, nodes: tuple[syntax.Expr, ...]) -> list[ir.Expr]:
+    """The host computes the bounds of a parallel range, since they make the grid."""
+    kernel, earlier = cx.loops.pop(), cx.usage.device
+    cx.usage.device = None
+    try:
+        bounds = operators.operands(cx, nodes, None)
+        deeds = [cx.usage.device]
+    finally:
+        cx.loops.append(kernel)
+        cx.usage.device = earlier
+    inner = (node for node in ir.find(bounds, ir.Var) if cx.variables[node.symbol].loops == len(cx.loops))
+    for culprit in (*filter(None, deeds), *inner, *ir.find(bounds, ir.AxisQuery)):
+        raise flow.device_bound(culprit.span)
+    return bounds
+
+
+def _tiles(cx: Context, call: Invocation, variables: list[syntax.Name], parallel: bool) -> list[ir.Tiles]:
+    labels = ["dimension"] if len(variables) == 1 else [f"dimension {i + 1}" for i in range(len(variables))]
+    nodes, options = call.take_with(labels, ["size", "range"])
+    cx.on_device("a loop over tiles", call.span)
+    size = _tile_size(cx, options["size"]) if "size" in options else None
+    if "range" in options and len(nodes) > 1:
+        raise shapes.bad_tile_range(options["range"].span)
+    lo, hi = _tile_range(cx, options["range"]) if "range" in options else (None, None)
+    parents = [_parent(cx, node, parallel, "range" in options) if is_axis(cx, node) else None for node in nodes]
+    extents = [cx.axes[p].extent if p else sizes.dimension(cx, node) for p, node in zip(parents, nodes, strict=True)]
+    found = []
+    for name, parent, extent in zip(variables, parents, extents, strict=True):
+        numbered = "range" not in options and parent is None
+        axis = _axis(cx, name, extent, size if numbered else None, parallel)
+        if size is None:
+            cx.usage.free_axes.add(name.text)
+        found.append(ir.Tiles(axis, extent, size, lo, hi, parent=parent, span=call.span))
+    return found
+
+
+def _axis(cx: Context, name: syntax.Name, extent: Dim, size: Dim | None, parallel: bool) -> Symbol:
+    axis = cx.declare(name, Axis(extent)).symbol
+    cx.axes[axis] = AxisInfo(extent, axis, size, parallel)
+    return axis
+
+
+def _parent(cx: Context, node: syntax.Expr, parallel: bool, ranged: bool) -> Symbol:
+    axis = axis_argument(cx, node)
+    if parallel or ranged:
+        raise shapes.not_subdividable(axis, node.span)
+    require_parallel(cx, axis, node.span)
+    return axis
+
+
+def require_parallel(cx: Context, axis: Symbol, span: Span) -> None:
+    info = cx.axes[axis]
+    if info.given and axis in cx.parameters:
+        cx.usage.subdivided.add(axis)
+    elif not info.parallel:
+        raise shapes.not_subdividable(axis, span)
+
+
+def _tile_size(cx: Context, node: syntax.Expr) -> Dim:
+    value, span = cx.expect(node, USIZE), node.span
+    constants.require(cx, value, "a tile size")
+    size = sizes.host_size(cx, value)
+    if (number := size.constant) is not None:
+        if not 0 < number <= limits.TILE_SIZE or number & number - 1:
+            raise shapes.bad_tile_size(number, span)
+        return size
+    reason = f"the tile size `{size}` must be a power of two, up to {limits.TILE_SIZE}"
+    sizes.require(cx, Obligation(Claim(size, ">", dim(0)), reason, span))
+    # The positive divisors of a power of two are the smaller powers of two.
+    given, most, zero = (sizes.size_value(each, span) for each in (size, dim(limits.TILE_SIZE), dim(0)))
+    rest = ir.Binary("%", most, given, type=USIZE, span=span)
+    sizes.check(cx, ir.Binary("==", rest, zero, type=BOOL, span=span), reason, {str(size): given})
+    return size
+
+
+def _tile_range(cx: Context, node: syntax.Expr) -> tuple[ir.Expr | None, ir.Expr | None]:
+    if not isinstance(node, syntax.Range):
+        raise shapes.bad_tile_range(node.span)
+    lo, hi = (end and operators.integer_scalar(cx, end) for end in (node.start, node.end))
+    if hi and node.inclusive:
+        hi = operators.apply(cx, "+", hi, ir.Const(1, type=USIZE, span=hi.span), hi.span)
+    return lo, hi
+
+
+def _segments(cx: Context, call: Invocation, variables: list[syntax.Name], parallel: bool) -> ir.Segments:
+    if not parallel:
+        raise names.wrong_place("segments", call.span, "the header of a `par for`")
+    length, node = call.take("dimension", "offsets")
+    extent, offsets = sizes.dimension(cx, length), cx.infer(node)
+    type = require_tensor(offsets)
+    if type.shape is None or len(type.shape) != 1 or type.shape[0].pack or not possible(type.elem) <= _OFFSETS:
+        raise shapes.bad_offsets(offsets)
+    if ownership.place_of(offsets) is None:
+        raise shapes.unnamed_tensor(offsets.span)
+    runs = type.shape[0].size - 1
+    sizes.require(cx, Obligation(Claim(runs, ">=", dim(0)), "`segments` needs at least one offset", node.span))
+    run = cx.declare(variables[0], Index(runs)).symbol
+    cx.usage.free_axes.add(variables[1].text)
+    return ir.Segments(_axis(cx, variables[1], extent, None, True), extent, run, runs, offsets, span=call.span)

@@ -1,0 +1,127 @@
+"""Literals, and the expressions that take their type from their surroundings as literals do.
+
+Note [Undecided integers]
+`let i = 0;` makes `i` a `usize` for now. The first use that asks for an integer type decides it. If that is another type, the
+function is checked again with the decision known, and the mistakes of the earlier pass are dropped.
+"""
+
+from collections.abc import Sequence
+from enum import IntEnum
+
+from tgc.dsl import ir
+from tgc.dsl.builtins import ELEMENTWISE
+from tgc.dsl.checker.context import Context
+from tgc.dsl.checker.errors import names, values
+from tgc.dsl.checker.scope import Variable
+from tgc.dsl.checker.structure import is_integer
+from tgc.dsl.elements import FP8, INTEGRAL, REAL, UNSIGNED, Elem, Prim, possible
+from tgc.dsl.types import Tensor, Tile, Type
+from tgc.grammar import Span, syntax
+
+FLOATING = REAL | FP8
+_SUFFIXES = {prim.value: prim for prim in FLOATING | INTEGRAL}
+_OVERFLOW = {
+    Prim.F8E4M3: 464.0,
+    Prim.F8E5M2: 61440.0,
+    Prim.F16: 65520.0,
+    Prim.BF16: 2.0**128 - 2.0**119,
+    Prim.F32: 2.0**128 - 2.0**103,
+    Prim.F64: 2**1024 - 2**970,
+}
+"""The least magnitude that does not round to a finite value."""
+
+
+class Flex(IntEnum):
+    """How freely an expression adapts. An operation adapts as its least free operand does."""
+
+    FIRM = 0
+    FLOAT = 1
+    INTEGER = 2
+    ANY = 3
+
+
+def flexibility(cx: Context, node: syntax.Expr | None) -> Flex:
+    match node:
+        case syntax.IntLiteral(suffix=None):
+            return Flex.INTEGER
+        case syntax.FloatLiteral(suffix=None):
+            return Flex.FLOAT
+        case syntax.NoneLiteral():
+            return Flex.ANY
+        case syntax.Path(segments=(name,)):
+            binding = cx.scopes.local(name.text)
+            return Flex.INTEGER if isinstance(binding, Variable) and binding.undecided else Flex.FIRM
+        case syntax.Unary(op="-" | "!", operand=inner) | syntax.Binary(op="<<" | ">>", left=inner):
+            return flexibility(cx, inner)
+        case syntax.Binary(op="+" | "-" | "*" | "/" | "%" | "&" | "|" | "^"):
+            return least(cx, (node.right, node.left))
+        case syntax.Block():
+            return flexibility(cx, node.tail)
+        case syntax.If():
+            return least(cx, (node.then, node.otherwise))
+        case syntax.Call(callee=syntax.Member(name=syntax.Name(text="sum" | "cumsum" | "max" | "min"), base=base)):
+            return flexibility(cx, base)
+        case syntax.Call(callee=syntax.Path(segments=(name,), generics=None)) if not cx.scopes.lookup(name.text):
+            return _of_builtin(cx, name.text, [arg.value for arg in node.args])
+    return Flex.FIRM
+
+
+def _of_builtin(cx: Context, name: str, args: list[syntax.Expr]) -> Flex:
+    if name in ("zeros", "empty"):
+        return Flex.ANY
+    if name in ("full", "Some") and args:
+        return flexibility(cx, args[-1])
+    row = ELEMENTWISE.get(name)
+    if row and row.result == "same":
+        return min(least(cx, args), Flex.FLOAT if row.among == REAL else Flex.ANY)
+    return Flex.FIRM
+
+
+def least(cx: Context, nodes: Sequence[syntax.Expr | None]) -> Flex:
+    flex = Flex.ANY
+    for node in nodes:
+        flex = flex and min(flex, flexibility(cx, node))
+    return flex
+
+
+def hinted_element(hint: Type | None) -> Elem | None:
+    return hint.elem if isinstance(hint, Tile | Tensor) else None
+
+
+def is_float_hint(hint: Type | None) -> bool:
+    return isinstance(hint, Tile) and possible(hint.elem) <= FLOATING
+
+
+def number(node: syntax.IntLiteral | syntax.FloatLiteral, hint: Type | None, span: Span, sign: int = 1) -> ir.Expr:
+    """The literal times `sign`. With no hint that suits it, it is a `usize` or an `f32`."""
+    value, integer = node.value * sign, isinstance(node, syntax.IntLiteral)
+    elem = hinted_element(hint)
+    if node.suffix:
+        elem = _SUFFIXES.get(node.suffix)
+        if elem is None or not (integer or elem in FLOATING):
+            raise names.unknown_suffix(node.suffix, span)
+    elif elem is None or elem is Prim.BOOL or not (integer or possible(elem) <= FLOATING):
+        elem = Prim.USIZE if integer else Prim.F32
+    for prim in Prim:
+        if prim in possible(elem) and not _fits(value, prim):
+            raise values.literal_out_of_range(span, elem, prim)
+    return ir.Const(value, type=Tile(elem), span=span)
+
+
+def _fits(value: float, prim: Prim) -> bool:
+    if prim is Prim.BOOL:
+        return value in (0, 1)
+    return abs(value) < _OVERFLOW[prim] if prim in FLOATING else wrapped(int(value), prim) == value
+
+
+def wrapped(value: int, prim: Prim) -> int:
+    half = 0 if prim in UNSIGNED else 1 << prim.bits - 1
+    return (value + half) % (1 << prim.bits) - half
+
+
+def decide(cx: Context, variable: Variable, hint: Type | None) -> None:
+    """Gives an undecided variable the integer type that this use asks for."""
+    if variable.undecided and isinstance(hint, Tile) and is_integer(hint.elem) and isinstance(variable.type, Tile):
+        cx.memory.decisions[variable.undecided] = hint.elem
+        cx.memory.changed |= hint.elem != variable.type.elem
+        variable.type, variable.undecided = Tile(hint.elem, variable.type.axes), None

@@ -1,0 +1,105 @@
+"""Which variables that hold tensors may still be used.
+
+A variable is lost when its tensor moves, and a borrow when what it borrows from is written or moved. The losses follow control
+flow: callers save them before a branch, and merge them after it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from tgc.dsl.symbols import Symbol
+from tgc.grammar import Span
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """A variable, or the field of it that `path` leads to."""
+
+    symbol: Symbol
+    path: tuple[int, ...]
+    span: Span
+
+    def overlaps(self, other: "Place") -> bool:
+        return self.symbol is other.symbol and all(a == b for a, b in zip(self.path, other.path, strict=False))
+
+
+@dataclass(frozen=True, slots=True)
+class Loss:
+    """`place` was lost, at its span, because `cause` was moved, written or used."""
+
+    place: Place
+    cause: Symbol
+    how: Literal["moved", "written", "used"]
+
+
+Losses = dict[Symbol, tuple[Loss, ...]]
+
+
+class Loans:
+    def __init__(self) -> None:
+        self.lost: Losses = {}
+        self.uses: list[Place] = []
+        self.changes: list[Place] = []
+        """Each write and move so far."""
+        self.foreign: set[Symbol] = set()
+        """The borrows that can never pass for owned tensors: parameters, and expanded views."""
+        self.read_only: set[Symbol] = set()
+        """The parameters that nothing can write, and so need not count as lenders."""
+        self._lenders: dict[Symbol, frozenset[Symbol]] = {}
+        self._borrowers: defaultdict[Symbol, set[Symbol]] = defaultdict(set)
+        self._writers: defaultdict[Symbol, set[Symbol]] = defaultdict(set)
+
+    def lineage(self, symbol: Symbol) -> frozenset[Symbol]:
+        """The variable, and all that it borrows from."""
+        return self._lenders.get(symbol, frozenset()) | {symbol}
+
+    def lend(self, borrower: Symbol, lenders: Iterable[Symbol], *, writes: bool) -> None:
+        lenders = frozenset(lenders) - {borrower}
+        if not lenders.isdisjoint(self.foreign):
+            self.foreign.add(borrower)
+        lenders -= self.read_only
+        self._lenders[borrower] = self._lenders.get(borrower, frozenset()) | lenders
+        for lender in lenders:
+            self._borrowers[lender].add(borrower)
+            if writes:
+                self._writers[lender].add(borrower)
+
+    def loss(self, place: Place) -> Loss | None:
+        """Why `place` cannot be used. Each loss is given once, so that it is reported once."""
+        found = next((loss for loss in self.lost.get(place.symbol, ()) if loss.place.overlaps(place)), None)
+        if found:
+            del self.lost[place.symbol]
+        return found
+
+    def use(self, place: Place) -> None:
+        self.uses.append(place)
+        self._end(self._writers[place.symbol], place, "used")
+
+    def write(self, place: Place) -> None:
+        self.changes.append(place)
+        self._end(self._borrowers[place.symbol], place, "written")
+
+    def move(self, place: Place) -> None:
+        self.changes.append(place)
+        self._end(self._borrowers[place.symbol], place, "moved")
+        self.lost[place.symbol] = (*self.lost.get(place.symbol, ()), Loss(place, place.symbol, "moved"))
+
+    def restore(self, symbol: Symbol) -> None:
+        self.lost.pop(symbol, None)
+
+    def _end(self, borrowers: set[Symbol], cause: Place, how: Literal["moved", "written", "used"]) -> None:
+        for borrower in borrowers:
+            if borrower not in self.lost:
+                self.lost[borrower] = (Loss(Place(borrower, (), cause.span), cause.symbol, how),)
+
+
+def merged(paths: Iterable[Losses]) -> Losses:
+    """What is lost on any of these paths."""
+    lost: Losses = {}
+    for path in paths:
+        for symbol, losses in path.items():
+            known = lost.get(symbol, losses)
+            lost[symbol] = known if known is losses else tuple(dict.fromkeys((*known, *losses)))
+    return lost

@@ -1,0 +1,114 @@
+"""`for`, `par for` and `while`: their bodies, their attributes, and the moves and borrows that a further turn would break."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tgc.dsl import ir
+from tgc.dsl.checker import attributes, control, headers, operators, patterns
+from tgc.dsl.checker.context import Context, Loop
+from tgc.dsl.checker.errors import Rejected, borrows, flow
+from tgc.dsl.checker.loans import merged
+from tgc.grammar import syntax
+
+
+def for_loop(cx: Context, node: syntax.For) -> None:
+    head = (
+        node.span.before().to(node.iterable.span) if not node.attributes else node.pattern.span.to(node.iterable.span)
+    )
+    if node.parallel:
+        cx.on_host("a `par for`", head)
+    leaves = list(patterns.leaves(node.pattern))
+    free_axes, failures = cx.usage.free_axes, cx.failures
+    if node.parallel:
+        cx.usage.free_axes = set()
+    with _turns(cx, Loop(head, node.parallel, len(leaves))), cx.block() as checks:
+        parts = cx.attempt(_header, cx, node, leaves)
+        if parts is None:
+            patterns.poison(cx, node.pattern)
+        body = _body(cx, node.body)
+    tunable, cx.usage.free_axes = cx.usage.free_axes, free_axes
+    if parts is None:
+        raise Rejected
+    found = attributes.by_name(node.attributes, ["any_tile_size", *["autotune"] * node.parallel], "this loop")
+    promised = attributes.flag(found.get("any_tile_size"))
+    cx.pending += checks
+    if node.parallel:
+        tuning = (
+            attributes.tuning(cx, found["autotune"], tunable) if "autotune" in found and cx.failures == failures else ()
+        )
+        cx.emit(ir.ParFor(tuple(parts), body, promised, tuning, span=node.span))
+        return
+    for part in reversed(parts):
+        assert not isinstance(part, ir.Segments)
+        body = (ir.For(part, body, promised, span=node.span),)
+    cx.pending += body
+
+
+def _header(cx: Context, node: syntax.For, leaves: list[syntax.NamePattern]) -> list[headers.Over]:
+    patterns.require_distinct(node.pattern)
+    for leaf in leaves:
+        if leaf.mutable:
+            raise flow.mutable_axis(leaf.span)
+    iterables = list(_flattened(node.iterable))
+    counts = [headers.variable_count(iterable) for iterable in iterables]
+    if sum(counts) != len(leaves):
+        raise flow.variable_count(node.pattern, len(leaves), node.iterable, sum(counts))
+    names = [leaf.name for leaf in leaves]
+    found: list[headers.Over] = []
+    for iterable, count in zip(iterables, counts, strict=True):
+        found += headers.over(cx, iterable, names[:count], node.parallel)
+        del names[:count]
+    return found
+
+
+def _flattened(node: syntax.Expr) -> Iterator[syntax.Expr]:
+    if isinstance(node, syntax.Tuple) and node.items:
+        for item in node.items:
+            yield from _flattened(item)
+    else:
+        yield node
+
+
+def while_loop(cx: Context, node: syntax.While) -> None:
+    with _turns(cx, Loop(node.condition.span)):
+        with cx.block() as before:
+            test = cx.attempt(operators.condition, cx, node.condition)
+        body = _body(cx, node.body)
+    attributes.by_name(node.attributes, [], "a `while`")
+    if test is None:
+        raise Rejected
+    if test.axes:
+        raise flow.while_on_tile(test)
+    for jump in ir.find((*before, test), ir.Break | ir.Continue):  # type: ignore[arg-type]
+        raise flow.outside_loop("jump", jump.span)
+    condition = ir.Block(tuple(before), test, type=test.type, span=test.span) if before else test
+    cx.emit(ir.While(condition, body, span=node.span))
+
+
+def _body(cx: Context, node: syntax.Block) -> ir.Body:
+    def checked() -> ir.Body:
+        block = control.block(cx, node, None)
+        control.require_unit(block)
+        return control.effects(block)
+
+    return cx.attempt(checked) or ()
+
+
+@contextmanager
+def _turns(cx: Context, loop: Loop) -> Iterator[None]:
+    """Checks the inside of a loop. What it uses from outside must still be there for the next turn."""
+    before, first_use, first_symbol, launch = dict(cx.loans.lost), len(cx.loans.uses), len(cx.declared), cx.launch
+    cx.usage.loops = True
+    cx.loops.append(loop)
+    if loop.parallel:
+        cx.launch = cx.pending
+    try:
+        yield
+    finally:
+        cx.loops.pop()
+        cx.launch = launch
+    cx.loans.lost = merged([cx.loans.lost, *loop.continues])
+    for place in cx.loans.uses[first_use:] if cx.loans.lost else ():
+        if cx.declared[place.symbol] < first_symbol and (loss := cx.loans.loss(place)):
+            cx.report(borrows.lost(place, loss, in_loop=True))
+    cx.loans.lost = merged([before, cx.loans.lost, *loop.breaks])

@@ -1,0 +1,173 @@
+"""Moves and borrows: what a value takes from the variables that it is made of.
+
+Reading a variable takes nothing. A value is `transfer`red where it is bound, passed or given as a result: an owned tensor moves,
+and a `&mut` counts as a write. So no variable that may still be used shares memory with one that has been written since.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import product
+
+from tgc.dsl import ir
+from tgc.dsl.checker.context import Context
+from tgc.dsl.checker.errors import borrows as errors
+from tgc.dsl.checker.loans import Place
+from tgc.dsl.checker.structure import borrowed, borrows
+from tgc.dsl.symbols import Symbol
+from tgc.dsl.types import Borrow, Tuple, Type
+
+Taking = tuple[Place, Borrow]
+
+
+def use(cx: Context, place: Place, type: Type) -> None:
+    if borrows(type):
+        _require_alive(cx, place)
+        cx.loans.use(place)
+
+
+def _require_alive(cx: Context, place: Place) -> None:
+    if loss := cx.loans.loss(place):
+        raise errors.lost(place, loss)
+
+
+def place_of(value: ir.Expr) -> Place | None:
+    match value:
+        case ir.Var(symbol):
+            return Place(symbol, (), value.span)
+        case ir.Field(of, position):
+            outer = place_of(of)
+            return outer and Place(outer.symbol, (*outer.path, position), value.span)
+    return None
+
+
+def require_writable(cx: Context, tensor: ir.Expr) -> None:
+    place = place_of(tensor)
+    variable = place and cx.variables.get(place.symbol)
+    held = borrows(tensor.type)
+    if Borrow.SHARED in held:
+        raise errors.read_only(tensor, variable, parameter=variable is not None and variable.symbol in cx.parameters)
+    if Borrow.OWNED in held and variable and not variable.mutable:
+        raise errors.immutable(variable, tensor.span, "write to")
+
+
+def write(cx: Context, tensor: ir.Expr) -> None:
+    require_writable(cx, tensor)
+    transfer(cx, [(tensor, borrowed(tensor.type, Borrow.MUTABLE))])
+
+
+def transfer(cx: Context, values: Iterable[tuple[ir.Expr, Type]]) -> frozenset[Symbol]:
+    """Hands over several values at once, each as the type beside it. Returns the variables that they borrow from."""
+    takings = _together(cx, values)
+    for place, _ in takings:
+        _require_alive(cx, place)
+    for place, borrow in takings:
+        if borrow is Borrow.OWNED:
+            cx.loans.move(place)
+        elif borrow is Borrow.MUTABLE:
+            cx.loans.write(place)
+    return frozenset().union(*(cx.loans.lineage(p.symbol) for p, borrow in takings if borrow is not Borrow.OWNED))
+
+
+def _together(cx: Context, values: Iterable[tuple[ir.Expr, Type]]) -> list[Taking]:
+    found: list[Taking] = []
+    for value, type in values:
+        takings = _takings(cx, value, type)
+        for (first, how), (second, again) in product(found, takings):
+            if {how, again} != {Borrow.SHARED} and _share_memory(cx, first, second):
+                raise errors.aliased(first, how, second, again)
+        found += takings
+    return found
+
+
+def _share_memory(cx: Context, a: Place, b: Place) -> bool:
+    if a.symbol is b.symbol and Borrow.SHARED not in borrows(cx.variables[a.symbol].type):
+        return a.overlaps(b)
+    return not cx.loans.lineage(a.symbol).isdisjoint(cx.loans.lineage(b.symbol))
+
+
+def _takings(cx: Context, value: ir.Expr, type: Type) -> list[Taking]:
+    held = borrows(type)
+    if not held:
+        return []
+    if place := place_of(value):
+        return _of_place(place, type)
+    match value:
+        case ir.Tuple(items) if isinstance(type, Tuple):
+            return _together(cx, zip(items, type.items, strict=True))
+        case ir.View(_, tensor):
+            return _takings(cx, tensor, type)
+        case ir.Block(_, inner):
+            # What a block owns was moved where the block ends.
+            return [] if borrows(inner.type) <= {Borrow.OWNED} else _borrowing(_takings(cx, inner, type), inner)
+        case ir.Field(of):
+            return _takings(cx, of, of.type)
+        case ir.IfValue(_, then, otherwise):
+            return _takings(cx, then, type) + _takings(cx, otherwise, type)
+    return []
+
+
+def _borrowing(takings: list[Taking], value: ir.Expr) -> list[Taking]:
+    if Borrow.OWNED not in borrows(value.type):
+        return takings
+    return [taking for taking in takings if taking[1] is not Borrow.OWNED]
+
+
+def _of_place(place: Place, type: Type) -> list[Taking]:
+    if isinstance(type, Tuple):
+        fields = (replace(place, path=(*place.path, i)) for i in range(len(type.items)))
+        return [taking for field, item in zip(fields, type.items, strict=True) for taking in _of_place(field, item)]
+    held = borrows(type)
+    return [(place, borrow) for borrow in (Borrow.OWNED, Borrow.MUTABLE, Borrow.SHARED) if borrow in held][:1]
+
+
+def hold(cx: Context, symbol: Symbol, value: ir.Expr, type: Type) -> None:
+    """Transfers `value` into a variable."""
+    held = borrows(type)
+    if held:
+        lenders = transfer(cx, [(value, type)])
+        cx.loans.restore(symbol)
+        cx.loans.lend(symbol, lenders, writes=Borrow.MUTABLE in held)
+        if held != {Borrow.OWNED} and _expands(value):
+            cx.loans.foreign.add(symbol)
+
+
+def temporary(cx: Context, value: ir.Expr, name: str = "value") -> ir.Var:
+    """Transfers `value` into a new variable, so that it can be named twice or under another type."""
+    variable = cx.spill(value, name)
+    hold(cx, variable.symbol, value, value.type)
+    return variable
+
+
+def retyped(cx: Context, value: ir.Expr, type: Type) -> ir.Expr:
+    """The same run-time value under another type."""
+    if value.type == type:
+        return value
+    if isinstance(value, ir.Const) or place_of(value):
+        return replace(value, type=type)
+    with cx.block() as body:
+        variable = replace(temporary(cx, value), type=type)
+        transfer(cx, [(variable, type)])
+    return ir.Block(tuple(body), variable, type=type, span=value.span)
+
+
+def may_pass_for_owned(cx: Context, view: ir.Expr) -> bool:
+    """Whether a function may return `view`: all that it borrows from ends with the function."""
+    return not _expands(view) and not any(p.symbol in cx.loans.foreign for p, _ in _takings(cx, view, view.type))
+
+
+def _expands(value: ir.Expr) -> bool:
+    match value:
+        case ir.View(op, inner):
+            return op == "expand" or _expands(inner)
+        case ir.Block(_, inner) | ir.Field(inner):
+            return _expands(inner)
+        case ir.IfValue(_, then, otherwise):
+            return _expands(then) or _expands(otherwise)
+        case ir.Tuple(items):
+            return any(map(_expands, items))
+    return False
+
+
+def require_apart(cx: Context, value: ir.Expr, type: Type) -> None:
+    """No two parts of `value` may share memory, if either is written or moved."""
+    _takings(cx, value, type)

@@ -1,0 +1,88 @@
+"""Checks the functions of a root file and those that they reach, callees first, and gathers the ones that hold no mistake."""
+
+from collections.abc import Iterator
+
+from tgc.dsl import ir
+from tgc.dsl.checker.context import Context
+from tgc.dsl.checker.functions import check_function
+from tgc.dsl.checker.gradients import with_backward
+from tgc.dsl.checker.modules import Module, Workspace
+from tgc.dsl.checker.scope import Callee
+from tgc.dsl.symbols import Symbol
+from tgc.grammar import Source, syntax
+
+
+def check_program(workspace: Workspace, source: Source) -> ir.Program:
+    """Each function of the result is free of type errors, and so are its callees. The diagnostics go to `workspace`."""
+    root = workspace.module(source)
+    checker = _Checker(workspace, root)
+    for callee in root.functions():
+        if workspace.homes[callee] is root:
+            checker.check(callee)
+    checker.check_gradients()
+    return ir.Program(source.name, checker.sound_functions())
+
+
+class _Checker:
+    def __init__(self, workspace: Workspace, root: Module) -> None:
+        self._workspace, self._root = workspace, root
+        self._started: set[Callee] = set()
+        self._finished: list[Callee] = []
+        self._differentiable: list[tuple[Callee, Context, syntax.Attribute]] = []
+
+    def check(self, first: Callee) -> None:
+        """Walks the calls with a stack of its own, so that a long chain of them needs no deep recursion."""
+        stack: list[tuple[Callee | None, Iterator[Callee]]] = [(None, iter([first]))]
+        while stack:
+            caller, callees = stack[-1]
+            callee = next((each for each in callees if each not in self._started), None)
+            if callee:
+                self._started.add(callee)
+                stack.append((callee, self._named_in(callee, callee.node.body)))
+            else:
+                stack.pop()
+                if caller:
+                    self._check_one(caller)
+
+    def _named_in(self, owner: Callee, node: syntax.Spanned | None) -> Iterator[Callee]:
+        """The functions that `node` calls, or hands to `scan` or `#[backward]`."""
+        module = self._workspace.homes[owner]
+        for part in syntax.walk(node) if node else ():
+            if isinstance(part, syntax.Call):
+                scans = isinstance(part.callee, syntax.Path) and part.callee.segments[0].text == "scan"
+                paths = [part.callee, *(arg.value for arg in part.args if scans)]
+            elif isinstance(part, syntax.Attribute):
+                paths = [arg.value for arg in part.args]
+            else:
+                continue
+            bindings = (module.lookup(path.segments[0].text) for path in paths if isinstance(path, syntax.Path))
+            yield from (binding for binding in bindings if isinstance(binding, Callee))
+
+    def _check_one(self, callee: Callee) -> None:
+        module, marks = self._workspace.homes[callee], {each.name.text: each for each in callee.node.attributes}
+        if "jit" not in marks:
+            cx = check_function(module, callee, root=module is self._root)
+            self._workspace.absorb(cx)
+            if "backward" in marks and callee.function:
+                self._differentiable.append((callee, cx, marks["backward"]))
+        callee.checked = True
+        self._finished.append(callee)
+
+    def check_gradients(self) -> None:
+        """These come last, since a backward function may call its forward one."""
+        for callee, cx, attribute in self._differentiable:
+            for named in self._named_in(callee, attribute):
+                self.check(named)
+            assert callee.function
+            callee.function = cx.attempt(with_backward, cx, callee.function, attribute)
+            self._workspace.absorb(cx)
+
+    def sound_functions(self) -> dict[Symbol, ir.Function]:
+        callers: dict[Callee, list[Callee]] = {callee: [] for callee in self._finished}
+        for caller in self._finished:
+            for callee in caller.usage.callees:
+                callers[callee].append(caller)
+        unsound = [callee for callee in self._finished if callee.function is None]
+        for callee in unsound:
+            unsound += callers.pop(callee, ())
+        return {callee.symbol: callee.function for callee in callers if callee.function}

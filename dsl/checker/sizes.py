@@ -1,0 +1,178 @@
+"""Dimensions in a body: which values are dimensions, and what must be proven of them or checked at launch."""
+
+from collections.abc import Iterator, Mapping
+
+from tgc.dsl import ir
+from tgc.dsl.checker import limits
+from tgc.dsl.checker.context import Context
+from tgc.dsl.checker.errors import items, shapes
+from tgc.dsl.checker.scope import Obligation
+from tgc.dsl.dims import Dim, Opaque, dim, operate
+from tgc.dsl.prover import Claim, Verdict
+from tgc.dsl.types import BOOL, USIZE, Extent, Index
+from tgc.grammar import Span, syntax
+
+OPERATIONS = ("+", "-", "*", "/", "%", "cdiv", "min", "max")
+
+
+def size_value(size: Dim, span: Span) -> ir.Expr:
+    if size.constant is not None:
+        return ir.Const(size.constant, type=USIZE, span=span)
+    return ir.Size(size, type=USIZE, span=span)
+
+
+def as_size(cx: Context, value: ir.Expr) -> Dim | None:
+    """The dimension that `value` equals, if there is one."""
+    if value.type != USIZE and not isinstance(value.type, Index):
+        return None
+    match value:
+        case ir.Const(int(number)):
+            return dim(number)
+        case ir.Size(size):
+            return size
+        case ir.Var(symbol):
+            return cx.sizes.get(symbol)
+        case ir.Unary("-", operand):
+            inner = as_size(cx, operand)
+            return inner and -inner
+        case ir.Binary(operation, left, right) | ir.Apply(operation, (left, right)) if operation in OPERATIONS:
+            a = as_size(cx, left)
+            b = a and as_size(cx, right)
+            return combine(operation, a, b) if a and b else None
+    return None
+
+
+def combine(operation: str, a: Dim, b: Dim) -> Dim | None:
+    """`a operation b`, unless it is too large to reason about."""
+    if operation == "*":
+        result = a * b if len(a.terms) * len(b.terms) <= limits.DIMENSION_PARTS else None
+    elif operation in ("+", "-"):
+        result = a + b if operation == "+" else a - b
+    else:
+        result = operate(operation, a, b)  # type: ignore[arg-type]
+    return result if result and manageable(result) else None
+
+
+def element_count(shape: tuple[Extent, ...], span: Span) -> Dim:
+    total = dim(1)
+    for extent in shape:
+        product = combine("*", total, extent.size)
+        if product is None:
+            raise items.too_complex("the size of this tensor", span)
+        total = product
+    return total
+
+
+def manageable(size: Dim) -> bool:
+    return _parts(size) <= limits.DIMENSION_PARTS and all(abs(coefficient) < 2**63 for _, coefficient in size.terms)
+
+
+def _parts(size: Dim) -> int:
+    atoms = (atom for monomial, _ in size.terms for atom in monomial)
+    return len(size.terms) + sum(_parts(a.left) + _parts(a.right) if isinstance(a, Opaque) else 1 for a in atoms)
+
+
+def divisors(size: Dim) -> Iterator[Dim]:
+    """Each divisor in `size` that may be zero, inner ones first."""
+    for monomial, _ in size.terms:
+        for atom in monomial:
+            if isinstance(atom, Opaque):
+                yield from divisors(atom.left)
+                yield from divisors(atom.right)
+                if atom.operation not in ("min", "max") and not atom.right.constant:
+                    yield atom.right
+
+
+def dimension(cx: Context, node: syntax.Expr) -> Dim:
+    """The value of `node`, as the length of something."""
+    size = host_size(cx, cx.infer(node, USIZE))
+    require_length(cx, size, node.span)
+    return size
+
+
+def host_size(cx: Context, value: ir.Expr) -> Dim:
+    """`value` as a dimension, which may be negative."""
+    size = as_size(cx, value)
+    if size is None:
+        raise shapes.not_a_dimension(value, in_kernel=cx.kernel is not None)
+    depend_on(cx, size, value.span)
+    require_divisors(cx, size, value.span)
+    return size
+
+
+def depend_on(cx: Context, size: Dim, span: Span) -> None:
+    """Records that the host must know each symbol of `size`."""
+    for symbol in sorted(size.symbols() - cx.generics):
+        if symbol in cx.parameters:
+            cx.usage.dimensions.add(symbol)
+        elif not cx.kernel:
+            cx.on_host(f"computing the dimension `{symbol.name}`", span)
+
+
+def require_length(cx: Context, size: Dim, span: Span) -> None:
+    require_divisors(cx, size, span)
+    require(cx, Obligation(Claim(size, ">=", dim(0)), f"the dimension `{size}` must not be negative", span))
+
+
+def require_divisors(cx: Context, size: Dim, span: Span) -> None:
+    for divisor in divisors(size):
+        require(cx, Obligation(Claim(divisor, "!=", dim(0)), f"the divisor in `{size}` must not be zero", span))
+
+
+def require(cx: Context, need: Obligation, shown: Mapping[str, Dim] | None = None, origin: Span | None = None) -> None:
+    """Proves a claim, or leaves it for the launch, whose message shows the values `shown`. From then on it is a fact."""
+    claim, span = need.claim, need.span
+    verdict = cx.facts.decide(claim)
+    if verdict is Verdict.YES:
+        return
+    if verdict is Verdict.NO:
+        raise shapes.never_holds(need.reason, claim, span, origin)
+    left, right = size_value(claim.left, span), size_value(claim.right, span)
+    values = shown or {symbol.name: dim(symbol) for symbol in sorted(claim.symbols())}
+    check(cx, ir.Binary(claim.relation, left, right, type=BOOL, span=span), need.reason, _spans(values, span))
+    cx.obligations.append(need)
+    cx.facts = cx.facts.assume(claim)
+
+
+def _spans(values: Mapping[str, Dim], span: Span) -> dict[str, ir.Expr]:
+    return {name: size_value(size, span) for name, size in values.items()}
+
+
+def check(cx: Context, condition: ir.Expr, reason: str, shown: Mapping[str, ir.Expr]) -> None:
+    """Emits a launch check, on the host."""
+    message: list[str | ir.Expr] = [reason]
+    for name, value in shown.items():
+        message += [f"{' and' if len(message) > 1 else ', but'} {name} is ", value]
+    (cx.pending if cx.launch is None else cx.launch).append(ir.Assert(condition, tuple(message), span=condition.span))
+
+
+def equal(cx: Context, left: Dim, right: Dim) -> bool:
+    return left == right or cx.facts.proves(Claim(left, "==", right))
+
+
+def at_most(cx: Context, left: Dim, right: Dim) -> bool:
+    return left == right or cx.facts.proves(Claim(left, "<=", right))
+
+
+def lies_below(cx: Context, value: ir.Expr, limit: Dim) -> bool:
+    """Whether the scalar `value` is provably in `0..limit`."""
+    if isinstance(value.type, Index):
+        return at_most(cx, value.type.extent, limit)
+    if isinstance(value, ir.Var) and value.symbol in cx.limits:
+        return at_most(cx, cx.limits[value.symbol], limit)
+    size = as_size(cx, value)
+    return size is not None and at_most(cx, dim(0), size) and at_most(cx, size + 1, limit)
+
+
+def assume(cx: Context, condition: ir.Expr, holds: bool = True) -> None:
+    """Learns what a host condition says of dimensions, for the rest of the block."""
+    match condition:
+        case ir.Unary("!", operand):
+            assume(cx, operand, not holds)
+        case ir.Binary("&" | "|" as op, left, right) if (op == "&") == holds:
+            assume(cx, left, holds)
+            assume(cx, right, holds)
+        case ir.Binary("==" | "!=" | "<" | "<=" | ">" | ">=" as op, left, right) if not cx.kernel:
+            a, b = as_size(cx, left), as_size(cx, right)
+            if a and b:
+                cx.facts = cx.facts.assume(Claim(a, op, b) if holds else Claim(a, op, b).negated())

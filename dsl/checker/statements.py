@@ -1,0 +1,227 @@
+"""`let`, assignments, jumps and the other statements that hold no loop."""
+
+from dataclasses import replace
+
+from tgc.dsl import ir
+from tgc.dsl.checker import access, constants, control, literals, macros, operators, ownership, patterns, sizes, terms
+from tgc.dsl.checker.context import AxisInfo, Context
+from tgc.dsl.checker.errors import Rejected, borrows, flow, names
+from tgc.dsl.checker.names import resolve
+from tgc.dsl.checker.scope import POISON, Constant, Variable
+from tgc.dsl.checker.structure import borrows as held_by
+from tgc.dsl.checker.structure import is_numeric, unit
+from tgc.dsl.checker.tiles import axis_argument
+from tgc.dsl.dims import Dim
+from tgc.dsl.symbols import Symbol
+from tgc.dsl.types import UNIT, Axis, Borrow, Plain, Tensor, Tile, Tuple, Type
+from tgc.grammar import Label, Span, syntax
+
+
+def let(cx: Context, node: syntax.Let) -> None:
+    declared = None
+    try:
+        patterns.require_distinct(node.pattern)
+        declared = node.type and cx.type_of(node.type)
+        _let(cx, node, declared)
+    except Rejected:
+        patterns.poison(cx, node.pattern)
+        if declared and is_numeric(declared) and isinstance(node.pattern, syntax.NamePattern):
+            cx.declare(node.pattern.name, declared, mutable=node.pattern.mutable)
+        raise
+
+
+def _let(cx: Context, node: syntax.Let, declared: Type | None) -> None:
+    if node.value is None:
+        raise flow.no_initial_value(node.span)
+    if node.type and declared:
+        for extent in terms.extents_in(declared, node.type.span):
+            sizes.require_divisors(cx, extent.size, node.type.span)
+        value = cx.expect(node.value, declared, Label(node.type.span, "declared here"))
+        patterns.bind(cx, node.pattern, value, declared)
+    elif not _new_axes(cx, node.pattern, node.value):
+        waiting = patterns.undecided(cx, node.pattern, node.value)
+        hint = patterns.decided_hint(cx, node.pattern)
+        patterns.bind(cx, node.pattern, cx.precise(node.value, None if hint is Plain.INVALID else hint))
+        for leaf in waiting:
+            if isinstance(variable := cx.mentions[leaf.name.span], Variable) and isinstance(variable.type, Tile):
+                variable.undecided = leaf
+
+
+def _new_axes(cx: Context, pattern: syntax.Pattern, value: syntax.Expr) -> bool:
+    """Checks `let d = whole(D);`, `let j = c.twin();` or a tuple of these. False if `value` is something else."""
+    pairs = [(pattern, value)]
+    if isinstance(pattern, syntax.TuplePattern) and isinstance(value, syntax.Tuple):
+        pairs = list(zip(pattern.items, value.items, strict=True)) if len(pattern.items) == len(value.items) else []
+    made = [
+        (p, v)
+        for p, v in pairs
+        if isinstance(p, syntax.NamePattern) and isinstance(v, syntax.Call) and _makes_axis(cx, v)
+    ]
+    if not made or len(made) < len(pairs):
+        return False
+    sources = [_axis_source(cx, call) for _, call in made]
+    for (leaf, call), source in zip(made, sources, strict=True):
+        if leaf.mutable:
+            raise flow.mutable_axis(leaf.span)
+        extent = source if isinstance(source, Dim) else cx.axes[source].extent
+        axis = cx.declare(leaf.name, Axis(extent)).symbol
+        if isinstance(source, Dim):
+            cx.axes[axis] = AxisInfo(extent, axis)
+            cx.emit(ir.Whole(axis, extent, span=call.span))
+        else:
+            cx.axes[axis] = replace(cx.axes[source], parallel=False, given=False)
+            cx.emit(ir.Twin(axis, source, span=call.span))
+    return True
+
+
+def _makes_axis(cx: Context, call: syntax.Call) -> bool:
+    match call.callee, call.args:
+        case syntax.Path(segments=(syntax.Name(text="whole"),), generics=None), [syntax.Argument(name=None)]:
+            return cx.scopes.items.lookup("whole") is None
+        case syntax.Member(name=syntax.Name(text="twin"), generics=None), []:
+            return True
+    return False
+
+
+def _axis_source(cx: Context, call: syntax.Call) -> Dim | Symbol:
+    cx.on_device("making an axis", call.span)
+    if isinstance(call.callee, syntax.Member):
+        return axis_argument(cx, call.callee.base)
+    return sizes.dimension(cx, call.args[0].value)
+
+
+def constant(cx: Context, node: syntax.Const) -> None:
+    value = cx.attempt(constants.item, cx, node)
+    cx.bind(node.name, Constant(value, node.name.span) if value else POISON)
+
+
+def assign(cx: Context, node: syntax.Assign) -> None:
+    match node.target:
+        case syntax.Index() as target:
+            access.store(cx, node, target)
+        case syntax.Path(segments=(name,), generics=None):
+            variable = cx.attempt(_assignable, cx, name)
+            if variable is None:
+                if not literals.flexibility(cx, node.value):
+                    cx.infer(node.value)
+                raise Rejected
+            _assign(cx, node, variable)
+        case syntax.Tuple(items=items) if node.op is None:
+            _assign_each(cx, node, items)
+        case _:
+            raise flow.not_assignable(node.target.span)
+
+
+def _assignable(cx: Context, name: syntax.Name) -> Variable:
+    variable = resolve(cx, name, "variable")
+    if not isinstance(variable, Variable):
+        raise names.wrong_kind(name.span, "a `let mut` variable", variable)
+    kernel = cx.kernel
+    if kernel and variable.loops <= cx.loops.index(kernel):
+        raise borrows.outer_variable(variable, name.span, kernel.span)
+    if not variable.mutable:
+        # Later assignments have the same cause.
+        variable.mutable = not isinstance(variable.type, Axis)
+        raise borrows.immutable(variable, name.span, "assign to")
+    if Borrow.MUTABLE in held_by(variable.type):
+        raise borrows.mutable_borrow_assigned(variable, name.span)
+    return variable
+
+
+def _assign(cx: Context, node: syntax.Assign, variable: Variable) -> None:
+    span = node.target.span
+    hint = None if variable.undecided else variable.type
+    if node.op and not variable.undecided:
+        value = operators.right_operand(cx, node.op, ir.Var(variable.symbol, type=variable.type, span=span), node.value)
+    else:
+        firm = not literals.flexibility(cx, node.value)
+        value = cx.infer(node.value, hint)
+        if firm and node.op not in ("<<", ">>"):
+            literals.decide(cx, variable, value.type)
+    if node.op:
+        value = operators.apply(cx, node.op, ir.Var(variable.symbol, type=variable.type, span=span), value, node.span)
+    _emit_assignment(cx, variable, value, span, node.span)
+
+
+def _emit_assignment(cx: Context, variable: Variable, value: ir.Expr, target: Span, span: Span) -> None:
+    symbol, type = variable.symbol, variable.type
+    value = cx.coerce(value, type, Label(variable.origin, f"`{symbol.name}` keeps the type that it has here"))
+    for part in type.items if isinstance(type, Tuple) else (type,):
+        axes = part.axes if isinstance(part, Tile) else frozenset()
+        control.require_guard_axes(cx, axes, f"`{symbol.name}`", target, variable.guards)
+    if held := held_by(type):
+        before = cx.loans.lineage(symbol)
+        ownership.hold(cx, symbol, value, type)
+        if len(cx.loops) > variable.loops and held != {Borrow.OWNED} and cx.loans.lineage(symbol) != before:
+            raise borrows.borrow_outlives_turn(variable, value.span)
+    cx.emit(ir.Assign(symbol, value, span=span))
+
+
+def _assign_each(cx: Context, node: syntax.Assign, targets: tuple[syntax.Expr, ...]) -> None:
+    """`(a, b) = (b, a + b);`"""
+    variables = []
+    for target in targets:
+        if not isinstance(target, syntax.Path) or len(target.segments) > 1:
+            raise flow.not_assignable(target.span)
+        variables.append(_assignable(cx, target.segments[0]))
+    wanted = Tuple(tuple(variable.type for variable in variables))
+    whole = ownership.temporary(cx, cx.expect(node.value, wanted))
+    for position, (variable, target) in enumerate(zip(variables, targets, strict=True)):
+        field = ir.Field(whole, position, type=variable.type, span=node.value.span)
+        _emit_assignment(cx, variable, field, target.span, node.span)
+
+
+def expression(cx: Context, node: syntax.ExprStatement) -> bool:
+    value = cx.infer(node.value)
+    if not node.terminated:
+        control.require_unit(value)
+    cx.pending += control.effects(value)
+    macros.learn(cx, value)
+    return value.type is Plain.NEVER
+
+
+def give_result(cx: Context, node: syntax.Expr | None, span: Span) -> None:
+    """Emits a `return`, or the end of a body."""
+    if kernel := cx.kernel:
+        raise flow.leaves_kernel("return", span, kernel.span)
+    if cx.result is None:
+        if node and not literals.flexibility(cx, node):
+            cx.infer(node)
+        raise Rejected
+    because = cx.result_span and Label(cx.result_span, "the result's type is declared here")
+    value = cx.infer(node, cx.result) if node else unit(span)
+    if value.type in (UNIT, Plain.NEVER) and (cx.result == UNIT or value.type is Plain.NEVER):
+        cx.pending += control.effects(value)
+        if value.type is Plain.NEVER:
+            return
+        value = unit(span)
+    value = cx.coerce(_adopted(cx, value, cx.result), cx.result, because)
+    ownership.transfer(cx, [(value, cx.result)])
+    cx.emit(ir.Return(value, span=span))
+
+
+def _adopted(cx: Context, value: ir.Expr, wanted: Type) -> ir.Expr:
+    """A view of a tensor that ends with the function is as good as an owned tensor."""
+    if isinstance(value, ir.Tuple) and isinstance(wanted, Tuple) and len(value.items) == len(wanted.items):
+        items = tuple(_adopted(cx, item, type) for item, type in zip(value.items, wanted.items, strict=True))
+        return replace(value, items=items, type=Tuple(tuple(item.type for item in items)))
+    if (
+        isinstance(value.type, Tensor)
+        and value.type.borrow is Borrow.SHARED
+        and ownership.may_pass_for_owned(cx, value)
+    ):
+        return replace(value, type=replace(value.type, borrow=Borrow.OWNED))
+    return value
+
+
+def jump(cx: Context, node: syntax.Break | syntax.Continue) -> None:
+    breaks = isinstance(node, syntax.Break)
+    if not cx.loops:
+        raise flow.outside_loop("break" if breaks else "continue", node.span)
+    loop = cx.loops[-1]
+    if breaks and loop.parallel:
+        raise flow.leaves_kernel("break", node.span, loop.span)
+    if breaks and loop.variables > 1:
+        raise flow.ambiguous_break(node.span, loop.span)
+    (loop.breaks if breaks else loop.continues).append(dict(cx.loans.lost))
+    cx.emit(ir.Break(span=node.span) if breaks else ir.Continue(span=node.span))

@@ -1,0 +1,121 @@
+"""Questions about the structure of types and of checked expressions. Nothing here reports or records."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tgc.dsl import ir
+from tgc.dsl.elements import INTEGRAL, Acc, Elem, Prim, Promote, TypeVar, possible
+from tgc.dsl.symbols import Symbol
+from tgc.dsl.types import UNIT, USIZE, Axis, Borrow, Index, Option, Tensor, Tile, Tuple, Type
+from tgc.grammar import Span
+
+
+def unit(span: Span) -> ir.Expr:
+    return ir.Tuple((), type=UNIT, span=span)
+
+
+def parts(type: Type) -> Iterator[Type]:
+    """`type`, and each type inside it."""
+    yield type
+    if isinstance(type, Option):
+        yield from parts(type.of)
+    elif isinstance(type, Tuple):
+        for item in type.items:
+            yield from parts(item)
+
+
+def borrows(type: Type) -> set[Borrow]:
+    """How `type` holds tensors. It is empty if it holds none."""
+    return {part.borrow for part in parts(type) if isinstance(part, Tensor)}
+
+
+def borrowed(type: Type, borrow: Borrow) -> Type:
+    """`type`, with each tensor in it held in this way."""
+    match type:
+        case Tensor():
+            return replace(type, borrow=borrow)
+        case Option(of):
+            return Option(borrowed(of, borrow))
+        case Tuple(items):
+            return Tuple(tuple(borrowed(item, borrow) for item in items))
+    return type
+
+
+def erased(type: Type) -> Type:
+    return USIZE if isinstance(type, Index) else type
+
+
+def is_scalar(type: Type) -> bool:
+    return isinstance(type, Tile) and not type.axes
+
+
+def is_numeric(type: Type) -> bool:
+    """Whether `type` is made of scalars and tiles alone."""
+    return all(isinstance(part, Tile | Tuple) for part in parts(type))
+
+
+def is_integer(elem: Elem) -> bool:
+    return possible(elem) <= INTEGRAL
+
+
+def symbols_in(type: Type) -> set[Symbol]:
+    """The axes, dimensions and element types that `type` names."""
+    found: set[Symbol] = set()
+    for part in parts(type):
+        if isinstance(part, Tile):
+            found |= part.axes | _element_symbols(part.elem)
+        elif isinstance(part, Tensor):
+            found = found.union(_element_symbols(part.elem), *(extent.size.symbols() for extent in part.shape or ()))
+        elif isinstance(part, Axis | Index):
+            found |= part.extent.symbols()
+    return found
+
+
+def needs(value: ir.Expr) -> set[Symbol]:
+    """The generics and variables that `value` names, in its types too."""
+    found: set[Symbol] = set()
+    for node in ir.find(value, ir.Expr):
+        found |= symbols_in(Tile(node.of) if isinstance(node, ir.TypeValue) else node.type)
+        if isinstance(node, ir.Var | ir.Size):
+            found |= {node.symbol} if isinstance(node, ir.Var) else node.size.symbols()
+    return found
+
+
+def _element_symbols(elem: Elem) -> set[Symbol]:
+    match elem:
+        case Prim():
+            return set()
+        case TypeVar(symbol):
+            return {symbol}
+        case Acc(of):
+            return _element_symbols(of)
+        case Promote(left, right):
+            return _element_symbols(left) | _element_symbols(right)
+
+
+def is_trivial(value: ir.Expr) -> bool:
+    """Whether `value` may be evaluated twice, at no cost."""
+    if isinstance(value, ir.Field):
+        return is_trivial(value.of)
+    return isinstance(value, ir.Const | ir.Var | ir.Size | ir.TypeValue | ir.Limit | ir.Positions)
+
+
+def has_effect(value: ir.Expr) -> bool:
+    return any(isinstance(node, ir.Stmt | ir.Call | ir.Atomic | ir.Fastest) for node in ir.walk(value))
+
+
+def is_harmless(value: ir.Expr) -> bool:
+    """Whether `value` can neither raise nor touch memory."""
+    return all(map(_is_harmless, ir.walk(value)))
+
+
+def _is_harmless(node: ir.Node) -> bool:
+    match node:
+        case ir.Binary("/" | "%" | "<<" | ">>", _, right) | ir.Apply("cdiv", (_, right)):
+            return not possible(node.elem) & INTEGRAL or (isinstance(right, ir.Const) and bool(right.value))
+    return isinstance(node, _HARMLESS)
+
+
+ARITHMETIC = (ir.Const, ir.Limit, ir.Size, ir.TypeValue, ir.Tuple, ir.Unary, ir.Binary, ir.Cast, ir.Bitcast, ir.Apply)
+"""The nodes that constants are made of."""
+_HARMLESS = (*ARITHMETIC, ir.Var, ir.Field, ir.IsSome, ir.Positions, ir.AxisQuery, ir.Broadcast, ir.Reduce)

@@ -1,0 +1,141 @@
+"""The operations that name an axis: reductions, `cumsum`, `dot`, `at`, `rename`, and the questions that an axis answers."""
+
+from functools import reduce
+
+from tgc.dsl import ir
+from tgc.dsl.builtins import NUMBER
+from tgc.dsl.checker import constants, operators, sizes
+from tgc.dsl.checker.arguments import Invocation
+from tgc.dsl.checker.context import Context
+from tgc.dsl.checker.errors import calls, names, shapes, values
+from tgc.dsl.dims import operate
+from tgc.dsl.elements import FP8, REAL, Prim, acc, possible
+from tgc.dsl.symbols import Symbol
+from tgc.dsl.types import BOOL, USIZE, Axis, Index, Option, Plain, Tile
+from tgc.grammar import syntax
+
+_TRUTH = frozenset({Prim.BOOL})
+REDUCTIONS: dict[str, tuple[ir.ReduceOp, frozenset[Prim]]] = {
+    "sum": ("sum", NUMBER | _TRUTH),
+    "max": ("max", NUMBER),
+    "min": ("min", NUMBER),
+    "argmax": ("argmax", NUMBER),
+    "argmin": ("argmin", NUMBER),
+    "any": ("any", _TRUTH),
+    "all": ("all", _TRUTH),
+}
+PRECISIONS = ("ieee", "tf32", "tf32x3")
+
+
+def axis_argument(cx: Context, node: syntax.Expr) -> Symbol:
+    value = cx.precise(node)
+    if not isinstance(value, ir.Var) or not isinstance(value.type, Axis):
+        raise shapes.not_an_axis(value)
+    return value.symbol
+
+
+def is_axis(cx: Context, node: syntax.Expr | syntax.Pack) -> bool:
+    """Whether `node` is the name of an axis."""
+    return isinstance(node, syntax.Path) and isinstance(cx.precise(node).type, Axis)
+
+
+def own_axis(cx: Context, value: ir.Expr, node: syntax.Expr) -> Symbol:
+    cx.element(value)
+    axis = axis_argument(cx, node)
+    if axis not in value.axes:
+        raise shapes.missing_axis(value, axis, node.span)
+    return axis
+
+
+def flag(cx: Context, node: syntax.Expr | None) -> bool:
+    """An option that is `true`, `false` or left out."""
+    value = node and cx.expect(node, BOOL)
+    if value and not isinstance(value, ir.Const):
+        raise names.wrong_kind(value.span, "`true` or `false`")
+    return isinstance(value, ir.Const) and bool(value.value)
+
+
+def reduction(cx: Context, value: ir.Expr, call: Invocation) -> ir.Expr:
+    name = call.name.text
+    cx.element(value)
+    if len(call.args) != 1 or (name in ("max", "min") and not is_axis(cx, call.args[0].value)):
+        raise shapes.reduction_form(name, value, call.span)
+    op, among = REDUCTIONS[name]
+    axis = own_axis(cx, value, *call.take("axis"))
+    elem = operators.require_among(cx, value, among, f"`.{name}`")
+    elem = acc(elem) if op == "sum" else Prim.USIZE if op in ("argmax", "argmin") else elem
+    return ir.Reduce(op, value, axis, type=Tile(elem, value.axes - {axis}), span=call.span)
+
+
+def cumsum(cx: Context, value: ir.Expr, call: Invocation) -> ir.Expr:
+    (node,), options = call.take_with(["axis"], ["reverse"])
+    axis = own_axis(cx, value, node)
+    elem = operators.require_among(cx, value, NUMBER | _TRUTH, "`.cumsum`")
+    return ir.Cumsum(value, axis, flag(cx, options.get("reverse")), type=Tile(acc(elem), value.axes), span=call.span)
+
+
+def at(cx: Context, value: ir.Expr, call: Invocation) -> ir.Expr:
+    node, position = call.take("axis", "position")
+    axis = own_axis(cx, value, node)
+    type = Tile(value.elem, value.axes - {axis})
+    return ir.At(value, axis, operators.integer_scalar(cx, position), type=type, span=call.span)
+
+
+def rename(cx: Context, value: ir.Expr, call: Invocation) -> ir.Expr:
+    source, target = call.take("old", "new")
+    old, new = own_axis(cx, value, source), axis_argument(cx, target)
+    if new in value.axes:
+        raise shapes.repeated_axis(new, target.span, value.span)
+    if cx.axes[old].family is not cx.axes[new].family:
+        raise shapes.not_twins(old, new, target.span)
+    return ir.Rename(value, old, new, type=Tile(value.elem, value.axes - {old} | {new}), span=call.span)
+
+
+def axis_query(cx: Context, receiver: syntax.Expr, call: Invocation) -> ir.Expr:
+    call.take()
+    axis = axis_argument(cx, receiver)
+    if call.name.text != "tile":
+        return ir.AxisQuery("start" if call.name.text == "start" else "end", axis, type=USIZE, span=call.span)
+    info = cx.axes[axis]
+    if info.size is None:
+        raise shapes.no_tile_number(axis, call.span)
+    return ir.AxisQuery("tile", axis, type=Index(operate("cdiv", info.extent, info.size)), span=call.span)
+
+
+def dot(cx: Context, call: Invocation) -> ir.Expr:
+    nodes, options = call.take_with(["x", "y"], ["precision", "fast_accum"])
+    left, right = operators.operands(cx, nodes, None)
+    if not possible(cx.element(left)) | possible(cx.element(right)) <= FP8:
+        operators.common_element(cx, (left, right), REAL | FP8 | {Prim.I8}, "`dot`")
+    for operand in (left, right):
+        if len(operand.axes) != 2:
+            raise shapes.dot_rank(operand)
+    if len(left.axes & right.axes) != 1:
+        raise shapes.dot_axes(left, right, call.span)
+    (axis,) = left.axes & right.axes
+    precision = _precision(cx, options["precision"]) if "precision" in options else None
+    fast = (
+        cx.expect(options["fast_accum"], BOOL)
+        if "fast_accum" in options
+        else ir.Const(False, type=BOOL, span=call.span)
+    )
+    constants.require(cx, fast, "`fast_accum`")
+    return ir.Dot(left, right, axis, precision, fast, type=Tile(acc(left.elem), left.axes ^ right.axes), span=call.span)
+
+
+def _precision(cx: Context, node: syntax.Expr) -> ir.Expr | None:
+    value, span = cx.infer(node, Option(Plain.STR)), node.span
+    if value.type not in (Plain.STR, Option(Plain.STR)):
+        raise values.mismatch(value, Plain.STR, None)
+    constants.require(cx, value, "`precision`")
+    if isinstance(value, ir.Const):
+        if value.value is not None and value.value not in PRECISIONS:
+            raise calls.unknown_precision(span, PRECISIONS)
+        return None if value.value is None else value
+    tests = [
+        ir.Binary("==", value, ir.Const(name, type=Plain.STR, span=span), type=BOOL, span=span) for name in PRECISIONS
+    ]
+    absent = [operators.is_some(cx, value, span, holds=False)] if isinstance(value.type, Option) else []
+    known = reduce(lambda a, b: ir.Binary("|", a, b, type=BOOL, span=span), [*absent, *tests])
+    sizes.check(cx, known, f"a precision is one of {', '.join(PRECISIONS)}", {span.text: value})
+    return value
