@@ -92,7 +92,7 @@ def capture(loop: ir.ParFor, function: ir.Function, module: Names) -> tuple[ir.P
             symbol = interface.dims[size] = Symbol(_spelling(size), loop.span)
             interface.computed[symbol] = ir.Size(size, type=USIZE, span=loop.span)
             fixed |= {symbol} if size.symbols() <= fixed else set()
-    sizes = {symbol for size in dims if isinstance(symbol := interface.size(size), Symbol)}
+    sizes = {held for size in dims if isinstance(held := interface.size(size), Symbol)}
     captured |= dict.fromkeys(sizes, USIZE) | dict.fromkeys(type_symbols(loop), types.Plain.DTYPE)
     # A parameter that is only computed with, such as a random offset, may change at each call, and must not select a plan.
     offsets = facts.used([s.value for access in ir.find(loop, ir.Access) for s in access.subscripts if s.value.axes])

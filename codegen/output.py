@@ -10,7 +10,9 @@ from tgc.dsl import ir
 class Output:
     def __init__(self, program: ir.Program) -> None:
         exported = [function for function in program.functions.values() if function.exported]
-        public = (item.symbol.name for f in exported for item in (f, *f.params, *f.generics))
+        public = [function.symbol.name for function in exported]
+        public += [param.symbol.name for function in exported for param in function.params]
+        public += [generic.symbol.name for function in exported for generic in function.generics]
         self.names = Names(taken=public, prefix="_")
         self.kernels: list[str] = []
         self.tables: list[str] = []

@@ -125,7 +125,7 @@ class _Table:
         )
 
     def _tuning(self) -> dict[str, Code]:
-        tuning = {}
+        tuning: dict[str, Code] = {}
         for key, values in self._kernel.loop.tuning:
             axes = [self._name(axis) for axis in self._lowering.axes if axis.name == key]
             tuning |= dict.fromkeys([key] if key in ("num_warps", "num_stages") else axes, tuple_of(values))

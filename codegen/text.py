@@ -1,9 +1,11 @@
 """Python source as text: expressions that know their precedence, indented lines, and users' text kept inert."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 
 from tgc.grammar.source import Span
 
@@ -96,9 +98,13 @@ def docstring(text: str, indent: str = "") -> str:
     return '"""' + "\n".join([lines[0], *(indent + line if line else "" for line in lines[1:])]) + f'\n{indent}"""'
 
 
+def file_name(path: str) -> str:
+    """Without its folder, so that the output is the same wherever it is made."""
+    return path.rsplit("/", 1)[-1]
+
+
 def place(span: Span) -> str:
-    """`matmul.tg:7`. It has no folder, so that the output is the same wherever it is made."""
-    return f"{span.source.name.replace(chr(92), '/').rsplit('/', 1)[-1]}:{span.line}"
+    return f"{file_name(span.source.name)}:{span.line}"
 
 
 def citation(span: Span) -> str:
@@ -137,39 +143,42 @@ class Lines:
         self._depth -= 1
 
 
-def _wrapped(indent: str, text: str) -> list[str]:
-    """`text` on one line if it fits, or else broken inside its longest pair of brackets."""
-    if len(indent) + len(text) <= WIDTH or not (groups := _bracket_groups(text)):
+def _wrapped(indent: str, text: str, in_brackets: bool = False) -> list[str]:
+    """`text` on one line if it fits. Else it is broken before its loosest operators, or inside its longest brackets."""
+    if len(indent) + len(text) <= WIDTH:
+        return [indent + text]
+    outermost = [at for at, depth in _depths(text) if depth == 0]
+    for operator in (" & ", " + ") if in_brackets else ():
+        if cuts := [at for at in outermost if text.startswith(operator, at)]:
+            pieces = (text[start:stop].strip() for start, stop in pairwise([0, *cuts, len(text)]))
+            return [row for piece in pieces for row in _wrapped(indent, piece)]
+    if not (groups := _bracket_groups(text)):
         return [indent + text]
     marks = max(groups, key=lambda group: group[-1] - group[0])
-    items = [text[start + 1 : stop].strip() for start, stop in zip(marks, marks[1:], strict=False)]
+    items = [text[start + 1 : stop].strip() for start, stop in pairwise(marks)]
     inner, together = indent + INDENT, text[marks[0] + 1 : marks[-1]]
     if len(inner) + len(together) <= WIDTH or len(items) == 1:
-        rows = _wrapped(inner, together)
+        rows = _wrapped(inner, together, in_brackets=True)
     else:
-        rows = [row for item in items if item for row in _wrapped(inner, item + ",")]
+        rows = [row for item in items if item for row in _wrapped(inner, item + ",", in_brackets=True)]
     return [indent + text[: marks[0] + 1], *rows, indent + text[marks[-1] :]]
 
 
+def _depths(text: str) -> Iterator[tuple[int, int]]:
+    """Each position outside strings, with how many brackets enclose it. A bracket does not enclose itself."""
+    depth = 0
+    for token in re.finditer(r'"(?:\\.|[^"\\])*"|.', text):
+        depth -= token[0] in ")]}"
+        yield token.start(), depth
+        depth += token[0] in "([{"
+
+
 def _bracket_groups(text: str) -> list[list[int]]:
-    """For each outermost pair of brackets that holds something: where it opens, where its commas are, where it closes."""
+    """For each outermost pair of brackets that holds something: where it opens, has its commas, and closes."""
     groups: list[list[int]] = []
-    depth, quoted, escaped, in_lambda = 0, False, False, False
-    for at, char in enumerate(text):
-        if quoted:
-            quoted, escaped = escaped or char != '"', not escaped and char == "\\"
-        elif char == '"':
-            quoted = True
-        elif char in "([{":
-            depth += 1
-            if depth == 1:
-                groups.append([at])
-        elif char in ")]}":
-            depth -= 1
-            if depth == 0:
-                groups[-1].append(at)
-        elif depth == 1:
-            in_lambda = text.startswith("=lambda ", at) or (in_lambda and char != ":")
-            if char == "," and not in_lambda:
-                groups[-1].append(at)
+    for at, depth in _depths(text):
+        if depth == 0 and text[at] in "([{":
+            groups.append([at])
+        elif (depth == 0 and text[at] in ")]}") or (depth == 1 and text[at] == ","):
+            groups[-1].append(at)
     return [group for group in groups if group[-1] > group[0] + 1]

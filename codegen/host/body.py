@@ -4,6 +4,7 @@ from tgc.codegen.host.expressions import DEVICE, HostExpressions
 from tgc.codegen.interface import unwrapped
 from tgc.codegen.lower.kernel import carrier
 from tgc.codegen.output import Output
+from tgc.codegen.pointers.site import emit_kernel
 from tgc.codegen.schedule import facts
 from tgc.codegen.site import emit_site
 from tgc.codegen.text import Code, Lines, call, citation, list_of, literal, place, prefix, tuple_of
@@ -51,6 +52,8 @@ class _Body(HostStatements):
                     self.lines.add(f"{name} = {call('rt.expand', name, shape, literal(place(param.span)))}")
             if function.placement is ir.Placement.EXTERN:
                 self._extern(params)
+            elif function.launch:
+                self.lines.add(emit_kernel(self, function.launch, self._output))
             else:
                 self._body(function.body)
 

@@ -62,11 +62,13 @@ class _Binder(HostStatements):
     def __init__(self, function: ir.Function) -> None:
         super().__init__(function)
         self._params = {param.symbol: param for param in function.params}
+        self._grid = function.params[0] if function.launch and function.launch.grid is None else None
         certain = {i.generic for i in function.inferences if not isinstance(self._params[i.param].type, Option)}
         self.given = [generic for generic in function.generics if generic.symbol not in certain]
         self._unsettled: dict[Symbol, ir.Generic | ir.Param] = {
-            item.symbol: item for item in (*function.generics, *function.params)
+            generic.symbol: generic for generic in function.generics
         }
+        self._unsettled |= self._params
         read = facts.used((function.facts, function.generics, function.params))
         for param in function.params:
             if isinstance(tensor := unwrapped(param.type), Tensor):
@@ -99,6 +101,8 @@ class _Binder(HostStatements):
 
     def description(self, param: ir.Param) -> Code:
         name, of, optional = literal(param.symbol.name), unwrapped(param.type), isinstance(param.type, Option) or None
+        if param is self._grid:
+            return call("rt.GridParam", name, "torch.int64")
         if not isinstance(of, Tensor):
             dtype = None if param in self._bound else self.type(of.elem) if isinstance(of, Tile) else None
             return call("rt.ScalarParam", name, dtype, optional=optional)
@@ -111,15 +115,16 @@ class _Binder(HostStatements):
     def public(self, entry: str) -> str:
         function, taken = self.function, set[str]()
         spelling: dict[Symbol, str] = {}
-        for item in (*function.params, *self.given):
-            taken.add(spelling.setdefault(item.symbol, python_name(item.symbol.name, taken)))
+        for symbol in (*self._params, *(generic.symbol for generic in self.given)):
+            taken.add(spelling.setdefault(symbol, python_name(symbol.name, taken)))
         params, defaulted = [], False
         for param in function.params:
             # Python allows a parameter without a default after one with only if it is passed by name.
             if defaulted and not param.default and "*" not in params:
                 params.append("*")
             defaulted = defaulted or param.default is not None
-            params.append(f"{spelling[param.symbol]}: {annotation(param.type)}{self._default(param.default)}")
+            shown = "rt.Grid" if param is self._grid else annotation(param.type)
+            params.append(f"{spelling[param.symbol]}: {shown}{self._default(param.default)}")
         params += ["*"] * (bool(self.given) and "*" not in params)
         for generic in self.given:
             of = Plain.DTYPE if generic.kind is ir.GenericKind.ELEMENT else generic.type
@@ -127,6 +132,7 @@ class _Binder(HostStatements):
             default = " = rt.DEFAULT" if is_optional else self._default(generic.default)
             params.append(f"{spelling[generic.symbol]}: {annotation(of)}{default}")
         lines, name = Lines(), python_name(function.symbol.name, set(IMPORTS))
+        lines.rows += ["@rt.Launchable"] * bool(self._grid)
         with lines.block(f"def {call(name, *params)} -> {annotation(function.result)}"):
             if function.doc:
                 lines.rows.append(INDENT + docstring(function.doc, INDENT))

@@ -164,6 +164,7 @@ class Accesses(Axes):
         def mover(index: ir.Expr) -> Symbol | None:
             return index.symbol if isinstance(index, ir.Var) and not index.axes else _sliding(index)
 
+        self.note_shape(order)
         along = tuple(mover(subscript.value) for subscript in access.subscripts)
         self.touches.append(Touch(facts.tensor_of(access), kind, order, along, tuple(self.loops), descriptor))
 

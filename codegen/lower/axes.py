@@ -84,9 +84,12 @@ class Axes(Control):
         value = self._expression(node)
         if set(value.axes) < node.axes:
             value = self.spread(value, self.order(node.axes))
-        if value.axes and not any(set(value.axes) <= set(shape) for shape in self.shapes):
-            self.shapes = [shape for shape in self.shapes if not set(shape) <= set(value.axes)] + [value.axes]
+        self.note_shape(value.axes)
         return value
+
+    def note_shape(self, order: Order) -> None:
+        if order and not any(set(order) <= set(shape) for shape in self.shapes):
+            self.shapes = [shape for shape in self.shapes if not set(shape) <= set(order)] + [order]
 
     def _expression(self, node: ir.Expr) -> Value:
         match node:

@@ -11,7 +11,7 @@ from tgc.codegen.text import Code, Lines, call, chain, infix, literal, place, pr
 from tgc.dsl import ir
 from tgc.dsl.builtins import ELEMENTWISE
 from tgc.dsl.dims import Dim, dim
-from tgc.dsl.elements import INTEGRAL, Elem, Prim, possible
+from tgc.dsl.elements import HALVES, INTEGRAL, Elem, Prim, possible
 from tgc.dsl.symbols import Symbol
 from tgc.grammar.diagnostics import InternalError
 
@@ -52,8 +52,8 @@ class Elementwise:
             case ir.Cast(operand):
                 return self.cast(self.expression(operand), node.elem)
             case ir.Bitcast(operand):
-                value = self.exact(self.expression(operand))
-                return Value(value.code.method("to", self.type(node.elem), "bitcast=True"), node.elem, value.axes)
+                bits = self.exact(self.expression(operand))
+                return Value(bits.code.method("to", self.type(node.elem), "bitcast=True"), node.elem, bits.axes)
             case ir.Apply(name, args):
                 return self._apply(name, [self.expression(arg) for arg in args], node)
         raise InternalError(f"no lowering for {type(node).__name__}")
@@ -151,9 +151,9 @@ class Elementwise:
         if magnitude is None:
             then, otherwise = (arm if arm.constant else self.exact(arm) for arm in (then, otherwise))
         hold = self.exact if magnitude is None else self.tensor
-        if not self._stands_bare(otherwise) or then.constant or possible(then.elem) & numbers.HALVES:
+        if not self._stands_bare(otherwise) or then.constant or possible(then.elem) & HALVES:
             otherwise = hold(otherwise)
-        if not self._stands_bare(then) or possible(then.elem) & numbers.HALVES:
+        if not self._stands_bare(then) or possible(then.elem) & HALVES:
             then = hold(then)
         values = [self.tensor(condition), then, otherwise]
         order = self.common_order(values)

@@ -36,7 +36,7 @@ def lower_kernel(name: str, loop: ir.ParFor, interface: Interface) -> Kernel:
     code = re.sub(r'"(\\.|[^"\\])*"|#.*', "", str(lowering.lines))
     mentions = frozenset(re.findall(r"(?<![\w.])\w+", code))
     groups = [[p for p in group if p.split(":")[0] in mentions] for group in _parameters(lowering)]
-    rows = [row for group in groups for row in _filled_rows(group)]
+    rows = [row for group in groups for row in filled_rows(group)]
     body = [INDENT + row for row in lowering.lines.rows]
     text = "\n".join(["@triton.jit", f"def {name}(", *rows, "):  # fmt: skip", *body])
     return Kernel(name, loop, "\n\n\n".join([*lowering.helpers, text]), code, lowering)
@@ -69,7 +69,7 @@ def _parameters(lowering: Loops) -> list[list[str]]:
     ]
 
 
-def _filled_rows(items: list[str]) -> list[str]:
+def filled_rows(items: list[str]) -> list[str]:
     rows: list[str] = []
     for item in items:
         if rows and len(rows[-1]) + len(item) + 2 <= WIDTH:

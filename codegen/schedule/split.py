@@ -1,6 +1,6 @@
-"""Splitting a loop of sums among programs: split-K, for any kernel of that form.
+"""Splitting a loop of sums, maxima or minima among programs: split-K, for any kernel of that form.
 
-A first kernel runs a part of the loop and stores its sums in a workspace. A second adds the parts in a fixed order, and runs
+A first kernel runs a part of the loop and stores its results in a workspace. A second combines the parts in a fixed order, and runs
 all else that the kernel did, once.
 """
 
@@ -10,6 +10,7 @@ from tgc.codegen.schedule import facts, nodes
 from tgc.codegen.schedule.strategy import Strategy, Workspace
 from tgc.dsl import ir
 from tgc.dsl.dims import Dim, dim
+from tgc.dsl.elements import HALVES, possible
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import Borrow, Extent, Tensor, Tile
 
@@ -20,31 +21,34 @@ def split_loop(kernel: ir.ParFor) -> Strategy | None:
         return None
     before, loop, after = kernel.body[:at], kernel.body[at], kernel.body[at + 1 :]
     grid = _grid(kernel)
-    if not isinstance(loop, ir.For) or grid is None or not _only_sums(loop) or any(facts.writes((before, loop))):
+    if not isinstance(loop, ir.For) or grid is None or not _only_accumulates(loop) or any(facts.writes((before, loop))):
         return None
     assert isinstance(loop.over, ir.Tiles)
     types = {a.symbol: a.value.type for a in ir.find(loop.body, ir.Assign) if isinstance(a.value.type, Tile)}
     sums = {variable: types[variable] for variable in facts.carried(loop)}
     tiled = {over.symbol for over in kernel.over if isinstance(over, ir.Tiles)}
     extents = grid | facts.wholes(before)
-    if not all(tiled <= tile.axes <= extents.keys() for tile in sums.values()):
+    # A sum of halves rounds at each step, which parts that are added in f32 would not.
+    if not all(tiled <= tile.axes <= extents.keys() and not possible(tile.elem) & HALVES for tile in sums.values()):
         return None
 
     span = loop.span
     parts, part, summed = (Symbol(name, span) for name in ("PARTS", "part", "parts"))
     workspaces, resets, stores, additions = [], [], [], []
     for variable, tile in sums.items():
+        op = facts.accumulation(loop, variable)
+        assert op is not None
         indices = [symbol for symbol in extents if symbol in grid or symbol in tile.axes]
         shape = tuple(map(Extent, (dim(parts), *(extents[symbol] for symbol in indices))))
         workspace = Workspace(variable.fresh(f"{variable.name}_parts"), Tensor(shape, tile.elem, Borrow.OWNED))
         rest = [nodes.positions(s, span) if s in tile.axes else nodes.usize(s, span) for s in indices]
         own = ir.Var(variable, type=tile, span=span)
         stored = _access(workspace, [nodes.positions(summed, span), *rest])
-        total = nodes.reduce("sum", ir.Load(stored, type=Tile(tile.elem, stored.axes), span=span), summed)
+        total = nodes.reduce(op, ir.Load(stored, type=Tile(tile.elem, stored.axes), span=span), summed)
         workspaces.append(workspace)
-        resets.append(nodes.accumulator(variable, "sum", tile, span))
+        resets.append(nodes.accumulator(variable, op, tile, span))
         stores.append(ir.Store(_access(workspace, [nodes.usize(part, span), *rest]), own, span=span))
-        additions.append(ir.Assign(variable, nodes.combine("sum", own, total), span=span))
+        additions.append(ir.Assign(variable, nodes.combine(op, own, total), span=span))
 
     partial_loop = replace(loop, over=replace(loop.over, part=ir.Part(part, parts)))
     needed = _needed(before, (facts.used(loop) - sums.keys()) | {a for tile in sums.values() for a in tile.axes})
@@ -57,9 +61,9 @@ def split_loop(kernel: ir.ParFor) -> Strategy | None:
     return Strategy("split", {"split": first, "finish": second}, parts, tuple(workspaces))
 
 
-def _only_sums(loop: ir.For) -> bool:
+def _only_accumulates(loop: ir.For) -> bool:
     variables = facts.carried(loop)
-    summed = all(facts.accumulation(loop, variable) == "sum" for variable in variables)
+    summed = all(facts.accumulation(loop, variable) for variable in variables)
     return facts.plain_tiles(loop.over) and not loop.any_tile_size and bool(variables) and summed
 
 

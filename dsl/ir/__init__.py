@@ -1,5 +1,17 @@
 """The typed IR: frozen expression trees and structured statements, in which the author's names survive."""
 
+from tgc.dsl.ir.blocks import (
+    Arg,
+    Combination,
+    Derive,
+    Hinted,
+    Intrinsic,
+    Launch,
+    Requirement,
+    Role,
+    Setting,
+    Zeroed,
+)
 from tgc.dsl.ir.expressions import (
     Access,
     Allocate,
@@ -86,6 +98,16 @@ from tgc.dsl.ir.walk import (
 )
 
 __all__ = [
+    "Arg",
+    "Combination",
+    "Derive",
+    "Hinted",
+    "Intrinsic",
+    "Launch",
+    "Requirement",
+    "Role",
+    "Setting",
+    "Zeroed",
     "Access",
     "Allocate",
     "Apply",

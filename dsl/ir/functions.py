@@ -21,6 +21,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from tgc.dsl.dims import Dim
+from tgc.dsl.ir.blocks import Launch
 from tgc.dsl.ir.expressions import Expr, Node
 from tgc.dsl.ir.statements import Assert, Body
 from tgc.dsl.symbols import Symbol
@@ -115,6 +116,8 @@ class Function(Node):
     exported: bool
     doc: str
     backward: Backward | None = None
+    launch: Launch | None = None
+    """The attributes of a pointer kernel."""
 
 
 @dataclass(frozen=True, slots=True)

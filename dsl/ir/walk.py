@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import fields, replace
-from functools import cache
 from typing import Any, TypeVar
 
 from tgc.dsl.ir.expressions import Node, Subscript
 
 T = TypeVar("T")
+_FIELDS: dict[type, tuple[str, ...]] = {}
 
 
 def walk(root: object) -> Iterator[Node]:
@@ -18,7 +18,7 @@ def walk(root: object) -> Iterator[Node]:
         if isinstance(item, Node):
             yield item
         if isinstance(item, Node | Subscript):
-            stack += (getattr(item, name) for name in reversed(_child_fields(type(item))))
+            stack += (getattr(item, name) for name in reversed(_child_fields(item)))
         elif isinstance(item, tuple | list):
             stack += reversed(item)
 
@@ -36,7 +36,7 @@ def map_children(item: T, change: Callable[[Any], Any]) -> T:
     if isinstance(item, tuple):
         return tuple(map(visit, item))  # type: ignore[return-value]
     if isinstance(item, Node | Subscript):
-        return replace(item, **{name: visit(getattr(item, name)) for name in _child_fields(type(item))})
+        return replace(item, **{name: visit(getattr(item, name)) for name in _child_fields(item)})
     return item
 
 
@@ -46,6 +46,8 @@ def rewrite(root: T, rule: Callable[[Node], Node]) -> T:
     return rule(rebuilt) if isinstance(rebuilt, Node) else rebuilt  # type: ignore[return-value]
 
 
-@cache
-def _child_fields(kind: Any) -> tuple[str, ...]:
-    return tuple(field.name for field in fields(kind) if field.name not in ("span", "type"))
+def _child_fields(item: Any) -> tuple[str, ...]:
+    kind = type(item)
+    if kind not in _FIELDS:
+        _FIELDS[kind] = tuple(field.name for field in fields(kind) if field.name not in ("span", "type"))
+    return _FIELDS[kind]

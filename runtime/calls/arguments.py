@@ -51,6 +51,10 @@ class ScalarParam:
     optional: bool = False
 
 
+class GridParam(ScalarParam):
+    """The grid of `kernel[grid](...)`, which goes to the launch site as it is."""
+
+
 def scalar(name: str, value: object, dtype: torch.dtype, optional: bool = False) -> Any:
     """`value` as a number of type `dtype`. Nothing is truncated or wrapped."""
     if value is None and optional:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from tgc.runtime.calls.aliasing import byte_span, may_overlap
-from tgc.runtime.calls.arguments import Arguments, ScalarParam, TensorParam, scalar
+from tgc.runtime.calls.arguments import Arguments, GridParam, ScalarParam, TensorParam, scalar
 from tgc.runtime.calls.gradients import without_gradient
 from tgc.runtime.devices import Device, device_of
 from tgc.runtime.errors import LaunchError
@@ -111,6 +111,8 @@ class Function:
     def _passed(self, at: int) -> str:
         if at in self._tensors:
             return f"None if a{at} is None else a{at}.clone()" if self._tensors[at].owned else f"a{at}"
+        if isinstance(self.params[at], GridParam):
+            return f"a{at}"
         return f"binding.scalars[{self._bound.index(at)}]" if at in self._bound else f"convert({at}, a{at})"
 
     def _convert(self, at: int, value: object) -> object:

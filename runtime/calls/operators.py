@@ -34,7 +34,7 @@ class Operator:
         operator = getattr(torch.ops.aten, self._name, None)
         if not isinstance(operator, torch._ops.OpOverloadPacket):
             raise LaunchError(f"{self._where} is not an ATen operator")
-        schemas = [getattr(operator, overload)._schema for overload in operator.overloads()]
+        schemas = [getattr(operator, overload)._schema for overload in operator]
         by_name = {argument.name for schema in schemas for argument in schema.arguments if argument.kwarg_only}
         return operator, by_name & {*self._params}
 

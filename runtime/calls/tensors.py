@@ -45,7 +45,7 @@ def _poisoned(tensor: torch.Tensor, device: Device) -> torch.Tensor:
     return tensor.fill_(math.nan if tensor.is_floating_point() else scalars.lowest(tensor.dtype))
 
 
-def permute(tensor: torch.Tensor, order: Sequence[int], pack: int | None = None) -> torch.Tensor:
+def permute(tensor: torch.Tensor, order: tuple[int, ...], pack: int | None = None) -> torch.Tensor:
     """Reorders the entries of a shape, of which `pack` stands for any number of dimensions."""
     if pack is None:
         return tensor.permute(order)

@@ -1,5 +1,21 @@
 """What generated kernels call, as `tg.name`. Each function runs on the CPU and on every supported GPU."""
 
+from tgc.runtime.device.blocks import (
+    among,
+    bits,
+    block_argmax,
+    block_argmin,
+    block_max,
+    block_min,
+    fetch_extreme,
+    fits_descriptor,
+    folded,
+    is_power_of_2,
+    next_power_of_2,
+    softmax,
+    sort,
+    topk,
+)
 from tgc.runtime.device.casts import cast, widen
 from tgc.runtime.device.checks import check, check_divisor, check_index, check_shift
 from tgc.runtime.device.constants import acc_type, const, highest, lowest, max_identity, min_identity, promote
@@ -47,6 +63,20 @@ from tgc.runtime.device.tiles import (
 )
 
 __all__ = [
+    "among",
+    "bits",
+    "block_argmax",
+    "block_argmin",
+    "block_max",
+    "block_min",
+    "fetch_extreme",
+    "fits_descriptor",
+    "folded",
+    "is_power_of_2",
+    "next_power_of_2",
+    "softmax",
+    "sort",
+    "topk",
     "INF",
     "NAN",
     "acc_type",

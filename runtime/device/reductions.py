@@ -9,21 +9,21 @@ from tgc.runtime.device.constants import const, max_identity, min_identity, type
 
 @triton.jit
 def reduce_max(x, axis: tl.constexpr):
-    return tl.reduce(widen(x), axis, _larger).to(x.dtype)
+    return tl.reduce(widen(x), axis, larger).to(x.dtype)
 
 
 @triton.jit
 def reduce_min(x, axis: tl.constexpr):
-    return tl.reduce(widen(x), axis, _smaller).to(x.dtype)
+    return tl.reduce(widen(x), axis, smaller).to(x.dtype)
 
 
 @triton.jit
-def _larger(a, b):
+def larger(a, b):
     return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
 
 
 @triton.jit
-def _smaller(a, b):
+def smaller(a, b):
     return tl.minimum(a, b, propagate_nan=tl.PropagateNan.ALL)
 
 
@@ -36,7 +36,7 @@ def argmax(x, positions, valid, axis: tl.constexpr):
     values = widen(x)
     if valid is not None:
         values = tl.where(valid, values, const(max_identity(values.dtype), values.dtype))
-    return _first(values, tl.reduce(values, axis, _larger, keep_dims=True), positions, valid, axis)
+    return _first(values, tl.reduce(values, axis, larger, keep_dims=True), positions, valid, axis)
 
 
 @triton.jit
@@ -45,7 +45,7 @@ def argmin(x, positions, valid, axis: tl.constexpr):
     values = widen(x)
     if valid is not None:
         values = tl.where(valid, values, const(min_identity(values.dtype), values.dtype))
-    return _first(values, tl.reduce(values, axis, _smaller, keep_dims=True), positions, valid, axis)
+    return _first(values, tl.reduce(values, axis, smaller, keep_dims=True), positions, valid, axis)
 
 
 @triton.jit
@@ -56,17 +56,17 @@ def _first(values, best, positions, valid, axis: tl.constexpr):
     # Without its sign, -1 is larger than every position.
     UNSIGNED: tl.constexpr = tl.uint64 if positions.dtype.primitive_bitwidth == 64 else tl.uint32
     candidates = tl.where(found, positions.to(UNSIGNED), const(-1, UNSIGNED))
-    return tl.reduce(candidates, axis, _smaller).to(positions.dtype)
+    return tl.reduce(candidates, axis, smaller).to(positions.dtype)
 
 
 @triton.jit
 def any(x, axis: tl.constexpr):
-    return tl.reduce(x.to(tl.int32), axis, _larger) != 0
+    return tl.reduce(x.to(tl.int32), axis, larger) != 0
 
 
 @triton.jit
 def all(x, axis: tl.constexpr):
-    return tl.reduce(x.to(tl.int32), axis, _smaller) != 0
+    return tl.reduce(x.to(tl.int32), axis, smaller) != 0
 
 
 @triton.jit
@@ -81,7 +81,7 @@ def atomic_max(pointer, value, mask=None):
     new = _element(pointer, value)
     if new.dtype.is_floating():
         old = tl.load(pointer, mask=mask)
-        tl.atomic_max(pointer, _with_nan(new, True), mask=_both(mask, (old == old) & ~(new < old)), sem="relaxed")
+        tl.atomic_max(pointer, with_nan(new, True), mask=_both(mask, (old == old) & ~(new < old)), sem="relaxed")
     else:
         tl.atomic_max(pointer, new, mask=mask, sem="relaxed")
 
@@ -92,7 +92,7 @@ def atomic_min(pointer, value, mask=None):
     new = _element(pointer, value)
     if new.dtype.is_floating():
         old = tl.load(pointer, mask=mask)
-        tl.atomic_min(pointer, _with_nan(new, False), mask=_both(mask, (old == old) & ~(new > old)), sem="relaxed")
+        tl.atomic_min(pointer, with_nan(new, False), mask=_both(mask, (old == old) & ~(new > old)), sem="relaxed")
     else:
         tl.atomic_min(pointer, new, mask=mask, sem="relaxed")
 
@@ -105,7 +105,7 @@ def atomic_min(pointer, value, mask=None):
 
 
 @triton.jit
-def _with_nan(x, POSITIVE: tl.constexpr):
+def with_nan(x, POSITIVE: tl.constexpr):
     """`x`, with the given sign on each NaN. See Note [NaN in atomics]."""
     BITS: tl.constexpr = tl.int64 if x.dtype == tl.float64 else tl.int32
     nan = const(min_identity(BITS) if POSITIVE else -1, BITS)

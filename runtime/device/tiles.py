@@ -51,10 +51,12 @@ def _turned(position, rank, FLIPPED):
 
 
 @triton.jit
-def _corner(at, FLIPPED: tl.constexpr):
-    corner = ()
+def _corner(at, FLIPPED: tl.constexpr, SHIFT: tl.constexpr = 0):
+    """Coordinates in the descriptor's order, moved by `SHIFT` along its last dimension."""
+    corner = tl.tuple([])
     for position in tl.static_range(len(at)):
-        corner += (tl.cast(at[_turned(position, len(at), FLIPPED)], tl.int32),)
+        index = tl.cast(at[_turned(position, len(at), FLIPPED)], tl.int32)
+        corner += (index + SHIFT * (position == len(at) - 1),)
     return corner
 
 
@@ -81,7 +83,7 @@ def store_tile(descriptor, at, FLIPPED: tl.constexpr, tile):
     else:
         left, right = tile.reshape(tile.shape[0], 2, width).permute(0, 2, 1).split()
         descriptor.store(corner, left.reshape(descriptor.block_shape))
-        descriptor.store(corner[:-1] + (corner[-1] + width,), right.reshape(descriptor.block_shape))
+        descriptor.store(_corner(at, FLIPPED, width), right.reshape(descriptor.block_shape))
 
 
 @triton.jit

@@ -76,11 +76,10 @@ def load(kernel: CompiledKernel, device: Device) -> None:
     """Puts a kernel on its GPU. Raises `OutOfResources` if it does not fit."""
     if kernel.metadata.shared > device.shared_memory:
         raise triton.OutOfResources(kernel.metadata.shared, device.shared_memory, "shared memory")
-    if device.gpu is not None:
-        with _loading:
-            triton.runtime.driver.active.get_current_target()
-        with torch.cuda.device(device.gpu):
-            kernel._init_handles()
+    with _loading:
+        triton.runtime.driver.active.get_current_target()  # Triton builds its driver on first use, with no lock.
+    with torch.cuda.device(device.gpu):
+        kernel._init_handles()
 
 
 def launcher(kernel: CompiledKernel, launch: Launch) -> Launcher:

@@ -18,12 +18,10 @@ Plan = Callable[..., None]
 def make_plan(recipe: Recipe, device: Device) -> Plan:
     """Compiles what is not yet compiled. Raises what Triton does, such as `OutOfResources`."""
     if device.target is None:
-        return partial(_interpret, recipe) if device.name == "cpu" else _skip
+        return partial(_interpret, recipe)
     kernels = [backend.compile_launch(launch, device) for launch in recipe.launches]
     for kernel in kernels:
         backend.load(kernel, device)
-    if device.gpu is None:
-        return _skip
     names: dict[str, Any] = {"allocate": backend.allocate, "current_stream": backend.current_stream, "gpu": device.gpu}
     body = ["stream = current_stream(gpu)", *(f"t{slot}.zero_()" for slot in recipe.zeroed)]
     for slot, temporary in enumerate(recipe.temporaries, recipe.tensors):
@@ -62,10 +60,6 @@ def addresses(tensors: Sequence[torch.Tensor | None]) -> list[int]:
 
 def _fixed(arg: object) -> object:
     return arg.value if isinstance(arg, Integer) else arg
-
-
-def _skip(*args: object) -> None:
-    """Meta tensors have no elements to compute."""
 
 
 def _interpret(recipe: Recipe, *args: Any) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from tgc.runtime.devices import Device
-from tgc.runtime.launch import backend
+from tgc.runtime.launch import backend, dry
 from tgc.runtime.launch.plans import Plan, plan_params
 from tgc.runtime.specialise import define, remember
 from tgc.runtime.tuning.search import Search
@@ -48,11 +48,25 @@ class Site(ABC):
     ) -> Search[Any]:
         """The ways to run one call."""
 
+    def finish(self, search: Search[Any], plan: Plan) -> Plan:
+        """What the table keeps for the plan that the tuner chose."""
+        return plan
+
     def _miss(self, key: object, device: Device, tensors: list[Any], values: list[Any], selectors: list[Any]) -> Plan:
-        plan, final = choose_plan(self.search(device, tensors, values, selectors), tensors, values)
+        if device.torch.type == "meta":
+            if run := dry.current.get():
+                run.searches.append(self.search(run.device, tensors, values, selectors))
+            return _nothing
+        search = self.search(device, tensors, values, selectors)
+        plan, final = choose_plan(search, tensors, values)
+        plan = self.finish(search, plan)
         if final:
             remember(self._plans, key, plan)
         return plan
+
+
+def _nothing(*args: object) -> None:
+    """Meta tensors have no elements to compute."""
 
 
 def forget_plans() -> None:

@@ -83,7 +83,7 @@ class LoopSearch(Search[Config]):
         if not self._has_work:
             return self._least
         wish = forced_preference() or (None if self.device.target else Preference())
-        return wish and preferred(wish, self.problem, self.loop.strategies, self.read_only)
+        return preferred(wish, self.problem, self.loop.strategies, self.read_only) if wish else None
 
     def candidates(self) -> list[Config]:
         return candidates(self.problem, self.loop.strategies, self.read_only)

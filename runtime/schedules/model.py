@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import torch
 
+from tgc.runtime.devices import Device
 from tgc.runtime.schedules.config import KernelConfig
 from tgc.runtime.schedules.problem import Layout, cdiv
 from tgc.runtime.schedules.table import Access, Dot
@@ -16,20 +17,20 @@ from tgc.runtime.schedules.workload import Blocks, Workload
 LAUNCH = 1.5
 MEMORY_RATE = 2.8e6
 """Bytes in a microsecond, between memory and the chip."""
-_L2_RATE = 6.5e6
-_SM_RATE = 7.0e4
+L2_RATE = 6.5e6
+SM_RATE = 7.0e4
 """Bytes in a microsecond that one multiprocessor can take from L2."""
-_LATENCY = 0.7
-_PROGRAM = 0.03
+LATENCY = 0.7
+PROGRAM = 0.03
 """What starting a program costs its multiprocessor."""
 _HALF_FLOPS = 5.8e6
 """Operations on f16 in a microsecond, on one multiprocessor's tensor cores."""
-_LANE_RATE = 2.0e4
+LANE_RATE = 2.0e4
 """Elements in a microsecond that one multiprocessor can do some ten operations on."""
-_ATOMIC_RATE = 2.0e5
+ATOMIC_RATE = 2.0e5
 _SAME_ADDRESS = 0.004
-_REGISTER_FILE = 65536
-_MOST_REGISTERS = 255
+REGISTER_FILE = 65536
+MOST_REGISTERS = 255
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,8 +64,8 @@ def needs(workload: Workload, config: KernelConfig, blocks: Blocks) -> Needs:
         registers = 40 + (held + 2 * addressed) // threads
     else:
         registers = 24 + 3 * workload.largest(blocks) // (2 * threads)
-    limit = min(_MOST_REGISTERS, _REGISTER_FILE // threads)
-    resident = min(32, 2048 // threads, _REGISTER_FILE // (threads * min(registers, limit)))
+    limit = min(MOST_REGISTERS, REGISTER_FILE // threads)
+    resident = min(32, 2048 // threads, REGISTER_FILE // (threads * min(registers, limit)))
     return Needs(shared, registers, min(resident, (workload.device.shared_memory + 1024) // (shared + 1024)))
 
 
@@ -85,25 +86,25 @@ def estimate(workload: Workload, config: KernelConfig) -> float:
         footprint[access.tensor, access.kind] = min(moved * tiles, layout.span * layout.dtype.itemsize)
         steps = max(steps, repeats if access.loops else 0)
         if access.kind not in ("read", "write"):
-            atomics += elements * tiles / _ATOMIC_RATE
+            atomics += elements * tiles / ATOMIC_RATE
             contended = max(contended, elements * tiles / max(layout.elements, 1) * _SAME_ADDRESS)
-    rate = min(_SM_RATE, _L2_RATE / min(tiles, sms))
+    rate = min(SM_RATE, L2_RATE / min(tiles, sms))
     products = sum(_product_time(workload, dot, dtype, config, blocks, together) for dot, dtype in workload.dots)
-    lanes = workload.largest(blocks) * (1 if workload.dots else max(steps, 1)) / _LANE_RATE
-    spill = max(1.0, need.registers / min(_MOST_REGISTERS, _REGISTER_FILE // (32 * config.num_warps))) ** 2
-    work = _blend(products, traffic / rate, 0 if workload.dots else lanes) * spill + _PROGRAM * config.num_warps / 8
+    lanes = workload.largest(blocks) * (1 if workload.dots else max(steps, 1)) / LANE_RATE
+    spill = max(1.0, need.registers / min(MOST_REGISTERS, REGISTER_FILE // (32 * config.num_warps))) ** 2
+    work = blend(products, traffic / rate, 0 if workload.dots else lanes) * spill + PROGRAM * config.num_warps / 8
 
     # A program's first read and its last write hide behind other programs, or behind its own next tile.
-    ends = 2 * _LATENCY + (lanes / 2 if workload.dots else 0) + 0.3 * (config.tma != "none")
+    ends = 2 * LATENCY + (lanes / 2 if workload.dots else 0) + 0.3 * (config.tma != "none")
     exposed = 1 + (rounds - 1) * (0.4 if config.persistent and config.tma != "none" else 1) / together**2
     waiting = rounds * (
-        _LATENCY + steps * _LATENCY / max(config.num_stages - 1, 1) * (0.8 if config.num_stages > 1 else 1)
+        LATENCY + steps * LATENCY / max(config.num_stages - 1, 1) * (0.8 if config.num_stages > 1 else 1)
     )
-    busy = _blend(each * work, waiting, sum(footprint.values()) / MEMORY_RATE, atomics, contended)
+    busy = blend(each * work, waiting, sum(footprint.values()) / MEMORY_RATE, atomics, contended)
     return LAUNCH + busy + ends * (exposed if workload.dots else 0.5)
 
 
-def _blend(*times: float) -> float:
+def blend(*times: float) -> float:
     """The time of activities that overlap, though not perfectly."""
     return math.pow(sum(time**4 for time in times), 0.25)
 
@@ -125,6 +126,24 @@ def _waste(workload: Workload, access: Access, layout: Layout, config: KernelCon
     return waste * (1.1 if layout.has_aligned_rows else 3 if workload.dots else 1.5)
 
 
+def lane_product_time(flops: float, rows: int, columns: int, warps: int, together: int) -> float:
+    """The time of a product that cannot use the tensor cores. `together` programs share the multiprocessor."""
+    each = rows * columns / (32 * warps)
+    return flops / (_HALF_FLOPS / 15) * (1 + 8 / each) * max(1, 8 / (warps * together))
+
+
+def core_rate(
+    dtype: torch.dtype, precision: str | None, rows: int, columns: int, warps: int, together: int, device: Device
+) -> float:
+    """Operations in a microsecond, on one multiprocessor's tensor cores."""
+    rate = _HALF_FLOPS * 2 / dtype.itemsize / (3 if precision == "tf32x3" and dtype is torch.float32 else 1)
+    if rows >= 64 and warps >= 4 and device.capability >= 90:
+        # A group of four warps takes 64 rows, and reads both operands from shared memory: wide tiles amortise that.
+        width = columns / max(warps // 4 / (rows // 64), 1)
+        return rate / (max(1, 0.55 + 64 / width) * (1.12 if warps * together < 8 else 1))
+    return rate * 0.6 / (1 + 16 * math.sqrt(warps / (rows * columns)))
+
+
 def _product_time(
     workload: Workload, dot: Dot, dtype: torch.dtype, config: KernelConfig, blocks: Blocks, together: int
 ) -> float:
@@ -133,15 +152,8 @@ def _product_time(
     precision = dot.precision(workload.problem.of) if dot.precision else None
     warps = config.num_warps
     if dtype is torch.float64 or (dtype is torch.float32 and precision not in ("tf32", "tf32x3")):
-        each = rows * columns / (32 * warps)
-        return flops / (_HALF_FLOPS / 15) * (1 + 8 / each) * max(1, 8 / (warps * together))
-    rate = _HALF_FLOPS * 2 / dtype.itemsize / (3 if precision == "tf32x3" and dtype is torch.float32 else 1)
-    if rows >= 64 and warps >= 4 and workload.device.capability >= 90:
-        # A group of four warps takes 64 rows, and reads both operands from shared memory: wide tiles amortise that.
-        width = columns / max(warps // 4 / (rows // 64), 1)
-        rate /= max(1, 0.55 + 64 / width) * (1.12 if warps * together < 8 else 1)
-    else:
-        rate *= 0.6 / (1 + 16 * math.sqrt(warps / (rows * columns)))
+        return lane_product_time(flops, rows, columns, warps, together)
+    rate = core_rate(dtype, precision, rows, columns, warps, together, workload.device)
     operands = [(a, layout) for a, layout in workload.accesses if dot.inner in a.axes and a.loops == dot.loops]
     if not all(workload.uses_tma(access, layout, config, blocks) for access, layout in operands):
         rate *= 0.88 if all(layout.has_aligned_rows for _, layout in operands) else 0.25

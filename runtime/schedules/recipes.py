@@ -99,7 +99,7 @@ def _is_wide(workload: Workload, tiles: int) -> bool:
     return max(2 * tiles, *reach, *numbers.values(), *strides, *extents, *spans) >= NARROW
 
 
-def _batch_sizes(workload: Workload) -> set[object]:
+def _batch_sizes(workload: Workload) -> set[int | str]:
     """The sizes whose factors are of no use, since no access is contiguous along them. Each would cost a compilation."""
     dense = {a.along[layout.contiguous] for a, layout in workload.accesses if layout.contiguous is not None}
     axes = workload.kernel.axes

@@ -22,18 +22,26 @@ class Scratch:
             copy.copy_(original)
 
 
-def scratch_for(tensors: Sequence[Any], updated: Sequence[int]) -> Scratch | None:
+def scratch_for(tensors: Sequence[Any], updated: Sequence[int], whole_storage: bool = False) -> Scratch | None:
     """None if the copies would take too much of the free memory. Each keeps its strides and its alignment."""
-    present = [slot for slot in updated if tensors[slot] is not None and tensors[slot].numel()]
+    present = [slot for slot in updated if tensors[slot] is not None and (whole_storage or tensors[slot].numel())]
+    regions = {slot: _region(tensors[slot].detach(), whole_storage) for slot in present}
     if present:
         free = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
-        if sum(byte_span(tensors[slot]) for slot in present) > free * _SHARE_OF_FREE_MEMORY:
+        if sum(region.nbytes for region in regions.values()) > free * _SHARE_OF_FREE_MEMORY:
             return None
     scratch = Scratch(list(tensors), [])
-    for slot in present:
-        tensor = tensors[slot].detach()
-        count, offset = byte_span(tensor) // tensor.itemsize, tensor.data_ptr() % 16 // tensor.itemsize
-        copy = tensor.new_empty(offset + count)[offset:]
-        scratch.copies.append((copy, tensor.as_strided((count,), (1,))))
-        scratch.tensors[slot] = copy.as_strided(tensor.shape, tensor.stride())
+    for slot, region in regions.items():
+        tensor, offset = tensors[slot], region.data_ptr() % 16 // region.itemsize
+        copy = region.new_empty(offset + len(region))[offset:]
+        scratch.copies.append((copy, region))
+        start = offset + tensor.storage_offset() - region.storage_offset()
+        scratch.tensors[slot] = copy.as_strided(tensor.shape, tensor.stride(), start)
     return scratch
+
+
+def _region(tensor: torch.Tensor, whole_storage: bool) -> torch.Tensor:
+    """The memory that a kernel may write through `tensor`, with one dimension."""
+    if whole_storage:
+        return tensor.as_strided((tensor.untyped_storage().nbytes() // tensor.itemsize,), (1,), 0)
+    return tensor.as_strided((byte_span(tensor) // tensor.itemsize,), (1,))

@@ -19,6 +19,8 @@ class Search(ABC, Generic[C]):
     device: Device
     updated: tuple[int, ...]
     """The slots of the tensors that a trial must not touch, since the result depends on what they hold."""
+    reaches_storage = False
+    """Whether a kernel may write anywhere in the storage of those tensors, and not only their own elements."""
 
     @abstractmethod
     def size_class(self) -> str:

@@ -109,7 +109,7 @@ def compile_all(search: Search[C], configs: list[C], progress: Progress) -> list
 def _tune(search: Search[C], configs: list[C], tensors: Sequence[Any], values: Sequence[Any]) -> list[store.Timing]:
     """Times the configurations. Where memory is short there are no timings, and the model's choice stands."""
     with suppress(torch.OutOfMemoryError), Progress(search.name) as progress:
-        scratch = scratch_for(tensors, search.updated)
+        scratch = scratch_for(tensors, search.updated, search.reaches_storage)
         if scratch is None:
             return []
         plans = compile_all(search, configs, progress)

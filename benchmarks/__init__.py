@@ -1,0 +1,1 @@
+"""tgc beside its peers, on a GPU: `python -m benchmarks`."""

@@ -1,0 +1,78 @@
+"""Lowering of constants. Their code is plain Python, so it means the same in a kernel and in its outline."""
+
+from collections.abc import Iterable
+
+from tgc.codegen.lower.control import Control
+from tgc.codegen.lower.values import Value
+from tgc.codegen.names import Names
+from tgc.codegen.text import Code, Lines, call, conditional, infix, literal, place, prefix, tuple_of
+from tgc.dsl import ir
+from tgc.dsl.dims import Dim
+from tgc.dsl.elements import Prim
+from tgc.dsl.flatten.folding import as_arithmetic
+from tgc.dsl.pointers.static import is_static
+from tgc.dsl.symbols import Symbol
+from tgc.dsl.types import BOOL
+from tgc.grammar.diagnostics import InternalError
+
+OUTLINE = "outline"
+_LOGIC = {"&": "and", "|": "or", "^": "!="}
+
+
+class Constants(Control):
+    def __init__(self, names: Names, variables: dict[Symbol, Value]) -> None:
+        super().__init__(names, variables)
+        self.outline = Lines()
+        """See Note [Outlines]."""
+        self._tests: list[Code] = []
+        """The conditions under which the constant at hand is evaluated."""
+
+    def is_static(self, node: ir.Expr) -> bool:
+        return is_static(node, lambda symbol: self.variables[symbol].constant)
+
+    def static(self, node: ir.Expr) -> Code:
+        match node:
+            case ir.Const(value):
+                return literal(value, "tg")
+            case ir.Size(size):
+                return self.static(as_arithmetic(size, node.span))
+            case ir.Unary(op, operand):
+                return prefix("not" if node.type == BOOL else op.replace("!", "~"), self.static(operand))
+            case ir.Binary(op, left, right) | ir.Apply(op, (left, right)):
+                return self._operation(op, left, right, node)
+            case ir.Intrinsic("choose"):
+                test, then, otherwise = node.operands
+                chosen = self.static(test)
+                return conditional(chosen, self._under(chosen, then), self._under(prefix("not", chosen), otherwise))
+            case ir.Intrinsic(function, args):
+                return call(function, *map(self.static, node.operands)) if args else Code(function)
+            case ir.IsSome(option) if not isinstance(option, ir.Var):
+                return infix(self.static(option), "is not", literal(None))
+            case ir.Var() | ir.TypeValue() | ir.IsSome():
+                return Control.expression(self, node).code
+        raise InternalError(f"{type(node).__name__} is no constant")
+
+    def shape(self, sizes: Iterable[Dim], at: ir.Node) -> Code:
+        return tuple_of(self.static(as_arithmetic(size, at.span)) for size in sizes)
+
+    def require(self, condition: Code, at: ir.Node, *message: Code) -> None:
+        for test in reversed(self._tests):
+            condition = infix(prefix("not", test), "or", condition)
+        self.outline.add(call(f"{OUTLINE}.require", condition, literal(place(at.span)), *message))
+
+    def _under(self, test: Code, node: ir.Expr) -> Code:
+        self._tests.append(test)
+        code = self.static(node)
+        self._tests.pop()
+        return code
+
+    def _operation(self, op: str, left: ir.Expr, right: ir.Expr, node: ir.Expr) -> Code:
+        a, b = self.static(left), self.static(right)
+        if op in ir.COMPARISONS or op in ("+", "-", "*", *_LOGIC):
+            return infix(a, _LOGIC.get(op, op) if node.elem is Prim.BOOL else op, b)
+        number = right.value if isinstance(right, ir.Const) else None
+        if op in ("<<", ">>") and number not in range(64):
+            self.require(Code(f"0 <= {b} < 64", 4), node, literal("a shift must be by 0 to 63 bits"))
+        elif op in ("/", "%", "cdiv") and not number:
+            self.require(infix(b, "!=", literal(0)), node, literal("division by zero"))
+        return call("tg.folded", literal(op), a, b)

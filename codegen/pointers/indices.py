@@ -1,0 +1,132 @@
+"""Lowering of `usize` arithmetic and of loops, with their images in the outline. See Note [Outlines].
+
+A value has a `magnitude` exactly if it is held in `INDEX`. Here that is no bound, but the key of the value's interval.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from tgc.codegen.lower.values import Value
+from tgc.codegen.names import Names
+from tgc.codegen.pointers.constants import OUTLINE, Constants
+from tgc.codegen.text import Code, call, infix, literal
+from tgc.dsl import ir
+from tgc.dsl.dims import Dim, dim
+from tgc.dsl.elements import Prim
+from tgc.dsl.flatten.folding import as_arithmetic
+from tgc.dsl.symbols import Symbol
+from tgc.dsl.types import Option, Tile
+
+
+class Indices(Constants):
+    def __init__(self, names: Names, variables: dict[Symbol, Value]) -> None:
+        super().__init__(names, variables)
+        self._intervals: list[Code] = []
+        self._unheld: dict[Dim, Code] = {}
+        """The intervals that the outline has yet to note, since no other interval is computed from them."""
+
+    def interval(self, code: Code, held: bool = False) -> Dim:
+        """The key of a new interval."""
+        self._intervals.append(code)
+        key = dim(-len(self._intervals))
+        if not held:
+            self._unheld[key] = code
+        return key
+
+    def flush(self) -> None:
+        for code in dict.fromkeys(self._unheld.values()):
+            self.outline.add(call(f"{OUTLINE}.hold", code))
+        self._unheld.clear()
+
+    def expression(self, node: ir.Expr) -> Value:
+        if isinstance(node, ir.Size):
+            return self.expression(as_arithmetic(node.size, node.span))
+        if isinstance(node, ir.Const | ir.Var) or not self.is_static(node):
+            return super().expression(node)
+        of = node.type.of if isinstance(node.type, Option) else node.type
+        code, elem = self.static(node), of.elem if isinstance(of, Tile) else Prim.BOOL
+        is_index = elem is Prim.USIZE and of is node.type
+        return Value(code, elem, constant=True, magnitude=self.interval(code) if is_index else None)
+
+    def bind(self, symbol: Symbol, value: Value) -> None:
+        if value.magnitude is not None and not value.constant:
+            name = self.names[symbol]
+            self.outline.add(f"{name} = {call(f'{OUTLINE}.hold', self._taken(value))}")
+            value = replace(value, magnitude=self.interval(Code(name), held=True))
+        super().bind(symbol, value)
+
+    def statement(self, node: ir.Stmt) -> None:
+        super().statement(node)
+        self.flush()
+
+    def where(self, condition: Value, then: Value, otherwise: Value) -> Value:
+        chosen = super().where(condition, then, otherwise)
+        if chosen.magnitude is None:
+            return chosen
+        # The base class takes a choice for a maximum, which has the same magnitude but not the same interval.
+        del self._unheld[chosen.magnitude]
+        return replace(chosen, magnitude=self._magnitude("or", [then, otherwise]))
+
+    @contextmanager
+    def counting(self, over: ir.Range, **options: object) -> Iterator[None]:
+        name = self.names[over.symbol]
+        start, stop = self.expression(over.start), self.expression(over.stop)
+        step = self.expression(over.step) if over.step else self.literal(1, start.elem)
+        if step.constant and not step.number:
+            self.require(infix(step.code, "!=", literal(0)), over, literal("the step of a range is 0"))
+        if isinstance(over, ir.Hinted) and over.static:
+            self.flush()
+            values = call("range", start.code, stop.code, step.code)
+            self.variables[over.symbol] = Value(Code(name), Prim.USIZE, constant=True)
+            with self.lines.block(f"for {name} in tl.static_{values}"), self.outline.block(f"for {name} in {values}"):
+                self.variables[over.symbol] = replace(self.variables[over.symbol], magnitude=self.interval(Code(name)))
+                yield
+            return
+        hints = over.options if isinstance(over, ir.Hinted) else ()
+        options = {str(hint.keyword): self.static(hint.value) for hint in hints if isinstance(hint.value, ir.Expr)}
+        narrow = all(value.magnitude is not None for value in (start, stop, step))
+        bounds = [self._taken(value) for value in (start, stop, step) if narrow]
+        self.flush()
+        hold = self.tensor if narrow else self.exact
+        if step.constant and start.elem is Prim.USIZE and not over.reverse:
+            first = start if start.number == 0 else hold(start)
+            header = call("tl.range", first.code, hold(stop).code, *[step.code] * (step.number != 1), **options)
+            turn, counter = name, None
+        else:
+            # Triton's loops count in signed integers, in a direction that is known when they are compiled.
+            first, step = (self.named(hold(value), wish) for value, wish in ((start, "first"), (step, "step")))
+            turns = self.named(Value(call("tg.count", first.code, hold(stop).code, step.code), Prim.USIZE), "turns")
+            turn, header = self.names.fresh("turn"), call("tl.range", turns.code, **options)
+            steps = Code(f"({turns.code} - 1 - {turn})" if over.reverse else turn).method("to", self.held_type(first))
+            counter = f"{name} = {first.code} + {steps} * {step.code}"
+        image = f"with {call(f'{OUTLINE}.loop', *bounds)}" + f" as {name}" * narrow
+        with self.lines.block(f"for {turn} in {header}"), self.outline.block(image):
+            if counter:
+                self.lines.add(counter)
+            magnitude = self.interval(Code(name), held=True) if narrow else None
+            self.variables[over.symbol] = Value(Code(name), start.elem, magnitude=magnitude)
+            yield
+
+    def _unary(self, op: str, value: Value) -> Value:
+        result = super()._unary(op, value)
+        if result.magnitude is None:
+            return result
+        return replace(result, magnitude=self._magnitude("-", [self.literal(0), value]))
+
+    def _magnitude(self, op: str, values: list[Value]) -> Dim | None:
+        ring = op in ("+", "-", "*")
+        if any(value.magnitude is None for value in values) or not (
+            ring or op in ("/", "%", "cdiv", "min", "max", "or")
+        ):
+            return None
+        a, b = map(self._taken, values)
+        return self.interval(infix(a, op, b) if ring else call(f"{OUTLINE}.apply", literal(op), a, b))
+
+    def _taken(self, value: Value) -> Code:
+        """The interval of `value`, for use in another. A constant is still noted, since Triton refuses one that does not fit."""
+        assert value.magnitude is not None
+        if value.constant:
+            return value.code
+        self._unheld.pop(value.magnitude, None)
+        return self._intervals[-1 - (value.magnitude.constant or 0)]

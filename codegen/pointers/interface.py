@@ -1,0 +1,96 @@
+"""What a pointer kernel takes from the host, sorted by how a launch treats it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from tgc.codegen.interface import unwrapped
+from tgc.codegen.schedule import facts
+from tgc.dsl import ir
+from tgc.dsl.elements import Prim
+from tgc.dsl.symbols import Symbol
+from tgc.dsl.types import BOOL, USIZE, Plain, Pointers, Tensor, Tile, Type
+
+_SPECIALISED = (USIZE, Tile(Prim.I32), Tile(Prim.I64))
+
+
+@dataclass
+class Interface:
+    """The kernel is compiled for its `constants`, and for which `integers` are 1 or round. `values` are only passed on."""
+
+    body: ir.Body
+    tensors: dict[Symbol, Type] = field(default_factory=dict)
+    values: dict[Symbol, Type] = field(default_factory=dict)
+    integers: dict[Symbol, Type] = field(default_factory=dict)
+    constants: dict[Symbol, Type] = field(default_factory=dict)
+    selectors: list[Symbol] = field(default_factory=list)
+    computed: dict[Symbol, ir.TensorQuery | ir.NumSms] = field(default_factory=dict)
+    """The integers that the source asks for and does not name."""
+
+
+def capture(function: ir.Function, launch: ir.Launch) -> Interface:
+    asked: dict[ir.TensorQuery | ir.NumSms, Symbol] = {}
+
+    def hoist(node: ir.Node) -> ir.Node:
+        if not isinstance(node, ir.TensorQuery | ir.NumSms):
+            return node
+        return ir.Var(
+            asked.setdefault(node, Symbol(_spelling(node, len(asked)), node.span)), type=USIZE, span=node.span
+        )
+
+    interface = Interface(ir.rewrite(function.body, hoist))
+    interface.computed = {symbol: node for node, symbol in asked.items()}
+    read = facts.used(launch) | set(launch.key or ())
+    shaping = _shaping(interface.body) | read
+    given: list[tuple[Symbol, Type, bool]] = [
+        *((param.symbol, param.type, param.const) for param in function.params[launch.grid is None :]),
+        *((symbol, USIZE, False) for symbol in interface.computed),
+        *(
+            (g.symbol, Plain.DTYPE if g.kind is ir.GenericKind.ELEMENT else g.type, g.kind is ir.GenericKind.CONST)
+            for g in function.generics
+        ),
+    ]
+    for symbol, of, const in given:
+        if isinstance(inner := unwrapped(of), Tensor):
+            interface.tensors[symbol] = of
+            continue
+        if const or inner == BOOL or not isinstance(inner, Tile):
+            interface.constants[symbol] = of
+        elif of in _SPECIALISED and symbol in shaping:
+            interface.integers[symbol] = of
+        else:
+            interface.values[symbol] = of
+        if symbol in read or symbol not in interface.values:
+            interface.selectors.append(symbol)
+    always = [*launch.searched, *(setting.symbol for setting in launch.heuristics)]
+    interface.constants |= {symbol: launch.settings[symbol].values[0].type for symbol in always}
+    return interface
+
+
+def _spelling(node: ir.TensorQuery | ir.NumSms, count: int) -> str:
+    match node:
+        case ir.TensorQuery(query, ir.Var(tensor), ir.Const(position)):
+            return f"{tensor.name}.{query}{position}"
+        case ir.TensorQuery(query, ir.Var(tensor)):
+            return f"{tensor.name}.{query}"
+    return f"num.sms{count or ''}"
+
+
+def _shaping(body: ir.Body) -> set[Symbol]:
+    """The variables that an address, a mask or a loop depends on. Others, such as a seed, may change at each call for free."""
+    found = facts.used(tuple(_addressing(body)))
+    flows = [node for node in ir.walk(body) if isinstance(node, ir.Let | ir.Assign)]
+    sources = [(node.symbol, facts.used(node.value)) for node in reversed(flows)]
+    while True:
+        count = len(found)
+        for symbol, used in sources:
+            found |= used if symbol in found else set()
+        if len(found) == count:
+            return found
+
+
+def _addressing(body: ir.Body) -> Iterator[ir.Node]:
+    for node in ir.walk(body):
+        if isinstance(node, ir.Range) or (isinstance(node, ir.Expr) and isinstance(node.type, Pointers)):
+            yield node
+        elif isinstance(node, ir.Arg) and (node.keyword in ("mask", "shape", "strides", "offsets")):
+            yield node

@@ -1,0 +1,218 @@
+"""Lowering of the flat body of a pointer kernel.
+
+Triton lines blocks up by itself, so all that a value need say of its shape is whether it is a block. Then it has the one axis
+`lanes`, and the rules for tile conditions serve the functions over scalars that are applied to blocks.
+"""
+
+from contextlib import ExitStack
+from dataclasses import replace
+
+from tgc.codegen.lower import numbers
+from tgc.codegen.lower.combine import combine_function
+from tgc.codegen.lower.elementwise import INDEX
+from tgc.codegen.lower.values import Value
+from tgc.codegen.names import Names
+from tgc.codegen.pointers.constants import OUTLINE
+from tgc.codegen.pointers.indices import Indices
+from tgc.codegen.schedule import facts
+from tgc.codegen.text import Code, call, citation, infix, literal, place, tuple_of
+from tgc.dsl import ir, types
+from tgc.dsl.elements import Prim, possible
+from tgc.dsl.symbols import Symbol
+from tgc.dsl.types import Block, Descriptor, Pointers, Tile, Type
+
+_ACCESSES = ("load", "store", "atomic")
+
+
+class Lowering(Indices):
+    def __init__(self, names: Names, module: Names, function: ir.Function) -> None:
+        super().__init__(names, {})
+        self.helpers: list[str] = []
+        self._module, self._function = module, function
+        self._lanes = Symbol("lanes", function.span)
+        self._crowded = False
+        """Whether the statement at hand has several accesses, each of which then needs a line of its own."""
+
+    def statement(self, node: ir.Stmt) -> None:
+        inner = [] if isinstance(node, ir.If | ir.For | ir.While) else ir.find(node, ir.Intrinsic)
+        self._crowded = sum(call.role in _ACCESSES for call in inner) > 1
+        match node:
+            case ir.Assert(condition, message):
+                parts = (literal(part) if isinstance(part, str) else self.static(part) for part in message)
+                self.require(self.static(condition), node, *parts)
+            case ir.Derive(symbol, value):
+                self.bind(symbol, self.expression(value))
+            case ir.Let(symbol, value, mutable=True):
+                lowered = self.expression(value)
+                self._declare(symbol, Tile(lowered.elem))
+                self._assign(symbol, lowered)
+            case ir.Declare(symbol, of) if not isinstance(of, Tile):
+                self._declare(symbol, Tile(self._value(Code(""), of).elem))
+            case ir.Evaluate(ir.Intrinsic(role="store" | "atomic" | "effect") as effect):
+                self.lines.add(self.expression(effect).code)
+            case ir.While():
+                with self.outline.block(f"with {OUTLINE}.loop()"):
+                    super().statement(node)
+            case _:
+                super().statement(node)
+        self.flush()
+
+    def expression(self, node: ir.Expr) -> Value:
+        match node:
+            case ir.Intrinsic() if not self.is_static(node):
+                return self._intrinsic(node)
+            case ir.Combination():
+                return self._combination(node)
+            case ir.Field(of, position):
+                return self._value(self.expression(of).code.then(f"[{position}]"), node.type)
+            case ir.Const(type=Block(shape, elem) | Pointers(shape, elem)):
+                return self._placeholder(node, self.shape(shape, node), self.type(elem))
+            case ir.Select(condition, then, otherwise) if self.is_static(condition):
+                chosen = Symbol("chosen", node.span)
+                arms = ((ir.Assign(chosen, arm, span=node.span),) for arm in (then, otherwise))
+                self._declare(chosen, Tile(node.elem))
+                self._branch(ir.If(condition, *arms, span=node.span))
+                return self.variables[chosen]
+        return super().expression(node)
+
+    def _value(self, code: Code, of: Type) -> Value:
+        if isinstance(of, Block | Pointers):
+            return Value(code, of.elem, (self._lanes,) * bool(of.shape))
+        return Value(code, of.elem if isinstance(of, Tile | Descriptor) else Prim.BOOL)
+
+    def _placeholder(self, node: ir.Const, shape: Code, dtype: Code) -> Value:
+        if isinstance(node.type, Pointers):
+            code = call("tl.full", shape, 0, numbers.I64).method("to", call("tl.pointer_type", dtype))
+        else:
+            code = call("tl.broadcast_to", call("tg.const", 0, dtype), shape)
+        return self._value(code, node.type)
+
+    # Variables and branches
+
+    def _assign(self, symbol: Symbol, value: Value) -> None:
+        super()._assign(symbol, value)
+        if value.axes or any(guard.axes for guard in self.guards[self._depths[symbol] :]):
+            self.variables[symbol] = replace(self.variables[symbol], axes=(self._lanes,))
+
+    def _selects(self, statements: ir.Body) -> bool:
+        branch = next((statement for statement in statements if isinstance(statement, ir.If)), None)
+        return branch is not None and self._is_per_element(branch)
+
+    def _is_per_element(self, node: ir.If) -> bool:
+        """Whether the branch is that of a function over scalars, and meets a block."""
+        parts = list(ir.walk(node))
+        if any(isinstance(part, ir.Intrinsic | ir.For | ir.While | ir.Scan | ir.Assert) for part in parts):
+            return not self.branches
+        lifted = (isinstance(part, ir.Assign) and isinstance(part.value.type, Tile) for part in parts)
+        meets_block = any(self.variables[symbol].axes for symbol in facts.used(node) & self.variables.keys())
+        tests_block = any(self.variables[symbol].axes for symbol in facts.used(node.condition) & self.variables.keys())
+        return not self.branches or tests_block or (meets_block and any(lifted))
+
+    def _branch(self, node: ir.If) -> None:
+        if not self.is_static(node.condition):
+            outer, self.branches = self.branches, not self._is_per_element(node)
+            super()._branch(node)
+            self.branches = outer
+            return
+        test = self.static(node.condition)
+        self.flush()
+        for header, arm in [(f"if {test}", node.then), *[("else", node.otherwise)] * bool(node.otherwise)]:
+            with ExitStack() as stack:
+                stack.enter_context(self.lines.block(header))
+                stack.enter_context(self.outline.block(header))
+                self.body(arm)
+
+    # Intrinsics
+
+    def _intrinsic(self, node: ir.Intrinsic) -> Value:
+        if node.role == "index":
+            return self._index(node)
+        if node.role == "layout":
+            return self._layout(node)
+        args = list(map(self._argument, node.args))
+        self._note(node)
+        if node.function == "tl.make_tensor_descriptor":
+            return self._descriptor(node, args)
+        value = self._value(_called(node, args), node.type)
+        return self.named(value, "loaded") if self._crowded and node.role == "load" else value
+
+    def _argument(self, arg: ir.Arg) -> Code:
+        def lowered(node: ir.Expr) -> Code:
+            return self.exact(self.expression(node)).code if arg.typed else self.static(node)
+
+        if not isinstance(arg.value, tuple):
+            return lowered(arg.value)
+        if arg.keyword == "offsets":
+            return tuple_of(call("tg.coordinate", self.tensor(self.expression(item)).code) for item in arg.value)
+        return tuple_of(map(lowered, arg.value))
+
+    def _note(self, node: ir.Intrinsic) -> None:
+        """Tells the cost model of an access or a product, and cites its line for the error of a stray access."""
+        if node.role in _ACCESSES:
+            [place_type] = [a.type for a in node.operands[:1] if isinstance(a.type, Pointers | Descriptor)]
+            shape, dtype = self.shape(place_type.shape, node), self.type(place_type.elem)
+            self.outline.add(call(f"{OUTLINE}.access", literal(node.role), shape, dtype))
+            self.lines.comment(citation(node.span))
+        elif node.role == "dot":
+            left, right = (operand.type for operand in node.operands[:2])
+            assert isinstance(left, Block) and isinstance(right, Block)
+            sizes = self.shape((*left.shape[-2:], right.shape[-1]), node).text[1:-1]
+            precision = next(self._argument(arg) for arg in node.args if arg.keyword == "input_precision")
+            self.outline.add(call(f"{OUTLINE}.dot", sizes, self.type(left.elem), precision))
+
+    def _descriptor(self, node: ir.Intrinsic, args: list[Code]) -> Value:
+        base, shape, strides = (
+            self.named(Value(code, Prim.BOOL), wish).code
+            for code, wish in zip(args, ("base", "shape", "strides"), strict=False)
+        )
+        assert isinstance(node.type, Descriptor)
+        rank, what = len(node.type.shape), "a descriptor's base and outer strides must be multiples of 16 bytes"
+        self.lines.add(
+            call("tg.check", call("tg.fits_descriptor", base, shape, strides), literal(f"{place(node.span)}: {what}"))
+        )
+        sizes = tuple_of(shape.then(f"[{at}]").method("to", "tl.int32") for at in range(rank))
+        steps = tuple_of([*(strides.then(f"[{at}]") for at in range(rank - 1)), 1])
+        return self._value(_called(node, [base, sizes, steps, *args[3:]]), node.type)
+
+    def _layout(self, node: ir.Intrinsic) -> Value:
+        first = self.tensor(self.expression(node.operands[0]))
+        if node.function == "itself":
+            code = first.code
+        elif node.function.startswith("["):
+            code = first.code.then(node.function)
+        else:
+            code = _called(node, [first.code, *map(self._argument, node.args[1:])])
+        return replace(self._value(code, node.type), magnitude=first.magnitude)
+
+    def _index(self, node: ir.Intrinsic) -> Value:
+        if node.function in ("program_id", "num_programs", "arange"):
+            args = [self.static(operand) for operand in node.operands]
+            value = self._value(call(f"tl.{node.function}", *args).method("to", INDEX), node.type)
+            return replace(value, magnitude=self.interval(call(f"{OUTLINE}.{node.function}", *args)))
+        values = list(map(self.expression, node.operands))
+        if node.function == "where":
+            return self.where(*values)
+        pointer, offset = values
+        if not possible(offset.elem) <= {Prim.USIZE, Prim.I32, Prim.I64}:
+            offset = self.cast(offset, Prim.I64)
+        code = offset.code if offset.number is not None and offset.magnitude is not None else self.tensor(offset).code
+        return self._value(infix(pointer.code, "+", code), node.type)
+
+    def _combination(self, node: ir.Combination) -> Value:
+        operands = [self.exact(self.expression(operand)) for operand in node.operands]
+        name = self._module.fresh(f"{self._function.symbol.name}_combine")
+        text, carried = combine_function(name, replace(node, reverse=False), [operand.elem for operand in operands])
+        self.helpers.append(text)
+        first = self.named(operands[0], "operand").code
+        extras = (call("tl.broadcast_to", call("tg.const", 0, self.type(of)), first.then(".shape")) for of in carried)
+        inputs = [first, *(operand.code for operand in operands[1:]), *extras]
+        options = {"reverse": node.reverse or None, "keep_dims": node.keep_dims or None}
+        assert isinstance(node.type, types.Tuple)
+        return Value(call(node.function, tuple_of(inputs), node.position, name, **options), Prim.BOOL)
+
+
+def _called(node: ir.Intrinsic, codes: list[Code]) -> Code:
+    args = [f"{arg.keyword}={code}" if arg.keyword else code for arg, code in zip(node.args, codes, strict=True)]
+    if node.function.startswith("."):
+        return codes[0].method(node.function[1:], *args[1:])
+    return call(node.function, *args)

@@ -1,0 +1,31 @@
+"""What all tests share. Kernels run on a GPU where there is one, and otherwise on the CPU."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_tuning_cache(tmp_path_factory):
+    os.environ["TGC_CACHE_DIR"] = str(tmp_path_factory.mktemp("tuning"))
+
+
+@pytest.fixture
+def device():
+    import torch
+
+    torch.manual_seed(0)
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+@pytest.fixture
+def gpu(device):
+    if device.type != "cuda":
+        pytest.skip("needs a CUDA GPU")
+    return device

@@ -1,0 +1,73 @@
+"""Generated kernels compile for each supported GPU, to the instructions that make them fast."""
+
+import pytest
+import torch
+
+import tgc
+from tests.kernels.compiling import compiled, meta, searches
+from tests.kernels.support import E4M3, EXAMPLES, program
+from tgc import ops
+from tgc.runtime.schedules.preference import Preference, forced
+
+TENSOR_CORES = {"sm_80": "mma.sync", "sm_90": "wgmma", "sm_100": "tcgen05.mma", "gfx942": "v_mfma"}
+
+
+def matmul(a, b):
+    return tgc.load(EXAMPLES / "matmul.tg").matmul(a, b)
+
+
+def assembly(kernel):
+    return kernel.asm["ptx" if "ptx" in kernel.asm else "amdgcn"]
+
+
+@pytest.mark.parametrize("target", TENSOR_CORES)
+def test_matmul_uses_the_tensor_cores(target):
+    [search] = searches(target, matmul, meta(1024, 1024), meta(1024, 1024))
+    [kernel] = compiled(target, matmul, meta(1024, 1024), meta(1024, 1024))
+    assert TENSOR_CORES[target] in assembly(kernel)
+    assert kernel.metadata.shared <= search.device.shared_memory
+
+
+@pytest.mark.parametrize("target", TENSOR_CORES)
+def test_each_strategy_compiles(target):
+    products, x = program("products"), meta(200, 1001)
+    with forced(Preference("split", tile=32, tma="all", repack=True, wide=True)):
+        kernels = compiled(target, products.linear_relu, x, meta(72, 1001), meta(72))
+    assert [kernel.name for kernel in kernels][-2:] == ["_linear_relu_split", "_linear_relu_finish"]
+    with forced(Preference("gather", tile=32, persistent=True)):
+        [kernel] = compiled(target, ops.amax, x)
+    assert kernel.name == "_amax_gather"
+
+
+@pytest.mark.parametrize("name", ["linear_relu", "batched_update"])
+def test_hopper_gets_wgmma_and_tma_for_any_product(name):
+    big = (4096, 4096)
+    args = {
+        "linear_relu": (meta(*big), meta(*big), meta(4096)),
+        "batched_update": (meta(2, *big, dtype=torch.float32), meta(2, *big), meta(2, *big)),
+    }
+    [kernel] = compiled("sm_90", getattr(program("products"), name), *args[name])
+    assert "wgmma" in assembly(kernel)
+    assert "cp.async.bulk.tensor" in assembly(kernel)
+
+
+def test_misaligned_operands_are_repacked_for_tma():
+    *copies, product = compiled("sm_90", matmul, meta(4095, 4099), meta(4099, 4097))
+    assert [kernel.name for kernel in copies] == ["copy_rows"] * 2
+    assert "cp.async.bulk.tensor" in assembly(product)
+
+
+def test_a_long_thin_product_is_split():
+    [search] = searches("sm_90", matmul, meta(64, 65536), meta(65536, 64))
+    assert search.candidates()[0].strategy == "split"
+
+
+def test_rows_of_1000_move_16_bytes_at_a_time():
+    [kernel] = compiled("sm_90", ops.softmax, meta(32768, 1000))
+    assert "ld.global.v4.b32" in assembly(kernel)
+    assert "ld.global.b16" not in assembly(kernel)
+
+
+def test_e4m3_is_refused_where_the_gpu_lacks_it():
+    with pytest.raises(tgc.LaunchError, match=r"f8e4m3.*sm_89"):
+        searches("sm_80", ops.mixed_mm, meta(16, 64), meta(64, 64, dtype=E4M3))
