@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from tgc.dsl import ir, types
-from tgc.dsl.flatten.effects import JUMPS, disturbs, is_atom, is_quiet
+from tgc.dsl.flatten.effects import JUMPS, disturbs, is_atom, is_quiet, read_in
 from tgc.dsl.flatten.instance import Name
 from tgc.dsl.flatten.values import (
     branch,
@@ -145,13 +145,9 @@ class Builder:
         """Assigns all the leaves at once."""
         symbols = [leaf.symbol for leaf in leaves(target) if isinstance(leaf, ir.Var)]
         values = list(leaves(self.converted(value, target.type)))
-
-        def assignments() -> ir.Body:
-            return tuple(ir.Assign(symbol, leaf, span=span) for symbol, leaf in zip(symbols, values, strict=True))
-
-        if any(disturbs(assignments()[:at], leaf) for at, leaf in enumerate(values)):
+        if any(read_in(leaf).intersection(symbols[:at]) for at, leaf in enumerate(values)):
             values = [self.settled(leaf) for leaf in values]
-        self.emit(*assignments())
+        self.emit(*(ir.Assign(symbol, leaf, span=span) for symbol, leaf in zip(symbols, values, strict=True)))
 
     def converted(self, value: ir.Expr, type: Type) -> ir.Expr:
         """`value` as a variable of this type holds it."""
@@ -232,8 +228,6 @@ def _name_for(value: ir.Expr) -> str:
             return f"old_{symbol.name}"
         case ir.Load(ir.Access(ir.Var(symbol))) | ir.Atomic(_, ir.Access(ir.Var(symbol))):
             return f"{symbol.name}_{'tile' if value.axes else 'value'}"
-        case ir.View(_, ir.Var(symbol)):
-            return f"{symbol.name}_view"
         case ir.Call(callee):
             return f"{callee.name}_result"
         case ir.Cast(operand) | ir.Broadcast(operand) if isinstance(operand, ir.Load):

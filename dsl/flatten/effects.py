@@ -5,7 +5,7 @@ from tgc.dsl.dims import Dim, Opaque
 from tgc.dsl.elements import INTEGRAL, possible
 from tgc.dsl.ir.walk import find, walk
 from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Tile
+from tgc.dsl.types import Tile, Tuple
 
 JUMPS = (ir.Return, ir.Break, ir.Continue)
 
@@ -17,6 +17,8 @@ _QUIET_STATEMENTS = (ir.Let, ir.Declare, ir.Assign, ir.If, ir.Whole, ir.Twin, ir
 
 def stands_alone(node: ir.Node) -> bool:
     """Whether the flat form has it only as the whole value of a `Let` or an `Evaluate`."""
+    if isinstance(node, ir.Intrinsic):
+        return node.role in ("store", "atomic", "effect") or isinstance(node.type, Tuple)
     return isinstance(node, ir.Call | ir.Fastest | ir.Scan | ir.Atomic | ir.Allocate)
 
 
@@ -55,6 +57,10 @@ def _is_quiet(node: ir.Node) -> bool:
             return _literal(amount) in range(min(prim.bits for prim in possible(node.elem)))
         case ir.Size(size):
             return not _may_divide_by_zero(size)
+        case ir.Intrinsic(role=role):
+            return role not in ("load", "store", "atomic", "effect")
+        case ir.Arg() | ir.Derive():
+            return True
         case ir.TensorQuery(query):
             return query == "needs_grad"
     return isinstance(node, (*_TOTAL, *_QUIET_STATEMENTS))

@@ -52,10 +52,6 @@ class Instance:
         self.dims[symbol] = _product(extents)
         self.values[symbol] = ir.Size(self.dims[symbol], type=USIZE, span=span)
 
-    def not_dimensions(self, size: Dim) -> list[Symbol]:
-        """Those of its symbols that stand for a value that the host does not have."""
-        return sorted(symbol for symbol in size.symbols() if symbol in self.values and symbol not in self.dims)
-
     def shape(self, extents: tuple[Extent, ...]) -> tuple[Extent, ...]:
         return tuple(part for extent in extents for part in self._parts(extent))
 

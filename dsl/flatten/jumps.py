@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import reduce
 
 from tgc.dsl import ir
-from tgc.dsl.flatten.effects import is_quiet, read_in
+from tgc.dsl.flatten.effects import JUMPS, is_quiet, read_in
 from tgc.dsl.flatten.folding import folded
 from tgc.dsl.flatten.values import branch, joined, negated, placeholder, truth
 from tgc.dsl.ir.walk import find
@@ -60,6 +60,16 @@ def without_breaks(loop: ir.For | ir.While) -> ir.Body:
     return (_lowered(flag), *_skipping((loop,), ir.Break, flag, lambda jump: (_raised(flag, jump),)))
 
 
+def unsafe_runs(body: ir.Body, span: Span) -> ir.Body:
+    """`Unsafe(body)`, cut after each statement that may jump, so that a flag hides no variable from what follows."""
+    runs: list[list[ir.Stmt]] = [[]]
+    for statement in body:
+        runs[-1].append(statement)
+        if any(_holds(statement, kind) for kind in JUMPS):
+            runs.append([])
+    return tuple(ir.Unsafe(tuple(run), span=span) for run in runs if run)
+
+
 def _returned_by_flag(body: ir.Body, span: Span) -> ir.Expr:
     type = reduce(joined, (jump.value.type for jump in find(body, ir.Return)))
     flag, result = ir.Var(JumpState("returned", span), type=BOOL, span=span), JumpState("result", span)
@@ -69,8 +79,18 @@ def _returned_by_flag(body: ir.Body, span: Span) -> ir.Expr:
         return (ir.Assign(result, jump.value, span=jump.span), _raised(flag, jump))
 
     start = (ir.Let(result, placeholder(type, span), True, span=span), _lowered(flag))
-    statements = (*start, *_skipping(body, ir.Return, flag, leave))
+    statements = (*start, *_without_last(flag, _skipping(body, ir.Return, flag, leave)))
     return ir.Block(statements, ir.Var(result, type=type, span=span), type=type, span=span)
+
+
+def _without_last(flag: ir.Var, body: ir.Body) -> ir.Body:
+    """`body`, without the assignments to `flag` that end it, which nothing reads."""
+    match body:
+        case [*start, ir.Assign(flag.symbol)]:
+            return tuple(start)
+        case [*start, ir.If(condition, then, otherwise) as last]:
+            return (*start, branch(condition, _without_last(flag, then), _without_last(flag, otherwise), last.span))
+    return body
 
 
 def _skipping(body: ir.Body, kind: type[ir.Stmt], flag: ir.Var, leave: Callable[[ir.Stmt], ir.Body]) -> ir.Body:

@@ -12,10 +12,11 @@ from functools import partial
 
 from tgc.dsl import ir, types
 from tgc.dsl.dims import Dim, dim
+from tgc.dsl.elements import TypeVar
 from tgc.dsl.flatten import errors, jumps
 from tgc.dsl.flatten.builder import Arm, Builder, Diverged
 from tgc.dsl.flatten.effects import JUMPS, is_atom, stands_alone
-from tgc.dsl.flatten.folding import as_arithmetic, as_dim, folded
+from tgc.dsl.flatten.folding import as_dim, folded
 from tgc.dsl.flatten.hoisting import hoist, inlined
 from tgc.dsl.flatten.instance import Instance, Name
 from tgc.dsl.flatten.values import (
@@ -41,6 +42,15 @@ INLINED = frozenset({ir.Placement.DEVICE, ir.Placement.EITHER})
 
 Header = ir.Range | ir.Tiles | ir.Segments
 
+_UNGUARDABLE: dict[type, str] = {
+    **dict.fromkeys((ir.For, ir.While), "a loop"),
+    **dict.fromkeys((ir.Cumsum, ir.Scan), "a scan"),
+    ir.Reduce: "a reduction",
+    ir.Dot: "a `dot`",
+    ir.At: "`.at`",
+    ir.Rename: "`.rename`",
+}
+
 
 def lower_function(program: ir.Program, function: ir.Function, diagnostics: list[Diagnostic]) -> ir.Function:
     if function.placement is ir.Placement.EXTERN:
@@ -56,7 +66,7 @@ class _Lowering:
         self.instance = Instance(function.body)
         self.on_device = function.placement in (ir.Placement.DEVICE, ir.Placement.POINTERS)
         self.site: Span | None = None
-        """The call through which the current helper came under a tile condition, or was applied to a tile."""
+        """The call through which the current helper came under a tile condition."""
         self.dims: dict[Symbol, Dim] = {generic.symbol: dim(generic.symbol) for generic in function.generics}
         """Of the variables emitted so far, those that equal a dimension."""
         for param in function.params:
@@ -100,9 +110,14 @@ class _Lowering:
                 self._if(condition, _block(then, span), _block(otherwise, span), None, span)
             case ir.Unsafe(body):
                 arm = self._arm(body, span)
-                out.resume(replace(arm, body=(ir.Unsafe(arm.body, span=span),)))
+                out.resume(replace(arm, body=jumps.unsafe_runs(arm.body, span)))
             case ir.Assert():
                 self._assert(node)
+            case ir.Derive(symbol, value, among):
+                fresh = symbol.fresh()
+                out.emit(replace(node, symbol=fresh, value=self._expression(value)))
+                of = ir.TypeValue(TypeVar(fresh, among), type=Plain.DTYPE, span=span)
+                self._substitute(symbol, of if among else ir.Size(dim(fresh), type=USIZE, span=span))
             case ir.Whole(axis) | ir.Twin(axis):
                 self.instance.axes[axis] = axis.fresh()
                 out.emit(self._rebuilt(node))
@@ -127,6 +142,10 @@ class _Lowering:
             value = self.out.converted(value, with_axes(declared, self.instance.lifted | self.out.guard))
             self.instance.values[symbol] = self.out.variable(symbol, value, name, span, mutable=True)
             return
+        if value.type is Plain.DTYPE and not isinstance(value, ir.TypeValue) and not self.on_device:
+            # Types name this symbol. Only a host function can choose a dtype, so it is bound once.
+            self.out.emit(ir.Let(symbol, value, span=span))
+            return
         size = as_dim(value, self.dims)
         if not self._needs_no_variable(value):
             keeps_mut = mutable and isinstance(value.type, Tensor) and not self.on_device
@@ -140,7 +159,9 @@ class _Lowering:
     def _needs_no_variable(self, value: ir.Expr) -> bool:
         if isinstance(value, ir.Const):
             return value.type == BOOL or not isinstance(value.type, Tile)
-        return self.on_device and isinstance(value, ir.Var) and isinstance(value.type, Tensor | Option | Axis)
+        return (
+            self.on_device and isinstance(value, ir.Var | ir.Field) and isinstance(value.type, Tensor | Option | Axis)
+        )
 
     def _substitute(self, symbol: Symbol, value: ir.Expr) -> None:
         self.out.share()
@@ -175,7 +196,7 @@ class _Lowering:
         if isinstance(header, ir.Segments):
             header = replace(header, offsets=self._named(header.offsets), run=self._counter(header.run, USIZE))
         self.instance.axes[header.symbol] = header.symbol.fresh()
-        return self._applied(header)
+        return self.instance.apply(header)
 
     def _parallel_bound(self, bound: ir.Expr) -> ir.Expr:
         """An end of a `range` in the header of a `par for`. The device evaluates it, where no statement can stand."""
@@ -206,7 +227,7 @@ class _Lowering:
             self._loop(ir.While(test.value, body, span=node.span))
 
     def _loop(self, loop: ir.For | ir.While) -> None:
-        self._unguarded(loop, "a loop")
+        self._require_unguarded(loop)
         if self.on_device:
             self.out.emit(*jumps.without_breaks(replace(loop, body=jumps.without_continues(loop.body, loop.span))))
         else:
@@ -239,8 +260,6 @@ class _Lowering:
             case ir.Var(symbol):
                 value = instance.values.get(symbol) or taken_apart(instance.apply(node))
                 return map_leaves(value, lambda leaf: replace(leaf, span=span))
-            case ir.Size(size) if instance.not_dimensions(size):
-                return self._expression(as_arithmetic(size, span))
             case ir.Tuple(items):
                 names = name if isinstance(name, tuple) else [None] * len(items)
                 pairs = zip(items, names, strict=True)
@@ -265,7 +284,7 @@ class _Lowering:
         if isinstance(node.type, Option) and not self._gives_option(node):
             node = replace(node, type=node.type.of)
         value = folded(self._with_axes(self._rebuilt(node)))
-        if stands_alone(value) or (self.on_device and isinstance(value, ir.View)):
+        if stands_alone(value):
             return self.out.alone(value, name)
         return value
 
@@ -276,18 +295,12 @@ class _Lowering:
         return isinstance(node, ir.Const) and node.value is None
 
     def _rebuilt(self, node: N) -> N:
-        flat = self._applied(_with_operands(node, self._operands(operands_of(node))))
+        flat = self.instance.apply(_with_operands(node, self._operands(operands_of(node))))
         if isinstance(node, ir.Load) and isinstance(flat, ir.Load):
             return replace(flat, access=self._spread(node.access, flat.access))
         if isinstance(node, ir.Atomic) and isinstance(flat, ir.Atomic):
             return replace(flat, access=self._written(node.access, flat.access))
         return flat
-
-    def _applied(self, node: N) -> N:
-        if isinstance(node, ir.Whole | ir.Tiles):
-            for symbol in self.instance.not_dimensions(node.extent)[:1]:
-                self.report(errors.not_a_dimension(symbol, self.instance.values[symbol].span, node.span))
-        return self.instance.apply(node)
 
     def _with_axes(self, node: ir.Expr) -> ir.Expr:
         if not isinstance(node.type, Tile):
@@ -295,18 +308,15 @@ class _Lowering:
         axes = frozenset().union(*(operand.axes for operand in operands_of(node)))
         if isinstance(node, ir.Load):
             axes |= self.out.guard
-        if isinstance(node, ir.Reduce | ir.Dot | ir.Cumsum):
-            self._unguarded(node, "a `dot`" if isinstance(node, ir.Dot) else "a reduction")
-        if isinstance(node, ir.Reduce | ir.Dot | ir.Cumsum | ir.At | ir.Rename):
-            along = node.old if isinstance(node, ir.Rename) else node.axis
-            crowded = isinstance(node, ir.Dot) and len(axes) > 3 and not self.out.guard
-            if crowded or along in self.instance.lifted or (isinstance(node, ir.At) and node.position.axes):
-                self.report(errors.not_elementwise(node.span, self.instance.lifted or self.out.guard, self.site))
-            axes -= frozenset() if isinstance(node, ir.Cumsum) else {along}
+        if isinstance(node, ir.Reduce | ir.Dot | ir.At):
+            axes -= {node.axis}
+        if isinstance(node, ir.Rename):
+            axes -= {node.old}
+        self._require_unguarded(node)
         return replace(node, type=with_axes(node.type, axes))
 
-    def _unguarded(self, node: ir.Node, what: str) -> None:
-        if self.out.guard:
+    def _require_unguarded(self, node: ir.Node) -> None:
+        if self.out.guard and (what := _UNGUARDABLE.get(type(node))):
             self.report(errors.under_tile_condition(node.span, what, self.out.guard, self.site))
 
     def _spread(self, source: ir.Access, access: ir.Access) -> ir.Access:
@@ -314,9 +324,7 @@ class _Lowering:
         return self.instance.spread(source.tensor.type, access, lambda at: self.report(errors.empty_pack(at.span)))
 
     def _written(self, source: ir.Access, access: ir.Access) -> ir.Access:
-        if missing := self.instance.lifted - access.axes:
-            self.report(errors.not_elementwise(access.span, missing, self.site))
-        elif missing := self.out.guard - access.axes:
+        if missing := self.out.guard - access.axes:
             self.report(errors.under_tile_condition(access.span, "a write that lacks its axes", missing, self.site))
         return self._spread(source, access)
 
@@ -339,14 +347,10 @@ class _Lowering:
             tuple(self._counter(symbol, Tile(operand.elem)) for symbol, operand in zip(side, operands, strict=True))
             for side in (node.earlier, node.later)
         )
-        axis, lifted = self.instance.apply(node.axis), self.instance.lifted
-        self._unguarded(node, "a scan")
-        if axis in lifted:
-            self.report(errors.not_elementwise(node.span, lifted, self.site))
-        self.instance.lifted = frozenset()
+        axis = self.instance.apply(node.axis)
+        self._require_unguarded(node)
         with self._inside(self.instance, frozenset()):
             combine = self._flat_block(node.combine)
-        self.instance.lifted = lifted
         type = with_axes(self.instance.apply(node.type), frozenset().union(*(operand.axes for operand in operands)))
         return replace(node, operands=operands, axis=axis, earlier=earlier, later=later, combine=combine, type=type)
 
@@ -377,7 +381,7 @@ class _Lowering:
                     self._pass(symbol, value, value.type)
             for symbol, value in bindings:
                 instance.lifted |= _extra_axes(value.type, instance.apply(declared.get(symbol, value.type)))
-            if self.site is None and (instance.lifted or self.out.guard):
+            if self.site is None and self.out.guard:
                 self.site = call.span
             for symbol, value in bindings:
                 if symbol not in instance.values:

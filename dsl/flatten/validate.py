@@ -29,6 +29,7 @@ class _Validator:
         self.program, self.function = program, function
         self.scope: dict[Symbol, Type | None] = {generic.symbol: None for generic in function.generics}
         self.scope |= {param.symbol: param.type for param in function.params}
+        self.scope |= dict.fromkeys(function.launch.settings if function.launch else ())
         self.bound = set(self.scope)
         self.on_device = function.placement is ir.Placement.POINTERS
         self.in_par_for = False
@@ -73,7 +74,7 @@ class _Validator:
                 _require(symbol in self.scope, node, f"`{symbol.name}` is in scope")
                 _require(not isinstance(value.type, Tile) or self.scope[symbol] == value.type, node, "types agree")
                 _require(guard <= value.axes, node, "it has the axes of its conditions")
-            case ir.Whole(axis) | ir.Twin(axis):
+            case ir.Whole(axis) | ir.Twin(axis) | ir.Derive(axis):
                 self._bind(node, axis)
             case ir.If(condition, then, otherwise):
                 self._expression(condition, guard)
