@@ -1,16 +1,18 @@
-"""What is known about a value at compile time, and which values are dimensions."""
+"""What is known about a value at compile time, and the translation between values and dimensions."""
 
 import operator
 from collections.abc import Callable, Mapping
+from functools import reduce
 from typing import Any
 
 from tgc.dsl import ir
-from tgc.dsl.dims import Dim, dim, operate
+from tgc.dsl.dims import Atom, Dim, Opaque, dim, operate
 from tgc.dsl.elements import INTEGRAL, Prim
 from tgc.dsl.flatten.effects import is_quiet
 from tgc.dsl.flatten.values import truth
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import BOOL, USIZE, Option, Plain, Tile
+from tgc.grammar.source import Span
 
 _COMPARE: dict[str, Callable[[Any, Any], bool]] = {
     "==": operator.eq,
@@ -73,6 +75,27 @@ def combined(op: str, left: Dim, right: Dim) -> Dim | None:
         case "/" | "%" | "cdiv" | "min" | "max":
             return operate(op, left, right)
     return None
+
+
+def as_arithmetic(size: Dim, span: Span) -> ir.Expr:
+    """A dimension, spelt with variables and operators."""
+
+    def binary(op: ir.BinaryOp) -> Callable[[ir.Expr, ir.Expr], ir.Expr]:
+        return lambda left, right: ir.Binary(op, left, right, type=USIZE, span=span)
+
+    def factor(atom: Atom) -> ir.Expr:
+        if not isinstance(atom, Opaque):
+            return ir.Var(atom, type=USIZE, span=span)
+        left, right = as_arithmetic(atom.left, span), as_arithmetic(atom.right, span)
+        if atom.operation == "/" or atom.operation == "%":
+            return binary(atom.operation)(left, right)
+        return ir.Apply(atom.operation, (left, right), type=USIZE, span=span)
+
+    terms = []
+    for monomial, coefficient in size.terms or [((), 0)]:
+        scale: list[ir.Expr] = [ir.Const(coefficient, type=USIZE, span=span)] * (coefficient != 1 or not monomial)
+        terms.append(reduce(binary("*"), [*scale, *map(factor, monomial)]))
+    return reduce(binary("+"), terms)
 
 
 def _exact_literal(value: ir.Expr) -> object:
