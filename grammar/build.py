@@ -137,6 +137,7 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "borrow": lambda span, mutable, operand: s.Unary(span, "&mut" if mutable else "&", operand),
     "is_none": lambda span, operand, negated: s.IsNone(span, operand, bool(negated)),
     "conversion": s.Cast,
+    "promotion": lambda span, name, args: s.TermName(span, (name,), args),
     "call": s.Call,
     "index": lambda span, base, indices: s.Index(span, base, indices or ()),
     "member": s.Member,

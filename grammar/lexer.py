@@ -135,7 +135,8 @@ class _Lexer:
         if text in SPELLINGS and (self.starts_line or not tokens or tokens[-1].kind not in ("::", ".")):
             self.emit(text, span)
         elif text.isascii():
-            self.emit("NAME", span, Name(span, text))
+            promotes = text == "Promote" and bool(tokens) and tokens[-1].kind == "as"
+            self.emit("PROMOTE" if promotes else "NAME", span, Name(span, text))
         else:
             at = next(at for at, character in enumerate(text) if not character.isascii())
             culprit = Span(self.source, span.start + at, span.start + at + 1)
