@@ -1,4 +1,4 @@
-"""From a source to the typed IR: parsing, type checking, flattening and the safety checks. It does no I/O of its own."""
+"""From a source to the typed IR: parsing, type checking, flattening and the safety checks. It does no I/O."""
 
 from tgc.dsl.pipeline import Checked, Mention, check
 

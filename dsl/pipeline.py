@@ -1,4 +1,4 @@
-"""Runs the checks in order. A function reaches the later ones only if it and its callees have passed the earlier ones."""
+"""Runs the checks in order. A function reaches the later ones only if it and its callees have no type error."""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -22,7 +22,7 @@ class Mention(NamedTuple):
 
 
 class Checked:
-    """`program` is flat, and None if any of `diagnostics` is an error. They are in the order of the source, root file first."""
+    """`program` is flat, and None if any of `diagnostics` is an error. They are in source order, root file first."""
 
     def __init__(
         self, program: ir.Program | None, diagnostics: list[Diagnostic], bindings: dict[Span, Binding]

@@ -1,8 +1,8 @@
 """Answers questions about dimensions: yes, no, or check at launch.
 
-A yes or a no is certain for all integers that satisfy the facts. The prover is not complete, and its effort is bounded: what it
-cannot settle quickly waits for the launch. It refutes the opposite of a claim by Fourier-Motzkin elimination, with each monomial
-as an unknown and a few lemmas for products and opaque operations.
+A yes or a no is certain for all integers that satisfy the facts. The prover is not complete, and its effort is bounded:
+what it cannot settle quickly waits for the launch. It refutes the opposite of a claim by Fourier-Motzkin elimination,
+with each monomial as an unknown and a few lemmas for products and opaque operations.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -52,7 +52,7 @@ class Claim:
 
 @dataclass(frozen=True, slots=True)
 class Facts:
-    """What is known: `naturals` and `bounds` are at least 0, and each symbol of `equals` is another name for its value."""
+    """What is known: `naturals` and `bounds` are at least 0, and each symbol of `equals` equals its value."""
 
     naturals: frozenset[Symbol] = frozenset()
     bounds: tuple[Dim, ...] = ()
@@ -74,7 +74,7 @@ class Facts:
         return self._nonnegative(gap - 1, _DEPTH) or self._nonnegative(-gap - 1, _DEPTH)
 
     def assume(self, claim: Claim) -> "Facts":
-        """These facts and `claim`. Past a limit, the newest fact replaces an earlier one that is not among the first."""
+        """These facts and `claim`. Past a limit, the newest fact replaces one that is not among the first."""
         gap = self._gap(claim)
         if claim.relation == "!=":
             signed = [side - 1 for side in (gap, -gap) if self._nonnegative(side, _DEPTH)]

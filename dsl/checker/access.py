@@ -129,7 +129,7 @@ def _subscript(cx: Context, tensor: ir.Expr, value: ir.Expr, extent: Extent, may
         proven = sizes.at_most(cx, value.type.extent, extent.size)
         if not proven and not may_stray:
             variable = cx.variables.get(value.symbol) if isinstance(value, ir.Var) else None
-            raise shapes.axis_mismatch(value, value.type.extent, variable and variable.origin, tensor, extent)
+            raise shapes.axis_mismatch(value, value.type.extent, variable.origin if variable else None, tensor, extent)
         return ir.Subscript(plain(value), proven)
     operators.require_among(cx, value, INTEGRAL, "indexing")
     return ir.Subscript(value, sizes.lies_below(cx, value, extent.size))

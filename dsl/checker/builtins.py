@@ -1,4 +1,4 @@
-"""Calls by name: decides between the author's functions and the builtins, and checks the builtins that have no other home."""
+"""Calls by name: sends each to the author's function or to a builtin, and checks the element-wise builtins."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -71,7 +71,7 @@ def _function(cx: Context, call: Invocation, hint: Type | None) -> ir.Expr:
             cx.on_host("`num_sms()`", span)
             return ir.NumSms(type=USIZE, span=span)
         case "Some":
-            value = cx.infer(*call.take("value"), hint.of if isinstance(hint, Option) else None)
+            value = cx.infer(call.take("value")[0], hint.of if isinstance(hint, Option) else None)
             return replace(ownership.retyped(cx, value, terms.option(value.type, span)), span=span)
         case "tiles" | "segments" | "whole":
             raise names.wrong_place(name, span, _PLACES[name])
@@ -152,6 +152,7 @@ def _of_option(cx: Context, option: ir.Expr, type: Option, call: Invocation) -> 
     with cx.block() as before:
         option = option if is_trivial(option) else ownership.temporary(cx, option)
         other = cx.expect(nodes[0], type.of)
+        ownership.transfer(cx, [(option, type), (other, type.of)])
     value = ir.IfValue(
         operators.is_some(cx, option, span), replace(option, type=type.of), other, type=type.of, span=span
     )

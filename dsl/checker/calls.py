@@ -142,7 +142,7 @@ def _complete(cx: Context, unifier: Unifier, signature: Signature, span: Span) -
     unifier.solve_axes(span)
     typing = [p for p in signature.params if p.symbol in callee.usage.dimensions or p.type is Plain.DTYPE]
     open_ones: list[ir.Generic | ir.Param] = [*signature.generics, *typing]
-    own = {each.symbol for each in (*signature.generics, *signature.params)}
+    own = {*unifier.generics, *(param.symbol for param in signature.params)}
     while True:
         unifier.solve_sizes()
         open_ones = [each for each in open_ones if each.symbol not in instance.values]
@@ -227,7 +227,7 @@ def _assembled(
             value = cx.spill(value, param.symbol.name)
         instance.values[param.symbol] = value
         for generic, pack in packs.items():
-            if pack.span == value.span:
+            if instance.pack_sources[generic] is param.symbol:
                 instance.values[generic] = replace(pack, tensor=value)
     for param in signature.params:
         if param.symbol not in instance.values and param.default:

@@ -1,4 +1,7 @@
-"""Where a value meets a type. Nothing converts: a tile may gain axes, a borrow may weaken, and a shape may be forgotten or checked."""
+"""Where a value meets a type.
+
+Nothing converts: a tile may gain axes, a borrow may weaken, and a shape may be forgotten or checked.
+"""
 
 from dataclasses import replace
 

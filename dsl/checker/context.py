@@ -1,9 +1,9 @@
 """The state of checking one item, and the few operations through which the rules call each other.
 
 Note [Rejection]
-A rule that finds a mistake raises `Rejected`. The nearest statement or `attempt` reports it, poisons the names that it would have
-bound, and carries on. Using a poisoned name raises a `Rejected` with no diagnostic, so one mistake gives one error, and no rule
-ever sees a value of an invalid type.
+A rule that finds a mistake raises `Rejected`. The nearest statement or `attempt` reports it, poisons the names that it
+would have bound, and carries on. Using a poisoned name raises a `Rejected` with no diagnostic, so one mistake gives one
+error, and no rule ever sees a value of an invalid type.
 """
 
 from abc import ABC, abstractmethod

@@ -173,7 +173,7 @@ def _tile_size(cx: Context, node: syntax.Expr) -> Dim:
 def _tile_range(cx: Context, node: syntax.Expr) -> tuple[ir.Expr | None, ir.Expr | None]:
     if not isinstance(node, syntax.Range):
         raise shapes.bad_tile_range(node.span)
-    lo, hi = (end and operators.integer_scalar(cx, end) for end in (node.start, node.end))
+    lo, hi = (operators.integer_scalar(cx, end) if end else None for end in (node.start, node.end))
     if hi and node.inclusive:
         hi = operators.apply(cx, "+", hi, ir.Const(1, type=USIZE, span=hi.span), hi.span)
     return lo, hi

@@ -16,6 +16,8 @@ class Instance:
         self.elems: dict[Symbol, Elem] = {}
         self.sizes: dict[Symbol, Dim] = {}
         self.packs: dict[Symbol, tuple[Extent, ...]] = {}
+        self.pack_sources: dict[Symbol, Symbol] = {}
+        """The parameter from whose argument each pack was taken."""
         self.axes: dict[Symbol, Symbol] = {}
         self.values: dict[Symbol, ir.Expr] = {}
         """The argument of each generic that has one so far, and of each parameter."""

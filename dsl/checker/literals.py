@@ -1,8 +1,8 @@
 """Literals, and the expressions that take their type from their surroundings as literals do.
 
 Note [Undecided integers]
-`let i = 0;` makes `i` a `usize` for now. The first use that asks for an integer type decides it. If that is another type, the
-function is checked again with the decision known, and the mistakes of the earlier pass are dropped.
+`let i = 0;` makes `i` a `usize` for now. The first use that asks for an integer type decides it. If that is another
+type, the function is checked again with the decision known, and the mistakes of the earlier pass are dropped.
 """
 
 from collections.abc import Sequence
@@ -55,6 +55,8 @@ def flexibility(cx: Context, node: syntax.Expr | None) -> Flex:
             return flexibility(cx, inner)
         case syntax.Binary(op="+" | "-" | "*" | "/" | "%" | "&" | "|" | "^"):
             return least(cx, (node.right, node.left))
+        case syntax.Tuple() if any(flexibility(cx, item) for item in node.items):
+            return Flex.ANY
         case syntax.Block():
             return flexibility(cx, node.tail)
         case syntax.If():

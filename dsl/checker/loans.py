@@ -1,7 +1,7 @@
 """Which variables that hold tensors may still be used.
 
-A variable is lost when its tensor moves, and a borrow when what it borrows from is written or moved. The losses follow control
-flow: callers save them before a branch, and merge them after it.
+A variable is lost when its tensor moves, and a borrow when what it borrows from is written or moved. The losses follow
+control flow: callers save them before a branch, and merge them after it.
 """
 
 from collections import defaultdict
@@ -44,7 +44,7 @@ class Loans:
         self.changes: list[Place] = []
         """Each write and move so far."""
         self.foreign: set[Symbol] = set()
-        """The borrows that can never pass for owned tensors: parameters, and expanded views."""
+        """The borrows that can never pass for owned tensors: parameters, `mut` variables and expanded views."""
         self.read_only: set[Symbol] = set()
         """The parameters that nothing can write, and so need not count as lenders."""
         self._lenders: dict[Symbol, frozenset[Symbol]] = {}

@@ -1,4 +1,4 @@
-"""`for`, `par for` and `while`: their bodies, their attributes, and the moves and borrows that a further turn would break."""
+"""`for`, `par for` and `while`: their bodies and attributes, and what a further turn must still find."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +21,7 @@ def for_loop(cx: Context, node: syntax.For) -> None:
     free_axes, failures = cx.usage.free_axes, cx.failures
     if node.parallel:
         cx.usage.free_axes = set()
-    with _turns(cx, Loop(head, node.parallel, len(leaves))), cx.block() as checks:
+    with _turns(cx, Loop(head, node.parallel, len(leaves))), cx.block():
         parts = cx.attempt(_header, cx, node, leaves)
         if parts is None:
             patterns.poison(cx, node.pattern)
@@ -31,20 +31,24 @@ def for_loop(cx: Context, node: syntax.For) -> None:
         raise Rejected
     found = attributes.by_name(node.attributes, ["any_tile_size", *["autotune"] * node.parallel], "this loop")
     promised = attributes.flag(found.get("any_tile_size"))
-    cx.pending += checks
     if node.parallel:
+        cx.pending += (check for checks, _ in parts for check in checks)
         tuning = (
             attributes.tuning(cx, found["autotune"], tunable) if "autotune" in found and cx.failures == failures else ()
         )
-        cx.emit(ir.ParFor(tuple(parts), body, promised, tuning, span=node.span))
+        cx.emit(ir.ParFor(tuple(part for _, part in parts), body, promised, tuning, span=node.span))
         return
-    for part in reversed(parts):
+    for checks, part in reversed(parts):
         assert not isinstance(part, ir.Segments)
-        body = (ir.For(part, body, promised, span=node.span),)
+        body = (
+            *checks,
+            ir.For(part, body, promised, span=node.span),
+        )
     cx.pending += body
 
 
-def _header(cx: Context, node: syntax.For, leaves: list[syntax.NamePattern]) -> list[headers.Over]:
+def _header(cx: Context, node: syntax.For, leaves: list[syntax.NamePattern]) -> list[tuple[ir.Body, headers.Over]]:
+    """Each part of the header, after the statements that it needs."""
     patterns.require_distinct(node.pattern)
     for leaf in leaves:
         if leaf.mutable:
@@ -54,9 +58,11 @@ def _header(cx: Context, node: syntax.For, leaves: list[syntax.NamePattern]) -> 
     if sum(counts) != len(leaves):
         raise flow.variable_count(node.pattern, len(leaves), node.iterable, sum(counts))
     names = [leaf.name for leaf in leaves]
-    found: list[headers.Over] = []
+    found: list[tuple[ir.Body, headers.Over]] = []
     for iterable, count in zip(iterables, counts, strict=True):
-        found += headers.over(cx, iterable, names[:count], node.parallel)
+        first, *others = headers.over(cx, iterable, names[:count], node.parallel)
+        found += [(tuple(cx.pending), first), *(((), part) for part in others)]
+        cx.pending.clear()
         del names[:count]
     return found
 

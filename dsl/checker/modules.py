@@ -124,7 +124,7 @@ class Module:
                 raise items.import_cycle(file, self.tree.source.name)
         if name.text not in other._items:
             public = [text for text, (_, item) in other._items.items() if getattr(item, "public", False)]
-            raise Rejected if other.damaged else names.unknown_name(name, f"item of `{file.text}`", public)
+            raise Rejected if other.damaged else names.unknown_name(name, "item", public)
         declared, item = other._items[name.text]
         if not isinstance(item, syntax.ErrorItem) and not item.public:
             raise items.private(name, declared.span)

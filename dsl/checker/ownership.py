@@ -1,7 +1,8 @@
 """Moves and borrows: what a value takes from the variables that it is made of.
 
-Reading a variable takes nothing. A value is `transfer`red where it is bound, passed or given as a result: an owned tensor moves,
-and a `&mut` counts as a write. So no variable that may still be used shares memory with one that has been written since.
+Reading a variable takes nothing. A value is `transfer`red where it is bound, passed or given as a result: an owned
+tensor moves, and a `&mut` counts as a write. So no variable that may still be used shares memory with one that has been
+written since.
 """
 
 from collections.abc import Iterable
@@ -42,11 +43,16 @@ def place_of(value: ir.Expr) -> Place | None:
 
 def require_writable(cx: Context, tensor: ir.Expr) -> None:
     place = place_of(tensor)
-    variable = place and cx.variables.get(place.symbol)
+    variable = cx.variables.get(place.symbol) if place else None
     held = borrows(tensor.type)
+    # Each error mends its declaration, since further writes have the same cause.
     if Borrow.SHARED in held:
-        raise errors.read_only(tensor, variable, parameter=variable is not None and variable.symbol in cx.parameters)
+        rejection = errors.read_only(tensor, variable, parameter=bool(variable and variable.symbol in cx.parameters))
+        if variable and variable.symbol in cx.parameters:
+            variable.type = borrowed(variable.type, Borrow.MUTABLE)
+        raise rejection
     if Borrow.OWNED in held and variable and not variable.mutable:
+        variable.mutable = True
         raise errors.immutable(variable, tensor.span, "write to")
 
 
@@ -97,19 +103,18 @@ def _takings(cx: Context, value: ir.Expr, type: Type) -> list[Taking]:
         case ir.View(_, tensor):
             return _takings(cx, tensor, type)
         case ir.Block(_, inner):
-            # What a block owns was moved where the block ends.
-            return [] if borrows(inner.type) <= {Borrow.OWNED} else _borrowing(_takings(cx, inner, type), inner)
+            return _of_arm(cx, inner, type)
         case ir.Field(of):
             return _takings(cx, of, of.type)
         case ir.IfValue(_, then, otherwise):
-            return _takings(cx, then, type) + _takings(cx, otherwise, type)
+            return _of_arm(cx, then, type) + _of_arm(cx, otherwise, type)
     return []
 
 
-def _borrowing(takings: list[Taking], value: ir.Expr) -> list[Taking]:
-    if Borrow.OWNED not in borrows(value.type):
-        return takings
-    return [taking for taking in takings if taking[1] is not Borrow.OWNED]
+def _of_arm(cx: Context, value: ir.Expr, type: Type) -> list[Taking]:
+    """What the value of a block or an arm owns was moved where that ends. Only its borrows remain."""
+    takings = _takings(cx, value, value.type if Borrow.OWNED in borrows(value.type) else type)
+    return [taking for taking in takings if taking[1] is not Borrow.OWNED or Borrow.OWNED not in borrows(value.type)]
 
 
 def _of_place(place: Place, type: Type) -> list[Taking]:
@@ -142,7 +147,7 @@ def retyped(cx: Context, value: ir.Expr, type: Type) -> ir.Expr:
     """The same run-time value under another type."""
     if value.type == type:
         return value
-    if isinstance(value, ir.Const) or place_of(value):
+    if isinstance(value, ir.Const | ir.TypeValue) or place_of(value):
         return replace(value, type=type)
     with cx.block() as body:
         variable = replace(temporary(cx, value), type=type)

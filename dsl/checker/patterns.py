@@ -1,4 +1,4 @@
-"""Binds the names of a pattern to a value, and records what each name may then stand for: a dimension, a type or a borrow."""
+"""Binds the names of a pattern to a value, and records what each then stands for: a dimension, type or borrow."""
 
 from collections.abc import Iterator
 
@@ -9,10 +9,10 @@ from tgc.dsl.checker.context import Context, plain
 from tgc.dsl.checker.errors import flow, values
 from tgc.dsl.checker.literals import Flex
 from tgc.dsl.checker.scope import POISON, Dimension, Element, Variable
-from tgc.dsl.checker.structure import erased, is_numeric
+from tgc.dsl.checker.structure import borrows, erased, is_numeric
 from tgc.dsl.dims import dim
 from tgc.dsl.elements import ANY, TypeVar, possible
-from tgc.dsl.types import USIZE, Axis, Plain, Tile, Tuple, Type
+from tgc.dsl.types import USIZE, Axis, Borrow, Plain, Tile, Tuple, Type
 from tgc.grammar import syntax
 
 
@@ -90,6 +90,8 @@ def _bind_name(cx: Context, pattern: syntax.NamePattern, value: ir.Expr, type: T
         cx.emit(ir.Let(variable.symbol, plain(value), mutable, span=pattern.span))
         if not mutable:
             _remember(cx, variable, name, value)
+        elif not borrows(type) <= {Borrow.OWNED}:
+            cx.loans.foreign.add(variable.symbol)
 
 
 def _remember(cx: Context, variable: Variable, name: syntax.Name, value: ir.Expr) -> None:

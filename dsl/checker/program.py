@@ -1,4 +1,4 @@
-"""Checks the functions of a root file and those that they reach, callees first, and gathers the ones that hold no mistake."""
+"""Checks the functions of a root file and those that they reach, callees first, and gathers the sound ones."""
 
 from collections.abc import Iterator
 

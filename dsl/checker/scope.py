@@ -95,8 +95,8 @@ class Deed:
 class Usage:
     """What a body does, and what it therefore asks of its callers.
 
-    `dimensions` are the parameters that it uses as dimensions, `constants` the symbols that it needs at compile time, and
-    `subdivided` the axes that must be parallel.
+    `dimensions` are the parameters that it uses as dimensions, `constants` the symbols that it needs at compile time,
+    and `subdivided` the axes that must be parallel.
     """
 
     host: Deed | None = None

@@ -1,4 +1,4 @@
-"""A function's signature: binds its generics and parameters, and emits the launch checks under which its types exist."""
+"""A function's signature: binds its generics and parameters, and emits the launch checks that its types need."""
 
 from dataclasses import replace
 
@@ -24,7 +24,7 @@ def signature(cx: Context, node: syntax.Function) -> Signature | None:
     params = tuple(param for each in node.params if (param := found[each]))
     declared = generics.with_defaults(cx, node.generics, declared)
     cx.result = cx.attempt(_result, cx, node.result) if node.result else UNIT
-    cx.result_span = node.result and node.result.span
+    cx.result_span = node.result.span if node.result else None
     _assume_existence(cx, declared, params)
     for fact in node.facts:
         cx.attempt(_fact, cx, fact)

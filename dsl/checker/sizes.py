@@ -120,7 +120,7 @@ def require_divisors(cx: Context, size: Dim, span: Span) -> None:
 
 
 def require(cx: Context, need: Obligation, shown: Mapping[str, Dim] | None = None, origin: Span | None = None) -> None:
-    """Proves a claim, or leaves it for the launch, whose message shows the values `shown`. From then on it is a fact."""
+    """Proves a claim, or leaves it for the launch, whose message shows the values `shown`. Then it is a fact."""
     claim, span = need.claim, need.span
     verdict = cx.facts.decide(claim)
     if verdict is Verdict.YES:

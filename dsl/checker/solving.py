@@ -1,4 +1,4 @@
-"""Finds dimension generics from shapes: the one way in which a call and a launch both solve `factor * generic + rest`."""
+"""Finds dimension generics from shapes: how a call and a launch both solve `factor * generic + rest`."""
 
 from collections.abc import Collection, Iterator
 

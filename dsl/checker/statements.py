@@ -5,7 +5,7 @@ from dataclasses import replace
 from tgc.dsl import ir
 from tgc.dsl.checker import access, constants, control, literals, macros, operators, ownership, patterns, sizes, terms
 from tgc.dsl.checker.context import AxisInfo, Context
-from tgc.dsl.checker.errors import Rejected, borrows, flow, names
+from tgc.dsl.checker.errors import Rejected, borrows, flow, mark, names
 from tgc.dsl.checker.names import resolve
 from tgc.dsl.checker.scope import POISON, Constant, Variable
 from tgc.dsl.checker.structure import borrows as held_by
@@ -13,7 +13,7 @@ from tgc.dsl.checker.structure import is_numeric, unit
 from tgc.dsl.checker.tiles import axis_argument
 from tgc.dsl.dims import Dim
 from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import UNIT, Axis, Borrow, Plain, Tensor, Tile, Tuple, Type
+from tgc.dsl.types import UNIT, USIZE, Axis, Borrow, Plain, Tensor, Tile, Tuple, Type
 from tgc.grammar import Label, Span, syntax
 
 
@@ -21,7 +21,7 @@ def let(cx: Context, node: syntax.Let) -> None:
     declared = None
     try:
         patterns.require_distinct(node.pattern)
-        declared = node.type and cx.type_of(node.type)
+        declared = cx.type_of(node.type) if node.type else None
         _let(cx, node, declared)
     except Rejected:
         patterns.poison(cx, node.pattern)
@@ -164,8 +164,11 @@ def _assign_each(cx: Context, node: syntax.Assign, targets: tuple[syntax.Expr, .
         if not isinstance(target, syntax.Path) or len(target.segments) > 1:
             raise flow.not_assignable(target.span)
         variables.append(_assignable(cx, target.segments[0]))
-    wanted = Tuple(tuple(variable.type for variable in variables))
-    whole = ownership.temporary(cx, cx.expect(node.value, wanted))
+    value = cx.infer(node.value, Tuple(tuple(Plain.INVALID if each.undecided else each.type for each in variables)))
+    for variable, type in zip(variables, value.type.items if isinstance(value.type, Tuple) else (), strict=False):
+        if type != USIZE:
+            literals.decide(cx, variable, type)
+    whole = ownership.temporary(cx, cx.coerce(value, Tuple(tuple(variable.type for variable in variables))))
     for position, (variable, target) in enumerate(zip(variables, targets, strict=True)):
         field = ir.Field(whole, position, type=variable.type, span=node.value.span)
         _emit_assignment(cx, variable, field, target.span, node.span)
@@ -188,7 +191,7 @@ def give_result(cx: Context, node: syntax.Expr | None, span: Span) -> None:
         if node and not literals.flexibility(cx, node):
             cx.infer(node)
         raise Rejected
-    because = cx.result_span and Label(cx.result_span, "the result's type is declared here")
+    because = mark(cx.result_span, "the result's type is declared here")
     value = cx.infer(node, cx.result) if node else unit(span)
     if value.type in (UNIT, Plain.NEVER) and (cx.result == UNIT or value.type is Plain.NEVER):
         cx.pending += control.effects(value)

@@ -30,7 +30,7 @@ def create(cx: Context, call: Invocation, hint: Type | None) -> ir.Expr:
     given = terms.element_of(cx, call.generics[0].value) if call.generics else None
     elem = given or literals.hinted_element(hint)
     if rest:
-        fill = cx.infer(rest[0], elem and Tile(elem))
+        fill = cx.infer(rest[0], Tile(elem) if elem else None)
         elem = given or cx.element(fill)
     elif elem is None:
         raise calls.unknown_element(name, call.span)
@@ -48,7 +48,7 @@ def create(cx: Context, call: Invocation, hint: Type | None) -> ir.Expr:
 
 
 def create_like(cx: Context, call: Invocation) -> ir.Expr:
-    like = cx.infer(*call.take("tensor", generic=True))
+    like = cx.infer(call.take("tensor", generic=True)[0])
     type = replace(require_tensor(like), borrow=Borrow.OWNED)
     if call.generics:
         type = replace(type, elem=terms.stored_element(cx, call.generics[0].value))
@@ -228,7 +228,7 @@ def numel(cx: Context, tensor: ir.Expr, call: Invocation) -> ir.Expr:
 
 
 def needs_grad(cx: Context, call: Invocation) -> ir.Expr:
-    tensor = cx.infer(*call.take("tensor"))
+    tensor = cx.infer(call.take("tensor")[0])
     if not isinstance(tensor, ir.Var) or tensor.symbol not in cx.parameters or not borrows(tensor.type):
         raise items.needs_grad_of_other(tensor.span)
     return ir.TensorQuery("needs_grad", tensor, type=BOOL, span=call.span)

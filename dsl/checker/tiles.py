@@ -1,4 +1,4 @@
-"""The operations that name an axis: reductions, `cumsum`, `dot`, `at`, `rename`, and the questions that an axis answers."""
+"""The operations that name an axis: reductions, `cumsum`, `dot`, `at`, `rename`, and an axis's own methods."""
 
 from functools import reduce
 

@@ -1,6 +1,7 @@
 """Infers a callee's generics from the types of its arguments.
 
-It only proposes values. The caller then coerces each argument to its parameter's type, which is what makes a call sound.
+It only proposes values. The caller then coerces each argument to its parameter's type, which is what makes a call
+sound.
 """
 
 from collections import defaultdict
@@ -33,6 +34,8 @@ class Unifier:
     def meet(self, param: ir.Param, value: ir.Expr) -> None:
         found = value.type if isinstance(param.type, Axis | Index) else plain(value).type
         self._meet(param, param.type, found, value)
+        for pack in self.instance.packs:
+            self.instance.pack_sources.setdefault(pack, param.symbol)
 
     def _meet(self, param: ir.Param, wanted: Type, found: Type, value: ir.Expr) -> None:
         match wanted, found:
@@ -80,7 +83,7 @@ class Unifier:
             self.instance.sizes[symbol] = sizes.element_count(found, argument.span)
 
     def _measured(self, wanted: tuple[Extent, ...], value: ir.Expr) -> tuple[Extent, ...]:
-        """Names the dimensions of a tensor of dynamic shape. Its rank, and each size that is already known, are checked later."""
+        """Names the dimensions of a tensor of dynamic shape. Its rank and the known sizes are checked later."""
         cx, span = self.cx, value.span
         cx.on_host("checking a dynamic shape", span)
         if any(extent.pack for extent in wanted) or not isinstance(value.type, Tensor):
@@ -96,7 +99,7 @@ class Unifier:
         return tuple(found)
 
     def solve_sizes(self) -> None:
-        """Finds each dimension that an equation determines. Where that needs a division, the launch checks that it is exact."""
+        """Finds each dimension that an equation determines. The launch checks that a division is exact."""
         while True:
             waiting = {*self.unknown, *(s for s in self.callee.usage.dimensions if s not in self.instance.sizes)}
             solvable = [

@@ -65,7 +65,7 @@ def reject(
 
 
 def mark(span: Span | None, text: str) -> Label | None:
-    return span and Label(span, text)
+    return Label(span, text) if span else None
 
 
 def listing(items: Iterable[object], last: str = "and") -> str:

@@ -45,7 +45,7 @@ def read_only(tensor: ir.Expr, variable: Variable | None, *, parameter: bool) ->
         if parameter
         else "views and `&` borrows are read-only: write to the tensor itself"
     )
-    declared = variable and mark(variable.origin, f"this is `{variable.type}`")
+    declared = mark(variable.origin, f"this is `{variable.type}`") if variable else None
     return reject(
         Code.READ_ONLY,
         f"cannot write through `{quoted(tensor.span, 'this')}`, a shared borrow",

@@ -46,7 +46,7 @@ def device_bound(span: Span) -> Rejected:
 
 
 def not_iterable(span: Span) -> Rejected:
-    help = "a loop runs over `a..b`, `(a..b).step_by(n)`, `tiles(N)` or `segments(M, offsets)`; `.rev()` turns a range or tiles"
+    help = "a loop runs over `a..b`, `(a..b).step_by(n)`, `tiles(N)` or `segments(M, offsets)`"
     return reject(Code.BAD_LOOP, "cannot loop over this", span, help=help)
 
 
@@ -58,7 +58,7 @@ def variable_count(pattern: syntax.Pattern, found: int, iterable: syntax.Expr, w
 def while_on_tile(test: ir.Expr) -> Rejected:
     help = f"reduce it with `.any({min(test.axes).name})`"
     return reject(
-        Code.BAD_LOOP, "the condition of a `while` has no axes", test.span, f"this is `{test.type}`", help=help
+        Code.BAD_LOOP, "the condition of a `while` must be a scalar", test.span, f"this is `{test.type}`", help=help
     )
 
 

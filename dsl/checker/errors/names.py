@@ -16,7 +16,7 @@ _CANDIDATES = 200
 
 def suggestion(name: str, known: Sequence[str]) -> str | None:
     similar = [other for other in known if other.lower() == name.lower() or sorted(other) == sorted(name)]
-    similar = similar or get_close_matches(name, known[:_CANDIDATES] + known[-_CANDIDATES:], 1, 0.7)  # type: ignore[operator]
+    similar = similar or get_close_matches(name, [*known[:_CANDIDATES], *known[-_CANDIDATES:]], 1, 0.7)
     return f"did you mean `{similar[0]}`?" if similar and similar[0] != name else None
 
 

@@ -22,7 +22,7 @@ def _axes(axes: Iterable[Symbol]) -> str:
 
 def _homonym(axis: Symbol, others: Iterable[Symbol]) -> Label | None:
     twin = next((other for other in others if other.name == axis.name and other is not axis), None)
-    return twin and Label(twin.origin, f"this is another axis called `{axis.name}`")
+    return Label(twin.origin, f"this is another axis called `{axis.name}`") if twin else None
 
 
 def not_a_dimension(value: ir.Expr, *, in_kernel: bool) -> Rejected:

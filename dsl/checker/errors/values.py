@@ -85,6 +85,8 @@ def unsupported(what: str, elem: Elem, among: frozenset[Prim], span: Span) -> Re
     help = f"it takes `{bound(among)}`"
     if set(outside) <= FP8 and Prim.F32 in among:
         help = f"fp8 only moves, selects, converts and feeds `dot`: write `{quoted(span, '(..)')} as f32`"
+    elif "atomic" in what:
+        help += ": gather in a tensor of such a type, and convert it afterwards"
     elif among == INTEGRAL or Prim.F32 in among:
         help += f": convert with `as {'f32' if Prim.F32 in among else 'usize'}`"
     return reject(Code.UNSUPPORTED_TYPE, f"{what} is not defined for `{elem}`", span, label, declared, help=help)
