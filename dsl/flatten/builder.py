@@ -14,6 +14,7 @@ from tgc.dsl.flatten.effects import JUMPS, disturbs, is_atom, is_quiet, read_in
 from tgc.dsl.flatten.instance import Name
 from tgc.dsl.flatten.values import (
     branch,
+    is_deeper,
     joined,
     leaves,
     map_leaves,
@@ -28,6 +29,9 @@ from tgc.dsl.ir.walk import walk
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import UNIT, Option, Tile, Type
 from tgc.grammar.source import Span
+
+_MAX_DEPTH = 32
+"""Flattening joins no deeper expression to another: Python refuses too many nested parentheses."""
 
 
 class Diverged(Exception):
@@ -90,6 +94,9 @@ class Builder:
     def settled(self, value: ir.Expr) -> ir.Expr:
         """`value`, evaluated now, in a form that nothing later changes."""
         return map_leaves(value, lambda leaf: leaf if self.is_stable(leaf) else self._temporary(leaf, _name_for(leaf)))
+
+    def shallow(self, value: ir.Expr) -> ir.Expr:
+        return self.settled(value) if is_deeper(value, _MAX_DEPTH) else value
 
     def is_stable(self, value: ir.Expr) -> bool:
         while isinstance(value, ir.Field):
@@ -209,7 +216,7 @@ class Builder:
 
 def _selects(condition: ir.Expr, type: Type, then: ir.Expr, otherwise: ir.Expr) -> bool:
     """Whether a `Select` can stand for the `if`. On a scalar condition, real work keeps its real branch."""
-    if not isinstance(type, Tile):
+    if not isinstance(type, Tile) or is_deeper(then, _MAX_DEPTH) or is_deeper(otherwise, _MAX_DEPTH):
         return False
     if condition.axes:
         return True

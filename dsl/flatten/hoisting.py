@@ -9,10 +9,10 @@ from dataclasses import replace
 
 from tgc.dsl import ir
 from tgc.dsl.flatten import errors
-from tgc.dsl.flatten.values import N, branch, map_operands, negated
+from tgc.dsl.flatten.values import N, branch, map_operands, negated, placeholder
 from tgc.dsl.ir.walk import find, rewrite, walk
 from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Option, Tensor
+from tgc.dsl.types import Option, Tensor, Tuple
 from tgc.grammar.diagnostics import Diagnostic
 
 
@@ -40,7 +40,8 @@ class _Hoisting:
         self.local |= {segments.run for segments in find(kernel, ir.Segments)}
         self.known: dict[Symbol, ir.Let] = {}
         """The local variables that the host could compute too."""
-        self.items: dict[ir.Field, Symbol] = {}
+        self.items: dict[tuple[object, ...], Symbol] = {}
+        self.tests = {test.option.symbol: test for test in find(kernel, ir.IsSome) if isinstance(test.option, ir.Var)}
 
     def body(self, body: ir.Body, conditions: tuple[ir.Expr, ...]) -> ir.Body:
         return tuple(kept for statement in body for kept in self._statement(statement, conditions))
@@ -75,11 +76,22 @@ class _Hoisting:
     def _expression(self, value: ir.Expr) -> ir.Expr:
         if not isinstance(value, ir.Field) or not self._is_known(value):
             return self.operands(value)
-        if value not in self.items:
-            holder = next(find(value, ir.Var)).symbol
-            self.items[value] = holder.fresh(f"{holder.name}_{value.position}")
-            self.before.append(ir.Let(self.items[value], value, span=value.span))
-        return ir.Var(self.items[value], type=value.type, span=value.span)
+        return ir.Var(self._item(value), type=value.type, span=value.span)
+
+    def _item(self, field: ir.Field) -> Symbol:
+        """The one host variable for this field, however the kernel borrows or unwraps it."""
+        assert isinstance(field.of.type, Tuple)
+        field, span = replace(field, type=field.of.type.items[field.position]), field.span
+        holder = next(find(field, ir.Var)).symbol
+        key = holder, *(part.position for part in find(field, ir.Field))
+        if key not in self.items:
+            symbol = self.items[key] = holder.fresh(f"{holder.name}_{field.position}")
+            if test := self.tests.get(holder):
+                self.before.append(ir.Let(symbol, placeholder(field.type, span), True, span=span))
+                self.before.append(ir.If(test, (ir.Assign(symbol, field, span=span),), span=span))
+            else:
+                self.before.append(ir.Let(symbol, field, span=span))
+        return self.items[key]
 
     def _check(self, node: ir.Assert, conditions: tuple[ir.Expr, ...]) -> None:
         statement: ir.Stmt = node

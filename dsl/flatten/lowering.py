@@ -275,7 +275,7 @@ class _Lowering:
             case ir.IfValue(condition, then, otherwise) | ir.Select(condition, then, otherwise):
                 return widened_to(self._if(condition, then, otherwise, name, span), instance.apply(node.type))
             case ir.Call(callee) if self.functions[callee].placement in INLINED:
-                return widened_to(self._inline(node, name), instance.apply(node.type))
+                return widened_to(self.out.shallow(self._inline(node, name)), instance.apply(node.type))
             case ir.Fastest(arms):
                 blocks = tuple(self._flat_block(arm) for arm in arms)
                 return self.out.alone(ir.Fastest(blocks, type=blocks[0].type, span=span), name)

@@ -57,6 +57,10 @@ def operands_of(node: ir.Node) -> list[ir.Expr]:
     return found
 
 
+def is_deeper(value: ir.Expr, levels: int) -> bool:
+    return levels < 0 or any(is_deeper(operand, levels - 1) for operand in operands_of(value))
+
+
 def widened(value: ir.Expr, axes: frozenset[Symbol]) -> ir.Expr:
     """`value`, with at least these axes if it is a tile."""
     if not isinstance(value.type, Tile) or axes <= value.axes:

@@ -31,11 +31,12 @@ def escapes(value: Partial | Running, how: str, span: Span) -> Diagnostic:
             f" otherwise {_ways_out(axis)}",
         )
     axis = max(value.axes)
+    noun = f"`{value.merge.value}`" if value.merge in (Merge.ANY, Merge.ALL) else value.merge.value
     ending = f"merge the tiles' results with {_ENDINGS[value.merge]}; or " if value.merge in _ENDINGS else ""
     return Diagnostic(
         "error",
         "partial-value",
-        f"a partial {value.merge.value} over `{axis.name}` cannot be {how}",
+        f"a partial {noun} over `{axis.name}` cannot be {how}",
         span,
         label="this would depend on the tile size",
         labels=(Label(value.origin, f"covers one tile of `{axis.name}`"), _free(axis)),

@@ -1,7 +1,8 @@
 """Follows tensors through host code. Reports aliases of a written tensor, and reads of an `empty` one.
 
 Assumes that a function's arguments share no memory if it writes either, which this checks at each call and the launch
-checks for Python's, and that the result of an `extern` shares none with its arguments.
+checks for Python's, and that the result of an `extern` shares none with its arguments. The type checker's borrow rules
+stop most aliases earlier, but code generation relies on this check alone.
 """
 
 from collections.abc import Iterator

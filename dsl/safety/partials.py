@@ -80,7 +80,7 @@ def scaled(value: Value, factor: Value) -> Value:
     if isinstance(value, Complete):
         return Complete.VALUE
     if isinstance(value, Running) or value.merge is not Merge.SUM:
-        raise Escapes(value, "scaled")
+        raise Escapes(value, "negated, subtracted or scaled")
     return value
 
 
@@ -139,8 +139,6 @@ def _merged(merge: Merge, left: Complete | Partial, right: Complete | Partial) -
         if isinstance(value, Partial) and (value.merge is not merge or merge is Merge.NONE):
             raise Escapes(value, f"merged as a {merge.value}")
     if merge is Merge.SUM and right is not Complete.ZERO and axes_of(right) != left.axes:
-        raise Escapes(
-            left, "added to anything but a partial sum over the same axes: that would count once for each tile"
-        )
+        raise Escapes(left, "added to anything but a partial sum over the same axes")
     # The other merges are idempotent, so it does no harm that a term comes once for each tile.
     return replace(left, axes=left.axes | axes_of(right))

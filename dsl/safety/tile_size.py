@@ -204,7 +204,7 @@ class _Check:
                 return reduced(Complete.VALUE, Merge.NONE, self._alone(axis), node.span)
             case ir.Atomic():
                 return self._atomic(node)
-            case ir.AxisQuery("start" | "end" as query, axis):
+            case ir.AxisQuery(query, axis):
                 self._asks_about_tile(axis, query, node.span)
             case ir.At(_, axis):
                 self._asks_about_tile(axis, "at", node.span)
@@ -266,9 +266,8 @@ def _binary(op: str, node: ir.Expr, left: Value, right: Value) -> Value:
         case "|" | "&" if node.elem is Prim.BOOL:
             return merged(_MERGES[op], left, right, node.span)
         case "-":
-            return merged(
-                Merge.SUM, left, right if isinstance(right, Complete) else scaled(right, Complete.VALUE), node.span
-            )
+            negative = right if isinstance(right, Complete) else scaled(right, Complete.VALUE)
+            return merged(Merge.SUM, left, negative, node.span)
         case "*":
             return scaled(right, left) if isinstance(left, Complete) else scaled(left, right)
         case "/" if not possible(node.elem) & INTEGRAL:
