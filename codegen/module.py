@@ -7,6 +7,7 @@ from functools import cache
 import jinja2
 
 from tgc.codegen.host.body import emit_body
+from tgc.codegen.host.schema import reached
 from tgc.codegen.host.signature import emit_signature, python_name
 from tgc.codegen.names import IMPORTS
 from tgc.codegen.output import Output
@@ -23,7 +24,7 @@ def generate(program: ir.Program) -> str:
     for function in _reached(program):
         emit_body(function, output)
         if function.exported:
-            emit_signature(function, output)
+            emit_signature(function, program, output)
     spellings = {name: python_name(name, set(IMPORTS)) for name in output.publics}
     text = _template().render(
         marker=MARKER,
@@ -38,12 +39,9 @@ def generate(program: ir.Program) -> str:
 
 
 def _reached(program: ir.Program) -> list[ir.Function]:
-    """The exported functions and all that they call."""
-    wanted = set()
-    for function in reversed(program.functions.values()):
-        if function.exported or function.symbol in wanted:
-            wanted |= {function.symbol, *(call.callee for call in ir.find(function.body, ir.Call))}
-    return [function for symbol, function in program.functions.items() if symbol in wanted]
+    """The exported functions, their backward functions, and all that those call."""
+    exported = [function for function in program.functions.values() if function.exported]
+    return reached([*exported, *(program.functions[f.backward.callee] for f in exported if f.backward)], program)
 
 
 @cache

@@ -14,6 +14,7 @@ class Output:
         public += [param.symbol.name for function in exported for param in function.params]
         public += [generic.symbol.name for function in exported for generic in function.generics]
         self.names = Names(taken=public, prefix="_")
+        self.digest_name = self.names.fresh("DIGEST")
         self.kernels: list[str] = []
         self.tables: list[str] = []
         self.hosts: list[str] = []
@@ -29,6 +30,10 @@ class Output:
 
     def add_public(self, name: str, text: str) -> None:
         self.publics[name] = text
+
+    def code_digest(self) -> str:
+        """Changes with any code of the finished module."""
+        return digest(*self.kernels, *self.tables, *self.hosts, *self.entries, *self.publics.values())
 
     def digest_of(self, name: str) -> str:
         """A key for what is tuned under `name`, which changes with any function of the module."""

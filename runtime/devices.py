@@ -26,6 +26,8 @@ class Device:
     l2: int = 50 * KIB * KIB
     gpu: int | None = None
     """The index of a GPU that is really there."""
+    traced: bool = False
+    """Whether its tensors are a tracer's, with no memory and perhaps symbolic sizes. Host code runs, and launches nothing."""
 
     @property
     def capability(self) -> int:
@@ -38,7 +40,15 @@ class Device:
 
 
 @cache
-def device_of(device: torch.device) -> Device:
+def device_of(device: torch.device, traced: bool = False, /) -> Device:
+    if traced:
+        is_there = device.type == "cuda" and torch.cuda.is_available()
+        return Device(device, "traced", sms=(_device_of(device) if is_there else Device(device, "")).sms, traced=True)
+    return _device_of(device)
+
+
+@cache
+def _device_of(device: torch.device) -> Device:
     if device.type in ("cpu", "meta"):
         return Device(device, device.type)
     if device.type != "cuda":
@@ -47,7 +57,8 @@ def device_of(device: torch.device) -> Device:
     if torch.version.hip:
         target, shared = GPUTarget("hip", facts.gcnArchName.split(":")[0], facts.warp_size), 64 * KIB
     else:
-        target, shared = GPUTarget("cuda", 10 * facts.major + facts.minor, 32), facts.shared_memory_per_block_optin
+        target = GPUTarget("cuda", 10 * facts.major + facts.minor, 32)
+        shared = facts.shared_memory_per_block_optin  # type: ignore[attr-defined]
     return Device(device, facts.name, target, facts.multi_processor_count, shared, facts.L2_cache_size, device.index)
 
 

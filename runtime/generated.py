@@ -1,17 +1,23 @@
 """What generated files import, as `rt`. Files that users have stored rely on each name here, so none may change its meaning."""
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from tgc.runtime.calls.arguments import DEFAULT, ScalarParam, TensorParam
+from tgc.runtime.calls.arguments import DEFAULT, GridParam, ScalarParam, TensorParam
 from tgc.runtime.calls.function import Function
+from tgc.runtime.calls.gradients import Backward
 from tgc.runtime.calls.host import carried, counting, failure, needs_grad, num_sms, shape_at, stride_at, turns
 from tgc.runtime.calls.operators import Operator
-from tgc.runtime.calls.tensors import converted, empty, empty_like, expand, filled, permute, reshape, shaped
+from tgc.runtime.calls.schema import Schema
+from tgc.runtime.calls.tensors import converted, copied, empty, empty_like, expand, filled, permute, reshape, shaped
 from tgc.runtime.dtypes import FP8, NAMES, acc_type, promote
+from tgc.runtime.pointers.grids import Grid, Launchable
+from tgc.runtime.pointers.site import PointerKernel
+from tgc.runtime.pointers.table import Setup
 from tgc.runtime.schedules.loop import Loop
 from tgc.runtime.schedules.table import Access, Axis, Descriptor, Dot, Kernel, Strategy, Tensor, Workspace
 from tgc.runtime.tuning.choice import Choice
@@ -23,6 +29,8 @@ __all__ = [
     "acc_type", "carried", "converted", "counting", "empty", "empty_like", "expand", "failure", "filled",
     "needs_grad", "num_sms", "permute", "product", "promote", "publish", "require_format", "reshape", "shape_at",
     "shaped", "stride_at", "turns",
+    "Backward", "Schema", "copied",
+    "Grid", "GridParam", "Launchable", "PointerKernel", "Setup",
 ]  # fmt: skip
 
 FORMATS = (1,)
@@ -44,4 +52,4 @@ def require_format(version: int) -> None:
 def publish(function: Callable[..., Any], name: str) -> None:
     """Exports a function under a name that no `def` can have, such as `lambda`."""
     function.__name__ = function.__qualname__ = name
-    function.__globals__[name] = function
+    inspect.unwrap(function).__globals__[name] = function

@@ -4,6 +4,8 @@ import keyword
 import unicodedata
 
 from tgc.codegen.host.body import HostStatements
+from tgc.codegen.host.gradients import emit_backward, visible_result
+from tgc.codegen.host.schema import generic_kind, kind, schema
 from tgc.codegen.interface import type_symbols, unwrapped
 from tgc.codegen.names import IMPORTS
 from tgc.codegen.output import Output
@@ -18,7 +20,7 @@ from tgc.dsl.types import Borrow, Option, Plain, Tensor, Tile, Type
 _BOUNDS = {"FLOAT": elements.FLOAT, "FP8": FP8, "INT": elements.INT}
 
 
-def emit_signature(function: ir.Function, output: Output) -> None:
+def emit_signature(function: ir.Function, program: ir.Program, output: Output) -> None:
     binder = _Binder(function)
     bind, entry = (output.names.fresh(f"{function.symbol.name}_{role}") for role in ("bind", "entry"))
     binder.define(bind)
@@ -26,10 +28,13 @@ def emit_signature(function: ir.Function, output: Output) -> None:
     description = call(
         "rt.Function",
         literal(function.symbol.name),
+        output.digest_name,
         bind,
         output.names[function.symbol],
         params=list_of(binder.description(param) for param in function.params),
+        schema=binder.schema(program),
         given=list_of(literal(generic.symbol.name) for generic in binder.given) if binder.given else None,
+        backward=emit_backward(function, function.backward, program, output) if function.backward else None,
     )
     output.add_entry(entry, description.then(".call"))
     output.add_public(function.symbol.name, binder.public(entry))
@@ -112,6 +117,16 @@ class _Binder(HostStatements):
         flags = {"optional": optional, "mutable": mutable, "owned": owned, "broadcast": param.broadcast or None}
         return call("rt.TensorParam", name, literal(str(of.elem)), shape, **flags)
 
+    def schema(self, program: ir.Program) -> Code:
+        params = self.function.params
+        kinds = ["Grid" if param is self._grid else kind(param.type) for param in params]
+        omissible = [at for at, param in enumerate(params) if _is_computed(param.default)]
+        omissible += [at for at, generic in enumerate(self.given, len(params)) if self._is_omissible(generic)]
+        return schema([*kinds, *map(generic_kind, self.given)], self.function, program, omissible)
+
+    def _is_omissible(self, generic: ir.Generic) -> bool:
+        return _is_computed(generic.default) or any(i.generic is generic.symbol for i in self.function.inferences)
+
     def public(self, entry: str) -> str:
         function, taken = self.function, set[str]()
         spelling: dict[Symbol, str] = {}
@@ -128,12 +143,11 @@ class _Binder(HostStatements):
         params += ["*"] * (bool(self.given) and "*" not in params)
         for generic in self.given:
             of = Plain.DTYPE if generic.kind is ir.GenericKind.ELEMENT else generic.type
-            is_optional = any(inference.generic is generic.symbol for inference in function.inferences)
-            default = " = rt.DEFAULT" if is_optional else self._default(generic.default)
+            default = " = rt.DEFAULT" if self._is_omissible(generic) else self._default(generic.default)
             params.append(f"{spelling[generic.symbol]}: {annotation(of)}{default}")
         lines, name = Lines(), python_name(function.symbol.name, set(IMPORTS))
         lines.rows += ["@rt.Launchable"] * bool(self._grid)
-        with lines.block(f"def {call(name, *params)} -> {annotation(function.result)}"):
+        with lines.block(f"def {call(name, *params)} -> {annotation(visible_result(function))}"):
             if function.doc:
                 lines.rows.append(INDENT + docstring(function.doc, INDENT))
             lines.add(f"return {call(entry, *spelling.values())}")

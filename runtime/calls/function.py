@@ -1,139 +1,135 @@
-"""An exported function: from Python's arguments to its host code.
+"""An exported function: from Python's arguments to its host code, by way of autograd and the dispatcher where they are needed.
 
 A table remembers what `bind` found for each exact set of shapes and types, so a warm call checks nothing twice.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from itertools import permutations
+from functools import partial
 from typing import Any
 
 import torch
 
-from tgc.runtime.calls.aliasing import byte_span, may_overlap
-from tgc.runtime.calls.arguments import Arguments, GridParam, ScalarParam, TensorParam, scalar
-from tgc.runtime.calls.gradients import without_gradient
-from tgc.runtime.devices import Device, device_of
-from tgc.runtime.errors import LaunchError
-from tgc.runtime.launch.backend import current_gpu
-from tgc.runtime.specialise import define, remember
-
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
-
-
-@dataclass(frozen=True, slots=True)
-class Binding:
-    device: Device
-    generics: tuple[Any, ...]
-    scalars: tuple[Any, ...]
-    """The parameters that `bind` reads, converted."""
-    spans: tuple[tuple[int, int, int, int], ...]
-    """For a written tensor and another: their positions among the parameters, and how many bytes each spans."""
+from tgc.runtime.calls import dispatch
+from tgc.runtime.calls.arguments import ScalarParam, TensorParam
+from tgc.runtime.calls.binding import Binding, Signature
+from tgc.runtime.calls.entry import Entry
+from tgc.runtime.calls.gradients import Backward, Derivative, node, own, without_gradient
+from tgc.runtime.calls.schema import Schema
+from tgc.runtime.specialise import remember
 
 
 class Function:
-    """`call` takes the parameters, then the generics in `given`. `body` takes a `Device`, all generics, and the parameters."""
+    """`call` takes the parameters, then the generics in `given`. `body` takes a `Device`, all generics, and the parameters.
+
+    `digest` changes with any code of the module.
+    """
 
     def __init__(
         self,
         name: str,
+        digest: str,
         bind: Callable[..., tuple[Any, ...]],
         body: Callable[..., Any],
         params: Sequence[TensorParam | ScalarParam],
+        schema: Schema,
         given: Sequence[str] = (),
+        backward: Backward | None = None,
     ) -> None:
-        self.name, self.params, self.given, self.body = name, params, given, body
-        self._bind = bind
-        self._tensors = {at: param for at, param in enumerate(params) if isinstance(param, TensorParam)}
-        self._written = [at for at, param in self._tensors.items() if param.mutable]
-        self._bound = [at for at, param in enumerate(params) if isinstance(param, ScalarParam) and param.dtype is None]
+        self._signature, self._schema = Signature(name, bind, params), schema
         self._table: dict[object, Binding] = {}
-        self.call = self._entry()
+        entry = Entry(self._signature, len(params) + len(given), body)
+        self._run = entry.run
+        self._operation = dispatch.Operation(name, digest, schema, self._run_below, self._differentiate_operator)
+        self._derivative = backward and Derivative(self._signature, backward, digest)
+        self._differentiate: Callable[..., Any] = self._without_gradient
+        shown = None
+        if backward:
+            self._differentiate = node(name, self._forward, self._backward)
+            self._operator_node = node(name, self._forward_operator, self._backward)
+            shown = [at for at in range(len(schema.result)) if at not in backward.saved] if backward.saved else None
+        self.call = entry.public(
+            shown,
+            lookup=self._table.get,
+            miss=self._miss,
+            unusual=self._unusual,
+            compiling=self._compiling,
+            differentiate=self._differentiate,
+        )
 
-    def bind(self, args: Sequence[Any]) -> Binding:
-        """Checks all that the arguments' shapes and types decide."""
-        try:
-            check = Arguments(self.params, args)
-            found = self._bind(check, *args)
-            device = device_of(check.device)
-        except LaunchError as error:
-            raise LaunchError(f"{self.name}: {error}") from None
-        count = len(found) - len(self._bound)
-        present = [at for at in self._tensors if args[at] is not None and device.torch.type != "meta"]
-        pairs = [(a, b) for a, b in permutations(present, 2) if a in self._written]
-        spans = tuple((a, byte_span(args[a]), b, byte_span(args[b])) for a, b in pairs)
-        return Binding(device, found[:count], found[count:], spans)
-
-    def _entry(self) -> Callable[..., Any]:
-        args = [f"a{at}" for at in range(len(self.params) + len(self.given))]
-        listed = "".join(f"{arg}, " for arg in args)
-        key = "".join(f"{self._key(at, arg)}, " for at, arg in enumerate(args))
-        trained = [f"(a{at} is not None and a{at}.requires_grad)" for at in self._tensors]
-        passed = ", ".join(self._passed(at) for at in range(len(self.params)))
-        body = [
-            "try:",
-            f"    key = ({key})",
-            "    binding = lookup(key)",
-            "except (AttributeError, TypeError, ValueError, RuntimeError):",
-            "    key = binding = None",
-            "if binding is None:",
-            f"    binding = miss(key, ({listed}))",
-            f"if ({' or '.join(trained) or False}) and is_grad_enabled():",
-            f"    return differentiate(({listed}))",
-            "device = binding.device",
-            "if device.gpu is not None and device.gpu != current_gpu():",
-            "    with on_gpu(device.gpu):",
-            f"        return call({listed})",
-            *[f"before_writing(binding, ({listed}))"] * bool(self._written),
-            f"return body(device, *binding.generics, {passed})",
-        ]
-        names = {
-            "lookup": self._table.get,
-            "miss": self._miss,
-            "differentiate": lambda args: without_gradient(self.name, self.call, self.params, args),
-            "before_writing": self._before_writing,
-            "convert": self._convert,
-            "body": self.body,
-            "is_grad_enabled": torch.is_grad_enabled,
-            "current_gpu": current_gpu,
-            "on_gpu": torch.cuda.device,
-        }
-        return define("call", args, body, names)
-
-    def _key(self, at: int, arg: str) -> str:
-        """All that `bind` may read of one argument. Python finds 1, 1.0 and True equal, and so the two zeros."""
-        if at in self._tensors:
-            parts = f"type({arg}), {arg}.shape, {arg}.dtype, {arg}.device, {arg}.layout, {arg}.is_neg()"
-            parts += f", {arg}.stride()" * bool(self._written)
-            return f"None if {arg} is None else ({parts})" if self._tensors[at].optional else parts
-        return f"{arg}, type({arg}), {arg} == 0 and str({arg})" if at in self._bound or at >= len(self.params) else "0"
-
-    def _passed(self, at: int) -> str:
-        if at in self._tensors:
-            return f"None if a{at} is None else a{at}.clone()" if self._tensors[at].owned else f"a{at}"
-        if isinstance(self.params[at], GridParam):
-            return f"a{at}"
-        return f"binding.scalars[{self._bound.index(at)}]" if at in self._bound else f"convert({at}, a{at})"
-
-    def _convert(self, at: int, value: object) -> object:
-        param = self.params[at]
-        assert isinstance(param, ScalarParam)
-        assert param.dtype is not None
-        try:
-            return scalar(param.name, value, param.dtype, param.optional)
-        except LaunchError as error:
-            raise LaunchError(f"{self.name}: {error}") from None
-
-    def _miss(self, key: object, args: Sequence[Any]) -> Binding:
-        binding = self.bind(args)
-        tensors = [args[at] for at in self._tensors if args[at] is not None]
-        if key is not None and tensors and all(type(tensor) in _PLAIN for tensor in tensors):
+    def _miss(self, key: object, args: Sequence[Any]) -> Binding | None:
+        if dispatch.is_watched(args):
+            return None
+        binding = self._signature.bind(args)
+        if key is not None and any(args[at] is not None for at in self._signature.tensors):
             remember(self._table, key, binding)
         return binding
 
-    def _before_writing(self, binding: Binding, args: Sequence[Any]) -> None:
-        for a, a_span, b, b_span in binding.spans:
-            if -b_span < args[b].data_ptr() - args[a].data_ptr() < a_span and may_overlap(args[a], args[b]):
-                written, other = self.params[a].name, self.params[b].name
-                raise LaunchError(f"{self.name}: `{written}` is written, but may share memory with `{other}`")
-        torch.autograd.graph.increment_version([args[at] for at in self._written if args[at] is not None])
+    def _unusual(self, *args: Any) -> Any:
+        dispatch.refuse_transforms(self._signature.name, args)
+        if self._has_operator(args) and dispatch.is_watched(args):
+            return self._operation.call(*args)
+        return self._directly(*args)
+
+    def _compiling(self, *args: Any) -> Any:
+        if self._has_operator(args):
+            return self._operation.call(*args)
+        return torch.compiler.disable(self._directly)(*args)  # type: ignore[no-untyped-call]
+
+    def _has_operator(self, args: Sequence[Any]) -> bool:
+        """No operator takes a grid that is a function."""
+        return self._operation.operator is not None and not ("Grid" in self._schema.args and callable(args[0]))
+
+    def _directly(self, *args: Any) -> Any:
+        if any(isinstance(arg, torch.Tensor) and torch._C._dispatch_keys(arg).has(_PYTHON) for arg in args):
+            raise NotImplementedError(
+                f"`{self._signature.name}` cannot be traced: no torch operator can take these arguments, or give its result"
+            )
+        binding = self._signature.bind(args)
+        trains = torch.is_grad_enabled() and torch._C._any_requires_grad(*args)
+        return (self._differentiate if trains else self._run)(binding, *args)
+
+    def _run_below(self, args: Sequence[Any], traced: bool) -> Any:
+        """The operator's implementation. A compiled graph calls it at each step, so it keeps its bindings too."""
+        if traced:
+            return self._run(self._signature.bind(args, traced), *args)
+        return self._run(self._signature.bind(args), *args)
+
+    def _without_gradient(self, binding: Binding, *args: Any) -> Any:
+        return self._failing(partial(self._run, binding), args)
+
+    def _failing(self, call: Callable[..., Any], args: Sequence[Any]) -> Any:
+        name, params = self._signature.name, self._signature.params
+        written = {f"{name}: `{params[at].name}`": args[at] for at in self._signature.written if args[at] is not None}
+        return without_gradient(
+            f"`{name}` has no gradient: give it a `#[backward(...)]` attribute", call, args, written
+        )
+
+    def _differentiate_operator(self, below: Callable[..., Any], encoded: Sequence[Any]) -> Any:
+        if not self._derivative:
+            return self._failing(below, encoded)
+        count = len(self._schema.args)
+        return self._operator_node((below, encoded[count:]), *encoded[:count])
+
+    def _forward(self, ctx: Any, binding: Binding, *args: Any) -> Any:
+        assert self._derivative
+        result = self._run(binding, *args)
+        result = tuple(map(own, result)) if isinstance(result, tuple) else own(result)
+        self._derivative.keep(ctx, binding, args, result if isinstance(result, tuple) else (result,), hidden=True)
+        return result
+
+    def _forward_operator(self, ctx: Any, rest: tuple[Callable[..., Any], Sequence[Any]], *encoded: Any) -> Any:
+        assert self._derivative
+        below, extras = rest
+        tensors = below(*encoded, *extras)
+        tensors = tuple(map(own, tensors)) if isinstance(tensors, tuple) else own(tensors)
+        args, result = self._schema.decode_arguments((*encoded, *extras), False), self._schema.decode_result(tensors)
+        results = result if isinstance(result, tuple) else (result,)
+        self._derivative.keep(ctx, self._signature.bind(args, traced=True), args, results, hidden=False)
+        return tensors
+
+    def _backward(self, ctx: Any, *grads: Any) -> tuple[Any, ...]:
+        assert self._derivative
+        return None, *self._derivative.gradients(ctx, grads)
+
+
+_PYTHON = torch._C.DispatchKey.Python

@@ -1,43 +1,194 @@
-"""Calls that autograd is watching. A backward pass through a function with no gradient raises; it never drops one."""
+"""Calls that autograd is watching. A gradient that nothing computes is an error in the backward pass; it is never dropped."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
 
-from tgc.runtime.calls.arguments import ScalarParam, TensorParam
+from tgc.runtime.calls import dispatch
+from tgc.runtime.calls.binding import Binding, Signature
+from tgc.runtime.calls.schema import Schema
+from tgc.runtime.devices import Device, device_of
 from tgc.runtime.errors import LaunchError
 
 
-def without_gradient(
-    name: str, call: Callable[..., Any], params: Sequence[TensorParam | ScalarParam], args: Sequence[Any]
-) -> Any:
-    written = {
-        p.name: a
-        for p, a in zip(params, args, strict=False)
-        if isinstance(p, TensorParam) and p.mutable and a is not None
-    }
-    for param, tensor in written.items():
+@dataclass(frozen=True, slots=True)
+class Backward:
+    """`#[backward]`. `body` takes a `Device`, the generics of the function itself, and `takes`; it gives the gradients of `wrt`.
+
+    A number stands for the parameter at that position, but in `saved` for a result. The rest are as `out0` and `grad_out0`.
+    """
+
+    body: Callable[..., Any]
+    schema: Schema
+    takes: Sequence[int | str]
+    wrt: Sequence[int]
+    saved: Sequence[int] = ()
+
+
+class Derivative:
+    """The two halves of an autograd node, for a function with a `Backward`."""
+
+    def __init__(self, signature: Signature, backward: Backward, digest: str) -> None:
+        self._signature, self._backward = signature, backward
+        takes = list(enumerate(backward.takes))
+        self._grads = [(at, int(s[8:])) for at, s in takes if isinstance(s, str) and s.startswith("grad_out")]
+        self._outs = [(at, int(s[3:])) for at, s in takes if isinstance(s, str) and s.startswith("out")]
+        self._tensors = [(at, s) for at, s in takes if s in signature.tensors and isinstance(s, int)]
+        self._scalars = [(at, s) for at, s in takes if s not in signature.tensors and isinstance(s, int)]
+        self._differentiable = {result for _, result in self._grads}
+        self._others = [at for at in signature.tensors if at not in backward.wrt]
+        self._operation = dispatch.Operation(f"{signature.name}_backward", digest, backward.schema, self._run_below)
+
+    def keep(self, ctx: Any, binding: Binding, args: Sequence[Any], results: Sequence[Any], hidden: bool) -> None:
+        """Saves what the backward function takes, and no more.
+
+        Where callers never see them (`hidden`), `saved` results stay in the graph, so that a second derivative finds its error.
+        """
+        taken: list[Any] = [None] * len(self._backward.takes)
+        for at, param in self._scalars:
+            taken[at] = self._signature.scalar(binding, param, args[param])
+        for at, result in self._outs:
+            if not isinstance(results[result], torch.Tensor):
+                taken[at] = results[result]
+        ctx.save_for_backward(
+            *[args[param] for _, param in self._tensors],
+            *[results[result] if taken[at] is None else None for at, result in self._outs],
+        )
+        ctx.set_materialize_grads(False)
+        ctx.call = binding.generics, taken, len(args)
+        if len(results) > 1:
+            tensors = [(at, result) for at, result in enumerate(results) if isinstance(result, torch.Tensor)]
+            kept = {*self._differentiable, *(self._backward.saved if hidden else ())}
+            ctx.mark_non_differentiable(*[result for at, result in tensors if at not in kept])
+            if len(self._grads) > 1:
+                ctx.layouts = {at: (result.shape, result.dtype) for at, result in tensors}
+        if self._others:
+            ctx.others = {at: Missing.of(args[at], self._outside_wrt(at)) for at in self._others if _trains(args[at])}
+
+    def gradients(self, ctx: Any, grads: Sequence[Any]) -> list[Any]:
+        """One for each argument. Autograd sums that of a `#[broadcast]` parameter to the argument's shape."""
+        generics, scalars, count = ctx.call
+        gradients: list[Any] = [None] * count
+        given = next((grads[result] for _, result in self._grads if grads[result] is not None), None)
+        if given is None:
+            return gradients
+        if self._others:
+            for at, missing in ctx.others.items():
+                gradients[at] = missing.gradient(given)
+        taken = list(scalars)
+        for (at, _), tensor in zip((*self._tensors, *self._outs), ctx.saved_tensors, strict=True):
+            if tensor is not None:
+                taken[at] = tensor
+        for at, result in self._grads:
+            if (grad := grads[result]) is not None:
+                taken[at] = grad.resolve_neg()
+            elif result in ctx.layouts:
+                shape, dtype = ctx.layouts[result]
+                taken[at] = given.new_zeros((), dtype=dtype).expand(shape)
+        if torch.is_grad_enabled():
+            message = f"`{self._signature.name}` has no second derivative: its `#[backward]` function has no gradient"
+            found = without_gradient(message, partial(self._run, given, generics), taken, {})
+        else:
+            found = self._run(given, generics, *taken)
+        needed = ctx.needs_input_grad[-count:]
+        for at, gradient in zip(self._backward.wrt, found if isinstance(found, tuple) else (found,), strict=True):
+            if needed[at]:
+                gradients[at] = gradient
+        return gradients
+
+    def _run(self, grad: torch.Tensor, generics: Sequence[Any], *taken: Any) -> Any:
+        if dispatch.is_watched(taken):
+            return self._operation.call(*generics, *taken)
+        return self._launch(device_of(grad.device), (*generics, *taken))
+
+    def _run_below(self, args: Sequence[Any], traced: bool) -> Any:
+        grad = next(arg for arg in args if isinstance(arg, torch.Tensor))
+        return self._launch(device_of(grad.device, traced), args)
+
+    def _launch(self, device: Device, args: Sequence[Any]) -> Any:
+        if device.gpu is None or device.gpu == dispatch.current_gpu():
+            return self._backward.body(device, *args)
+        with torch.cuda.device(device.gpu):
+            return self._backward.body(device, *args)
+
+    def _outside_wrt(self, at: int) -> str:
+        name, param = self._signature.name, self._signature.params[at].name
+        return f"`{name}` has no gradient for `{param}`: detach it, or add it to `wrt` in `#[backward(...)]`"
+
+
+def node(name: str, forward: Callable[..., Any], backward: Callable[..., Any]) -> Callable[..., Any]:
+    """`apply` of a new `torch.autograd.Function`, less the Python around it, which serves only functorch."""
+    members = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    made: Any = type(name, (torch.autograd.Function,), members)
+    return super(torch.autograd.Function, made).apply  # type: ignore[no-any-return]
+
+
+def own(tensor: Any) -> Any:
+    """Autograd forbids writing to a view that a custom function returns, although nothing else holds its base."""
+    return tensor.detach() if isinstance(tensor, torch.Tensor) and tensor._is_view() else tensor
+
+
+def without_gradient(message: str, call: Callable[..., Any], args: Sequence[Any], written: dict[str, Any]) -> Any:
+    """`call(*args)`, whose results and `written` tensors raise `message` in a backward pass. Those are keyed by a description."""
+    for description, tensor in written.items():
         if tensor.requires_grad and (tensor._base if tensor._is_view() else tensor).is_leaf:
-            raise LaunchError(f"{name}: `{param}` is written in place, but is a leaf that requires a gradient")
+            raise LaunchError(f"{description} is written in place, but is a leaf that requires a gradient")
     with torch.no_grad():
-        result = call(*args)
-    inputs = [arg for arg in args if isinstance(arg, torch.Tensor) and arg.requires_grad]
-    for tensor in [*written.values(), *torch.utils._pytree.tree_leaves(result)]:
-        if isinstance(tensor, torch.Tensor) and tensor.is_floating_point():
-            _NoGradient.apply(tensor, name, *(other for other in inputs if other is not tensor))  # type: ignore[no-untyped-call]
+        result = tree_map_only(torch.Tensor, own, call(*args))
+    inputs = list(filter(_trains, args))
+    for tensor in [*written.values(), *tree_leaves(result)]:
+        if inputs and isinstance(tensor, torch.Tensor) and tensor.is_floating_point():
+            _NoGradient.apply(message, tensor, *(other for other in inputs if other is not tensor))  # type: ignore[no-untyped-call]
     return result
 
 
+@dataclass(frozen=True, slots=True)
+class Missing:
+    """A gradient that nothing computes."""
+
+    shape: torch.Size
+    dtype: torch.dtype
+    message: str
+
+    @staticmethod
+    def of(tensor: torch.Tensor, message: str) -> "Missing":
+        return Missing(tensor.shape, tensor.dtype, message)
+
+    def gradient(self, grad: torch.Tensor) -> Any:
+        """Raises. A tracer gets an operator that does, since it traces a backward pass that may never run."""
+        return _missing.call(grad, self.shape, self.dtype, self.message)
+
+
+def _fail(args: Sequence[Any], traced: bool) -> torch.Tensor:
+    grad, shape, dtype, message = args
+    if not traced:
+        raise RuntimeError(message)
+    stand_in: torch.Tensor = grad.new_empty(shape, dtype=dtype)
+    return stand_in
+
+
+_missing = dispatch.Operation(
+    "missing", "gradient", Schema(["Tensor", "SymInt[]", "ScalarType", "str"], "Tensor"), _fail
+)
+
+
 class _NoGradient(torch.autograd.Function):
-    """Makes a tensor, in place, depend on `inputs`."""
+    """Makes a tensor, in place, depend on the others."""
 
     @staticmethod
-    def forward(ctx: Any, tensor: torch.Tensor, name: str, *inputs: torch.Tensor) -> torch.Tensor:
-        ctx.function = name
-        ctx.mark_dirty(tensor)
-        return tensor
+    def forward(ctx: Any, message: str, *tensors: torch.Tensor) -> torch.Tensor:
+        ctx.missing = [Missing.of(tensor, message) if tensor.requires_grad else None for tensor in tensors]
+        ctx.mark_dirty(tensors[0])
+        return tensors[0]
 
     @staticmethod
-    def backward(ctx: Any, *grads: torch.Tensor) -> None:
-        raise RuntimeError(f"`{ctx.function}` has no gradient: give it a `#[backward(...)]` attribute")
+    def backward(ctx: Any, *grads: torch.Tensor) -> tuple[Any, ...]:
+        return None, *(missing and missing.gradient(grads[0]) for missing in ctx.missing)
+
+
+def _trains(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and value.requires_grad

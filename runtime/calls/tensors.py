@@ -66,7 +66,17 @@ def expand(tensor: torch.Tensor | None, shape: tuple[int, ...], where: str) -> t
     pairs = zip(reversed(tensor.shape), reversed(shape), strict=False)
     if tensor.ndim > len(shape) or not all(size in (wanted, 1) for size, wanted in pairs):
         raise LaunchError(f"{where}: cannot broadcast {list(tensor.shape)} to {list(shape)}")
-    return tensor.expand(shape)
+    return _as_needed(tensor.expand(shape), tensor)
+
+
+def copied(tensor: torch.Tensor | None) -> torch.Tensor | None:
+    """An argument for an owned parameter, which the callee may write."""
+    return None if tensor is None else _as_needed(tensor.clone(), tensor)
+
+
+def _as_needed(made: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
+    """`needs_grad` must give for a parameter what it gives for the argument."""
+    return made.requires_grad_() if source.requires_grad and not made.requires_grad else made
 
 
 def shaped(tensor: torch.Tensor, shape: tuple[int, ...], where: str) -> torch.Tensor:

@@ -32,6 +32,7 @@ class Site(ABC):
         key += [f"t{at} is None or (t{at}.shape, t{at}.stride(), t{at}.dtype, p{at} & 15)" for at in range(tensors)]
         groups = ", ".join(f"[{', '.join(group)}]" for group in (ts, vs, ss))
         body = [
+            "if device.traced: return",
             *(f"p{at} = 0 if t{at} is None else t{at}.data_ptr()" for at in range(tensors)),
             f"key = ({', '.join(key)})",
             f"plan = lookup(key) or miss(key, device, {groups})",

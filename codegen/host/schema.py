@@ -1,0 +1,61 @@
+"""The types of a function as a torch operator, in the terms of `tgc.runtime.calls.schema`."""
+
+from collections.abc import Sequence
+
+from tgc.codegen.text import Code, call, list_of, literal, tuple_of
+from tgc.dsl import ir, types
+from tgc.dsl.elements import FP8, INTEGRAL, REAL, Prim, possible
+from tgc.dsl.types import Borrow, Option, Plain, Tensor, Tile, Type
+
+
+def schema(kinds: Sequence[str], function: ir.Function, program: ir.Program, omissible: Sequence[int] = ()) -> Code:
+    """The `rt.Schema` of an operator that takes `kinds` and runs `function`."""
+    bodies = tuple(each.body for each in reached([function], program))
+    asks = any(query.query == "needs_grad" for query in ir.find(bodies, ir.TensorQuery))
+    return call(
+        "rt.Schema",
+        list_of(map(literal, kinds)),
+        _result(function.result, nests=function.backward is None),
+        omissible=list_of(omissible) if omissible else None,
+        asks=asks or None,
+        timed=any(ir.find(bodies, ir.Fastest)) or None,
+    )
+
+
+def reached(roots: Sequence[ir.Function], program: ir.Program) -> list[ir.Function]:
+    """`roots` and all that they call, callees first."""
+    wanted, waiting = set(), [root.symbol for root in roots]
+    while waiting:
+        if (symbol := waiting.pop()) not in wanted:
+            wanted.add(symbol)
+            waiting += [each.callee for each in ir.find(program.functions[symbol].body, ir.Call)]
+    return [function for symbol, function in program.functions.items() if symbol in wanted]
+
+
+def kind(of: Type) -> str:
+    match of:
+        case Option(inner):
+            return "other" if kind(inner) == "other" else kind(inner).removesuffix("?") + "?"
+        case Tensor(borrow=borrow):
+            return "Tensor!" if borrow is Borrow.MUTABLE else "Tensor"
+        case Tile(Prim.BOOL):
+            return "bool"
+        case Tile(Prim.U64):
+            return "u64"
+        case Tile(elem):
+            return "SymInt" if possible(elem) <= INTEGRAL else "float" if possible(elem) <= REAL | FP8 else "Scalar"
+    return "ScalarType" if of is Plain.DTYPE else "str" if of is Plain.STR else "other"
+
+
+def generic_kind(generic: ir.Generic) -> str:
+    if generic.kind is ir.GenericKind.ELEMENT:
+        return "ScalarType"
+    return "SymInt[]" if generic.kind is ir.GenericKind.PACK else kind(generic.type)
+
+
+def _result(of: Type, nests: bool, depth: int = 0) -> Code:
+    """Autograd numbers the results of a differentiable function, so a tuple inside those has no operator."""
+    if isinstance(of, types.Tuple) and (nests or not depth):
+        return tuple_of(_result(item, nests, depth + 1) for item in of.items)
+    found = kind(of).replace("!", "")
+    return literal(found if found.removesuffix("?") in ("Tensor", "bool", "SymInt", "float") else "other")

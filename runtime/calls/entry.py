@@ -1,0 +1,118 @@
+"""The text of the Python functions on an exported function's launch path, written for its parameters.
+
+Each line here runs at every call, so each test is the cheapest that there is.
+"""
+
+import struct
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from tgc.runtime import scalars
+from tgc.runtime.calls import dispatch
+from tgc.runtime.calls.arguments import GridParam, ScalarParam, TensorParam
+from tgc.runtime.calls.binding import Signature
+from tgc.runtime.specialise import define
+
+_F32 = struct.Struct("f")
+
+
+class Entry:
+    def __init__(self, signature: Signature, count: int, body: Callable[..., Any]) -> None:
+        self._signature = signature
+        self._args = [f"a{at}" for at in range(count)]
+        self._listed = "".join(f"{arg}, " for arg in self._args)
+        self._names: dict[str, Any] = {
+            "body": body,
+            "convert": signature.scalar,
+            "before_writing": signature.before_writing,
+            "pack": _F32.pack,
+            "unpack": _F32.unpack,
+            "current_gpu": dispatch.current_gpu,
+            "on_gpu": torch.cuda.device,
+        }
+        self.run = self._names["run"] = define("run", ["binding", *self._args], self._running(""), {**self._names})
+        """Takes a `Binding` and the arguments, and gives all results."""
+
+    def public(self, shown: list[int] | None, **hooks: Callable[..., Any]) -> Callable[..., Any]:
+        """The function that callers reach, which gives the results in `shown`, or all.
+
+        Its `hooks` are `lookup(key)` and `miss(key, args)`, which give a `Binding` or None; `unusual(*args)`, for a call that has
+        none or is watched; `compiling(*args)`, under dynamo; and `differentiate(binding, *args)`. The last three give all results.
+        """
+        listed, tensors = self._listed, self._signature.tensors
+        key = "".join(f"{self._key(at, arg)}, " for at, arg in enumerate(self._args))
+        trained = [f"a{at} is not None and " * param.optional + f"a{at}.requires_grad" for at, param in tensors.items()]
+        picked = "" if shown is None else f"[{shown[0]}]" if len(shown) == 1 else ""
+        give = "return " if shown is None or picked else "return pick"
+        body = [
+            # Dynamo keeps its graphs on the code object, so no two functions may share one.
+            f"# {id(self):x}",
+            "if is_compiling():",
+            f"    {give}(compiling({listed})){picked}",
+            "if count_modes() or forward_ad._current_level >= 0 or is_transforming() or is_jit_tracing():",
+            f"    {give}(unusual({listed})){picked}",
+            "try:",
+            f"    key = ({key})",
+            "    binding = lookup(key)",
+            "except (AttributeError, TypeError, ValueError, RuntimeError):",
+            "    key = binding = None",
+            f"if binding is None and (binding := miss(key, ({listed}))) is None:",
+            f"    {give}(unusual({listed})){picked}",
+            f"if ({' or '.join(trained) or False}) and is_grad_enabled():",
+            f"    {give}(differentiate(binding, {listed})){picked}",
+            *self._running(picked, give),
+        ]
+        names = {
+            "pick": lambda results: tuple([results[at] for at in shown or ()]),
+            "is_compiling": torch.compiler.is_dynamo_compiling,
+            "count_modes": dispatch.count_modes,
+            "is_transforming": dispatch.is_transforming,
+            "is_jit_tracing": dispatch.is_jit_tracing,
+            "forward_ad": forward_ad,
+            "is_grad_enabled": torch.is_grad_enabled,
+        }
+        return define("call", self._args, body, self._names | names | hooks)
+
+    def _running(self, picked: str, give: str = "return ") -> list[str]:
+        passed = ", ".join(self._passed(at, param) for at, param in enumerate(self._signature.params))
+        return [
+            "device = binding.device",
+            "if device.gpu is not None and device.gpu != current_gpu():",
+            "    with on_gpu(device.gpu):",
+            f"        {give}(run(binding, {self._listed})){picked}",
+            *[f"before_writing(binding, ({self._listed}))"] * bool(self._signature.written),
+            f"{give}(body(device, *binding.generics, {passed})){picked}",
+        ]
+
+    def _key(self, at: int, arg: str) -> str:
+        """All that `bind` may read of one argument. Python finds 1, 1.0 and True equal, and so the two zeros."""
+        signature = self._signature
+        if at in signature.tensors:
+            parts = f"type({arg}), {arg}.shape, {arg}.dtype, {arg}.device, {arg}.layout, {arg}.is_neg()"
+            parts += f", {arg}.stride()" * bool(signature.written)
+            return f"None if {arg} is None else ({parts})" if signature.tensors[at].optional else parts
+        is_read = at in signature.bound or at >= len(signature.params)
+        return f"{arg}, type({arg}), {arg} == 0 and str({arg})" if is_read else "0"
+
+    def _passed(self, at: int, param: TensorParam | ScalarParam) -> str:
+        arg = f"a{at}"
+        if isinstance(param, TensorParam):
+            return f"None if {arg} is None else {arg}.clone()" if param.owned else arg
+        if isinstance(param, GridParam):
+            return arg
+        if param.dtype is None:
+            return f"binding.scalars[{self._signature.bound.index(at)}]"
+        slow = f"convert(binding, {at}, {arg})"
+        if param.dtype is torch.float32:
+            return f"unpack(pack({arg}))[0] if type({arg}) is float and -3e38 < {arg} < 3e38 else {slow}"
+        if param.dtype is torch.float64:
+            return f"{arg} if type({arg}) is float else {slow}"
+        if param.dtype is torch.bool:
+            return f"{arg} if type({arg}) is bool else {slow}"
+        if param.dtype.is_floating_point:
+            return slow
+        low, high = scalars.lowest(param.dtype), scalars.highest(param.dtype)
+        return f"{arg} if type({arg}) is int and {low} <= {arg} <= {high} else {slow}"

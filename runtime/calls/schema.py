@@ -1,0 +1,120 @@
+"""An operator's schema, and how a function's arguments and results pass through it.
+
+Dynamo traces `encode_arguments` and `decode_result`, so they keep to plain Python.
+
+Note [Scalar results]
+An operator that writes may return only tensors. An integer or a bool depends on shapes and scalars alone, so it travels as the
+shape of a tensor with no elements, where tracers follow it exactly. A float travels as a CPU tensor of rank 0.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from tgc.runtime.calls.arguments import DEFAULT
+from tgc.runtime.dtypes import as_torch
+from tgc.runtime.errors import LaunchError
+
+Result = str | tuple["Result", ...]
+_SPELLINGS = {"Grid": "SymInt[]", "u64": "SymInt"}
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Types have torch's names, and `!` marks a tensor that is written. `u64` is a SymInt's bits, and `Grid` a kernel's grid.
+
+    `other` is a type that no operator can take or give.
+    """
+
+    args: Sequence[str]
+    result: Result
+    omissible: Sequence[int] = ()
+    """The arguments that may be `DEFAULT`. The operator takes None for each, and their positions in `omitted`."""
+    asks: bool = False
+    """Whether the code asks `needs_grad`. A compiled graph's tensors forget, so the operator takes their positions in `trained`."""
+    timed: bool = False
+    """Whether timing chooses the code that makes a result. The operator's results are then contiguous, whichever wins."""
+
+    def text(self) -> str | None:
+        """The schema in torch's syntax, if there is one."""
+        if "other" in (*self.args, *leaves(self.result)):
+            return None
+        args = []
+        for at, kind in enumerate(self.args):
+            optional = "?" * (kind.endswith("?") or at in self.omissible)
+            base = kind.removesuffix("?")
+            args.append(f"{_SPELLINGS.get(base, base).replace('!', f'(t{at}!)')}{optional} a{at}")
+        args += ["int[]? omitted=None"] * bool(self.omissible) + ["int[]? trained=None"] * self.asks
+        return f"({', '.join(args)}) -> ({', '.join('Tensor' for _ in leaves(self.result))})"
+
+    def encode_arguments(self, args: Sequence[Any]) -> list[Any]:
+        encoded = [None if arg is DEFAULT else _encoded(self.args[at], arg) for at, arg in enumerate(args)]
+        if self.omissible:
+            encoded.append([at for at in self.omissible if args[at] is DEFAULT] or None)
+        if self.asks:
+            trained = [at for at, arg in enumerate(args) if isinstance(arg, torch.Tensor) and arg.requires_grad]
+            encoded.append(trained or None)
+        return encoded
+
+    def decode_arguments(self, encoded: Sequence[Any], mark: bool) -> list[Any]:
+        """With `mark`, just the tensors in `trained` require a gradient."""
+        args, extras = list(encoded[: len(self.args)]), [*encoded[len(self.args) :], None, None]
+        for at, kind in enumerate(self.args):
+            if kind.startswith("u64") and isinstance(args[at], int):
+                args[at] %= 2**64
+            elif isinstance(args[at], list):
+                args[at] = tuple(args[at])
+        for at in (extras.pop(0) or ()) if self.omissible else ():
+            args[at] = DEFAULT
+        for at, arg in enumerate(args) if self.asks and mark else ():
+            if isinstance(arg, torch.Tensor) and arg.requires_grad != (at in (extras[0] or ())):
+                args[at] = arg.detach().requires_grad_(not arg.requires_grad)
+        return args
+
+    def encode_result(self, result: Any) -> Any:
+        tensors = tuple(self._tensors(self.result, result))
+        return tensors if len(tensors) > 1 else tensors[0] if tensors else None
+
+    def decode_result(self, encoded: Any) -> Any:
+        return _decoded(self.result, list(encoded) if isinstance(encoded, (tuple, list)) else [encoded])
+
+    def _tensors(self, kind: Result, value: Any) -> Iterator[torch.Tensor | None]:
+        """See Note [Scalar results]."""
+        if isinstance(kind, tuple):
+            for part, item in zip(kind, value or (), strict=True):
+                yield from self._tensors(part, item)
+        elif value is None or isinstance(value, torch.Tensor):
+            yield value.contiguous() if self.timed and value is not None else value
+        elif kind.startswith("float"):
+            yield torch.full((), value, dtype=torch.float64, device="cpu")
+        else:
+            number = int(bool(value)) if kind.startswith("bool") else value
+            sizes = (0, torch.sym_max(number, 0), torch.sym_max(-number, 0))
+            yield torch.empty_strided(sizes, (0, 0, 0), dtype=torch.uint8, device="cpu")
+
+
+def leaves(result: Result) -> list[str]:
+    return [result] if isinstance(result, str) else [leaf for part in result for leaf in leaves(part)]
+
+
+def _encoded(kind: str, value: Any) -> Any:
+    if value is None:
+        return None
+    if kind.startswith("u64"):
+        if value < 0:
+            raise LaunchError("an argument of type u64 is negative")
+        return value - 2**64 if value >= 2**63 else value
+    return as_torch(value) if kind.startswith("ScalarType") and not isinstance(value, torch.dtype) else value
+
+
+def _decoded(kind: Result, tensors: list[Any]) -> Any:
+    if isinstance(kind, tuple):
+        return tuple([_decoded(part, tensors) for part in kind]) if kind else None
+    tensor = tensors.pop(0)
+    if tensor is None or kind.startswith("Tensor"):
+        return tensor
+    if kind.startswith("float"):
+        return tensor.item()
+    return tensor.shape[1] == 1 if kind.startswith("bool") else tensor.shape[1] - tensor.shape[2]
