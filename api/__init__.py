@@ -18,6 +18,7 @@ _HOMES = {
     "compile": "tgc._loader",
     "install": "tgc._hook",
     "load": "tgc._loader",
+    "load_ipython_extension": "tgc._magic",
 }
 _SUBPACKAGES = ("ops",)
 

@@ -54,6 +54,11 @@ def compile(source: str) -> ModuleType:
     return _cached(("text", source), lambda files: Source("<source>", source))
 
 
+def compile_cell(text: str) -> ModuleType:
+    """Like `compile`, but `use` also reaches the files of the working folder."""
+    return _cached((f"cell in {os.getcwd()}", text), lambda files: files.add("<cell>", text))
+
+
 class GeneratedLoader(Loader):
     """Runs generated code that has no file. Triton reads a kernel's source, so `inspect` must be able to find it."""
 

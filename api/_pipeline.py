@@ -32,6 +32,14 @@ def translate(source: Source, files: Files) -> tuple[str | None, list[Diagnostic
         return generate(checked.program), list(checked.diagnostics)
 
 
+def reformat(source: Source) -> tuple[str | None, list[Diagnostic]]:
+    """The formatted text, or None and the syntax errors."""
+    from tgc.grammar.format import format_source
+
+    with _room():
+        return format_source(source)
+
+
 def is_generated(path: str) -> bool:
     """Whether tgc wrote this file."""
     from tgc.codegen import MARKER

@@ -1,7 +1,8 @@
 """The `tgc` command.
 
 Each command is a module with `configure(parser)` and `run(arguments) -> int`. Its docstring's first line is its entry
-in `tgc --help`. All are imported on every run, so each loads its heavy dependencies only in `run`.
+in `tgc --help`, and the whole is its own help, so it keeps to 80 columns. All are imported on every run, so each loads
+its heavy dependencies only in `run`.
 """
 
 import argparse
@@ -12,10 +13,10 @@ import traceback
 from collections.abc import Sequence
 
 from tgc import __version__
-from tgc.cli import check, compile, fix
+from tgc.cli import check, compile, explain, fix, fmt, lsp
 from tgc.cli.report import INTERNAL_ERROR, WRONG_CALL, UsageError, complain
 
-_COMMANDS = {"compile": compile, "check": check, "fix": fix}
+_COMMANDS = {"compile": compile, "check": check, "fix": fix, "fmt": fmt, "explain": explain, "lsp": lsp}
 _EXIT_STATUS = "Exit status: 0 for success, 1 for errors in the source, 2 for a wrong call."
 
 
@@ -51,7 +52,7 @@ def _parser() -> argparse.ArgumentParser:
     for name, module in _COMMANDS.items():
         doc = module.__doc__ or ""
         summary = doc.partition("\n")[0]
-        module.configure(
-            commands.add_parser(name, help=summary, description=doc, epilog=_EXIT_STATUS, allow_abbrev=False)
-        )
+        command = commands.add_parser(name, help=summary, description=doc, epilog=_EXIT_STATUS, allow_abbrev=False)
+        command.formatter_class = argparse.RawDescriptionHelpFormatter
+        module.configure(command)
     return parser

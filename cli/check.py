@@ -1,6 +1,10 @@
 """Report the errors and warnings of .tg files.
 
 Needs no GPU, runs nothing, and prints nothing if all is well.
+
+examples:
+  tgc check matmul.tg
+  tgc check kernels/*.tg --deny-warnings --format json
 """
 
 from argparse import ArgumentParser, Namespace
@@ -12,7 +16,9 @@ from tgc.grammar import Diagnostic, has_errors
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", metavar="FILE")
+    parser.add_argument(
+        "files", nargs="+", metavar="FILE", help="a .tg file; the files that it uses are checked with it"
+    )
     parser.add_argument("--format", choices=("text", "json"), default="text", help="json prints one object a line")
     parser.add_argument("--deny-warnings", action="store_true", help="exit with 1 if there is a warning")
 

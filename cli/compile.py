@@ -1,6 +1,10 @@
 """Write the Python module for a .tg file.
 
 The write is atomic, and never replaces a file that tgc did not generate.
+
+examples:
+  tgc compile matmul.tg
+  tgc compile matmul.tg -o kernels/products.py
 """
 
 import keyword
@@ -19,7 +23,7 @@ _DEPENDENCIES = frozenset({"numpy", "tgc", "torch", "triton"})
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE")
+    parser.add_argument("file", metavar="FILE", help="the .tg file")
     parser.add_argument("-o", "--output", metavar="OUTPUT", help="the file to write (default: NAME.py beside NAME.tg)")
 
 

@@ -1,0 +1,24 @@
+"""Run the language server, for an editor.
+
+Speaks the Language Server Protocol on standard input and output: diagnostics,
+hover, inlay hints, go to definition, completion, quick fixes and formatting.
+Needs the `lsp` extra of tgc-lang.
+"""
+
+from argparse import ArgumentParser, Namespace
+from importlib.util import find_spec
+
+from tgc.cli.report import SUCCESS, UsageError
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("--stdio", action="store_true", help="changes nothing; some editors always pass it")
+
+
+def run(arguments: Namespace) -> int:
+    if find_spec("pygls") is None:
+        raise UsageError("the language server needs pygls, which the `lsp` extra installs: pip install 'pygls>=2,<4'")
+    from tgc.cli.lsp.server import server
+
+    server.start_io()
+    return SUCCESS

@@ -1,0 +1,149 @@
+"""The layout of types, patterns and expressions. Each rule takes exactly the tokens of its node from the cursor."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from tgc.grammar import InternalError
+from tgc.grammar import syntax as s
+from tgc.grammar.format.cursor import Cursor
+from tgc.grammar.format.layout import Break, Doc, Group, Indent
+
+_LEVELS = ("||", "&&", "== != < <= > >=", "|", "^", "&", "<< >>", "+ -", "* / %")
+_PRECEDENCE = {op: level for level, ops in enumerate(_LEVELS) for op in ops.split()}
+# A list of no more characters, such as `[m, n]`, is not worth breaking.
+_SHORT_LIST = 16
+
+
+class Expressions(ABC):
+    def __init__(self, module: s.Module) -> None:
+        self.cursor = Cursor(module)
+
+    @abstractmethod
+    def construct(self, node: s.Spanned) -> Doc:
+        """Any node that this class has no rule for."""
+
+    def node(self, node: s.Spanned) -> Doc:
+        cursor = self.cursor
+        comments = cursor.comments()
+        opening = []
+        # Parentheses around a pattern lie outside its span, and all others inside.
+        while cursor.token.span.start < node.span.start:
+            opening.append(cursor.take())
+        if isinstance(node, s.Expr | s.Term | s.Pack):
+            pairs = cursor.parentheses(node.span) - isinstance(node, s.Tuple | s.TermTuple)
+            opening += [cursor.take() for _ in range(pairs)]
+        return [comments, opening, self._bare(node), [cursor.take() for _ in opening]]
+
+    def after(self, separator: str, node: s.Spanned | None) -> Doc:
+        """An optional part, with the token that leads to it. `separator` shows the spaces around that token."""
+        if node is None:
+            return ""
+        return [" " * separator.startswith(" "), self.cursor.take(), " ", self.node(node)]
+
+    def listed(self, items: Sequence[s.Spanned], *, is_tuple: bool = False) -> Doc:
+        """A list in brackets. It has one item to a line if it is too long, or was written with a trailing comma."""
+        short = not items or self.cursor.length_to(items[-1].span.end) <= _SHORT_LIST
+        parts, broken = self.list_parts(items, is_tuple=is_tuple)
+        group = Group(parts, broken=broken)
+        return Group(_unbreakable(parts)) if short and not group.broken else group
+
+    def list_parts(self, items: Sequence[s.Spanned], *, is_tuple: bool = False) -> tuple[Doc, bool]:
+        """A list that is not yet in a group, and whether a trailing comma asks to break it."""
+        cursor = self.cursor
+        opening = cursor.take()
+        lone = is_tuple and len(items) == 1
+        inner, trailing_comma = self.separated(items, Break.LINE)
+        if items:
+            inner = [Break.SOFT, inner, "," if lone else Break.COMMA]
+        closing_line = Break.SOFT if items or cursor.comment_ends_line() else ""
+        parts = [opening, Indent([inner, self.last_comments()]), closing_line, cursor.take_closer()]
+        return parts, trailing_comma and not lone
+
+    def separated(self, items: Sequence[s.Spanned], gap: Break) -> tuple[Doc, bool]:
+        """Items with commas between them, and whether a comma followed the last."""
+        docs: list[Doc] = []
+        comma = False
+        for item in items:
+            docs += [[",", gap] if docs else "", self.node(item), self.cursor.comments(inline_only=True)]
+            comma = self.cursor.drop(",")
+        return docs, comma
+
+    def last_comments(self) -> Doc:
+        """The comments between the last item of a list and its end."""
+        return [Break.SOFT if self.cursor.comment_ends_line() else "", self.cursor.comments()]
+
+    def _bare(self, node: s.Spanned) -> Doc:
+        cursor = self.cursor
+        take = cursor.take
+        match node:
+            case s.IntLiteral() | s.FloatLiteral():
+                # Without the space, `1. ..2.` would read as `1...2.`.
+                return [take(), " " * (node.span.text.endswith(".") and cursor.token.kind.startswith("."))]
+            case s.Name() | s.BoolLiteral() | s.StringLiteral() | s.NoneLiteral() | s.FullSlice():
+                return take()
+            case s.TermName(segments=segments, args=args) | s.Path(segments=segments, generics=args):
+                return [[take() for _ in range(2 * len(segments) - 1)], self._generic_args(args)]
+            case s.TermCall() | s.Call():
+                return [self.node(node.callee), self.listed(node.args)]
+            case s.TermBinary() | s.Binary():
+                first, *rest = self._operands(node)
+                return Group(first, Indent(rest))
+            case s.TermReference(target=operand) | s.Unary(operand=operand):
+                operator = cursor.token.kind
+                mark = take()
+                spaced = operator == "not" or operator == cursor.token.kind == "&"
+                return [mark, " " * spaced, cursor.take_word("mut"), self.node(operand)]
+            case s.TermShape(extents=items) | s.Array(items=items):
+                return self.listed(items)
+            case s.TermTuple() | s.Tuple() | s.TuplePattern():
+                return self.listed(node.items, is_tuple=True)
+            case s.Pack() | s.PackGeneric():
+                return [take() for _ in range(cursor.count_to(node.span.end))]
+            case s.GenericArg() | s.Argument():
+                return self.node(node.value) if node.name is None else [take(), self.after(" =", node.value)]
+            case s.NamePattern():
+                return [cursor.take_word("mut"), take()]
+            case s.IsNone():
+                return [self.node(node.operand), cursor.take_spaced(), cursor.take_word("not"), take()]
+            case s.Cast():
+                return [self.node(node.operand), self.after(" as", node.target)]
+            case s.Range():
+                return [self.node(node.start) if node.start else "", take(), self.node(node.end) if node.end else ""]
+            case s.MacroCall():
+                return [take(), take(), self.listed(node.args)]
+            case s.Member():
+                return [self.node(node.base), take(), take(), self._generic_args(node.generics)]
+            case s.Index():
+                return [self.node(node.base), self.listed(node.indices)]
+            case s.ErrorExpr() | s.ErrorStatement() | s.ErrorItem():
+                raise InternalError("a tree with errors cannot be formatted")
+            case _:
+                return self.construct(node)
+
+    def _generic_args(self, args: Sequence[s.GenericArg] | None) -> Doc:
+        return "" if args is None else [self.cursor.take_if("::"), self.listed(args)]
+
+    def _operands(self, node: s.Binary | s.TermBinary) -> list[Doc]:
+        """A chain of operators of one precedence, which breaks before each of them or none."""
+        left = node.left
+        if (
+            isinstance(left, s.Binary | s.TermBinary)
+            and _PRECEDENCE[left.op] == _PRECEDENCE[node.op]
+            and not self.cursor.parentheses(left.span)
+        ):
+            docs = self._operands(left)
+        else:
+            docs = [self.node(left)]
+        return [*docs, [Break.LINE, self.cursor.take(), " ", self.node(node.right)]]
+
+
+def _unbreakable(doc: Doc) -> Doc:
+    match doc:
+        case list():
+            return [_unbreakable(part) for part in doc]
+        case Indent() | Group():
+            return _unbreakable(doc.body)
+        case Break():
+            return " " * (doc is Break.LINE)
+        case _:
+            return doc

@@ -1,0 +1,175 @@
+"""Documents, and their layout within a width, after Wadler's "A prettier printer". Knows nothing of tg.
+
+White space is written only when the next text is, so no line ends in a space, and a comment can join the line that a
+break has already ended.
+"""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple, TypeAlias
+
+_STEP = 4
+
+
+class Break(Enum):
+    """`SOFT` is nothing and `LINE` a space, unless their group breaks. `COMMA` shows only if it does."""
+
+    SOFT = auto()
+    LINE = auto()
+    HARD = auto()
+    BLANK = auto()
+    COMMA = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class LastComment:
+    """A comment that no code follows on its line."""
+
+    text: str
+    own_line: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Indent:
+    body: "Doc"
+
+
+class Group:
+    """Stands on one line if it can. Otherwise each of its own breaks is taken."""
+
+    def __init__(self, *body: "Doc", broken: bool = False) -> None:
+        self.body: Doc = list(body)
+        self.broken = broken or _must_break(self.body)
+
+
+class Hanging(Group):
+    """A value after `=`: it moves to the next line if that is what keeps it whole."""
+
+
+Doc: TypeAlias = "str | Break | LastComment | Indent | Group | list[Doc]"
+
+
+class _Task(NamedTuple):
+    doc: Doc
+    indent: int
+    flat: bool
+
+
+def lay_out(doc: Doc, width: int, newline: str) -> str:
+    page = _Page(newline)
+    tasks = [_Task(doc, 0, False)]
+    while tasks:
+        doc, indent, flat = tasks.pop()
+        match doc:
+            case str():
+                page.write(doc)
+            case list():
+                tasks += [_Task(part, indent, flat) for part in reversed(doc)]
+            case Indent(body):
+                tasks.append(_Task(body, indent + _STEP, flat))
+            case Group():
+                flat = flat or _fits(doc, tasks, width - page.column)
+                if isinstance(doc, Hanging) and not flat and _fits(doc, tasks, width - indent - _STEP):
+                    page.end_line(indent + _STEP)
+                    flat = True
+                tasks.append(_Task(doc.body, indent, flat))
+            case LastComment():
+                page.comment(doc, indent + _STEP)
+            case Break.COMMA:
+                page.write("" if flat else ",")
+            case _ if flat:
+                page.write(" " if doc is Break.LINE else "")
+            case _:
+                page.end_line(indent, blank=doc is Break.BLANK)
+    return page.text()
+
+
+def _must_break(doc: Doc) -> bool:
+    match doc:
+        case list():
+            return any(map(_must_break, doc))
+        case Indent(body):
+            return _must_break(body)
+        case Group():
+            return doc.broken
+        case _:
+            return isinstance(doc, LastComment) or doc is Break.HARD or doc is Break.BLANK
+
+
+def _fits(group: Group, following: list[_Task], room: int) -> bool:
+    """Whether the group fits on one line, with what follows it up to the next place where a line can end."""
+    if group.broken:
+        return False
+    pending = [(group.body, True)]
+    rest = reversed(following)
+    while room >= 0:
+        if not pending:
+            task = next(rest, None)
+            if task is None:
+                return True
+            pending.append((task.doc, task.flat))
+        doc, flat = pending.pop()
+        match doc:
+            case str():
+                first, newline, _ = doc.partition("\n")
+                room -= len(first)
+                if newline:
+                    return room >= 0
+            case list():
+                pending += [(part, flat) for part in reversed(doc)]
+            case Hanging() if not flat:
+                return True
+            case Indent() | Group():
+                pending.append((doc.body, flat))
+            case Break.COMMA:
+                room -= not flat
+            case _ if flat:
+                room -= doc is Break.LINE
+            case _:
+                return True
+    return False
+
+
+class _Page:
+    def __init__(self, newline: str) -> None:
+        self._newline = newline
+        self._pieces: list[str] = []
+        self._written = 0
+        self._space = False
+        self._blank = False
+        self._next_indent: int | None = 0  # Set once the current line has ended.
+
+    @property
+    def column(self) -> int:
+        return self._written + self._space if self._next_indent is None else self._next_indent
+
+    def write(self, text: str) -> None:
+        if text in ("", " "):
+            self._space |= text == " "
+            return
+        if self._next_indent is not None:
+            self._pieces.append(self._newline * (1 + self._blank) * bool(self._pieces) + " " * self._next_indent)
+            self._written = self._next_indent
+        elif self._space and text != ",":
+            self._pieces.append(" ")
+            self._written += 1
+        self._pieces.append(text)
+        self._written = len(text.rpartition("\n")[2]) + (0 if "\n" in text else self._written)
+        self._next_indent, self._space, self._blank = None, False, False
+
+    def end_line(self, indent: int, *, blank: bool = False) -> None:
+        self._next_indent = indent
+        self._blank |= blank
+
+    def comment(self, comment: LastComment, continuation: int) -> None:
+        """Where no break was planned, the code goes on at `continuation`."""
+        indent = continuation if self._next_indent is None else self._next_indent
+        if comment.own_line or not self._pieces or self._pieces[-1].startswith("//"):
+            self.end_line(indent)
+            self.write(comment.text)
+        else:
+            self._pieces += [" ", comment.text]
+        self.end_line(indent)
+
+    def text(self) -> str:
+        return "".join(self._pieces) + self._newline * bool(self._pieces)
