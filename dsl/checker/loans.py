@@ -99,6 +99,9 @@ def merged(paths: Iterable[Losses]) -> Losses:
     """What is lost on any of these paths."""
     lost: Losses = {}
     for path in paths:
+        if not lost or path == lost:
+            lost = dict(path)
+            continue
         for symbol, losses in path.items():
             known = lost.get(symbol, losses)
             lost[symbol] = known if known is losses else tuple(dict.fromkeys((*known, *losses)))

@@ -1,5 +1,6 @@
 """What the checker accepts, and that it means what it says when it runs."""
 
+import re
 from functools import cache
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from tests.checker.support import check_text
 from tgc.dsl.flatten import validate
 
 FOLDER = Path(__file__).with_name("accept")
+LANGUAGE = Path(__file__).parents[2] / "docs" / "language.md"
 
 
 @cache
@@ -112,3 +114,8 @@ def test_a_backward_function_may_call_its_forward_one():
     assert forward.backward.callee is backward.symbol
     assert (forward.backward.arguments, forward.backward.wrt) == (("grad_out0", by.symbol), (x.symbol,))
     assert forward.backward.generics[0].tensor.symbol is x.symbol
+
+
+@pytest.mark.parametrize("example", re.findall(r"```rust\n(.*?)```", LANGUAGE.read_text(), re.DOTALL), ids=len)
+def test_the_examples_of_the_language_page(example):
+    assert check_text(example).diagnostics == []
