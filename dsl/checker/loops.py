@@ -21,11 +21,11 @@ def for_loop(cx: Context, node: syntax.For) -> None:
     free_axes, failures = cx.usage.free_axes, cx.failures
     if node.parallel:
         cx.usage.free_axes = set()
-    with _turns(cx, Loop(head, node.parallel, len(leaves))), cx.block():
+    with turns(cx, Loop(head, node.parallel, len(leaves))), cx.block():
         parts = cx.attempt(_header, cx, node, leaves)
         if parts is None:
             patterns.poison(cx, node.pattern)
-        body = _body(cx, node.body)
+        body = body_of(cx, node.body)
     tunable, cx.usage.free_axes = cx.usage.free_axes, free_axes
     if parts is None:
         raise Rejected
@@ -76,22 +76,23 @@ def _flattened(node: syntax.Expr) -> Iterator[syntax.Expr]:
 
 
 def while_loop(cx: Context, node: syntax.While) -> None:
-    with _turns(cx, Loop(node.condition.span)):
+    with turns(cx, Loop(node.condition.span)):
         with cx.block() as before:
             test = cx.attempt(operators.condition, cx, node.condition)
-        body = _body(cx, node.body)
+        body = body_of(cx, node.body)
     attributes.by_name(node.attributes, [], "a `while`")
     if test is None:
         raise Rejected
     if test.axes:
         raise flow.while_on_tile(test)
-    for jump in ir.find((*before, test), ir.Break | ir.Continue):  # type: ignore[arg-type]
-        raise flow.outside_loop("jump", jump.span)
+    for part in ir.walk((*before, test)):
+        if isinstance(part, ir.Break | ir.Continue):
+            raise flow.outside_loop(part.span.text.rstrip(";"), part.span)
     condition = ir.Block(tuple(before), test, type=test.type, span=test.span) if before else test
     cx.emit(ir.While(condition, body, span=node.span))
 
 
-def _body(cx: Context, node: syntax.Block) -> ir.Body:
+def body_of(cx: Context, node: syntax.Block) -> ir.Body:
     def checked() -> ir.Body:
         block = control.block(cx, node, None)
         control.require_unit(block)
@@ -101,7 +102,7 @@ def _body(cx: Context, node: syntax.Block) -> ir.Body:
 
 
 @contextmanager
-def _turns(cx: Context, loop: Loop) -> Iterator[None]:
+def turns(cx: Context, loop: Loop) -> Iterator[None]:
     """Checks the inside of a loop. What it uses from outside must still be there for the next turn."""
     before, first_use, first_symbol, launch = dict(cx.loans.lost), len(cx.loans.uses), len(cx.declared), cx.launch
     cx.usage.loops = True
