@@ -1,6 +1,7 @@
 """The kernel library, written in tg: `tgc.ops.mm(a, b)` from Python, and `use ops::mm;` from a `.tg` file.
 
-`ops.tg` names the file behind each function. A file is compiled when one of its functions is first asked for.
+`ops.tg` names the file behind each function, and `saving.tg` overrides it for Python. A file is compiled when one of its
+functions is first asked for.
 """
 
 import os as _os
@@ -14,8 +15,8 @@ from tgc import grammar as _grammar
 @_cache
 def _homes() -> dict[str, str]:
     folder = _files.library_folder()
-    index, _ = _grammar.parse(_files.Files().read(_os.path.join(folder, "ops.tg")))
-    uses = (item for item in index.items if isinstance(item, _grammar.syntax.Use) and item.public)
+    indices = (_grammar.parse(_files.Files().read(_os.path.join(folder, f)))[0] for f in ("ops.tg", "saving.tg"))
+    uses = (item for index in indices for item in index.items if isinstance(item, _grammar.syntax.Use) and item.public)
     return {name.text: _os.path.join(folder, f"{use.module.text}.tg") for use in uses for name in use.names}
 
 
