@@ -8,7 +8,7 @@ from tgc.grammar.syntax import FloatLiteral, IntLiteral, StringLiteral
 from tgc.grammar.tokens import MalformedError
 
 _INT = re.compile(r"(0x_*[\da-fA-F][\da-fA-F_]*|0o_*[0-7][0-7_]*|0b_*[01][01_]*|\d[\d_]*)([iu](?:8|16|32|64)|usize)?")
-_FLOAT = re.compile(r"(\d[\d_]*(?:\.[\d_]*)?(?:[eE][+-]?\d[\d_]*)?)(b?f16|f32|f64)?")
+_FLOAT = re.compile(r"(\d[\d_]*(?:\.[\d_]*)?(?:[eE][+-]?\d[\d_]*)?)(b?f16|f32|f64|f8e4m3|f8e5m2)?")
 _ESCAPE = re.compile(r"\\(x[0-7][0-9a-fA-F]|u\{[0-9a-fA-F]{1,6}\}|[\r\n]\s*|.)|\r\n?", re.DOTALL)
 _SIMPLE_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "0": "\0", "\\": "\\", '"': '"', "'": "'"}
 _BASES = {"0x": 16, "0o": 8, "0b": 2}

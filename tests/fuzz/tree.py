@@ -1,0 +1,466 @@
+"""The trees of random programs. `str` of a node is its tg source. Nothing here comes from the compiler."""
+
+from dataclasses import dataclass, field
+from textwrap import indent
+
+MOST_AXES = 7
+NO_AXES = frozenset()
+node = dataclass(eq=False)
+
+
+@dataclass(frozen=True)
+class Type:
+    """`name` is what the source says, and `prim` what that stands for in this call.
+
+    `kind` is what the checker knows of it: float, int, number (either), fp8 or bool.
+    """
+
+    name: str
+    prim: str
+    kind: str
+
+    def __str__(self):
+        return self.name
+
+    @property
+    def generic(self):
+        return self.name != self.prim
+
+
+FLOATS = [Type(name, name, "float") for name in ("f32", "f16", "bf16", "f64")]
+INTS = [Type(name, name, "int") for name in ("i32", "usize", "i64", "i8", "i16", "u8", "u16", "u32", "u64")]
+FP8S = [Type(name, name, "fp8") for name in ("f8e4m3", "f8e5m2")]
+BOOL = Type("bool", "bool", "bool")
+TYPES = {of.name: of for of in (*FLOATS, *INTS, *FP8S, BOOL)}
+F32, F64, I32, I64, USIZE = (TYPES[name] for name in ("f32", "f64", "i32", "i64", "usize"))
+
+
+@node
+class Dim:
+    name: str
+    size: int
+    const: bool = False
+    pack: tuple | None = None
+    """The sizes of the leading dimensions that it stands for."""
+
+
+@dataclass(frozen=True)
+class Extent:
+    """`cdiv(times * dim, per) + more`."""
+
+    dim: Dim
+    times: int = 1
+    per: int = 1
+    more: int = 0
+
+    def __str__(self):
+        text = self.dim.name if self.times == 1 else f"{self.times} * {self.dim.name}"
+        return (text if self.per == 1 else f"cdiv({text}, {self.per})") + (f" + {self.more}" if self.more else "")
+
+    @property
+    def size(self):
+        return -(-self.times * self.dim.size // self.per) + self.more
+
+
+@node
+class Tensor:
+    name: str
+    type: Type
+    shape: tuple
+    written: bool = False
+    optional: bool = False
+    absent: bool = False
+    data: object = None
+
+    @property
+    def packed(self):
+        return bool(self.shape) and self.shape[0] == Extent(self.shape[0].dim) and self.shape[0].dim.pack is not None
+
+    def __str__(self):
+        shape = ".." * self.packed + ", ".join(map(str, self.shape))
+        return f"&{'mut ' * self.written}DenseTensor<[{shape}], {self.type}>"
+
+
+class Expr:
+    """Each has a `type`, and `axes`."""
+
+
+@node
+class Var(Expr):
+    """A variable, a parameter, or the counter of a loop. One with a `dim` is an `Index`."""
+
+    name: str
+    type: Type
+    axes: frozenset = NO_AXES
+    dim: Dim | None = None
+
+    def __str__(self):
+        return self.name
+
+
+@node
+class Axis(Expr):
+    """`slot` is the dimension of the evaluator's arrays that it uses. A free axis has no `size` and is not `whole`."""
+
+    name: str
+    dim: Dim
+    slot: int
+    size: int | None = None
+    whole: bool = False
+    type = USIZE
+
+    def __str__(self):
+        return self.name
+
+    @property
+    def axes(self):
+        return frozenset({self})
+
+    @property
+    def free(self):
+        return not (self.size or self.whole)
+
+
+@node
+class Const(Expr):
+    value: object
+    type: Type
+    text: str
+    axes = NO_AXES
+
+    def __str__(self):
+        return self.text
+
+
+@node
+class Op(Expr):
+    """An operator, a function or a conversion that works element by element."""
+
+    op: str
+    args: list
+    type: Type
+
+    @property
+    def axes(self):
+        return NO_AXES.union(*(arg.axes for arg in self.args))
+
+    def __str__(self):
+        match self.op, self.args:
+            case "as", [x]:
+                return f"({x} as {self.type})"
+            case "bitcast", [x]:
+                return f"({x}).bitcast::<{self.type}>()"
+            case "if", [condition, then, otherwise]:
+                return f"(if {condition} {{ {then} }} else {{ {otherwise} }})"
+            case "full", [value, *axes]:
+                return f"full([{listed(axes)}], {value})"
+            case op, args if op.isidentifier():
+                return f"{op}({listed(args)})"
+            case op, [x]:
+                return f"({op}({x}))"
+        return f"({self.args[0]} {self.op} {self.args[1]})"
+
+
+@node
+class Method(Expr):
+    """What works along an axis: a reduction, `cumsum`, `at`, `rename`, or a question such as `start`."""
+
+    op: str
+    operand: Expr | None
+    axis: Axis
+    type: Type
+    extra: Expr | None = None
+
+    @property
+    def axes(self):
+        if self.operand is None:
+            return NO_AXES
+        if self.op == "cumsum":
+            return self.operand.axes
+        return self.operand.axes - {self.axis} | (self.extra.axes if self.extra else NO_AXES)
+
+    def __str__(self):
+        if self.operand is None:
+            return f"{self.axis}.{self.op}()"
+        extra = f", {'reverse = ' * (self.op == 'cumsum')}{self.extra}" if self.extra else ""
+        return f"{self.operand}.{self.op}({self.axis}{extra})"
+
+
+@node
+class Dot(Expr):
+    left: Expr
+    right: Expr
+    axis: Axis
+    type: Type
+
+    @property
+    def axes(self):
+        return self.left.axes ^ self.right.axes
+
+    def __str__(self):
+        return f"dot({self.left}, {self.right})"
+
+
+@node
+class Load(Expr):
+    tensor: Tensor
+    indices: list
+    fill: Expr | None = None
+
+    @property
+    def type(self):
+        return self.tensor.type
+
+    @property
+    def axes(self):
+        return NO_AXES.union(*(index.axes for index in self.indices))
+
+    def __str__(self):
+        indices = f"[{listed(self.indices)}]"
+        return f"{self.tensor.name}.get({indices}, {self.fill})" if self.fill else self.tensor.name + indices
+
+
+@node
+class IfSome(Expr):
+    """Both arms have the same axes."""
+
+    option: str
+    present: bool
+    then: Expr
+    otherwise: Expr
+
+    @property
+    def type(self):
+        return self.then.type
+
+    @property
+    def axes(self):
+        return self.then.axes
+
+    def __str__(self):
+        return f"(if let Some({self.option}) = {self.option} {{ {self.then} }} else {{ {self.otherwise} }})"
+
+
+@node
+class Helper:
+    """A function of scalars. Each of `exits` is a condition, and what is returned early if it holds."""
+
+    name: str
+    generics: str
+    params: list
+    exits: list
+    results: list
+
+    def __str__(self):
+        params = listed(f"{param}: {param.type}" for param in self.params)
+        exits = [f"if {condition} {{ return {value}; }}" for condition, value in self.exits]
+        types, results = _tupled([result.type for result in self.results]), _tupled(self.results)
+        return f"fn {self.name}{self.generics}({params}) -> {types} {block([*exits, results])}"
+
+
+@node
+class Call(Expr):
+    helper: Helper
+    args: list
+    type: Type
+    axes = Op.axes
+
+    def __str__(self):
+        return f"{self.helper.name}({listed(self.args)})"
+
+
+# What loops run over
+
+
+@node
+class Range:
+    var: Var
+    start: Expr
+    stop: Expr
+    reverse: bool = False
+
+    def __str__(self):
+        return f"({self.start}..{self.stop}).rev()" if self.reverse else f"{self.start}..{self.stop}"
+
+
+@node
+class Tiles:
+    var: Axis
+    lo: Expr | None = None
+    hi: Expr | None = None
+    reverse: bool = False
+    parent: Axis | None = None
+
+    def __str__(self):
+        size = f", size = {self.var.size}" if self.var.size else ""
+        part = f", range = {self.lo or ''}..{self.hi or ''}" if self.lo or self.hi else ""
+        return f"tiles({self.parent or self.var.dim.name}{size}{part})" + ".rev()" * self.reverse
+
+
+@node
+class Segments:
+    run: Var
+    var: Axis
+    offsets: Tensor
+
+    def __str__(self):
+        return f"segments({self.var.dim.name}, {self.offsets.name})"
+
+
+# Statements
+
+
+@node
+class Let:
+    var: Var
+    value: Expr
+    mutable: bool = False
+
+    def __str__(self):
+        return f"let {'mut ' * self.mutable}{self.var} = {self.value};"
+
+
+@node
+class NewAxis:
+    axis: Axis
+    twin_of: Axis | None = None
+
+    def __str__(self):
+        return f"let {self.axis} = {f'{self.twin_of}.twin()' if self.twin_of else f'whole({self.axis.dim.name})'};"
+
+
+@node
+class Scan:
+    results: list
+    operands: list
+    axis: Axis
+    combine: Helper
+
+    def __str__(self):
+        return f"let {_tupled(self.results)} = scan({_tupled(self.operands)}, {self.axis}, {self.combine.name});"
+
+
+@node
+class Assign:
+    """A variable or an element of a tensor takes a value, or is updated by the operator `op`."""
+
+    target: Var | Load
+    value: Expr
+    op: str = ""
+
+    def __str__(self):
+        return f"{self.target} {self.op}= {self.value};"
+
+
+@node
+class Accumulate:
+    """An update whose order the compiler may change."""
+
+    var: Var
+    op: str
+    value: Expr
+
+    def __str__(self):
+        if self.op in ("max", "min"):
+            return f"{self.var} = {self.op}({self.var}, {self.value});"
+        return f"{self.var} {self.op}= {self.value};"
+
+
+@node
+class Atomic:
+    target: Load
+    op: str
+    value: Expr
+    old: Var | None = None
+
+    def __str__(self):
+        if self.old:
+            return f"let {self.old} = {self.target}.fetch_add({self.value});"
+        return f"{self.target}.atomic_{'add' if self.op == '+' else self.op}({self.value});"
+
+
+@node
+class If:
+    condition: Expr
+    then: list
+    otherwise: list
+
+    def __str__(self):
+        return f"if {self.condition} {block(self.then)}" + (f" else {block(self.otherwise)}" if self.otherwise else "")
+
+
+@node
+class Jump:
+    word: str
+
+    def __str__(self):
+        return f"{self.word};"
+
+
+@node
+class For:
+    over: Range | Tiles
+    body: list
+    promised: bool = False
+
+    def __str__(self):
+        return "#[any_tile_size]\n" * self.promised + f"for {self.over.var} in {self.over} {block(self.body)}"
+
+
+@node
+class While:
+    """`counter` keeps it finite."""
+
+    counter: Var
+    condition: Expr
+    body: list
+
+    def __str__(self):
+        counter = self.counter
+        loop = f"while {counter} < 3 && {self.condition} {block([f'{counter} += 1;', *self.body])}"
+        return f"let mut {counter}: {counter.type} = 0;\n{loop}"
+
+
+@node
+class Program:
+    """One `par for`, and the arguments of one call. `scalars` holds (variable, value, whether it is an `Option`)."""
+
+    scale: int
+    """A tile size at which its dimensions take a few tiles each."""
+    generic: tuple | None = None
+    over: list = field(default_factory=list)
+    body: list = field(default_factory=list)
+    dims: list = field(default_factory=list)
+    tensors: list = field(default_factory=list)
+    scalars: list = field(default_factory=list)
+    helpers: list = field(default_factory=list)
+
+    @property
+    def inferred(self):
+        """The dimensions that the arguments' shapes give. The others are parameters."""
+        shapes = {extent for tensor in self.tensors if not tensor.optional for extent in tensor.shape}
+        return [dim for dim in self.dims if Extent(dim) in shapes]
+
+    def __str__(self):
+        packs = {tensor.shape[0].dim for tensor in self.tensors if tensor.packed}
+        generics = [f"{self.generic[0]}: {self.generic[1]}"] if self.generic else []
+        generics += [f"const {d.name}: usize" if d.const else ".." * (d in packs) + d.name for d in self.inferred]
+        params = [f"{dim.name}: usize," for dim in self.dims if dim not in self.inferred]
+        params += [f"{t.name}: Option<{t}>," if t.optional else f"{t.name}: {t}," for t in self.tensors]
+        params += [f"{v}: Option<{v.type}>," if optional else f"{v}: {v.type}," for v, _, optional in self.scalars]
+        names = [v for over in self.over for v in ((over.run, over.var) if isinstance(over, Segments) else (over.var,))]
+        loop = f"par for {_tupled(names)} in {_tupled(self.over)} {block(self.body)}"
+        signature = f"pub fn kernel{f'<{listed(generics)}>' * bool(generics)}{block(params, '()')}"
+        return "\n\n".join([*map(str, self.helpers), f"{signature} {block([loop])}\n"])
+
+
+def listed(items):
+    return ", ".join(map(str, items))
+
+
+def block(lines, brackets="{}"):
+    return "\n".join([brackets[0], *(indent(str(line), "    ") for line in lines), brackets[1]])
+
+
+def _tupled(items):
+    return str(items[0]) if len(items) == 1 else f"({listed(items)})"

@@ -1,0 +1,50 @@
+"""What a child process of the long run does with one program."""
+
+import faulthandler
+import gc
+import re
+import traceback
+from collections import Counter
+from random import Random
+
+from tests.fuzz.programs import draw_program
+from tests.fuzz.shrinking import shrink
+
+_HANG_SECONDS = 120
+
+
+def trial(seed, options):
+    """Counts of what was tested, and the report of a failure or else no text."""
+    import torch  # The parent process needs none of it.
+
+    from tests.fuzz.harness import check
+
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    compiles = device == "cpu" and options.compile_every and seed % options.compile_every == 0
+    program = draw_program(Random(seed))
+
+    def attempt():
+        faulthandler.dump_traceback_later(_HANG_SECONDS, exit=True)
+        try:
+            return check(program, Random(seed), device, "sm_90" if compiles else None)
+        except Exception as error:
+            return error
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+
+    result = attempt()
+    gc.freeze()  # Compiled modules stay for good, and searching them for garbage would take most of the time.
+    if isinstance(result, Counter):
+        return result | Counter({f"programs on {device}": result["programs"]}), ""
+    if options.shrink:
+        shrink(program, lambda: _kind(attempt()) == _kind(result))
+        result = attempt()
+    sizes = [f"{dim.name} = {dim.size}" for dim in program.dims] + [f"{v} = {x}" for v, x, _ in program.scalars]
+    sizes += [f"T = {program.generic[0].prim}"] if program.generic else []
+    return Counter(
+        failures=1
+    ), f"{program}{', '.join(sizes)}\n{''.join(traceback.format_exception(result, limit=-2))[-3000:]}"
+
+
+def _kind(result):
+    return type(result), re.sub(r"[\d\W]", "", str(result))[:11]
