@@ -151,6 +151,9 @@ class _Grid(Loops):
             return
         state = self.axes[over.symbol]
         start = Code(f"{state.name}_start")
+        # Where a later tile has the longer inner loop, it starts sooner, so that the last wave is short.
+        if any(inner.hi and over.symbol in facts.used(inner.hi) for inner in ir.find(loop.body, ir.Tiles)):
+            number = chain("-", [Code(f"{state.name}_tiles"), literal(1), number])
         if isinstance(over, ir.Segments):
             run, state.stop = self.names[over.run], Code(f"{state.name}_stop")
             self.lines.add(
@@ -159,9 +162,6 @@ class _Grid(Loops):
             self.variables[over.run] = Value(Code(run), Prim.USIZE, magnitude=self.size(over.runs).magnitude)
         else:
             first, _ = self.bounds(over)
-            # Where a later tile has the longer inner loop, it starts sooner, so that the last wave is short.
-            if any(inner.hi and over.symbol in facts.used(inner.hi) for inner in ir.find(loop.body, ir.Tiles)):
-                number = chain("-", [Code(f"{state.name}_tiles"), literal(1), number])
             offset = infix(number, "*", state.block)
             self.lines.add(
                 f"{start} = {offset if first.text == '0' else call('tg.advance', first, offset, state.stop)}"

@@ -102,7 +102,8 @@ class Tiles(Accesses):
             return Value(code, Prim.USIZE, rest, magnitude=positions.magnitude)
         value = self._filled(self.exact(self.cast(value, node.elem)), node.axis, op)
         function = {"sum": "tl.sum", "any": "tg.any", "all": "tg.all"}.get(op, f"tg.reduce_{op}")
-        return Value(call(function, value.code, at), node.elem, rest)
+        exposed = self.loops and rest and possible(node.elem) & REAL
+        return Value(call(function, call("tg.screened", value.code) if exposed else value.code, at), node.elem, rest)
 
     def _at(self, node: ir.At) -> Value:
         value, state = self.exact(self.expression(node.operand)), self.axes[node.axis]

@@ -78,6 +78,21 @@ def round_even(x):
 
 
 @triton.jit
+def shift_right(x, AMOUNT: tl.constexpr):
+    """`x >> AMOUNT` for u16. Two elements share a register, which LLVM would take apart to shift them."""
+    if capability() > 0:
+        y = tl.inline_asm_elementwise(_paired_shift(AMOUNT), "=r,r", [x], tl.uint16, is_pure=True, pack=2)
+    else:
+        y = x >> tl.full((), AMOUNT, tl.uint16)
+    return y
+
+
+@triton.constexpr_function
+def _paired_shift(amount):
+    return f"shr.u32 $0, $1, {amount}; and.b32 $0, $0, {(0xFFFF >> amount) * 0x10001};"
+
+
+@triton.jit
 def sigmoid(x):
     (value,) = typed(x)
     if capability() > 0 and value.dtype == tl.float32:

@@ -18,6 +18,18 @@ def reduce_min(x, axis: tl.constexpr):
 
 
 @triton.jit
+def screened(x):
+    """`x`, for a reduction in a loop, in a form that Triton does not see as a plain read. LLVM removes the two negations.
+
+    Triton's pass OptimizeThreadLocality moves the reduction of a read out of its loop, even where the loop also reads
+    the running result, as a scan with a carry does. It then crashes, or gives wrong numbers.
+    """
+    if x.dtype.is_fp32() or x.dtype.is_fp64():
+        x = x * -1.0 * -1.0
+    return x
+
+
+@triton.jit
 def larger(a, b):
     return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
 
