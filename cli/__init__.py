@@ -13,10 +13,10 @@ import traceback
 from collections.abc import Sequence
 
 from tgc import __version__
-from tgc.cli import check, compile, explain, fix, fmt, lsp
+from tgc.cli import check, compile, explain, fix, fmt, lsp, tune
 from tgc.cli.report import INTERNAL_ERROR, WRONG_CALL, UsageError, complain
 
-_COMMANDS = {"compile": compile, "check": check, "fix": fix, "fmt": fmt, "explain": explain, "lsp": lsp}
+_COMMANDS = {"compile": compile, "check": check, "fix": fix, "fmt": fmt, "explain": explain, "tune": tune, "lsp": lsp}
 _EXIT_STATUS = "Exit status: 0 for success, 1 for errors in the source, 2 for a wrong call."
 
 

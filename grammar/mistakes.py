@@ -157,6 +157,8 @@ def _advice(machine: Machine, tokens: list[Token], at: int) -> str | None:
     for token in (tokens[at], tokens[max(at - 1, 0)], *tokens[first : min(first + 2, at)]):
         if token.kind == "NAME" and token.span.text in _FOREIGN_WORDS:
             return _FOREIGN_WORDS[token.span.text]
+    if kind == "." and tokens[at - 1].span.text == "tl":
+        return "a `tl.constexpr` parameter is written `const BLOCK: usize`, and a type such as `tl.float32` is `f32`"
     if kind == ":" and machine.accepts("{"):
         return "a block stands between `{` and `}`"
     if kind == ":" and machine.accepts("]"):

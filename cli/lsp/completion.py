@@ -13,7 +13,8 @@ from tgc.cli.lsp.documents import Document
 from tgc.cli.lsp.glossary import Entry
 from tgc.dsl.checker.builtins import METHODS
 from tgc.dsl.elements import Prim
-from tgc.dsl.types import Tensor, Tile
+from tgc.dsl.pointers import table
+from tgc.dsl.types import Block, Tensor, Tile
 from tgc.grammar import syntax
 from tgc.grammar.tables import SPELLINGS
 
@@ -75,6 +76,8 @@ def _methods(document: Document, offset: int, before: str) -> list[types.Complet
     variables = {name.text: name for name in _locals(document.module, offset)}
     variable = variables.get(receiver[1]) if receiver else None
     known = names.type_at(document, variable.span) if variable else None
+    if isinstance(known, Block):
+        return _of_table({name: glossary.TRITON[row.name] for name, row in table.METHODS.items()}, Kind.Method)
     kind = Tile if before.endswith("].") else type(known)
     offered = [*METHODS.get(kind, glossary.METHODS), *("shape", "dtype") * (kind is Tensor)]
     return _of_table({name: glossary.METHODS[name] for name in offered}, Kind.Method)

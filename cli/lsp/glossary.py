@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from tgc.dsl.builtins import ELEMENTWISE
+from tgc.dsl.pointers import table
 
 
 class Entry(NamedTuple):
@@ -98,6 +99,7 @@ TYPES = _entries(
         "$Promote$<A, B>": "The higher of two element types in i8 < f16 < bf16 < f32, with fp8 counted as f16.",
         "$Block$<[BM, BN], T>": "In a pointer kernel, a block of values with ordered dimensions.",
         "$Ptr$<T>": "In a pointer kernel, the address of an element.",
+        "$PtrMut$<T>": "In a pointer kernel, the address of an element that may be written.",
         "T: $Float$": "f16, bf16 or f32.",
         "T: $Fp8$": "f8e4m3 or f8e5m2.",
         "T: $Int$": "Any integer type that a tensor can hold.",
@@ -115,7 +117,13 @@ MEMBERS_OF_ELEMENTS = _entries(
         "T::$NAN$": "Not a number.",
     }
 )
-TRITON: dict[str, Entry] = {}
+TRITON = {
+    name: Entry(
+        f"triton::{name}({', '.join(row.params.split())})",
+        f"Triton's `{name}`, typed.{' An argument with `?` may be left out.' * ('?' in row.params)}",
+    )
+    for name, row in table.ROWS.items()
+} | {name: Entry(f"triton::{name}", f"The element type `{prim.value}`.") for name, prim in table.TYPES.items()}
 ATTRIBUTES = _entries(
     {
         "#[$any_tile_size$]": "Promises that this loop gives the same result for every tile size.",

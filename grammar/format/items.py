@@ -92,7 +92,7 @@ class Items(Expressions):
         name = [self._heading(function), cursor.take(), self._generics(function.generics)]
         params, broken = self.list_parts(function.params)
         # With the result in their group, the parameters break before it does.
-        docs = [name, Group(params, self.after(" ->", function.result), broken=broken)]
+        docs: list[Doc] = [name, Group(params, self.after(" ->", function.result), broken=broken)]
         if function.facts:
             docs += [Break.HARD, cursor.take()]
             facts, _ = self.separated(function.facts, Break.HARD)

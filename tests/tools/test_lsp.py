@@ -208,6 +208,14 @@ async def test_completion(edit):
     assert await buffer.completions("// no|") == {}
 
 
+async def test_a_pointer_kernel(edit):
+    buffer = edit("@jit\nfn f(x: &DenseTensor<DynamicShape, f32>) {\n    let i = triton::arange(0, 8);\n    i.;\n}\n")
+    assert "i: Block<[8], usize>" in await buffer.hover("let |i")
+    assert "triton::arange(start, end, step?)" in await buffer.hover("::|arange")
+    assert "program_id" in await buffer.completions("triton::|")
+    assert "expand_dims" in await buffer.completions("i.|;")
+
+
 async def test_quick_fixes(edit):
     buffer = edit("# One.\nfn f() {\n    let x = 1\n    let y = 2;\n}\n")
     _, semicolon = await buffer.wait_for("python-syntax", "missing-semicolon")

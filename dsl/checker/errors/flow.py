@@ -47,6 +47,8 @@ def device_bound(span: Span) -> Rejected:
 
 def not_iterable(span: Span) -> Rejected:
     help = "a loop runs over `a..b`, `(a..b).step_by(n)`, `tiles(N)` or `segments(M, offsets)`"
+    if span.text.startswith("range("):
+        help = "Python's `range(n)` is `0..n`, and `range(a, b, step)` is `(a..b).step_by(step)`"
     return reject(Code.BAD_LOOP, "cannot loop over this", span, help=help)
 
 

@@ -44,6 +44,10 @@ SPELLINGS = {
     "clone": "allocate with `empty_like(x)`, and copy in a `par for`",
     "ones": "write `full([m], 1.0)`",
     "inf": "write `f32::INFINITY`",
+    "INF": "write `f32::INFINITY`",
+    "relu": "write `max(x, 0.0)`",
+    "pass": "an empty block is `{}`",
+    "print": "a kernel cannot print: store the value in a tensor, and print that from Python",
     **{name: f"write `v.{name}(axis)`" for name in ("sum", "argmax", "argmin", "cumsum", "any", "all")},
     **{name: f"write `y[n].{name}(v)`" for name in ("atomic_add", "atomic_max", "atomic_min")},
 }

@@ -22,6 +22,8 @@ def suggestion(name: str, known: Sequence[str]) -> str | None:
 
 def unknown_name(name: syntax.Name, kind: str, known: Sequence[str]) -> Rejected:
     help = SPELLINGS.get(name.text) or suggestion(name.text, known)
+    if kind == "variable":
+        help = suggestion(name.text, known) or f"a new variable starts with `let`: write `let {name.text} = ..`"
     if kind in ("dimension", "type") and len(name.text) <= 2 and name.text.isupper():
         help = f"declare it among the generics: `fn f<{name.text}{': Float' * (kind == 'type')}>(..)`"
     return reject(Code.UNKNOWN_NAME, f"cannot find the {kind} `{name.text}`", name.span, "not found here", help=help)
@@ -62,6 +64,11 @@ def foreign_path(path: syntax.Path, span: Span) -> Rejected:
         help = f"{help}; or" if help else "to use Triton's own operations,"
         help += f" mark the function `#[jit]` and write `triton::{name}`"
     return reject(Code.TRITON_SPELLING, f"`{quoted(span, name)}` does not exist in tile code", span, help=help)
+
+
+def foreign_in_kernel(name: syntax.Name, span: Span, offered: Sequence[str]) -> Rejected:
+    help = f"write `triton::{name.text}`" if name.text in offered else "Triton's names follow `triton::`"
+    return reject(Code.TRITON_SPELLING, f"`{quoted(span, name.text)}` is Python's spelling", span, help=help)
 
 
 def wrong_kind(span: Span, wanted: str, binding: Binding | None = None) -> Rejected:

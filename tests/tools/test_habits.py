@@ -1,0 +1,33 @@
+"""A habit from Python or Triton, or a slip of the finger, gets one error that gives the tg spelling."""
+
+import pytest
+
+from tgc._files import Files
+from tgc._pipeline import check
+from tgc.grammar import Source
+
+TILES = "pub fn f<N>(x: &mut DenseTensor<[N], f32>, scale: f32) {{ par for n in tiles(N) {{\n{}\n}} }}".format
+POINTERS = "#[jit] pub fn f(x: &mut DenseTensor<DynamicShape, f32>) {{ let i = triton::arange(0, 8);\n{}\n}}".format
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("def f(x):\n    return x\n", "`fn name("),
+        ("fn f(BLOCK: tl.constexpr) {}", "`const BLOCK: usize`"),
+        (TILES("# A comment."), "`//`"),
+        (TILES("let half = N // 2;"), "`/` divides"),
+        (TILES("let v = tl.load(x + n);"), "`x[m, n]`"),
+        (TILES("v = x[n];"), "`let v = ..`"),
+        (TILES("for i in range(N) {}"), "`0..n`"),
+        (TILES("x[n] = relu(x[n]);"), "`max(x, 0.0)`"),
+        (TILES("x[n] = scael;"), "`scale`?"),
+        (POINTERS("let v = tl.load(x + i);"), "write `triton::load`"),
+        (POINTERS("let v = tl::load(x + i);"), "write `triton::load`"),
+        (POINTERS("let v = i.to(tl.float32);"), "write `triton::float32`"),
+        (POINTERS("let v = triton::laod(x + i);"), "`load`?"),
+    ],
+)
+def test_the_advice(text, advice):
+    (error,) = check(Source("habit.tg", text), Files()).diagnostics
+    assert advice in error.help
