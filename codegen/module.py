@@ -31,7 +31,7 @@ def generate(program: ir.Program) -> str:
         format=FORMAT,
         docstring=docstring(f"The functions of {file_name(program.file_name)}, compiled to Triton."),
         names=list_of(map(literal, output.publics)),
-        uses_scalars=any("scalars." in part for part in (*output.hosts, *output.publics.values())),
+        uses_scalars=any("scalars." in part for part in (*output.tables, *output.hosts, *output.publics.values())),
         output=output,
         aliases=[(literal(name), spelling) for name, spelling in spellings.items() if name != spelling],
     )

@@ -9,6 +9,7 @@ from tgc.dsl.checker.modules import Find, Workspace
 from tgc.dsl.checker.program import check_program
 from tgc.dsl.checker.scope import Alias, Binding, Callee, Constant, Dimension, Element, Poison, Variable
 from tgc.dsl.flatten import flatten, flatten_uncalled
+from tgc.dsl.pointers.configurations import check_configurations
 from tgc.dsl.safety import check_safety
 from tgc.dsl.types import USIZE, Tile, Type
 from tgc.grammar import Diagnostic, Source, Span, has_errors
@@ -46,7 +47,7 @@ def check(source: Source, find: Find) -> Checked:
     diagnostics = with_division_hints(workspace.diagnostics, comments)
     program, refusals = flatten(typed)
     helpers, more = flatten_uncalled(typed)
-    diagnostics += [*refusals, *more] or check_safety(program, helpers)
+    diagnostics += [*refusals, *more] or [*check_configurations(program), *check_safety(program, helpers)]
     ordered = sorted(dict.fromkeys(diagnostics), key=lambda d: (d.span.source is not source, d.file, d.span.start))
     return Checked(None if has_errors(ordered) else program, ordered, workspace.mentions)
 

@@ -88,6 +88,44 @@ class Tuple:
         return f"({', '.join(map(str, self.items))})"
 
 
+@dataclass(frozen=True, slots=True)
+class Block:
+    """A value of a pointer kernel, with at least one dimension. Its sizes depend on constants alone."""
+
+    shape: tuple[Dim, ...]
+    elem: Elem
+
+    def __str__(self) -> str:
+        return f"Block<[{', '.join(map(str, self.shape))}], {self.elem}>"
+
+
+@dataclass(frozen=True, slots=True)
+class Pointers:
+    """A block of pointers or, with no dimension, a single one. `tensor` is the parameter that they point into, if that is known."""
+
+    shape: tuple[Dim, ...]
+    elem: Elem
+    writes: bool
+    tensor: Symbol | None = field(default=None, compare=False)
+
+    def __str__(self) -> str:
+        one = f"{'PtrMut' if self.writes else 'Ptr'}<{self.elem}>"
+        return f"Block<[{', '.join(map(str, self.shape))}], {one}>" if self.shape else one
+
+
+@dataclass(frozen=True, slots=True)
+class Descriptor:
+    """What `triton::make_tensor_descriptor` gives. `shape` is that of the blocks that it moves."""
+
+    shape: tuple[Dim, ...]
+    elem: Elem
+    writes: bool
+    tensor: Symbol | None = field(default=None, compare=False)
+
+    def __str__(self) -> str:
+        return f"a descriptor of {Block(self.shape, self.elem)}"
+
+
 class Plain(Enum):
     """The types with no parameter."""
 
@@ -102,7 +140,7 @@ class Plain(Enum):
         return self.value
 
 
-Type = Tile | Tensor | Axis | Index | Option | Tuple | Plain
+Type = Tile | Tensor | Axis | Index | Option | Tuple | Block | Pointers | Descriptor | Plain
 
 UNIT = Tuple(())
 BOOL = Tile(Prim.BOOL)

@@ -16,7 +16,7 @@ def split_items(tokens: list[Token]) -> list[list[Token]]:
     """Cuts before each line that starts an item. No cut falls inside a valid item."""
     trust_braces = braces_pair_up(tokens)
     cuts = [0]
-    depth = 0
+    depth = brackets = 0
     attributes = None
     for at, token in enumerate(tokens):
         kind = token.kind
@@ -29,8 +29,10 @@ def split_items(tokens: list[Token]) -> list[list[Token]]:
             ):
                 cuts.append(at if attributes is None else attributes)
                 depth = 0
+        brackets = 0 if attributes is None else brackets + (kind == "[") - (kind == "]")
         if kind in (";", "{", "}", "fn"):
-            attributes = None
+            # An attribute may hold an `if`.
+            attributes = attributes if brackets > 0 and kind in _BRACES else None
             depth += _BRACES.get(kind, 0)
     return [tokens[start:end] for start, end in pairwise([*cuts, len(tokens)]) if start < end]
 

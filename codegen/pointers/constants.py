@@ -8,7 +8,7 @@ from tgc.codegen.names import Names
 from tgc.codegen.text import Code, Lines, call, conditional, infix, literal, place, prefix, tuple_of
 from tgc.dsl import ir
 from tgc.dsl.dims import Dim
-from tgc.dsl.elements import Prim
+from tgc.dsl.elements import Elem, Prim, TypeVar
 from tgc.dsl.flatten.folding import as_arithmetic
 from tgc.dsl.pointers.static import is_static
 from tgc.dsl.symbols import Symbol
@@ -29,6 +29,19 @@ class Constants(Control):
 
     def is_static(self, node: ir.Expr) -> bool:
         return is_static(node, lambda symbol: self.variables[symbol].constant)
+
+    def type(self, elem: Elem) -> Code:
+        return self.variables[elem.symbol].code if isinstance(elem, TypeVar) else super().type(elem)
+
+    def derive(self, node: ir.Derive, named: bool) -> None:
+        """Triton lets a constant have a name only outside loops."""
+        value = self.expression(node.value)
+        if named and not value.code.text.isidentifier():
+            name = self.names[node.symbol]
+            self.lines.add(f"{name}: tl.constexpr = {value.code}")
+            self.outline.add(f"{name} = {value.code}")
+            value = value.spelt(Code(name))
+        self.variables[node.symbol] = value
 
     def static(self, node: ir.Expr) -> Code:
         match node:

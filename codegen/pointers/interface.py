@@ -11,6 +11,7 @@ from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import BOOL, USIZE, Plain, Pointers, Tensor, Tile, Type
 
 _SPECIALISED = (USIZE, Tile(Prim.I32), Tile(Prim.I64))
+_OPTIONS = ("num_warps", "num_stages")
 
 
 @dataclass
@@ -63,6 +64,8 @@ def capture(function: ir.Function, launch: ir.Launch) -> Interface:
             interface.selectors.append(symbol)
     always = [*launch.searched, *(setting.symbol for setting in launch.heuristics)]
     interface.constants |= {symbol: launch.settings[symbol].values[0].type for symbol in always}
+    used = facts.used(interface.body)
+    interface.constants = {s: of for s, of in interface.constants.items() if s in used or s.name not in _OPTIONS}
     return interface
 
 
@@ -90,7 +93,9 @@ def _shaping(body: ir.Body) -> set[Symbol]:
 
 def _addressing(body: ir.Body) -> Iterator[ir.Node]:
     for node in ir.walk(body):
-        if isinstance(node, ir.Range) or (isinstance(node, ir.Expr) and isinstance(node.type, Pointers)):
-            yield node
-        elif isinstance(node, ir.Arg) and (node.keyword in ("mask", "shape", "strides", "offsets")):
+        if (
+            isinstance(node, ir.Range | ir.Assert)
+            or (isinstance(node, ir.Expr) and isinstance(node.type, Pointers))
+            or (isinstance(node, ir.Arg) and (node.keyword in ("mask", "shape", "strides", "offsets")))
+        ):
             yield node

@@ -6,6 +6,7 @@ Triton lines blocks up by itself, so all that a value need say of its shape is w
 
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import takewhile
 
 from tgc.codegen.lower import numbers
 from tgc.codegen.lower.combine import combine_function
@@ -18,6 +19,7 @@ from tgc.codegen.schedule import facts
 from tgc.codegen.text import Code, call, citation, infix, literal, place, tuple_of
 from tgc.dsl import ir, types
 from tgc.dsl.elements import Prim, possible
+from tgc.dsl.pointers.static import is_static
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import Block, Descriptor, Pointers, Tile, Type
 
@@ -28,6 +30,8 @@ class Lowering(Indices):
     def __init__(self, names: Names, module: Names, function: ir.Function) -> None:
         super().__init__(names, {})
         self.helpers: list[str] = []
+        self.given: set[Symbol] = set()
+        """The parameters whose exact values the outline has."""
         self._module, self._function = module, function
         self._lanes = Symbol("lanes", function.span)
         self._crowded = False
@@ -37,11 +41,12 @@ class Lowering(Indices):
         inner = [] if isinstance(node, ir.If | ir.For | ir.While) else ir.find(node, ir.Intrinsic)
         self._crowded = sum(call.role in _ACCESSES for call in inner) > 1
         match node:
-            case ir.Assert(condition, message):
-                parts = (literal(part) if isinstance(part, str) else self.static(part) for part in message)
-                self.require(self.static(condition), node, *parts)
-            case ir.Derive(symbol, value):
-                self.bind(symbol, self.expression(value))
+            case ir.Assert():
+                self._assert(node)
+            case ir.Derive():
+                self.derive(
+                    node, named=node in takewhile(lambda first: isinstance(first, ir.Derive), self._function.body)
+                )
             case ir.Let(symbol, value, mutable=True):
                 lowered = self.expression(value)
                 self._declare(symbol, Tile(lowered.elem))
@@ -74,6 +79,21 @@ class Lowering(Indices):
                 self._branch(ir.If(condition, *arms, span=node.span))
                 return self.variables[chosen]
         return super().expression(node)
+
+    def _assert(self, node: ir.Assert) -> None:
+        """A launch check if the host has what it reads. A helper's may read more, and is then checked on the CPU alone."""
+        shown = [part for part in node.message if isinstance(part, ir.Expr)]
+        if all(
+            is_static(part, lambda s: self.variables[s].constant or s in self.given)
+            for part in (node.condition, *shown)
+        ):
+            parts = (literal(part) if isinstance(part, str) else self.static(part) for part in node.message)
+            self.require(self.static(node.condition), node, *parts)
+        else:
+            text = "".join(part if isinstance(part, str) else ".." for part in node.message)
+            self.lines.add(
+                call("tg.check", self.expression(node.condition).code, literal(f"{place(node.span)}: {text}"))
+            )
 
     def _value(self, code: Code, of: Type) -> Value:
         if isinstance(of, Block | Pointers):
@@ -133,6 +153,8 @@ class Lowering(Indices):
         self._note(node)
         if node.function == "tl.make_tensor_descriptor":
             return self._descriptor(node, args)
+        if node.function == "tl.gather":
+            return self._gather(node, args)
         value = self._value(_called(node, args), node.type)
         return self.named(value, "loaded") if self._crowded and node.role == "load" else value
 
@@ -174,10 +196,20 @@ class Lowering(Indices):
         steps = tuple_of([*(strides.then(f"[{at}]") for at in range(rank - 1)), 1])
         return self._value(_called(node, [base, sizes, steps, *args[3:]]), node.type)
 
+    def _gather(self, node: ir.Intrinsic, args: list[Code]) -> Value:
+        source, index = (
+            self.named(Value(code, Prim.BOOL), wish).code for code, wish in zip(args, ("source", "index"), strict=False)
+        )
+        size = source.then(f".shape[{args[2]}]")
+        self.lines.add(call("tg.check_index", index, size, None, literal(place(node.span))))
+        return self._value(_called(node, [source, call("tg.lane", index, size), args[2]]), node.type)
+
     def _layout(self, node: ir.Intrinsic) -> Value:
         first = self.tensor(self.expression(node.operands[0]))
         if node.function == "itself":
             code = first.code
+        elif node.function == "lifted":
+            code = call("tg.spread", first.code, self._argument(node.args[1]))
         elif node.function.startswith("["):
             code = first.code.then(node.function)
         else:

@@ -68,6 +68,7 @@ def emit_kernel(host: HostExpressions, launch: ir.Launch, output: Output) -> Cod
 def _lowered(function: ir.Function, interface: Interface, output: Output) -> Lowering:
     lowering = Lowering(Names(taken=[INDEX.text, PRECISION, OUTLINE]), output.names, function)
     lines, variables = lowering.lines, lowering.variables
+    lowering.given = set(interface.integers)
     lines.comment(citation(function.span))
     for symbol, of in (interface.tensors | interface.values | interface.integers | interface.constants).items():
         inner, name = unwrapped(of), Code(lowering.names[symbol])

@@ -76,7 +76,7 @@ def _function(cx: Context, call: Invocation, hint: Type | None) -> ir.Expr:
         case "tiles" | "segments" | "whole":
             raise names.wrong_place(name, span, _PLACES[name])
     if row := ELEMENTWISE.get(name):
-        return _apply(cx, row, _arguments(cx, row, call.take(*row.params), hint), span)
+        return apply(cx, row, _arguments(cx, row, call.take(*row.params), hint), span)
     if binding := cx.lookup(call.name):
         raise names.wrong_kind(call.name.span, "a function", binding)
     cx.scopes.silence(name)
@@ -91,7 +91,7 @@ def _arguments(cx: Context, row: Builtin, nodes: Sequence[syntax.Expr], hint: Ty
     return operators.operands(cx, nodes, hint)
 
 
-def _apply(cx: Context, row: Builtin, args: list[ir.Expr], span: Span) -> ir.Expr:
+def apply(cx: Context, row: Builtin, args: list[ir.Expr], span: Span) -> ir.Expr:
     what = f"`{row.name}`"
     if row.result == "f32":
         for arg in args:
@@ -128,7 +128,7 @@ def _method(cx: Context, base: syntax.Expr, call: Invocation, hint: Type | None)
     if name in tiles.REDUCTIONS or name in _TILE_METHODS:
         return _TILE_METHODS.get(name, tiles.reduction)(cx, receiver, call)
     call.take()
-    return _apply(cx, ELEMENTWISE[name], [receiver], call.span)
+    return apply(cx, ELEMENTWISE[name], [receiver], call.span)
 
 
 def bitcast(cx: Context, value: ir.Expr, call: Invocation) -> ir.Expr:

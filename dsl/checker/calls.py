@@ -18,7 +18,7 @@ from tgc.dsl.checker.unification import Unifier
 from tgc.dsl.dims import dim
 from tgc.dsl.elements import Prim, TypeVar, possible
 from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import USIZE, Axis, Option, Plain, Tensor, Tile, Tuple, Type
+from tgc.dsl.types import USIZE, Axis, Block, Option, Plain, Tensor, Tile, Tuple, Type
 from tgc.grammar import Label, Span, syntax
 
 _LITERAL_TYPES = (Prim.I32, Prim.I64, Prim.F32, *Prim)
@@ -80,8 +80,13 @@ def invoke(
 
 def _place(cx: Context, callee: Callee, span: Span) -> None:
     usage, what = callee.usage, f"`{callee.symbol.name}`"
-    if usage.host and not usage.device:
+    if usage.pointers:
+        if not cx.usage.pointers:
+            raise errors.outside_pointer_kernel(callee.symbol, span)
+    elif usage.host and not usage.device:
         cx.on_host(what, span)
+        if callee.function and callee.function.launch and callee.function.launch.grid is None:
+            raise errors.no_grid(callee.symbol, span)
     elif usage.device and not usage.host:
         cx.on_device(what, span)
         cx.usage.free_axes |= usage.free_axes
@@ -117,7 +122,7 @@ def _hint(unifier: Unifier, type: Type, flex: Flex) -> Type | None:
         return next((Tile(prim) for prim in _LITERAL_TYPES if prim in among), None) if flex else None
     known = unifier.instance.type(type)
     # Only element types serve as hints, and the callee's own generics must not reach the caller.
-    if isinstance(known, Tile | Tensor):
+    if isinstance(known, Tile | Tensor | Block):
         known = Tile(known.elem)
     return known if symbols_in(known).isdisjoint(unifier.generics) else None
 
@@ -178,7 +183,7 @@ def _argument(
         cx.coerce(value, wanted)
         return instance.values[param.symbol]
     if is_scalar(wanted) and isinstance(wanted, Tile) and applies_elementwise(callee) and not param.const:
-        wanted = Tile(wanted.elem, plain(value).axes)
+        wanted = cx.elementwise(wanted.elem, [plain(value)])
     if param.broadcast:
         value = _broadcast(cx, value, wanted)
     settled = [s for s in sorted(symbols_in(param.type)) if instance.origins.get(s, value.span) != value.span]

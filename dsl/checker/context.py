@@ -17,7 +17,7 @@ from tgc.dsl.checker.errors import Rejected, flow
 from tgc.dsl.checker.loans import Loans, Losses
 from tgc.dsl.checker.scope import Binding, Deed, Namespace, Obligation, Poison, Scopes, Usage, Variable
 from tgc.dsl.dims import Dim
-from tgc.dsl.elements import Elem
+from tgc.dsl.elements import Elem, Prim
 from tgc.dsl.prover import Facts
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import USIZE, Axis, Index, Tile, Type
@@ -122,6 +122,18 @@ class Context(ABC):
     @abstractmethod
     def elementwise(self, elem: Elem, operands: Iterable[ir.Expr]) -> Type:
         """The type of an element-wise result."""
+
+    def admits(self, elem: Elem, among: frozenset[Prim], what: str, span: Span) -> bool:
+        """Whether a launch will check that `elem` lies in `among`. See Note [Deferred types]."""
+        return False
+
+    def reconciles(self, a: Elem, b: Elem, what: str, span: Span) -> bool:
+        """Whether a launch will check that `a` is `b`."""
+        return False
+
+    def assignable(self, tensor: ir.Expr) -> ir.Expr:
+        """What a `mut` variable holds of a tensor."""
+        return tensor
 
     def infer(self, node: syntax.Expr, hint: Type | None = None) -> ir.Expr:
         return plain(self.precise(node, hint))

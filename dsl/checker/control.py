@@ -87,7 +87,7 @@ def conditional(cx: Context, node: syntax.If, hint: Type | None) -> ir.Expr:
 
 
 def _conditional(cx: Context, node: syntax.If, hint: Type | None) -> ir.Expr:
-    test = cx.attempt(_test, cx, node.condition)
+    test = cx.attempt(test_of, cx, node.condition)
     start = cx.loans.lost
     exits = []
 
@@ -101,10 +101,10 @@ def _conditional(cx: Context, node: syntax.If, hint: Type | None) -> ir.Expr:
             value = cx.attempt(cx.infer, body, hint)
         if value is None or value.type is not Plain.NEVER:
             exits.append(cx.loans.lost)
-        return value and _compact(opening, value)
+        return value and compact(opening, value)
 
     if node.otherwise:
-        then, otherwise = _arms(cx, node.then, node.otherwise, hint, arm)
+        then, otherwise = check_arms(cx, node.then, node.otherwise, hint, arm)
     else:
         then, otherwise = arm(node.then, None), unit(node.span)
         exits.append(start)
@@ -116,7 +116,7 @@ def _conditional(cx: Context, node: syntax.If, hint: Type | None) -> ir.Expr:
     return _choice(cx, test, then, otherwise, hint, node)
 
 
-def _arms(
+def check_arms(
     cx: Context,
     then: syntax.Block,
     otherwise: syntax.Block | syntax.If,
@@ -135,13 +135,13 @@ def _arms(
     return (value, other) if first is then else (other, value)
 
 
-def _compact(opening: list[ir.Stmt], value: ir.Expr) -> ir.Expr:
+def compact(opening: list[ir.Stmt], value: ir.Expr) -> ir.Expr:
     inner, result = (value.body, value.value) if isinstance(value, ir.Block) else ((), value)
     body = (*opening, *inner)
     return ir.Block(body, result, type=value.type, span=value.span) if body else result
 
 
-def _test(cx: Context, node: syntax.Expr | syntax.LetCondition) -> ir.Expr:
+def test_of(cx: Context, node: syntax.Expr | syntax.LetCondition) -> ir.Expr:
     if not isinstance(node, syntax.LetCondition):
         return operators.condition(cx, node)
     if node.constructor.text != "Some":
@@ -168,7 +168,7 @@ def _choice(
     type = join(cx, then.type, otherwise.type)
     if type is None:
         if hint is None or not borrows(hint):
-            raise values.arms_differ(_result(then), _result(otherwise))
+            raise values.arms_differ(result_of(then), result_of(otherwise))
         then, otherwise, type = cx.coerce(then, hint), cx.coerce(otherwise, hint), hint
     if not is_numeric(type) and type is not Plain.NEVER:
         if test.axes:
@@ -177,8 +177,8 @@ def _choice(
     return ir.IfValue(test, then, otherwise, type=with_axes(type, test.axes), span=node.span)
 
 
-def _result(value: ir.Expr) -> ir.Expr:
-    return _result(value.value) if isinstance(value, ir.Block) else value
+def result_of(value: ir.Expr) -> ir.Expr:
+    return result_of(value.value) if isinstance(value, ir.Block) else value
 
 
 def with_axes(type: Type, axes: frozenset[Symbol]) -> Type:
@@ -205,7 +205,7 @@ def logical(cx: Context, node: syntax.Binary) -> ir.Expr:
     left = operators.condition(cx, node.left)
     with cx.guarded(left), cx.block() as opening:
         sizes.assume(cx, left, both)
-        right = _compact(opening, operators.condition(cx, node.right))
+        right = compact(opening, operators.condition(cx, node.right))
     type = cx.elementwise(Prim.BOOL, (left, right))
     if is_harmless(right):
         return ir.Binary("&" if both else "|", left, right, type=type, span=node.span)
@@ -217,4 +217,4 @@ def logical(cx: Context, node: syntax.Binary) -> ir.Expr:
 
 def require_unit(value: ir.Expr) -> None:
     if value.type not in (UNIT, Plain.NEVER):
-        raise values.mismatch(_result(value), UNIT, None)
+        raise values.mismatch(result_of(value), UNIT, None)

@@ -34,7 +34,7 @@ def _check(cx: Context, callee: Callee, root: bool) -> None:
     in_signature = cx.usage.device
     cx.attempt(attributes.by_name, node.attributes, ["backward"], "this function")
     with cx.block() as body:
-        cx.attempt(_extern if node.extern else _body, cx, node)
+        cx.attempt(_extern if node.extern else check_body, cx, node)
     placement = cx.attempt(_placement, cx, node, in_signature)
     if checked is None or placement is None or cx.failures:
         return
@@ -63,7 +63,7 @@ def _extern(cx: Context, node: syntax.Function) -> None:
         raise items.bad_extern(node.body.span, "an `extern` function has no body")
 
 
-def _body(cx: Context, node: syntax.Function) -> None:
+def check_body(cx: Context, node: syntax.Function) -> None:
     body = node.body
     if body is None:
         raise items.no_body(node.name)
@@ -97,12 +97,12 @@ def _placement(cx: Context, node: syntax.Function, in_signature: Deed | None) ->
 def _is_exported(cx: Context, checked: Signature, placement: ir.Placement, name: syntax.Name) -> bool:
     if placement not in (ir.Placement.HOST, ir.Placement.EITHER):
         return False
-    awkward = next((param for param in checked.params if not _python_can_give(param.type)), None)
+    awkward = next((param for param in checked.params if not python_can_give(param.type)), None)
     if awkward and placement is ir.Placement.HOST:
         cx.diagnostics.append(items.not_exported(name, awkward, owned=Borrow.OWNED in borrows(awkward.type)))
     return awkward is None and all(generic.kind is not ir.GenericKind.AXIS for generic in checked.generics)
 
 
-def _python_can_give(type: Type) -> bool:
+def python_can_give(type: Type) -> bool:
     inner = type.of if isinstance(type, Option) else type
     return inner.borrow is not Borrow.OWNED if isinstance(inner, Tensor) else isinstance(inner, Plain | Tile)

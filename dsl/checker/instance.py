@@ -7,7 +7,7 @@ from tgc.dsl.checker.sizes import size_value
 from tgc.dsl.dims import Dim
 from tgc.dsl.elements import Elem
 from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Axis, Extent, Index, Option, Tensor, Tile, Tuple, Type
+from tgc.dsl.types import Axis, Block, Extent, Index, Option, Pointers, Tensor, Tile, Tuple, Type
 from tgc.grammar import Span
 
 
@@ -41,6 +41,8 @@ class Instance:
                 return Tile(self.elem(elem), frozenset(self.axes.get(axis, axis) for axis in axes))
             case Tensor(shape, elem, borrow):
                 return Tensor(shape and self.shape(shape), self.elem(elem), borrow)
+            case Block(sizes, elem) | Pointers(sizes, elem):
+                return replace(type, shape=tuple(size.substitute(self.sizes) for size in sizes), elem=self.elem(elem))
             case Axis(extent) | Index(extent):
                 return replace(type, extent=extent.substitute(self.sizes))
             case Option(of):

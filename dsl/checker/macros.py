@@ -20,10 +20,10 @@ def macro(cx: Context, node: syntax.MacroCall, hint: Type | None) -> ir.Expr:
     if node.name.text not in ("assert", "fastest"):
         raise names.unknown_name(node.name, "macro", ["assert", "fastest"])
     cx.on_host(f"`{node.name.text}!`", node.span)
-    return _assert(cx, node) if node.name.text == "assert" else _fastest(cx, node, hint)
+    return assertion(cx, node) if node.name.text == "assert" else _fastest(cx, node, hint)
 
 
-def _assert(cx: Context, node: syntax.MacroCall) -> ir.Expr:
+def assertion(cx: Context, node: syntax.MacroCall) -> ir.Expr:
     (test,), options = Invocation(node.name, node.args[:2], node.span).take_with(["condition"], ["message"])
     condition = cx.coerce(operators.condition(cx, test), BOOL)
     message: list[str | ir.Expr] = [f"assertion failed: {test.span.text}"]

@@ -45,7 +45,7 @@ def elementwise(elem: Elem, operands: Iterable[ir.Expr]) -> Type:
 
 def require_among(cx: Context, value: ir.Expr, among: frozenset[Prim], what: str) -> Elem:
     elem = cx.element(value)
-    if not possible(elem) <= among:
+    if not possible(elem) <= among and not cx.admits(elem, among, what, value.span):
         raise values.unsupported(what, elem, among, value.span)
     return elem
 
@@ -65,8 +65,9 @@ def operands(cx: Context, nodes: Sequence[syntax.Expr], hint: Type | None) -> li
 def common_element(cx: Context, arguments: Sequence[ir.Expr], among: frozenset[Prim], what: str) -> Elem:
     first, *others = arguments
     for other in others:
-        if cx.element(first) != cx.element(other):
-            raise values.mixed_types(what, first, cx.element(first), other, cx.element(other))
+        a, b = cx.element(first), cx.element(other)
+        if a != b and not cx.reconciles(a, b, what, other.span):
+            raise values.mixed_types(what, first, a, other, b)
     return require_among(cx, first, among, what)
 
 

@@ -12,7 +12,7 @@ from tgc.dsl.checker.scope import POISON, Dimension, Element, Variable
 from tgc.dsl.checker.structure import borrows, erased, is_numeric
 from tgc.dsl.dims import dim
 from tgc.dsl.elements import ANY, TypeVar, possible
-from tgc.dsl.types import USIZE, Axis, Borrow, Plain, Tile, Tuple, Type
+from tgc.dsl.types import USIZE, Axis, Borrow, Plain, Tensor, Tile, Tuple, Type
 from tgc.grammar import syntax
 
 
@@ -83,6 +83,8 @@ def _bind_name(cx: Context, pattern: syntax.NamePattern, value: ir.Expr, type: T
     elif isinstance(value, ir.TypeValue) and not mutable:
         cx.bind(name, Element(value.of, name.span))
     else:
+        if mutable and isinstance(type, Tensor) and (held := cx.assignable(value)) is not value:
+            value, type = held, held.type
         if mutable and not is_numeric(erased(type)):
             cx.on_host(f"a `mut` variable of type `{type}`", pattern.span)
         variable = cx.declare(name, erased(type) if mutable else type, mutable=mutable)

@@ -8,6 +8,7 @@ from tgc.dsl.checker.functions import check_function
 from tgc.dsl.checker.gradients import with_backward
 from tgc.dsl.checker.modules import Module, Workspace
 from tgc.dsl.checker.scope import Callee
+from tgc.dsl.pointers import functions as pointers
 from tgc.dsl.symbols import Symbol
 from tgc.grammar import Source, syntax
 
@@ -49,7 +50,7 @@ class _Checker:
         module = self._workspace.homes[owner]
         for part in syntax.walk(node) if node else ():
             if isinstance(part, syntax.Call):
-                scans = isinstance(part.callee, syntax.Path) and part.callee.segments[0].text == "scan"
+                scans = part.callee.span.text.endswith(("scan", "reduce"))
                 paths = [part.callee, *(arg.value for arg in part.args if scans)]
             elif isinstance(part, syntax.Attribute):
                 paths = [arg.value for arg in part.args]
@@ -60,11 +61,11 @@ class _Checker:
 
     def _check_one(self, callee: Callee) -> None:
         module, marks = self._workspace.homes[callee], {each.name.text: each for each in callee.node.attributes}
-        if "jit" not in marks:
-            cx = check_function(module, callee, root=module is self._root)
-            self._workspace.absorb(cx)
-            if "backward" in marks and callee.function:
-                self._differentiable.append((callee, cx, marks["backward"]))
+        check = pointers.check_function if pointers.works_on_blocks(callee.node, module) else check_function
+        cx = check(module, callee, root=module is self._root)
+        self._workspace.absorb(cx)
+        if "backward" in marks and callee.function:
+            self._differentiable.append((callee, cx, marks["backward"]))
         callee.checked = True
         self._finished.append(callee)
 

@@ -24,7 +24,7 @@ def scan(cx: Context, call: Invocation) -> ir.Expr:
     if axis not in axes:
         raise shapes.missing_axis(operands[0], axis, along.span)
     tiled = tuple(broadcast(operand, Tile(operand.elem, axes)) for operand in operands)
-    symbols, combine = _combine(cx, function, scalars)
+    symbols, combine = combining(cx, function, scalars)
     result = ir.Scan(
         tiled,
         axis,
@@ -38,7 +38,7 @@ def scan(cx: Context, call: Invocation) -> ir.Expr:
     return result if isinstance(values, syntax.Tuple) else fields(result)[0]
 
 
-def _combine(cx: Context, node: syntax.Expr, scalars: list[Tile]) -> tuple[tuple[Symbol, ...], ir.Block]:
+def combining(cx: Context, node: syntax.Expr, scalars: list[Tile]) -> tuple[tuple[Symbol, ...], ir.Block]:
     callee, span = _callee(cx, node), node.span
     signature = calls.signature_of(cx, callee, span)
     if not calls.applies_elementwise(callee) or len(signature.params) != 2 * len(scalars):

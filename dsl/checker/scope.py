@@ -101,6 +101,8 @@ class Usage:
 
     host: Deed | None = None
     device: Deed | None = None
+    pointers: bool = False
+    """Whether it works on blocks."""
     loops: bool = False
     dimensions: set[Symbol] = field(default_factory=set)
     constants: set[Symbol] = field(default_factory=set)

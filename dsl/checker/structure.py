@@ -6,7 +6,7 @@ from dataclasses import replace
 from tgc.dsl import ir
 from tgc.dsl.elements import INTEGRAL, Acc, Elem, Prim, Promote, TypeVar, possible
 from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import UNIT, USIZE, Axis, Borrow, Index, Option, Tensor, Tile, Tuple, Type
+from tgc.dsl.types import UNIT, USIZE, Axis, Block, Borrow, Descriptor, Index, Option, Pointers, Tensor, Tile, Tuple, Type
 from tgc.grammar import Span
 
 
@@ -50,8 +50,8 @@ def is_scalar(type: Type) -> bool:
 
 
 def is_numeric(type: Type) -> bool:
-    """Whether `type` is made of scalars and tiles alone."""
-    return all(isinstance(part, Tile | Tuple) for part in parts(type))
+    """Whether `type` is made of scalars, tiles and the values of pointer kernels alone."""
+    return all(isinstance(part, Tile | Tuple | Block | Pointers | Descriptor) for part in parts(type))
 
 
 def is_integer(elem: Elem) -> bool:
@@ -66,6 +66,8 @@ def symbols_in(type: Type) -> set[Symbol]:
             found |= part.axes | _element_symbols(part.elem)
         elif isinstance(part, Tensor):
             found = found.union(_element_symbols(part.elem), *(extent.size.symbols() for extent in part.shape or ()))
+        elif isinstance(part, Block | Pointers):
+            found = found.union(_element_symbols(part.elem), *(size.symbols() for size in part.shape))
         elif isinstance(part, Axis | Index):
             found |= part.extent.symbols()
     return found

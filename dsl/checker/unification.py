@@ -16,7 +16,7 @@ from tgc.dsl.dims import Dim, dim, operate
 from tgc.dsl.elements import Elem, TypeVar
 from tgc.dsl.prover import Claim
 from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import USIZE, Axis, Extent, Index, Option, Plain, Tensor, Tile, Tuple, Type
+from tgc.dsl.types import USIZE, Axis, Block, Extent, Index, Option, Plain, Pointers, Tensor, Tile, Tuple, Type
 from tgc.grammar import Span
 
 
@@ -47,6 +47,11 @@ class Unifier:
                 self._element(wanted.elem, found.elem, value.span)
                 if wanted.shape is not None and not param.broadcast:
                     self._shape(wanted.shape, found, value)
+            case (Block(), Block()) | (Pointers(), Pointers()):
+                self._element(wanted.elem, found.elem, value.span)
+                self._equations += [(a, b, value.span) for a, b in zip(wanted.shape, found.shape, strict=False)]
+            case (Tile(), Block()) | (Block(), Tile()) | (Pointers(), Tensor()):
+                self._element(wanted.elem, found.elem, value.span)
             case (Axis(a), Axis(b)) | (Index(a), Index(b)):
                 self._equations.append((a, b, value.span))
             case Option(a), Option(b):

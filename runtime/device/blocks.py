@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from tgc.runtime.device.casts import widen
-from tgc.runtime.device.reductions import larger, smaller, with_nan, argmax, argmin
+from tgc.runtime.device.reductions import argmax, argmin, larger, smaller, with_nan
 
 # Arithmetic on constants. The outline of a kernel calls these too, as plain Python.
 
@@ -40,16 +40,39 @@ def bits(dtype):
     return dtype.primitive_bitwidth
 
 
-# Reductions. With no `axis` they cover the whole block.
+# Shapes
 
 
 @triton.jit
-def block_max(x, axis: tl.constexpr = None, keep_dims: tl.constexpr = False):
+def spread(x, shape: tl.constexpr):
+    """`x`, of any rank up to that of `shape`, broadcast to it."""
+    return tl.broadcast(x, tl.zeros(shape, tl.int1))[0]
+
+
+@triton.jit
+def flip(x, dim: tl.constexpr):
+    if x.shape[dim] == 1:
+        return x
+    else:
+        return tl.flip(x, dim).to(x.dtype)
+
+
+@triton.jit
+def lane(index, size: tl.constexpr):
+    """An index of any width as one of `size` lanes, a power of two. One that is out of range picks some lane."""
+    return index.to(tl.int32) & (size - 1)
+
+
+# Reductions
+
+
+@triton.jit
+def block_max(x, axis: tl.constexpr, keep_dims: tl.constexpr = False):
     return tl.reduce(widen(x), axis, larger, keep_dims=keep_dims).to(x.dtype)
 
 
 @triton.jit
-def block_min(x, axis: tl.constexpr = None, keep_dims: tl.constexpr = False):
+def block_min(x, axis: tl.constexpr, keep_dims: tl.constexpr = False):
     return tl.reduce(widen(x), axis, smaller, keep_dims=keep_dims).to(x.dtype)
 
 
@@ -78,6 +101,14 @@ def _positions(x, axis: tl.constexpr):
 def softmax(x, dim: tl.constexpr):
     powers = tl.exp(widen(x) - widen(block_max(x, dim, True)))
     return (powers / tl.sum(powers, dim, keep_dims=True)).to(x.dtype)
+
+
+@triton.jit
+def histogram(x, bins: tl.constexpr, mask=None):
+    """Values outside `0..bins` are not counted."""
+    wide = x if x.dtype.primitive_bitwidth >= 32 else x.to(tl.int32)
+    counted = (wide >= 0) & (wide < bins)
+    return tl.histogram(wide.to(tl.int32), bins, mask=counted if mask is None else mask & counted)
 
 
 @triton.jit

@@ -123,3 +123,14 @@ def bad_message(span: Span, problem: str) -> Rejected:
 
 def bad_fastest(span: Span, problem: str) -> Rejected:
     return reject(Code.BAD_ARGUMENTS, problem, span)
+
+
+def outside_pointer_kernel(callee: Symbol, span: Span) -> Rejected:
+    help = "mark the caller `#[jit]`; or, to launch it from the host, give it `#[jit]` and a `#[grid]`"
+    message = f"`{callee.name}` works on blocks, so only a pointer kernel can call it"
+    return reject(Code.WRONG_PLACE, message, span, help=help)
+
+
+def no_grid(callee: Symbol, span: Span) -> Rejected:
+    help = "give it an attribute such as `#[grid(cdiv(n, BLOCK))]`"
+    return reject(Code.WRONG_PLACE, f"`{callee.name}` has no `#[grid]`, so only Python can launch it", span, help=help)

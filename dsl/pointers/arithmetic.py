@@ -1,0 +1,201 @@
+"""The rules for `dot`, and for the functions that work element by element or on constants."""
+
+from itertools import product
+
+from tgc.dsl import ir
+from tgc.dsl.builtins import ELEMENTWISE
+from tgc.dsl.checker import builtins, literals, operators, sizes
+from tgc.dsl.checker.errors import Code, values
+from tgc.dsl.checker.structure import unit
+from tgc.dsl.checker.tiles import PRECISIONS
+from tgc.dsl.dims import dim
+from tgc.dsl.elements import FP8, REAL, Elem, Prim, acc, possible
+from tgc.dsl.pointers import errors, shapes
+from tgc.dsl.pointers.context import KernelContext, constant_call, is_among, same_type, test, type_value
+from tgc.dsl.pointers.evaluation import UNKNOWN, evaluate
+from tgc.dsl.pointers.shapes import shape_of
+from tgc.dsl.pointers.static import PRECISION
+from tgc.dsl.pointers.uses import Use
+from tgc.dsl.types import BOOL, UNIT, USIZE, Option, Plain, Pointers, Tensor, Tile, Tuple
+from tgc.grammar import Label, Span, syntax
+
+_BYTES = FP8 | {Prim.I8}
+
+
+def elementwise(use: Use) -> ir.Expr:
+    """The row's `triton` names a builtin of the language."""
+    row, hint = ELEMENTWISE[use.row.triton], use.hint
+    if row.among == REAL and not literals.is_float_hint(hint):
+        hint = Tile(Prim.F32)
+    nodes = [use.nodes[name] for name in use.row.params.split()]
+    return builtins.apply(use.cx, row, operators.operands(use.cx, nodes, hint), use.span)
+
+
+def function(use: Use) -> ir.Expr:
+    """A function of Triton's, on operands of one type and one shape."""
+    operands = use.alike(*use.row.params.split())
+    shape = shapes.common(use.cx, operands)
+    return use.call(shapes.block(shape, operands[0].elem), *(shapes.filled(operand, shape) for operand in operands))
+
+
+def divide(use: Use) -> ir.Expr:
+    x, y = use.alike("x", "y")
+    return operators.apply(use.cx, "/", x, y, use.span)
+
+
+def where(use: Use) -> ir.Expr:
+    cx, condition, nodes = use.cx, use.truths("condition"), (use.nodes["x"], use.nodes["y"])
+    if any(isinstance(found, Pointers | Tensor) for found in cx.preview(nodes)):
+        x, y = use.value("x"), use.value("y")
+        if not isinstance(x.type, Pointers) or not isinstance(y.type, Pointers) or x.elem != y.elem:
+            raise values.arms_differ(x, y)
+        type = y.type if x.type.writes else x.type
+    else:
+        x, y = use.alike("x", "y")
+        type = x.type
+    return use.call(shapes.reshaped(type, shapes.common(cx, (condition, x, y))), condition, x, y)
+
+
+def cast(use: Use) -> ir.Expr:
+    value, elem = use.value("input"), use.dtype("dtype")
+    return (
+        bitcast(use.cx, value, elem, use.span)
+        if use.flag("bitcast")
+        else operators.converted(use.cx, value, elem, use.span)
+    )
+
+
+def bitcast(cx: KernelContext, value: ir.Expr, elem: Elem, span: Span) -> ir.Expr:
+    source = cx.element(value)
+    prims = possible(elem) | possible(source)
+    if Prim.BOOL in prims or len({prim.bits for prim in prims}) > 1:
+        if not cx.is_deferred(source, elem):
+            raise values.bad_bitcast(value, elem, span)
+        old, new = type_value(source, span), type_value(elem, span)
+        a, b = (constant_call("tg.bits", [each], USIZE, span) for each in (old, new))
+        cx.require(
+            Code.UNSUPPORTED_TYPE,
+            test(a, "==", b),
+            "a bitcast keeps the width, but this one is from ",
+            old,
+            " to ",
+            new,
+        )
+    return ir.Bitcast(value, type=cx.elementwise(elem, [value]), span=span)
+
+
+def random(use: Use) -> ir.Expr:
+    cx = use.cx
+    seed, offset = operators.integer_scalar(cx, use.nodes["seed"]), use.value("offset")
+    operators.require_among(cx, offset, use.row.among, use.what)
+    type = cx.elementwise(Prim.U32 if "randint" in use.row.name else Prim.F32, [offset])
+    rounds = [use.option(use.number(use.nodes["n_rounds"], "`n_rounds`", range(1, 33)))] if "n_rounds" in use else []
+    return use.call(Tuple((type,) * 4) if use.row.name.endswith("4x") else type, seed, offset, *rounds)
+
+
+def swizzle(use: Use) -> ir.Expr:
+    return use.call(Tuple((USIZE, USIZE)), *(use.cx.expect(use.nodes[name], USIZE) for name in use.row.params.split()))
+
+
+def next_power_of_2(use: Use) -> ir.Expr:
+    cx = use.cx
+    value = constant_call(use.row.triton, [use.constant("n", USIZE)], USIZE, use.span)
+    if (number := evaluate(value, {})) is not UNKNOWN and number < 2**63:
+        return ir.Const(number, type=USIZE, span=use.span)
+    return value if cx.in_attribute or cx.closed(value) is None else sizes.size_value(cx.block_size(value), use.span)
+
+
+def static_assert(use: Use) -> ir.Expr:
+    condition = use.constant("cond", BOOL)
+    use.cx.require(Code.NEVER_HOLDS, condition, _message(use))
+    return unit(use.span)
+
+
+def device_assert(use: Use) -> ir.Expr:
+    return use.call(UNIT, use.truths("cond"), use.place(f": {_message(use)}"))
+
+
+def _message(use: Use) -> str:
+    node = use.nodes.get("msg")
+    if node and not isinstance(node, syntax.StringLiteral):
+        raise errors.bad_argument("`msg` must be a string literal", node.span)
+    return node.value if node else f"assertion failed: {use.nodes['cond'].span.text}"
+
+
+def effect(use: Use) -> ir.Expr:
+    return use.call(UNIT, *(use.cx.expect(node, BOOL) for node in use.nodes.values()))
+
+
+def dot(use: Use) -> ir.Expr:
+    cx, span = use.cx, use.span
+    a, b = use.numbers("input"), use.numbers("other")
+    left, right = shape_of(a.type), shape_of(b.type)
+    if len(left) not in (2, 3) or left[:-2] != right[:-2] or len(left) != len(right):
+        raise errors.shapes_differ("`dot` takes two matrices, or two batches of as many matrices", (a, b), span)
+    if left[-1] != right[-2]:
+        message = (
+            f"cannot multiply `{errors.spelt(left)}` by `{errors.spelt(right)}`: `{left[-1]}` is not `{right[-2]}`"
+        )
+        raise errors.shapes_differ(message, (a, b), span, "sizes are compared by name; `x.T` transposes a block")
+    _require_alike(cx, a, b, span)
+    inner, least, bytes_least = (sizes.size_value(size, span) for size in (left[-1], dim(16), dim(32)))
+    subject = "the inner size" + f" `{left[-1]}`" * (left[-1].constant is None) + " of `dot` must be at least"
+    long = test(
+        ir.Unary("!", is_among(a.elem, _BYTES, span), type=BOOL, span=span), "|", test(inner, ">=", bytes_least)
+    )
+    cx.require(Code.BAD_DOT, long, f"{subject} 32 for 8-bit operands, but is ", inner)
+    cx.require(Code.BAD_DOT, test(inner, ">=", least), f"{subject} 16, but is ", inner)
+    shape = (*left[:-1], right[-1])
+    shapes.require_small(cx, shape, span)
+    total = use.block("acc") if "acc" in use else None
+    out = use.dtype("out_dtype") if "out_dtype" in use else cx.element(total) if total else acc(a.elem)
+    _require_accumulator(cx, a.elem, out, span)
+    args = [cx.coerce(total, shapes.block(shape, out), Label(span, "the product has this type"))] if total else []
+    options = [use.option(_precision(use), "input_precision"), use.option(type_value(out, span), "out_dtype")]
+    if "max_num_imprecise_acc" in use:
+        most, zero = use.constant("max_num_imprecise_acc", USIZE), ir.Const(0, type=USIZE, span=span)
+        inside = test(test(most, ">=", zero), "&", test(most, "<=", inner))
+        cx.require(Code.BAD_ARGUMENTS, inside, "`max_num_imprecise_acc` is ", most, ", but must lie in 0..=", inner)
+        options.append(use.option(most, "max_num_imprecise_acc"))
+    return use.call(shapes.block(shape, out), a, b, *args, *options)
+
+
+def _require_alike(cx: KernelContext, a: ir.Expr, b: ir.Expr, span: Span) -> None:
+    if a.elem == b.elem or possible(a.elem) | possible(b.elem) <= FP8:
+        return
+    if not cx.is_deferred(a.elem, b.elem):
+        raise values.mixed_types("`dot`", a, a.elem, b, b.elem)
+    both_fp8 = test(is_among(a.elem, FP8, span), "&", is_among(b.elem, FP8, span))
+    found = (type_value(a.elem, span), " and ", type_value(b.elem, span))
+    message = "the operands of `dot` must have one type, or both be fp8, but are "
+    cx.require(Code.UNSUPPORTED_TYPE, test(same_type(a.elem, b.elem, span), "|", both_fp8), message, *found)
+
+
+def _require_accumulator(cx: KernelContext, elem: Elem, out: Elem, span: Span) -> None:
+    """A product is summed in `T::Acc`, or one of f16 in f16."""
+    pairs = zip(possible(elem), possible(elem), strict=True) if elem == out else product(possible(elem), possible(out))
+    if out == acc(elem) or all(total == acc(prim) or prim is total is Prim.F16 for prim, total in pairs):
+        return
+    if not cx.is_deferred(elem, out):
+        raise errors.error(
+            Code.UNSUPPORTED_TYPE, f"a `dot` of `{elem}` cannot accumulate in `{out}`", span, f"use `{acc(elem)}`"
+        )
+    halves = test(same_type(elem, Prim.F16, span), "&", same_type(out, Prim.F16, span))
+    message = ("a `dot` of ", type_value(elem, span), " cannot accumulate in ", type_value(out, span))
+    cx.require(Code.UNSUPPORTED_TYPE, test(same_type(out, acc(elem), span), "|", halves), *message)
+
+
+def _precision(use: Use) -> ir.Expr:
+    span = use.span
+    setting = constant_call(PRECISION, [], Plain.STR, span)
+    if "allow_tf32" in use:
+        if "input_precision" in use:
+            raise errors.bad_argument("give `input_precision` or `allow_tf32`, not both", use.nodes["allow_tf32"].span)
+        names = [ir.Const(name, type=Plain.STR, span=span) for name in ("tf32", "ieee")]
+        return constant_call("choose", [use.constant("allow_tf32", BOOL), *names], Plain.STR, span)
+    if "input_precision" not in use:
+        return setting
+    given = use.text("input_precision", PRECISIONS)
+    if not isinstance(given.type, Option):
+        return given
+    return constant_call("choose", [ir.IsSome(given, type=BOOL, span=span), given, setting], Plain.STR, span)

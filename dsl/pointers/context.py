@@ -1,0 +1,233 @@
+"""The state of checking a pointer kernel or one of its helpers: its constants, and the rules that wait for them.
+
+Note [Deferred types]
+A `const` of type `dtype` is whatever Python supplies, and an `if` on constants may give a value either of two element types.
+Such types are deferred: a rule that they might break is not an error, but a `Requirement` that stands where the rule applies.
+Each choice between two types is named once, at the top of the body, so that equal choices are equal types.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import reduce
+
+from tgc.dsl import ir
+from tgc.dsl.checker import literals, sizes
+from tgc.dsl.checker.body import BodyChecker
+from tgc.dsl.checker.context import Memory
+from tgc.dsl.checker.errors import Code, values
+from tgc.dsl.checker.scope import Deed, Namespace, Variable
+from tgc.dsl.checker.structure import symbols_in
+from tgc.dsl.dims import Dim, dim
+from tgc.dsl.elements import Elem, Prim, TypeVar, possible
+from tgc.dsl.pointers import errors
+from tgc.dsl.pointers.configurations import SIZE_RULES
+from tgc.dsl.pointers.evaluation import evaluate, message_of
+from tgc.dsl.pointers.static import is_static
+from tgc.dsl.symbols import Symbol
+from tgc.dsl.types import BOOL, USIZE, Option, Plain, Tile, Type
+from tgc.grammar import Label, Span, syntax
+
+_MOST_VARIABLES = 256
+
+
+def constant_call(function: str, operands: Sequence[ir.Expr], type: Type, span: Span) -> ir.Expr:
+    args = tuple(ir.Arg(operand, typed=False, span=span) for operand in operands)
+    return ir.Intrinsic(function, args, "constant", type=type, span=span)
+
+
+def type_value(elem: Elem, span: Span) -> ir.Expr:
+    return ir.TypeValue(elem, type=Plain.DTYPE, span=span)
+
+
+def test(left: ir.Expr, op: ir.BinaryOp, right: ir.Expr) -> ir.Expr:
+    return ir.Binary(op, left, right, type=BOOL, span=left.span)
+
+
+def same_type(a: Elem, b: Elem, span: Span) -> ir.Expr:
+    return test(type_value(a, span), "==", type_value(b, span))
+
+
+def is_among(elem: Elem, among: frozenset[Prim], span: Span) -> ir.Expr:
+    """The test, by the shorter of the two lists that decide it."""
+    inside, outside = possible(elem) & among, possible(elem) - among
+    if not inside or not outside:
+        return ir.Const(not outside, type=BOOL, span=span)
+    listed = min(inside, outside, key=len)
+    operands = [type_value(each, span) for each in (elem, *(prim for prim in Prim if prim in listed))]
+    found = constant_call("tg.among", operands, BOOL, span)
+    return found if listed is inside else ir.Unary("!", found, type=BOOL, span=span)
+
+
+def one_of(options: Sequence[object]) -> str:
+    *most, last = map(str, options)
+    return f"{', '.join(most)} or {last}" if most else last
+
+
+class KernelContext(BodyChecker):
+    def __init__(self, items: Namespace, memory: Memory | None, node: syntax.Function) -> None:
+        super().__init__(items, memory)
+        self.usage.pointers, self.usage.device = True, Deed("working on blocks", node.name.span)
+        self.in_attribute = False
+        """Attributes run on the host, where all that they read is known."""
+        self.branches: list[bool] = []
+        """For each enclosing `if`, whether the kernel's constants alone decide it."""
+        self.depths: dict[Variable, int] = {}
+        self.counters: set[Symbol] = set()
+        """Those of `static_range`: constants, but no block size or type may depend on them."""
+        self.previewed: dict[syntax.Expr, ir.Expr] = {}
+        """Values that were checked early, to choose the rule that then asks for them."""
+        self._asking = False
+        self._bounded = {generic.name.span for generic in node.generics if isinstance(generic, syntax.PlainGeneric)}
+        self._lets: dict[Symbol, ir.Expr] = {}
+        self._derived: dict[ir.Expr, ir.Derive] = {}
+        self._required: set[ir.Expr] = set()
+
+    def on_host(self, what: str, span: Span) -> None:
+        if not self._asking:
+            raise errors.host_work(what, span)
+
+    @contextmanager
+    def asking_the_host(self) -> Iterator[None]:
+        """For a question about a tensor, which the host answers before the launch."""
+        self._asking = True
+        try:
+            yield
+        finally:
+            self._asking = False
+
+    def preview(self, nodes: Sequence[syntax.Expr]) -> list[Type]:
+        """The types of those of `nodes` that have one of their own."""
+        firm = {node: self.infer(node) for node in nodes if not literals.flexibility(self, node)}
+        self.previewed |= firm
+        return [value.type for value in firm.values()]
+
+    def require_element(self, value: ir.Expr, elem: Elem, because: Label | None) -> None:
+        found = self.element(value)
+        if found != elem and not self.reconciles(found, elem, "this use of a value", value.span):
+            raise values.mismatch(replace(value, type=Tile(found)), Tile(elem), because)
+
+    def on_device(self, what: str, span: Span) -> None:
+        raise errors.tile_work(what, span)
+
+    def declare(self, name: syntax.Name, type: Type, *, mutable: bool = False) -> Variable:
+        variable = super().declare(name, type, mutable=mutable)
+        self.depths[variable] = len(self.branches)
+        return variable
+
+    def emit(self, statement: ir.Stmt) -> None:
+        if isinstance(statement, ir.Let) and not statement.mutable and self.is_static(statement.value):
+            self.constants.add(statement.symbol)
+            self._lets[statement.symbol] = statement.value
+        super().emit(statement)
+
+    @contextmanager
+    def block(self) -> Iterator[list[ir.Stmt]]:
+        required = set(self._required)
+        try:
+            with super().block() as body:
+                yield body
+        finally:
+            self._required = required
+
+    # Constants
+
+    @property
+    def derivations(self) -> ir.Body:
+        return tuple(self._derived.values())
+
+    def is_static(self, value: ir.Expr) -> bool:
+        return self.in_attribute or is_static(value, self._is_fixed)
+
+    def _is_fixed(self, symbol: Symbol) -> bool:
+        if symbol in self.constants:
+            return True
+        of = self.variables[symbol].type if symbol in self.parameters and symbol in self.variables else None
+        return (of.of if isinstance(of, Option) else of) in (Plain.STR, Plain.DTYPE)
+
+    def static(self, value: ir.Expr, what: str) -> ir.Expr:
+        if not self.is_static(value):
+            raise errors.not_constant(what, value.span)
+        return value
+
+    def closed(self, value: ir.Expr) -> ir.Expr | None:
+        """`value` in terms of the function's own constants, if it depends on nothing else."""
+        if not self.is_static(value):
+            return None
+        for _ in range(len(self._lets) + 1):
+            variables = list(ir.find(value, ir.Var))
+            if len(variables) > _MOST_VARIABLES or any(var.symbol in self.counters for var in variables):
+                return None
+            if not any(var.symbol in self._lets for var in variables):
+                break
+            value = ir.rewrite(value, lambda n: self._lets.get(n.symbol, n) if isinstance(n, ir.Var) else n)
+        return value
+
+    def derive(self, name: str, value: ir.Expr, among: frozenset[Prim] = frozenset()) -> Symbol:
+        """The name of a closed constant. Equal constants have the same name."""
+        if value not in self._derived:
+            self._derived[value] = ir.Derive(Symbol(name, value.span), value, among, span=value.span)
+            self.constants.add(self._derived[value].symbol)
+            self.generics.add(self._derived[value].symbol)
+        return self._derived[value].symbol
+
+    def block_size(self, value: ir.Expr) -> Dim:
+        closed = self.closed(self.coerce(value, USIZE))
+        if closed is None:
+            raise errors.not_constant("a block size", value.span)
+        size = sizes.as_size(self, closed)
+        return dim(self.derive(value.span.text, closed)) if size is None else size
+
+    # See Note [Deferred types].
+
+    def chosen(self, condition: ir.Expr, then: Elem, otherwise: Elem) -> Elem:
+        """`condition` is closed."""
+        if then == otherwise:
+            return then
+        span, among = condition.span, possible(then) | possible(otherwise)
+        value = constant_call(
+            "choose", [condition, type_value(then, span), type_value(otherwise, span)], Plain.DTYPE, span
+        )
+        return TypeVar(self.derive(f"{then} or {otherwise}", value, among), among)
+
+    def is_deferred(self, *elems: Elem) -> bool:
+        return any(symbol.origin not in self._bounded for elem in elems for symbol in symbols_in(Tile(elem)))
+
+    def admits(self, elem: Elem, among: frozenset[Prim], what: str, span: Span) -> bool:
+        if not self.is_deferred(elem) or not possible(elem) & among:
+            return False
+        allowed = one_of([prim for prim in Prim if prim in among & possible(elem)])
+        self.require(
+            Code.UNSUPPORTED_TYPE, is_among(elem, among, span), f"{what} takes {allowed}, not ", type_value(elem, span)
+        )
+        return True
+
+    def reconciles(self, a: Elem, b: Elem, what: str, span: Span) -> bool:
+        if not self.is_deferred(a, b) or not possible(a) & possible(b):
+            return False
+        found = (type_value(a, span), " and ", type_value(b, span))
+        self.require(
+            Code.UNSUPPORTED_TYPE, same_type(a, b, span), f"{what} needs one element type, but there are ", *found
+        )
+        return True
+
+    def require(self, code: Code, condition: ir.Expr, *message: str | ir.Expr) -> None:
+        """A rule on constants, at the place of `condition`. One on sizes that no instance can meet is an error at once."""
+        rule, holds = ir.Requirement(condition, message, code.value, span=condition.span), evaluate(condition, {})
+        if holds is False and (code in SIZE_RULES or not self.branches):
+            raise errors.error(code, message_of(rule, {}), rule.span)
+        if holds is not True and condition not in self._required:
+            self._required.add(condition)
+            self.emit(rule)
+
+    def require_choice(self, value: ir.Expr, what: str, options: Sequence[str]) -> None:
+        """`value` is a string out of `options`, or `None`."""
+        span = value.span
+        tests = [test(value, "==", ir.Const(option, type=Plain.STR, span=span)) for option in options]
+        if isinstance(value.type, Option):
+            tests.append(ir.Unary("!", ir.IsSome(value, type=BOOL, span=span), type=BOOL, span=span))
+        listed = one_of([f'"{option}"' for option in options])
+        condition = reduce(lambda a, b: test(a, "|", b), tests)
+        if evaluate(condition, {}) is False:
+            raise errors.bad_argument(f"{what} must be {listed}", span)
+        self.require(Code.BAD_ARGUMENTS, condition, f'{what} must be {listed}, but is "', value, '"')

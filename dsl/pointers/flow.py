@@ -1,0 +1,285 @@
+"""Branches, assignments and Triton's ranges in pointer kernels.
+
+An assignment under an `if` on constants may change a variable's element type. The variable then goes on under a new symbol, so
+that each symbol of the IR keeps one type. See Note [Deferred types].
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from tgc.dsl import ir
+from tgc.dsl.checker import control, loops, operators, ownership, patterns, statements
+from tgc.dsl.checker.arguments import Invocation
+from tgc.dsl.checker.coercion import fields, tuple_of
+from tgc.dsl.checker.context import Loop
+from tgc.dsl.checker.errors import Rejected, flow, values
+from tgc.dsl.checker.scope import Element, Variable
+from tgc.dsl.checker.structure import is_harmless, is_numeric, unit
+from tgc.dsl.elements import ANY, INTEGRAL, Prim, TypeVar
+from tgc.dsl.pointers import errors, memory, shapes
+from tgc.dsl.pointers.context import KernelContext, constant_call, type_value
+from tgc.dsl.pointers.shapes import shape_of
+from tgc.dsl.types import BOOL, UNIT, USIZE, Block, Option, Plain, Pointers, Tile, Tuple, Type
+from tgc.grammar import Label, Span, syntax
+
+_RANGE_OPTIONS = {
+    **dict.fromkeys(("num_stages", "loop_unroll_factor"), USIZE),
+    **dict.fromkeys(("disallow_acc_multi_buffer", "flatten", "disable_licm"), BOOL),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class _Arm:
+    value: ir.Expr
+    variables: dict[Variable, ir.Var]
+    """Each mutable variable, as the arm leaves it."""
+
+
+def conditional(cx: KernelContext, node: syntax.If, hint: Type | None) -> ir.Expr:
+    with cx.block() as before:
+        result = _conditional(cx, node, hint)
+    return ir.Block(tuple(before), result, type=result.type, span=node.span) if before else result
+
+
+def _conditional(cx: KernelContext, node: syntax.If, hint: Type | None) -> ir.Expr:
+    test = cx.attempt(_test, cx, node.condition)
+    closed = test and cx.closed(test)
+    start = _snapshot(cx, node.span)
+    ends: dict[syntax.Block | syntax.If | None, dict[Variable, ir.Var]] = {None: start}
+
+    def arm(body: syntax.Block | syntax.If, hint: Type | None) -> ir.Expr | None:
+        cx.branches.append(test is None or closed is not None)
+        with cx.block() as opening:
+            if isinstance(node.condition, syntax.LetCondition):
+                if body is node.then:
+                    _unwrap(cx, node.condition.pattern, test)
+            else:
+                _narrow(cx, node.condition, body is node.then)
+            value = cx.attempt(cx.infer, body, hint)
+        cx.branches.pop()
+        ends[body] = _snapshot(cx, node.span)
+        for variable, var in start.items():
+            variable.symbol, variable.type = var.symbol, var.type
+        return value and shapes.as_pointers(control.compact(opening, value))
+
+    if node.otherwise:
+        then, otherwise = control.check_arms(cx, node.then, node.otherwise, hint, arm)
+    else:
+        then, otherwise = arm(node.then, None), unit(node.span)
+    if test is None or then is None or otherwise is None:
+        raise Rejected
+    if node.otherwise is None and then.type not in (UNIT, Plain.NEVER):
+        raise flow.missing_else(then, node.span)
+    if cx.is_static(test) and cx.is_static(then) and cx.is_static(otherwise) and then.type == otherwise.type:
+        if isinstance(then, ir.TypeValue) and isinstance(otherwise, ir.TypeValue) and closed and not cx.in_attribute:
+            return type_value(cx.chosen(closed, then.of, otherwise.of), node.span)
+        return constant_call("choose", [test, then, otherwise], then.type, node.span)
+    type = _joined(cx, closed, then, otherwise)
+    if not is_numeric(type) and type is not Plain.NEVER:
+        raise errors.chosen_at_run_time(type, node.span)
+    pair = [_Arm(_fitted(cx, then, type), ends[node.then]), _Arm(_fitted(cx, otherwise, type), ends[node.otherwise])]
+    changed = [variable for variable, var in start.items() if any(each.variables[variable] != var for each in pair)]
+    if not changed:
+        return ir.IfValue(test, pair[0].value, pair[1].value, type=type, span=node.span)
+    return _merged(cx, test, pair, changed, type, node.span)
+
+
+def _snapshot(cx: KernelContext, span: Span) -> dict[Variable, ir.Var]:
+    return {v: ir.Var(v.symbol, type=v.type, span=span) for v in cx.depths if v.mutable and not v.undecided}
+
+
+def _merged(
+    cx: KernelContext, test: ir.Expr, pair: list[_Arm], changed: list[Variable], type: Type, span: Span
+) -> ir.Expr:
+    """The `if`, whose arms also hand over each variable whose type either has changed."""
+    closed = cx.closed(test)
+    types = Tuple((type, *(_joined(cx, closed, *(arm.variables[v] for arm in pair)) for v in changed)))
+    blocks = []
+    for arm in pair:
+        if arm.value.type is Plain.NEVER:
+            blocks.append(arm.value)
+            continue
+        handed = (_fitted(cx, arm.variables[v], of) for v, of in zip(changed, types.items[1:], strict=True))
+        blocks.append(tuple_of((arm.value, *handed), span))
+    result, *handed_over = fields(ownership.temporary(cx, ir.IfValue(test, *blocks, type=types, span=span), "chosen"))
+    for variable, value in zip(changed, handed_over, strict=True):
+        _go_on_as(cx, variable, value)
+    return result
+
+
+def _go_on_as(cx: KernelContext, variable: Variable, value: ir.Expr) -> None:
+    variable.symbol, variable.type = variable.symbol.fresh(), value.type
+    cx.variables[variable.symbol] = variable
+    cx.emit(ir.Let(variable.symbol, value, True, span=value.span))
+
+
+def _joined(cx: KernelContext, closed: ir.Expr | None, then: ir.Expr, otherwise: ir.Expr) -> Type:
+    """The type of a choice. Its element type may depend on a condition that is `closed`."""
+    a, b = then.type, otherwise.type
+    if Plain.NEVER in (a, b):
+        return b if a is Plain.NEVER else a
+    if isinstance(a, Tuple) and isinstance(b, Tuple) and len(a.items) == len(b.items):
+        return Tuple(tuple(_joined(cx, closed, *pair) for pair in zip(fields(then), fields(otherwise), strict=True)))
+    if isinstance(a, Tile | Block) and isinstance(b, Tile | Block):
+        if a.elem == b.elem or closed or cx.reconciles(a.elem, b.elem, "`if`", otherwise.span):
+            elem = cx.chosen(closed, a.elem, b.elem) if closed else a.elem
+            return shapes.block(shapes.common(cx, (then, otherwise)), elem)
+    elif isinstance(a, Pointers) and isinstance(b, Pointers) and (a.elem == b.elem or closed):
+        elem = cx.chosen(closed, a.elem, b.elem) if closed else a.elem
+        return replace(b if a.writes else a, shape=shapes.common(cx, (then, otherwise)), elem=elem)
+    elif a == b:
+        return a
+    raise values.arms_differ(control.result_of(then), control.result_of(otherwise))
+
+
+def _fitted(cx: KernelContext, value: ir.Expr, type: Type) -> ir.Expr:
+    """An arm's value under the type of the whole choice."""
+    if value.type in (type, Plain.NEVER):
+        return value
+    if not isinstance(type, Tuple):
+        return shapes.layout("itself", shapes.filled(value, shape_of(type)), type)
+    with cx.block() as body:
+        pairs = zip(fields(ownership.temporary(cx, value)), type.items, strict=True)
+        result = tuple_of(tuple(_fitted(cx, *pair) for pair in pairs), value.span)
+    return ir.Block(tuple(body), result, type=type, span=value.span)
+
+
+def _test(cx: KernelContext, node: syntax.Expr | syntax.LetCondition) -> ir.Expr:
+    test = control.test_of(cx, node)
+    if shape_of(test.type):
+        raise errors.block_condition(test)
+    return test
+
+
+def _unwrap(cx: KernelContext, pattern: syntax.Pattern, test: ir.Expr | None) -> None:
+    if isinstance(test, ir.IsSome) and isinstance(test.option.type, Option):
+        cx.attempt(patterns.bind, cx, pattern, _inside(cx, test.option, test.option.type))
+    else:
+        patterns.poison(cx, pattern)
+
+
+def _inside(cx: KernelContext, option: ir.Expr, type: Option) -> ir.Expr:
+    closed = cx.closed(option)
+    if type.of is not Plain.DTYPE or closed is None or cx.in_attribute:
+        return replace(option, type=type.of)
+    return type_value(TypeVar(cx.derive(option.span.text, closed, ANY), ANY), option.span)
+
+
+def _narrow(cx: KernelContext, condition: syntax.Expr, holds: bool) -> None:
+    """Where `D is not None`, `D` is the value inside."""
+    for name in _present(condition, holds):
+        variable = cx.scopes.lookup(name.text)
+        if isinstance(variable, Variable) and isinstance(variable.type, Option) and not variable.mutable:
+            inside = _inside(cx, ir.Var(variable.symbol, type=variable.type, span=name.span), variable.type)
+            narrowed = (
+                Element(inside.of, name.span)
+                if isinstance(inside, ir.TypeValue)
+                else replace(variable, type=inside.type)
+            )
+            cx.scopes.bind(name.text, narrowed)
+
+
+def _present(condition: syntax.Expr, holds: bool) -> Iterator[syntax.Name]:
+    match condition:
+        case syntax.IsNone(operand=syntax.Path(segments=(name,))) if condition.negated == holds:
+            yield name
+        case syntax.Unary(op="!" | "not"):
+            yield from _present(condition.operand, not holds)
+        case syntax.Binary(op="&&" | "||") if (condition.op == "&&") == holds:
+            yield from _present(condition.left, holds)
+            yield from _present(condition.right, holds)
+
+
+def logical(cx: KernelContext, node: syntax.Binary) -> ir.Expr:
+    """On blocks both sides are always evaluated, as in Triton."""
+    both, left = node.op == "&&", operators.condition(cx, node.left)
+    cx.branches.append(False)
+    try:
+        with cx.block() as opening:
+            _narrow(cx, node.left, both)
+            right = control.compact(opening, operators.condition(cx, node.right))
+    finally:
+        cx.branches.pop()
+    type, settled = cx.elementwise(Prim.BOOL, (left, right)), ir.Const(not both, type=BOOL, span=node.span)
+    tests_option = any(ir.find(left, ir.IsSome))
+    if shape_of(left.type) or (is_harmless(right) and not tests_option):
+        return ir.Binary("&" if both else "|", left, right, type=type, span=node.span)
+    arms = [right, shapes.filled(settled, shape_of(type))][:: 1 if both else -1]
+    if cx.is_static(left) and cx.is_static(right):
+        return constant_call("choose", [left, *arms], BOOL, node.span)
+    return ir.IfValue(left, *arms, type=type, span=node.span)
+
+
+def assign(cx: KernelContext, node: syntax.Assign) -> None:
+    if isinstance(node.target, syntax.Index):
+        raise errors.tile_work("assigning to an element", node.target.span, "write memory with `triton::store`")
+    name = node.target.segments[0] if isinstance(node.target, syntax.Path) else None
+    variable = name and cx.scopes.lookup(name.text)
+    if not isinstance(variable, Variable) or not variable.mutable or variable.undecided:
+        return statements.assign(cx, node)
+    old, type = cx.infer(node.target), variable.type
+    if isinstance(type, Pointers) and node.op:
+        value = memory.offset(cx, old, node.op, cx.infer(node.value), node.span)
+    elif node.op:
+        value = operators.apply(cx, node.op, old, operators.right_operand(cx, node.op, old, node.value), node.span)
+    else:
+        value = cx.infer(node.value, type)
+    since = cx.branches[cx.depths[variable] :]
+    may_change = bool(since) and all(since) and variable.loops == len(cx.loops)
+    if (
+        may_change
+        and isinstance(type, Tile | Block)
+        and isinstance(value.type, Tile | Block)
+        and value.elem != type.elem
+    ):
+        return _go_on_as(cx, variable, shapes.filled(value, shape_of(type)))
+    because = Label(variable.origin, f"`{variable.symbol.name}` keeps the type that it has here")
+    return cx.emit(ir.Assign(variable.symbol, cx.coerce(value, type, because), span=node.span))
+
+
+def range_call(cx: KernelContext, node: syntax.Expr) -> Invocation | None:
+    """`range(..)`, `triton::range(..)` or `triton::static_range(..)`, if `node` is one."""
+    match node:
+        case syntax.Call(callee=syntax.Path(segments=(*module, name))):
+            spelling = [segment.text for segment in (*module, name)]
+            if spelling in (["range"], ["triton", "range"], ["triton", "static_range"]):
+                return Invocation(name, node.args, node.span)
+    return None
+
+
+def range_loop(cx: KernelContext, node: syntax.For, call: Invocation) -> None:
+    with loops.turns(cx, Loop(node.pattern.span.to(call.span))), cx.block() as checks:
+        over = cx.attempt(_range, cx, node, call)
+        if over is None:
+            patterns.poison(cx, node.pattern)
+        body = loops.body_of(cx, node.body)
+    if over is None:
+        raise Rejected
+    cx.pending += [*checks, ir.For(over, body, span=node.span)]
+
+
+def _range(cx: KernelContext, node: syntax.For, call: Invocation) -> ir.Range:
+    static = call.name.text == "static_range"
+    if node.parallel or node.attributes or not isinstance(node.pattern, syntax.NamePattern) or node.pattern.mutable:
+        raise errors.bad_argument("a loop over a range has the form `for i in range(..)`", node.pattern.span)
+    found = call.match(["arg1", "arg2", "step", *([] if static else _RANGE_OPTIONS)], ["arg1"])
+    nodes = [found.pop(name) for name in ("arg1", "arg2", "step") if name in found]
+    if len(nodes) == 2 and not any(arg.name is None or arg.name.text == "arg2" for arg in call.args[1:]):
+        raise errors.bad_argument("a range with a step needs a start and an end", call.span)
+    bounds = operators.operands(cx, nodes, None)
+    type = USIZE if static else Tile(operators.common_element(cx, bounds, INTEGRAL, "a range"))
+    bounds = [
+        cx.static(cx.coerce(b, type), "a bound of `static_range`") if static else cx.coerce(b, type) for b in bounds
+    ]
+    start, stop, *step = bounds if len(bounds) > 1 else [ir.Const(0, type=type, span=call.span), *bounds]
+    if step and isinstance(step[0], ir.Const) and step[0].value == 0:
+        raise errors.bad_argument("the step of a range cannot be 0", step[0].span)
+    options = tuple(
+        ir.Arg(cx.static(cx.expect(value, _RANGE_OPTIONS[name]), f"`{name}`"), name, typed=False, span=value.span)
+        for name, value in found.items()
+    )
+    symbol = cx.declare(node.pattern.name, type).symbol
+    if static:
+        cx.constants.add(symbol)
+        cx.counters.add(symbol)
+    return ir.Hinted(symbol, start, stop, step[0] if step else None, False, options, static, span=call.span)

@@ -1,0 +1,147 @@
+"""The rules for pointer arithmetic, loads, stores, atomics and tensor descriptors."""
+
+from tgc.dsl import ir
+from tgc.dsl.checker import operators, sizes
+from tgc.dsl.checker.errors import Code
+from tgc.dsl.elements import INTEGRAL, REAL, Prim
+from tgc.dsl.pointers import errors, shapes
+from tgc.dsl.pointers.context import KernelContext, constant_call, test, type_value
+from tgc.dsl.pointers.uses import Use
+from tgc.dsl.types import UNIT, USIZE, Descriptor, Plain, Pointers, Tile
+from tgc.grammar import Label, Span
+
+_EVICTIONS = ("", "evict_first", "evict_last")
+_TEXTS = {
+    "load": {"cache_modifier": ("", ".ca", ".cg", ".cv"), "eviction_policy": _EVICTIONS},
+    "store": {"cache_modifier": ("", ".wb", ".cg", ".cs", ".wt"), "eviction_policy": _EVICTIONS},
+    "atomic": {"sem": ("acquire", "release", "acq_rel", "relaxed"), "scope": ("gpu", "cta", "sys")},
+}
+_MOST_DIMENSIONS = 5
+
+
+def offset(cx: KernelContext, pointer: ir.Expr, op: str, by: ir.Expr, span: Span) -> ir.Expr:
+    """`pointer + by` or `pointer - by`."""
+    if op not in ("+", "-") or isinstance(shapes.as_pointers(by).type, Pointers):
+        help = "to read what it points to, use `triton::load`"
+        raise errors.error(
+            Code.TYPE_MISMATCH, "a pointer can only be moved, by adding or subtracting integers", span, help
+        )
+    operators.require_among(cx, by, INTEGRAL, "moving a pointer")
+    if op == "-":
+        by = operators.converted(cx, by, Prim.USIZE, by.span)
+        by = ir.Unary("-", by, type=by.type, span=by.span)
+    args = tuple(ir.Arg(value, span=value.span) for value in (pointer, by))
+    type = shapes.reshaped(pointer.type, shapes.common(cx, (pointer, by)))
+    return ir.Intrinsic("offset", args, "index", type=type, span=span)
+
+
+def load(use: Use) -> ir.Expr:
+    pointer, type = _pointers(use)
+    args = _mask(use, pointer, type)
+    if "other" in use and not args:
+        raise errors.bad_argument("`other` is what a masked lane gets, but there is no `mask`", use.nodes["other"].span)
+    if args:
+        # Triton leaves a masked lane undefined, which would differ between devices.
+        zero = ir.Const(False if type.elem is Prim.BOOL else 0, type=Tile(type.elem), span=use.span)
+        args.append(use.arg(_stored(use, "other", pointer, type) if "other" in use else zero, "other"))
+    return use.call(shapes.block(type.shape, type.elem), pointer, *args, *_texts(use), *use.switch("volatile"))
+
+
+def store(use: Use) -> ir.Expr:
+    pointer, type = _pointers(use)
+    return use.call(UNIT, pointer, _stored(use, "value", pointer, type), *_mask(use, pointer, type), *_texts(use))
+
+
+def atomic(use: Use) -> ir.Expr:
+    pointer, type = _pointers(use)
+    result = shapes.block(type.shape, type.elem)
+    operators.require_among(use.cx, ir.Const(0, type=result, span=pointer.span), use.row.among, use.what)
+    values = [shapes.filled(_stored(use, name, pointer, type), type.shape) for name in ("cmp", "val") if name in use]
+    extreme = [use.option(use.row.name == "atomic_max")] if use.row.triton == "tg.fetch_extreme" else []
+    return use.call(result, pointer, *values, *extreme, *_mask(use, pointer, type), *_texts(use))
+
+
+def make_descriptor(use: Use) -> ir.Expr:
+    cx, base = use.cx, use.value("base")
+    if not isinstance(base.type, Pointers) or base.type.shape:
+        raise errors.expected("a tensor or one pointer", base)
+    elem = base.type.elem
+    operators.require_among(cx, ir.Const(0, type=Tile(elem), span=base.span), use.row.among, use.what)
+    block = use.shape("block_shape")
+    if not 0 < len(block) <= _MOST_DIMENSIONS:
+        raise errors.bad_argument(f"a descriptor has 1 to {_MOST_DIMENSIONS} dimensions", use.nodes["block_shape"].span)
+    shape, strides = (_integers(use, name, len(block)) for name in ("shape", "strides"))
+    if cx.closed(strides[-1]) != ir.Const(1, type=USIZE, span=use.span):
+        raise errors.bad_argument("the last stride of a descriptor must be the literal 1", strides[-1].span)
+    span = use.nodes["block_shape"].span
+    last, bits = sizes.size_value(block[-1], span), constant_call("tg.bits", [type_value(elem, span)], USIZE, span)
+    wide = test(ir.Binary("*", last, bits, type=USIZE, span=span), ">=", ir.Const(128, type=USIZE, span=span))
+    cx.require(
+        Code.TILE_SIZE,
+        wide,
+        "a row of a descriptor's block needs 16 bytes, but has ",
+        last,
+        " of ",
+        type_value(elem, span),
+    )
+    args = [use.arg(shape, "shape"), use.arg(strides, "strides"), shapes.shape_arg(block, span, "block_shape")]
+    if "padding_option" in use:
+        padding = use.cx.coerce(use.text("padding_option", ("zero", "nan")), Plain.STR)
+        if padding != ir.Const("zero", type=Plain.STR, span=span):
+            operators.require_among(cx, ir.Const(0, type=Tile(elem), span=padding.span), REAL, "padding with NaN")
+        args.append(use.option(padding, "padding_option"))
+    return use.call(Descriptor(block, elem, base.type.writes, base.type.tensor), base, *args)
+
+
+def through_descriptor(use: Use) -> ir.Expr:
+    descriptor = use.cx.infer(use.nodes["desc"])
+    type = descriptor.type
+    if not isinstance(type, Descriptor):
+        raise errors.expected("a tensor descriptor", descriptor)
+    offsets = use.arg(_integers(use, "offsets", len(type.shape)), "offsets")
+    if use.row.role == "load":
+        return use.call(shapes.block(type.shape, type.elem), descriptor, offsets)
+    _require_writable(descriptor, type)
+    value = shapes.filled(_stored(use, "value", descriptor, type), type.shape)
+    return use.call(UNIT, descriptor, offsets, use.arg(value, "value"))
+
+
+def _pointers(use: Use) -> tuple[ir.Expr, Pointers]:
+    pointer = use.value("pointer")
+    if not isinstance(pointer.type, Pointers):
+        raise errors.expected("pointers", pointer, "add the offsets to a tensor: `x + offsets`")
+    if use.row.role != "load":
+        _require_writable(pointer, pointer.type)
+    return pointer, pointer.type
+
+
+def _require_writable(pointer: ir.Expr, type: Pointers | Descriptor) -> None:
+    if not type.writes:
+        raise errors.read_only(pointer, type.tensor)
+
+
+def _mask(use: Use, pointer: ir.Expr, type: Pointers) -> list[ir.Arg]:
+    if "mask" not in use:
+        return []
+    return [use.arg(shapes.lined_up(use.truths("mask"), type.shape, _because(pointer)), "mask")]
+
+
+def _stored(use: Use, name: str, pointer: ir.Expr, type: Pointers | Descriptor) -> ir.Expr:
+    value = use.value(name, type.elem)
+    use.cx.require_element(value, type.elem, _because(pointer))
+    return shapes.lined_up(value, type.shape, _because(pointer))
+
+
+def _because(pointer: ir.Expr) -> Label:
+    return Label(pointer.span, f"this is `{pointer.type}`")
+
+
+def _texts(use: Use) -> list[ir.Arg]:
+    return [use.option(use.text(name, known), name) for name, known in _TEXTS[use.row.role].items() if name in use]
+
+
+def _integers(use: Use, name: str, count: int) -> list[ir.Expr]:
+    nodes = use.items(name)
+    if len(nodes) != count:
+        raise errors.bad_argument(f"`{name}` needs {count} entries, one for each dimension", use.nodes[name].span)
+    return [operators.integer_scalar(use.cx, node) for node in nodes]
