@@ -1,4 +1,4 @@
-"""The ragged and recurrent kernels of `tgc.ops`. One that is bound by memory runs beside a copy, scaled to the same bytes."""
+"""The ragged and recurrent kernels of `tgc.ops`. One that memory bounds runs beside a copy of the same bytes."""
 
 from collections.abc import Iterator
 from functools import partial

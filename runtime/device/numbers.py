@@ -80,7 +80,7 @@ def round_even(x):
 @triton.jit
 def shift_right(x, AMOUNT: tl.constexpr):
     """`x >> AMOUNT` for u16. Two elements share a register, which LLVM would take apart to shift them."""
-    if capability() > 0:
+    if capability() > 0 and x.numel > 1:
         y = tl.inline_asm_elementwise(_paired_shift(AMOUNT), "=r,r", [x], tl.uint16, is_pure=True, pack=2)
     else:
         y = x >> tl.full((), AMOUNT, tl.uint16)
@@ -93,15 +93,22 @@ def _paired_shift(amount):
 
 
 @triton.jit
+def exp2(x):
+    """On NVIDIA an f32 result under 2^-126 is 0. Keeping subnormals would take four instructions instead of one."""
+    (value,) = typed(x)
+    if capability() > 0 and value.dtype == tl.float32:
+        y = tl.inline_asm_elementwise("ex2.approx.ftz.f32 $0, $1;", "=r,r", [value], tl.float32, is_pure=True, pack=1)
+    else:
+        y = tl.exp2(value)
+    return y
+
+
+@triton.jit
 def sigmoid(x):
     (value,) = typed(x)
     if capability() > 0 and value.dtype == tl.float32:
-        power = tl.inline_asm_elementwise(
-            "ex2.approx.ftz.f32 $0, $1;", "=r,r", [value * -1.4426950408889634], tl.float32, is_pure=True, pack=1
-        )
-        y = tl.inline_asm_elementwise(
-            "rcp.approx.ftz.f32 $0, $1;", "=r,r", [1 + power], tl.float32, is_pure=True, pack=1
-        )
+        total = 1 + exp2(value * -1.4426950408889634)
+        y = tl.inline_asm_elementwise("rcp.approx.ftz.f32 $0, $1;", "=r,r", [total], tl.float32, is_pure=True, pack=1)
     else:
         y = 1 / (1 + tl.exp(-value))
     return y

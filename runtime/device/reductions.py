@@ -19,7 +19,7 @@ def reduce_min(x, axis: tl.constexpr):
 
 @triton.jit
 def screened(x):
-    """`x`, for a reduction in a loop, in a form that Triton does not see as a plain read. LLVM removes the two negations.
+    """`x`, in a form that Triton does not see as a plain read. LLVM removes the two negations.
 
     Triton's pass OptimizeThreadLocality moves the reduction of a read out of its loop, even where the loop also reads
     the running result, as a scan with a carry does. It then crashes, or gives wrong numbers.
