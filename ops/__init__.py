@@ -1,7 +1,7 @@
 """The kernel library, written in tg: `tgc.ops.mm(a, b)` from Python, and `use ops::mm;` from a `.tg` file.
 
-`ops.tg` names the file behind each function, and `saving.tg` overrides it for Python. A file is compiled when one of its
-functions is first asked for.
+`ops.tg` names the file behind each function, and `saving.tg` overrides it for Python. A file is compiled when one of
+its functions is first asked for.
 """
 
 import os as _os

@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import tgc
+from tests.kernels.compiling import compiled, meta
 from tests.kernels.support import DEVICE, E4M3, LAYOUTS, TOLERANCES, assert_close, randn
 from tgc import ops
 from tgc.runtime.schedules.preference import Preference, forced
@@ -179,6 +180,12 @@ def test_no_gradient_needs_a_float_atomic():
     finally:
         torch.use_deterministic_algorithms(False)
     assert all(map(torch.equal, *runs))
+
+
+def test_rope_moves_16_bytes_at_a_time_where_batch_and_heads_do_not_merge():
+    [kernel] = compiled("sm_90", ops.rope, meta(2, 64, 4, 64).transpose(1, 2), meta(64, 32), meta(64, 32))
+    assert "st.global.v4.b32" in kernel.asm["ptx"]
+    assert "st.global.b16" not in kernel.asm["ptx"]
 
 
 def test_tg_callers_get_no_saved_results():
