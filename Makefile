@@ -35,13 +35,14 @@ test: lint
 lint: $(VENV)/.installed-dev links
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/tgc fmt --check examples ops
 	$(BIN)/mypy -p tgc
 	cd $(LINKS) && $(BIN)/lint-imports --no-cache
 
 # The linters cannot follow pyproject.toml's mapping from folders to one package, so they get it as links.
 links:
 	@mkdir -p $(LINKS)/tgc
-	@ln -sfn $(abspath $(wildcard api/*.py) api/py.typed $(FOLDERS)) $(LINKS)/tgc/
+	@ln -sfn $(abspath $(wildcard api/*.py) api/py.typed api/_tools api/testing $(FOLDERS)) $(LINKS)/tgc/
 	@ln -sf $(CURDIR)/pyproject.toml $(LINKS)/
 	@find $(LINKS)/tgc -maxdepth 1 -xtype l -delete
 

@@ -5,6 +5,7 @@ hover, inlay hints, go to definition, completion, quick fixes and formatting.
 Needs the `lsp` extra of tgc-lang.
 """
 
+import gc
 from argparse import ArgumentParser, Namespace
 from importlib.util import find_spec
 
@@ -20,5 +21,7 @@ def run(arguments: Namespace) -> int:
         raise UsageError("the language server needs pygls, which the `lsp` extra installs: pip install 'pygls>=2,<4'")
     from tgc.cli.lsp.server import server
 
+    # A sweep over all that the imports made would take longer than a check.
+    gc.freeze()
     server.start_io()
     return SUCCESS
