@@ -101,7 +101,7 @@ class Block:
 
 @dataclass(frozen=True, slots=True)
 class Pointers:
-    """A block of pointers or, with no dimension, a single one. `tensor` is the parameter that they point into, if that is known."""
+    """A block of pointers or, with no dimension, a single one. `tensor` is what they point into, if known."""
 
     shape: tuple[Dim, ...]
     elem: Elem

@@ -114,6 +114,12 @@ class Indices(Constants):
             return result
         return replace(result, magnitude=self._magnitude("-", [self.literal(0), value]))
 
+    def _divisor(self, value: Value, node: ir.Node) -> Value:
+        if not value.constant or value.number or value.elem is not Prim.USIZE or self.guards:
+            return super()._divisor(value, node)
+        self.require(infix(value.code, "!=", literal(0)), node, literal("division by zero"))
+        return value
+
     def _magnitude(self, op: str, values: list[Value]) -> Dim | None:
         ring = op in ("+", "-", "*")
         if any(value.magnitude is None for value in values) or not (
@@ -124,7 +130,7 @@ class Indices(Constants):
         return self.interval(infix(a, op, b) if ring else call(f"{OUTLINE}.apply", literal(op), a, b))
 
     def _taken(self, value: Value) -> Code:
-        """The interval of `value`, for use in another. A constant is still noted, since Triton refuses one that does not fit."""
+        """The interval of `value`, for use in another. A constant is still noted: Triton needs it to fit."""
         assert value.magnitude is not None
         if value.constant:
             return value.code

@@ -16,7 +16,7 @@ _OPTIONS = ("num_warps", "num_stages")
 
 @dataclass
 class Interface:
-    """The kernel is compiled for its `constants`, and for which `integers` are 1 or round. `values` are only passed on."""
+    """A kernel is compiled for its `constants`, and for which `integers` are 1 or round. `values` just pass."""
 
     body: ir.Body
     tensors: dict[Symbol, Type] = field(default_factory=dict)
@@ -79,7 +79,7 @@ def _spelling(node: ir.TensorQuery | ir.NumSms, count: int) -> str:
 
 
 def _shaping(body: ir.Body) -> set[Symbol]:
-    """The variables that an address, a mask or a loop depends on. Others, such as a seed, may change at each call for free."""
+    """The variables that an address, a mask or a loop depends on. Others, such as a seed, select no plan."""
     found = facts.used(tuple(_addressing(body)))
     flows = [node for node in ir.walk(body) if isinstance(node, ir.Let | ir.Assign)]
     sources = [(node.symbol, facts.used(node.value)) for node in reversed(flows)]

@@ -1,7 +1,7 @@
 """Lowering of the flat body of a pointer kernel.
 
-Triton lines blocks up by itself, so all that a value need say of its shape is whether it is a block. Then it has the one axis
-`lanes`, and the rules for tile conditions serve the functions over scalars that are applied to blocks.
+Triton lines blocks up by itself, so all that a value need say of its shape is whether it is a block. Then it has the
+one axis `lanes`, and the rules for tile conditions serve the functions over scalars that are applied to blocks.
 """
 
 from contextlib import ExitStack
@@ -18,12 +18,13 @@ from tgc.codegen.pointers.indices import Indices
 from tgc.codegen.schedule import facts
 from tgc.codegen.text import Code, call, citation, infix, literal, place, tuple_of
 from tgc.dsl import ir, types
-from tgc.dsl.elements import Prim, possible
+from tgc.dsl.elements import REAL, Prim, possible
 from tgc.dsl.pointers.static import is_static
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import Block, Descriptor, Pointers, Tile, Type
 
 _ACCESSES = ("load", "store", "atomic")
+_REDUCTIONS = ("tl.sum", "tg.block_max", "tg.block_min")
 
 
 class Lowering(Indices):
@@ -34,6 +35,7 @@ class Lowering(Indices):
         """The parameters whose exact values the outline has."""
         self._module, self._function = module, function
         self._lanes = Symbol("lanes", function.span)
+        self._looping = False
         self._crowded = False
         """Whether the statement at hand has several accesses, each of which then needs a line of its own."""
 
@@ -55,6 +57,10 @@ class Lowering(Indices):
                 self._declare(symbol, Tile(self._value(Code(""), of).elem))
             case ir.Evaluate(ir.Intrinsic(role="store" | "atomic" | "effect") as effect):
                 self.lines.add(self.expression(effect).code)
+            case ir.For() if not self._looping:
+                self._looping = True
+                super().statement(node)
+                self._looping = False
             case ir.While():
                 with self.outline.block(f"with {OUTLINE}.loop()"):
                     super().statement(node)
@@ -81,7 +87,7 @@ class Lowering(Indices):
         return super().expression(node)
 
     def _assert(self, node: ir.Assert) -> None:
-        """A launch check if the host has what it reads. A helper's may read more, and is then checked on the CPU alone."""
+        """A launch check if the host has what it reads. A helper's may read more: then only the CPU checks it."""
         shown = [part for part in node.message if isinstance(part, ir.Expr)]
         if all(
             is_static(part, lambda s: self.variables[s].constant or s in self.given)
@@ -124,7 +130,8 @@ class Lowering(Indices):
         if any(isinstance(part, ir.Intrinsic | ir.For | ir.While | ir.Scan | ir.Assert) for part in parts):
             return not self.branches
         lifted = (isinstance(part, ir.Assign) and isinstance(part.value.type, Tile) for part in parts)
-        meets_block = any(self.variables[symbol].axes for symbol in facts.used(node) & self.variables.keys())
+        named = facts.used(node) | {part.symbol for part in parts if isinstance(part, ir.Assign)}
+        meets_block = any(self.variables[symbol].axes for symbol in named & self.variables.keys())
         tests_block = any(self.variables[symbol].axes for symbol in facts.used(node.condition) & self.variables.keys())
         return not self.branches or tests_block or (meets_block and any(lifted))
 
@@ -151,12 +158,19 @@ class Lowering(Indices):
             return self._layout(node)
         args = list(map(self._argument, node.args))
         self._note(node)
+        if node.function in _REDUCTIONS:
+            args[0] = self._screened(args[0], node.type)
         if node.function == "tl.make_tensor_descriptor":
             return self._descriptor(node, args)
         if node.function == "tl.gather":
             return self._gather(node, args)
         value = self._value(_called(node, args), node.type)
         return self.named(value, "loaded") if self._crowded and node.role == "load" else value
+
+    def _screened(self, operand: Code, result: Type) -> Code:
+        """The operand of a reduction, kept from a faulty pass of Triton's. See `tg.screened`."""
+        exposed = self._looping and isinstance(result, Block) and possible(result.elem) & REAL
+        return call("tg.screened", operand) if exposed else operand
 
     def _argument(self, arg: ir.Arg) -> Code:
         def lowered(node: ir.Expr) -> Code:
@@ -237,9 +251,9 @@ class Lowering(Indices):
         self.helpers.append(text)
         first = self.named(operands[0], "operand").code
         extras = (call("tl.broadcast_to", call("tg.const", 0, self.type(of)), first.then(".shape")) for of in carried)
-        inputs = [first, *(operand.code for operand in operands[1:]), *extras]
-        options = {"reverse": node.reverse or None, "keep_dims": node.keep_dims or None}
         assert isinstance(node.type, types.Tuple)
+        inputs = [self._screened(first, node.type.items[0]), *(operand.code for operand in operands[1:]), *extras]
+        options = {"reverse": node.reverse or None, "keep_dims": node.keep_dims or None}
         return Value(call(node.function, tuple_of(inputs), node.position, name, **options), Prim.BOOL)
 
 

@@ -1,4 +1,4 @@
-"""A whole pointer kernel: its Triton function, its outline, the function that evaluates its attributes, and its launch site."""
+"""A whole pointer kernel: its Triton function, its outline, the setup from its attributes, and its launch site."""
 
 import re
 from collections.abc import Iterable
@@ -22,7 +22,7 @@ from tgc.dsl.types import USIZE, Borrow, Option, Tensor, Tile, Type
 
 
 def emit_kernel(host: HostExpressions, launch: ir.Launch, output: Output) -> Code:
-    """Adds the kernel of `host.function` to the module, and returns the call that launches it from that function's body."""
+    """Adds the kernel of `host.function` to the module, and returns the call that launches it."""
     function = host.function
     interface = capture(function, launch)
     kernel, outline, setup, site = (
@@ -100,9 +100,9 @@ def _launch(host: HostExpressions, site: str, launch: ir.Launch, interface: Inte
         query = interface.computed.get(symbol)
         if query is None:
             return Code(host.names[symbol])
-        if isinstance(query, ir.TensorQuery) and isinstance(query.tensor, ir.Var):
-            if isinstance(interface.tensors[query.tensor.symbol], Option):
-                present = infix(host.expression(query.tensor), "is not", literal(None))
+        match query:
+            case ir.TensorQuery(_, ir.Var(tensor)) if isinstance(interface.tensors[tensor], Option):
+                present = infix(Code(host.names[tensor]), "is not", literal(None))
                 return conditional(present, host.expression(query), literal(0))
         return host.expression(query)
 

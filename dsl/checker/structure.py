@@ -6,7 +6,21 @@ from dataclasses import replace
 from tgc.dsl import ir
 from tgc.dsl.elements import INTEGRAL, Acc, Elem, Prim, Promote, TypeVar, possible
 from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import UNIT, USIZE, Axis, Block, Borrow, Descriptor, Index, Option, Pointers, Tensor, Tile, Tuple, Type
+from tgc.dsl.types import (
+    UNIT,
+    USIZE,
+    Axis,
+    Block,
+    Borrow,
+    Descriptor,
+    Index,
+    Option,
+    Pointers,
+    Tensor,
+    Tile,
+    Tuple,
+    Type,
+)
 from tgc.grammar import Span
 
 

@@ -47,11 +47,11 @@ class Unifier:
                 self._element(wanted.elem, found.elem, value.span)
                 if wanted.shape is not None and not param.broadcast:
                     self._shape(wanted.shape, found, value)
-            case (Block(), Block()) | (Pointers(), Pointers()):
-                self._element(wanted.elem, found.elem, value.span)
-                self._equations += [(a, b, value.span) for a, b in zip(wanted.shape, found.shape, strict=False)]
-            case (Tile(), Block()) | (Block(), Tile()) | (Pointers(), Tensor()):
-                self._element(wanted.elem, found.elem, value.span)
+            case (Block(asked, x) | Pointers(asked, x), Block(given, y) | Pointers(given, y)):
+                self._element(x, y, value.span)
+                self._equations += [(m, n, value.span) for m, n in zip(asked, given, strict=False)]
+            case (Tile(x), Block(_, y)) | (Block(_, x), Tile(y)) | (Pointers(_, x), Tensor(_, y)):
+                self._element(x, y, value.span)
             case (Axis(a), Axis(b)) | (Index(a), Index(b)):
                 self._equations.append((a, b, value.span))
             case Option(a), Option(b):

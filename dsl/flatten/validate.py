@@ -72,7 +72,9 @@ class _Validator:
             case ir.Assign(symbol, value):
                 self._expression(value, guard)
                 _require(symbol in self.scope, node, f"`{symbol.name}` is in scope")
-                _require(not isinstance(value.type, Tile) or self.scope[symbol] == value.type, node, "types agree")
+                # In a pointer kernel, a function over scalars keeps its types when it is applied to a block.
+                exempt = self.function.launch or not isinstance(value.type, Tile)
+                _require(exempt or self.scope[symbol] == value.type, node, "types agree")
                 _require(guard <= value.axes, node, "it has the axes of its conditions")
             case ir.Whole(axis) | ir.Twin(axis) | ir.Derive(axis):
                 self._bind(node, axis)

@@ -1,7 +1,8 @@
 """The nodes of pointer kernels.
 
-Operators, casts and element-wise builtins are the nodes of tile code, with a `Block` type. A function over scalars that is
-applied to a block keeps its scalar types when it is inlined, so in flat code only an `Intrinsic` is sure to show its shape.
+Operators, casts and element-wise builtins are the nodes of tile code, with a `Block` type. A function over scalars that
+is applied to a block keeps its scalar types when it is inlined, so in flat code only an `Intrinsic` is sure to show its
+shape.
 """
 
 from dataclasses import dataclass
@@ -15,8 +16,9 @@ from tgc.dsl.symbols import Symbol
 Role = Literal["constant", "value", "layout", "index", "load", "store", "atomic", "dot", "effect"]
 """What an intrinsic does, beyond giving a value.
 
-A `constant` is known when the kernel is compiled if its arguments are. A `layout` rearranges or hints its first argument, and
-has the same numbers. An `index` is lowered by a rule of its own, since it makes, picks or uses a `usize` of either width.
+A `constant` is known when the kernel is compiled if its arguments are. A `layout` rearranges or hints its first
+argument, and has the same numbers. An `index` is lowered by a rule of its own, since it makes, picks or uses a `usize`
+of either width.
 """
 
 
@@ -70,7 +72,7 @@ class Derive(Stmt):
 
 @dataclass(frozen=True, slots=True)
 class Requirement(Assert):
-    """A rule on constants. It is an error with this `code` where a tuning configuration breaks it, and else a launch check."""
+    """A rule on constants: an error with this `code` if a tuning configuration breaks it, else a launch check."""
 
     code: str
 
@@ -93,8 +95,8 @@ class Zeroed(Node):
 class Launch(Node):
     """The attributes of a pointer kernel. Their expressions are flat, and the host evaluates them.
 
-    The constants that they set are not among the function's generics and parameters. `num_warps` and `num_stages` are set as
-    constants are. With no `grid`, the function's first parameter stands for the one that Python gives.
+    The constants that they set are not among the function's generics and parameters. `num_warps` and `num_stages` are
+    set as constants are. With no `grid`, the function's first parameter stands for the one that Python gives.
     """
 
     search: tuple[tuple[Setting, ...], ...]

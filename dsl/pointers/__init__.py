@@ -1,1 +1,1 @@
-"""Pointer kernels: the typing of blocks and of `triton::` calls, the kernel's attributes, and the rules on its constants."""
+"""Pointer kernels: the typing of blocks and of `triton::` calls, attributes, and the rules on constants."""

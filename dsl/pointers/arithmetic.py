@@ -16,7 +16,7 @@ from tgc.dsl.pointers.evaluation import UNKNOWN, evaluate
 from tgc.dsl.pointers.shapes import shape_of
 from tgc.dsl.pointers.static import PRECISION
 from tgc.dsl.pointers.uses import Use
-from tgc.dsl.types import BOOL, UNIT, USIZE, Option, Plain, Pointers, Tensor, Tile, Tuple
+from tgc.dsl.types import BOOL, UNIT, USIZE, Option, Plain, Pointers, Tensor, Tile, Tuple, Type
 from tgc.grammar import Label, Span, syntax
 
 _BYTES = FP8 | {Prim.I8}
@@ -49,7 +49,7 @@ def where(use: Use) -> ir.Expr:
         x, y = use.value("x"), use.value("y")
         if not isinstance(x.type, Pointers) or not isinstance(y.type, Pointers) or x.elem != y.elem:
             raise values.arms_differ(x, y)
-        type = y.type if x.type.writes else x.type
+        type: Type = y.type if x.type.writes else x.type
     else:
         x, y = use.alike("x", "y")
         type = x.type
@@ -117,9 +117,11 @@ def device_assert(use: Use) -> ir.Expr:
 
 def _message(use: Use) -> str:
     node = use.nodes.get("msg")
-    if node and not isinstance(node, syntax.StringLiteral):
+    if node is None:
+        return f"assertion failed: {use.nodes['cond'].span.text}"
+    if not isinstance(node, syntax.StringLiteral):
         raise errors.bad_argument("`msg` must be a string literal", node.span)
-    return node.value if node else f"assertion failed: {use.nodes['cond'].span.text}"
+    return node.value
 
 
 def effect(use: Use) -> ir.Expr:

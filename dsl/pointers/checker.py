@@ -40,7 +40,7 @@ class KernelChecker(KernelContext):
         match node:
             case syntax.Path(segments=(syntax.Name(text="triton"), name)):
                 if name.text not in TYPES:
-                    raise names.unknown_name(name, "Triton type", TYPES)
+                    raise names.unknown_name(name, "Triton type", list(TYPES))
                 return type_value(TYPES[name.text], node.span)
             case syntax.IntLiteral(suffix=None) | syntax.FloatLiteral(suffix=None):
                 return self._literal(node, hint)
@@ -143,14 +143,12 @@ class KernelChecker(KernelContext):
     def _assertion(self, node: syntax.MacroCall) -> ir.Expr:
         """`assert!` is a launch check, so it reads only what the host has."""
         value = macros.assertion(self, node)
-        for check in ir.find(value, ir.Assert):
-            for part in (check.condition, *check.message):
-                if isinstance(part, ir.Expr) and not self.is_static(part):
-                    if self.loops or not all(self.branches) or not is_static(part, self._is_given):
-                        message = "`assert!` is checked at launch, so it reads constants, or integer parameters outside branches"
-                        raise errors.error(
-                            Code.NOT_CONSTANT, message, part.span, "`triton::device_assert` is checked on the CPU"
-                        )
+        always_reached = not self.loops and all(self.branches)
+        for part in (part for check in ir.find(value, ir.Assert) for part in (check.condition, *check.message)):
+            if isinstance(part, str) or self.is_static(part) or (always_reached and is_static(part, self._is_given)):
+                continue
+            message = "the launch checks `assert!`, so it reads constants, or integer parameters outside branches"
+            raise errors.error(Code.NOT_CONSTANT, message, part.span, "`triton::device_assert` is checked on the CPU")
         return value
 
     def _is_given(self, symbol: Symbol) -> bool:
@@ -176,11 +174,10 @@ class KernelChecker(KernelContext):
         return sizes.size_value(shape[int(position.value or 0)], node.span)
 
     def _asked(self, value: ir.Expr) -> ir.Expr:
-        if isinstance(value, ir.TensorQuery):
-            if not isinstance(value.tensor, ir.Var) or not isinstance(value.position, ir.Const | None):
-                raise errors.bad_argument(
-                    "a kernel asks about a tensor by its name and a literal dimension", value.span
-                )
+        if isinstance(value, ir.TensorQuery) and not (
+            isinstance(value.tensor, ir.Var) and isinstance(value.position, ir.Const | None)
+        ):
+            raise errors.bad_argument("a kernel asks about a tensor by its name and a literal dimension", value.span)
         return value
 
     def _member(self, node: syntax.Member, within: tuple[int, ...]) -> ir.Expr:
@@ -218,7 +215,7 @@ class KernelChecker(KernelContext):
                 if name.text in ("range", "static_range"):
                     raise names.wrong_place(name.text, node.span, "the header of a `for`")
                 if name.text not in ROWS:
-                    raise names.unknown_name(name, "Triton function", ROWS)
+                    raise names.unknown_name(name, "Triton function", list(ROWS))
                 row = ROWS[name.text]
                 return row.rule(Use(self, row, Invocation(name, node.args, node.span, path.generics), hint))
             case syntax.Path(segments=(name,)) if not self.scopes.items.lookup(name.text):
@@ -256,7 +253,7 @@ class KernelChecker(KernelContext):
             return None
         methods = DESCRIPTOR_METHODS if isinstance(type, Descriptor) else METHODS
         if name not in methods:
-            raise names.unknown_member(member.name, type, methods)
+            raise names.unknown_member(member.name, type, list(methods))
         call.args = (syntax.Argument(member.base.span, None, member.base), *node.args)
         return methods[name].rule(Use(self, methods[name], call, hint))
 

@@ -1,9 +1,10 @@
 """The state of checking a pointer kernel or one of its helpers: its constants, and the rules that wait for them.
 
 Note [Deferred types]
-A `const` of type `dtype` is whatever Python supplies, and an `if` on constants may give a value either of two element types.
-Such types are deferred: a rule that they might break is not an error, but a `Requirement` that stands where the rule applies.
-Each choice between two types is named once, at the top of the body, so that equal choices are equal types.
+A `const` of type `dtype` is whatever Python supplies, and an `if` on constants may give a value either of two element
+types. Such types are deferred: a rule that they might break is not an error, but a `Requirement` that stands where the
+rule applies. Each choice between two types is named once, at the top of the body, so that equal choices are equal
+types.
 """
 
 from collections.abc import Iterator, Sequence
@@ -212,7 +213,7 @@ class KernelContext(BodyChecker):
         return True
 
     def require(self, code: Code, condition: ir.Expr, *message: str | ir.Expr) -> None:
-        """A rule on constants, at the place of `condition`. One on sizes that no instance can meet is an error at once."""
+        """A rule on constants, at the place of `condition`. One that can never hold is an error at once."""
         rule, holds = ir.Requirement(condition, message, code.value, span=condition.span), evaluate(condition, {})
         if holds is False and (code in SIZE_RULES or not self.branches):
             raise errors.error(code, message_of(rule, {}), rule.span)

@@ -1,7 +1,7 @@
 """Branches, assignments and Triton's ranges in pointer kernels.
 
-An assignment under an `if` on constants may change a variable's element type. The variable then goes on under a new symbol, so
-that each symbol of the IR keeps one type. See Note [Deferred types].
+An assignment under an `if` on constants may change a variable's element type. The variable then goes on under a new
+symbol, so that each symbol of the IR keeps one type. See Note [Deferred types].
 """
 
 from collections.abc import Iterator

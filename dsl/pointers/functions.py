@@ -24,7 +24,7 @@ _TILE_WORDS = frozenset({"Tile", "Axis", "tiles", "whole", "empty", "empty_like"
 
 
 def works_on_blocks(node: syntax.Function, namespace: Namespace) -> bool:
-    """Whether it is marked `#[jit]`, names the type of a block, or calls Triton and has nothing of tile or host code."""
+    """Whether it is marked `#[jit]`, names the type of a block, or calls Triton and holds no tile or host code."""
     if any(attribute.name.text == "jit" for attribute in node.attributes):
         return True
     words, calls_triton = set(), False
@@ -53,7 +53,7 @@ def check_function(namespace: Namespace, callee: Callee, *, root: bool) -> Conte
 
 
 def _is_kernel(node: syntax.Function) -> bool:
-    """As in Triton, a helper may be marked `#[jit]` too. It is known by its types, or because nothing could launch it."""
+    """As in Triton, a helper may be marked `#[jit]` too. Its types tell it apart, or that nothing can launch it."""
     marks = {attribute.name.text for attribute in node.attributes}
     named = {
         p.segments[0].text for each in node.params for p in syntax.walk(each.type) if isinstance(p, syntax.TermName)
@@ -71,7 +71,7 @@ def _check(cx: KernelChecker, callee: Callee, root: bool) -> None:
         cx.attempt(attributes.by_name, node.attributes, ["jit"], "a helper of pointer kernels")
     elif checked:
         launch = cx.attempt(read_launch, cx, node, checked.generics, checked.params)
-        callee.signature = launch and cx.attempt(_as_callers_see_it, node, checked, launch)
+        callee.signature = cx.attempt(_as_callers_see_it, node, checked, launch) if launch else None
     with cx.block() as body:
         cx.attempt(functions.check_body, cx, node)
     if is_kernel:
@@ -82,7 +82,7 @@ def _check(cx: KernelChecker, callee: Callee, root: bool) -> None:
     if seen is None or cx.failures:
         return
     params = tuple(replace(param, type=erased(param.type)) for param in seen.params)
-    # The host cannot check a fact about a tuned constant before the tuner has chosen, nor a rule on a block's size at all.
+    # A fact about a tuned constant waits for a configuration, so it joins the rules in the body.
     tuned = set(launch.settings if launch else ())
     late = tuple(f for f in facts if isinstance(f, ir.Requirement) or needs(f.condition) & tuned)
     callee.function = ir.Function(

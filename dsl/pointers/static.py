@@ -1,4 +1,4 @@
-"""Which values are constants while a kernel is compiled. The checker and code generation agree on it through this one test."""
+"""Which values are constants while a kernel is compiled. The checker and code generation share this one test."""
 
 from collections.abc import Callable
 

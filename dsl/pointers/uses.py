@@ -54,7 +54,7 @@ class Use:
 
     def value(self, name: str, hint: Elem | None = None) -> ir.Expr:
         """A scalar, a block, or pointers."""
-        value = shapes.as_pointers(self.cx.infer(self.nodes[name], hint and Tile(hint)))
+        value = shapes.as_pointers(self.cx.infer(self.nodes[name], Tile(hint) if hint else None))
         if not isinstance(value.type, Tile | Block | Pointers):
             raise errors.expected("a scalar or a block", value)
         return value

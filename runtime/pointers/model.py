@@ -1,6 +1,7 @@
 """The cost model of pointer kernels: roughly how long a launch takes, from its outline alone.
 
-It has the rates of the model for tile code, which are an H100's, and only ranks configurations. Times are in microseconds.
+It has the rates of the model for tile code, which are an H100's, and only ranks configurations. Times are in
+microseconds.
 """
 
 import math
@@ -13,7 +14,7 @@ from tgc.runtime.schedules import model as rates
 from tgc.runtime.schedules.problem import cdiv
 
 _DOES_NOT_FIT = 1e3
-"""The penalty for more shared memory than there is. The count is rough, so such a configuration comes last and is not dropped."""
+"""The penalty for too much shared memory. The count is rough, so such a configuration only comes last."""
 
 
 def estimate(outline: Outline, num_warps: int, num_stages: int, footprint: int, cleared: int, device: Device) -> float:
@@ -69,5 +70,5 @@ def _product_time(product: Product, num_warps: int, together: int, device: Devic
     flops = 2 * rows * columns * product.inner * product.repeats
     if dtype is torch.float64 or (dtype is torch.float32 and product.precision == "ieee"):
         return rates.lane_product_time(flops, rows, columns, num_warps, together)
-    rate = rates.core_rate(dtype, product.precision, rows, columns, num_warps, together, device)
+    rate = rates.core_rate(dtype, product.precision, rows, columns, num_warps, device)
     return flops / rate * (1 + 8 / (product.inner * dtype.itemsize))

@@ -1,11 +1,11 @@
 """What one launch of a pointer kernel will do, found without running it.
 
 Note [Outlines]
-Beside each pointer kernel stands its outline: a Python function of the same arguments that follows the same constant branches,
-makes the launch checks, and repeats the kernel's index arithmetic on intervals. The kernel holds in its `INDEX` type exactly
-those `usize` values that the outline computes, so `INDEX` may be 32 bits wide if all those intervals fit. Any other `usize`,
-such as one that is loaded or assigned, is always 64 bits wide. On its way the outline notes accesses and products for the
-cost model.
+Beside each pointer kernel stands its outline: a Python function of the same arguments that follows the same constant
+branches, makes the launch checks, and repeats the kernel's index arithmetic on intervals. The kernel holds in its
+`INDEX` type exactly those `usize` values that the outline computes, so `INDEX` may be 32 bits wide if all those
+intervals fit. Any other `usize`, such as one that is loaded or assigned, is always 64 bits wide. On its way the outline
+notes accesses and products for the cost model.
 """
 
 from collections.abc import Iterator
@@ -61,7 +61,8 @@ class Outline:
     def hold(self, value: Integers) -> Interval:
         """Notes a value that the kernel holds in `INDEX`.
 
-        Sums and products are right modulo 2^32 whatever happens on the way, so only those that something else uses are noted.
+        Sums and products are right modulo 2^32 whatever happens on the way, so only those that something else uses are
+        noted.
         """
         held = interval(value)
         self._reach = max(self._reach, held.magnitude)

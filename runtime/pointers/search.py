@@ -1,4 +1,4 @@
-"""The ways to run one call of a pointer kernel: its configurations, less those that are pruned or fail a launch check."""
+"""The ways to run one call of a pointer kernel: the configurations that are not pruned and pass its checks."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -19,6 +19,7 @@ from tgc.runtime.pointers import model
 from tgc.runtime.pointers.grids import Sizes, as_grid
 from tgc.runtime.pointers.outline import Outline
 from tgc.runtime.pointers.table import Description
+from tgc.runtime.schedules.preference import forced_preference
 from tgc.runtime.schedules.problem import as_constant, size_class
 from tgc.runtime.tuning.determinism import alert_unordered
 from tgc.runtime.tuning.search import Search
@@ -88,7 +89,20 @@ class KernelSearch(Search[int]):
             parts.append(f"{name}: {pointer.dtype}{' misaligned' * (not pointer.aligned)}" if pointer else f"no {name}")
         return ", ".join([*parts, self._precision])
 
+    @property
+    def configurations(self) -> int:
+        """How many suit this call."""
+        return len(self._ranked)
+
+    def work(self, config: int) -> tuple[Outline, int]:
+        """What one program does, and the size in bytes of all the tensors."""
+        outline = self._outline(config)
+        assert isinstance(outline, Outline)
+        return outline, sum(self._bytes)
+
     def settled(self) -> int | None:
+        if (wish := forced_preference()) and wish.configuration is not None:
+            return sorted(self._ranked)[wish.configuration % self.configurations]
         first = self._first_valid
         has_choice = self.device.target and len(self._trials) > 1 and all(as_grid(first.grid))
         return None if has_choice else first.number

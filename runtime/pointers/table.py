@@ -25,8 +25,8 @@ class Setup:
 class Description:
     """`kernel` takes the tensors, values, integers and constants, then `INDEX` and `PRECISION`.
 
-    `outline` takes the same, with an `Outline` in the place of `INDEX`. `setup` takes the device, the tensors, the selectors and
-    the constants of one configuration, and returns None if that is pruned.
+    `outline` takes the same, with an `Outline` in the place of `INDEX`. `setup` takes the device, the tensors, the
+    selectors and the constants of one configuration, and returns None if that is pruned.
     """
 
     name: str
@@ -37,7 +37,7 @@ class Description:
     tensors: Sequence[str] = ()
     written: Sequence[str] = ()
     values: Mapping[str, str | None] = field(default_factory=dict)
-    """The scalars that are only passed on, with their Triton types. With None, it is 64 bits of whichever kind it is."""
+    """The scalars that are only passed on, with their Triton types. None is 64 bits of either kind."""
     integers: Mapping[str, str] = field(default_factory=dict)
     """The integers that the kernel is specialised for, with their types."""
     constants: Sequence[str] = ()

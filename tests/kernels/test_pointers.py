@@ -63,6 +63,12 @@ def test_scans_and_reductions_with_a_function(device):
     assert_rows(out, [torch.stack(states), b.flip(0).cummax(0).values.flip(0), a.max()])
 
 
+def test_a_loop_reads_its_running_sum(device):
+    x, out = randn(32, 4, 128), randn(32, 4)
+    kernels().carried(x, out, 512)
+    assert_close(out, x.sum(2).cumsum(1) - x.sum(2))
+
+
 def test_shapes(device):
     x, out = torch.arange(32, dtype=I32, device=device), rows(11, I32)
     kernels().shapes(x, out)
@@ -239,6 +245,7 @@ def test_add_and_softmax_examples(device):
 CALLS = {
     "reductions": (meta(64), meta(1, dtype=F32), meta(1, dtype=I64)),
     "combinations": (meta(16, dtype=F32),) * 3,
+    "carried": (meta(32, 512, dtype=F32), meta(32, 4, dtype=F32), 512),
     "shapes": (meta(32, dtype=I32),) * 2,
     "maths": (meta(16),) * 2,
     "atomics": (meta(6, dtype=I32), meta(8, dtype=F32), meta(8, dtype=F32), 2),
