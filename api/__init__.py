@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
-__all__ = ["CompileError", "LaunchError", "compile", "install", "load"]
+__all__ = ["CompileError", "LaunchError", "compile", "install", "load", "pin", "tune"]
 
 _HOMES = {
     "CompileError": "tgc._errors",
@@ -19,14 +19,17 @@ _HOMES = {
     "install": "tgc._hook",
     "load": "tgc._loader",
     "load_ipython_extension": "tgc._magic",
+    "pin": "tgc.runtime.tuning.deployment",
+    "tune": "tgc.runtime.tuning.deployment",
 }
-_SUBPACKAGES = ("ops",)
+_SUBPACKAGES = ("ops", "testing")
 
 if TYPE_CHECKING:
     from tgc._errors import CompileError
     from tgc._hook import install
     from tgc._loader import compile, load
     from tgc.runtime.errors import LaunchError
+    from tgc.runtime.tuning.deployment import pin, tune
 else:
 
     def __getattr__(name: str) -> object:

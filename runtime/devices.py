@@ -14,7 +14,7 @@ _SHARED_MEMORY = {80: 163 * KIB, 87: 163 * KIB, 90: 227 * KIB, 100: 227 * KIB, 1
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Device:
-    """There is one object for each device, so that a key holds it cheaply. The CPU claims to have TMA, which it emulates."""
+    """There is one object for each device, so that a key holds it cheaply. The CPU claims TMA, which it emulates."""
 
     torch: torch.device
     name: str
@@ -27,7 +27,7 @@ class Device:
     gpu: int | None = None
     """The index of a GPU that is really there."""
     traced: bool = False
-    """Whether its tensors are a tracer's, with no memory and perhaps symbolic sizes. Host code runs, and launches nothing."""
+    """Whether its tensors are a tracer's, with no memory and perhaps symbolic sizes. Nothing is launched on it."""
 
     @property
     def capability(self) -> int:

@@ -1,4 +1,4 @@
-"""An exported function's public face: a typed Python function, and the code that binds its generics and checks its arguments."""
+"""An exported function's face: a typed Python function, and the code that binds generics and checks arguments."""
 
 import keyword
 import unicodedata
@@ -62,7 +62,7 @@ def annotation(of: Type) -> str:
 
 
 class _Binder(HostStatements):
-    """The function that it defines returns the generics, then the scalar parameters that it reads, converted and with defaults."""
+    """Its function returns the generics, then the scalar parameters that it reads, converted and with defaults."""
 
     def __init__(self, function: ir.Function) -> None:
         super().__init__(function)
@@ -113,8 +113,7 @@ class _Binder(HostStatements):
             return call("rt.ScalarParam", name, dtype, optional=optional)
         shape = None if of.shape is None else tuple_of(literal(str(entry)) for entry in of.shape)
         mutable = of.borrow is Borrow.MUTABLE or None
-        owned = of.borrow is Borrow.OWNED or None
-        flags = {"optional": optional, "mutable": mutable, "owned": owned, "broadcast": param.broadcast or None}
+        flags = {"optional": optional, "mutable": mutable, "broadcast": param.broadcast or None}
         return call("rt.TensorParam", name, literal(str(of.elem)), shape, **flags)
 
     def schema(self, program: ir.Program) -> Code:

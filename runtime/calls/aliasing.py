@@ -22,7 +22,7 @@ def byte_span(tensor: torch.Tensor) -> int:
 
 
 def may_overlap(first: torch.Tensor, second: torch.Tensor) -> bool:
-    """Tensors are apart if their ranges of addresses are, or if they are so modulo some stride, as slices of columns are."""
+    """Tensors are apart if their ranges of addresses are, perhaps modulo some stride, as slices of columns are."""
     gap = second.data_ptr() - first.data_ptr()
     if not first.numel() or not second.numel() or gap >= byte_span(first) or -gap >= byte_span(second):
         return False

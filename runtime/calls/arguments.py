@@ -1,4 +1,4 @@
-"""Checks a call's arguments against a signature. Each failure is a `LaunchError` that names the argument and both values."""
+"""Checks a call's arguments against a signature. Each failure is a `LaunchError` with the argument and both values."""
 
 import numbers
 import re
@@ -34,7 +34,6 @@ class TensorParam:
     shape: tuple[str, ...] | None
     optional: bool = False
     mutable: bool = False
-    owned: bool = False
     broadcast: bool = False
 
     @property
@@ -77,7 +76,7 @@ def scalar(name: str, value: object, dtype: torch.dtype, optional: bool = False)
 
 
 class Arguments:
-    """One call's arguments, as a generated `bind` function sees them. Their kinds, ranks and devices are checked at once."""
+    """One call's arguments, as a generated `bind` function sees them. Kinds, ranks and devices are checked at once."""
 
     def __init__(self, params: Sequence[TensorParam | ScalarParam], values: Sequence[Any]) -> None:
         self._tensors: dict[str, tuple[TensorParam, torch.Tensor]] = {}

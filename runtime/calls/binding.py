@@ -64,4 +64,4 @@ class Signature:
             if -b_span < args[b].data_ptr() - args[a].data_ptr() < a_span and may_overlap(args[a], args[b]):
                 written, other = self.params[a].name, self.params[b].name
                 raise LaunchError(f"{self.name}: `{written}` is written, but may share memory with `{other}`")
-        torch.autograd.graph.increment_version([args[at] for at in self.written if args[at] is not None])
+        torch._C._increment_version([args[at] for at in self.written if args[at] is not None])

@@ -1,7 +1,7 @@
-"""Functions as operators of torch's dispatcher, for whatever watches a call: tracers, dispatch modes and tensor subclasses.
+"""Functions as torch operators, for whatever watches a call: tracers, dispatch modes and tensor subclasses.
 
-A plain eager call never comes here. An operator is named `tgc::NAME_DIGEST`, after its module's code, so an edited file gives
-new operators, and no cache of compiled graphs can confuse the two. Nothing here imports dynamo.
+A plain eager call never comes here. An operator is named `tgc::NAME_DIGEST`, after its module's code, so an edited
+file gives new operators, and no cache of compiled graphs can confuse the two. Nothing here imports dynamo.
 """
 
 import re
@@ -49,7 +49,7 @@ def refuse_transforms(name: str, args: Iterable[Any]) -> None:
 class Operation:
     """`run(args, traced)` is the implementation, and with `traced` the fake one.
 
-    `differentiate(below, encoded)` serves a call that needs a gradient; `below(*encoded)` is the operator under autograd.
+    `differentiate(below, encoded)` serves a call that needs a gradient; `below` is the operator under autograd.
     """
 
     def __init__(

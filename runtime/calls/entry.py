@@ -13,19 +13,22 @@ from torch.autograd import forward_ad
 from tgc.runtime import scalars
 from tgc.runtime.calls import dispatch
 from tgc.runtime.calls.arguments import GridParam, ScalarParam, TensorParam
-from tgc.runtime.calls.binding import Signature
+from tgc.runtime.calls.binding import Binding, Signature
 from tgc.runtime.specialise import define
 
 _F32 = struct.Struct("f")
 
 
 class Entry:
-    def __init__(self, signature: Signature, count: int, body: Callable[..., Any]) -> None:
+    def __init__(
+        self, signature: Signature, count: int, body: Callable[..., Any], table: dict[object, Binding]
+    ) -> None:
         self._signature = signature
         self._args = [f"a{at}" for at in range(count)]
         self._listed = "".join(f"{arg}, " for arg in self._args)
         self._names: dict[str, Any] = {
             "body": body,
+            "lookup": table.get,
             "convert": signature.scalar,
             "before_writing": signature.before_writing,
             "pack": _F32.pack,
@@ -35,15 +38,17 @@ class Entry:
         }
         self.run = self._names["run"] = define("run", ["binding", *self._args], self._running(""), {**self._names})
         """Takes a `Binding` and the arguments, and gives all results."""
+        self.find = define("find", self._args, [*self._finding(), "return key, binding"], {**self._names})
+        """Gives the arguments' key, if they have one, and what the table holds for it."""
 
     def public(self, shown: list[int] | None, **hooks: Callable[..., Any]) -> Callable[..., Any]:
         """The function that callers reach, which gives the results in `shown`, or all.
 
-        Its `hooks` are `lookup(key)` and `miss(key, args)`, which give a `Binding` or None; `unusual(*args)`, for a call that has
-        none or is watched; `compiling(*args)`, under dynamo; and `differentiate(binding, *args)`. The last three give all results.
+        Its `hooks` are `miss(key, args)`, which gives a `Binding` or None; `unusual(*args)`, for a call that has
+        none or is watched; `compiling(*args)`, under dynamo; and `differentiate(binding, *args)`. The last three give
+        all results.
         """
         listed, tensors = self._listed, self._signature.tensors
-        key = "".join(f"{self._key(at, arg)}, " for at, arg in enumerate(self._args))
         trained = [f"a{at} is not None and " * param.optional + f"a{at}.requires_grad" for at, param in tensors.items()]
         picked = "" if shown is None else f"[{shown[0]}]" if len(shown) == 1 else ""
         give = "return " if shown is None or picked else "return pick"
@@ -54,11 +59,7 @@ class Entry:
             f"    {give}(compiling({listed})){picked}",
             "if count_modes() or forward_ad._current_level >= 0 or is_transforming() or is_jit_tracing():",
             f"    {give}(unusual({listed})){picked}",
-            "try:",
-            f"    key = ({key})",
-            "    binding = lookup(key)",
-            "except (AttributeError, TypeError, ValueError, RuntimeError):",
-            "    key = binding = None",
+            *self._finding(),
             f"if binding is None and (binding := miss(key, ({listed}))) is None:",
             f"    {give}(unusual({listed})){picked}",
             f"if ({' or '.join(trained) or False}) and is_grad_enabled():",
@@ -75,6 +76,16 @@ class Entry:
             "is_grad_enabled": torch.is_grad_enabled,
         }
         return define("call", self._args, body, self._names | names | hooks)
+
+    def _finding(self) -> list[str]:
+        key = "".join(f"{self._key(at, arg)}, " for at, arg in enumerate(self._args))
+        return [
+            "try:",
+            f"    key = ({key})",
+            "    binding = lookup(key)",
+            "except (AttributeError, TypeError, ValueError, RuntimeError):",
+            "    key = binding = None",
+        ]
 
     def _running(self, picked: str, give: str = "return ") -> list[str]:
         passed = ", ".join(self._passed(at, param) for at, param in enumerate(self._signature.params))
@@ -99,9 +110,7 @@ class Entry:
 
     def _passed(self, at: int, param: TensorParam | ScalarParam) -> str:
         arg = f"a{at}"
-        if isinstance(param, TensorParam):
-            return f"None if {arg} is None else {arg}.clone()" if param.owned else arg
-        if isinstance(param, GridParam):
+        if isinstance(param, TensorParam | GridParam):
             return arg
         if param.dtype is None:
             return f"binding.scalars[{self._signature.bound.index(at)}]"

@@ -1,4 +1,4 @@
-"""An exported function: from Python's arguments to its host code, by way of autograd and the dispatcher where they are needed.
+"""An exported function: from Python's arguments to its host code, by way of autograd and the dispatcher if need be.
 
 A table remembers what `bind` found for each exact set of shapes and types, so a warm call checks nothing twice.
 """
@@ -17,11 +17,13 @@ from tgc.runtime.calls.gradients import Backward, Derivative, node, own, without
 from tgc.runtime.calls.schema import Schema
 from tgc.runtime.specialise import remember
 
+_PYTHON = torch._C.DispatchKey.Python
+
 
 class Function:
-    """`call` takes the parameters, then the generics in `given`. `body` takes a `Device`, all generics, and the parameters.
+    """`call` takes the parameters, then the generics in `given`.
 
-    `digest` changes with any code of the module.
+    `body` takes a `Device`, all generics, and the parameters. `digest` changes with any code of the module.
     """
 
     def __init__(
@@ -37,8 +39,8 @@ class Function:
     ) -> None:
         self._signature, self._schema = Signature(name, bind, params), schema
         self._table: dict[object, Binding] = {}
-        entry = Entry(self._signature, len(params) + len(given), body)
-        self._run = entry.run
+        entry = Entry(self._signature, len(params) + len(given), body, self._table)
+        self._run, self._find = entry.run, entry.find
         self._operation = dispatch.Operation(name, digest, schema, self._run_below, self._differentiate_operator)
         self._derivative = backward and Derivative(self._signature, backward, digest)
         self._differentiate: Callable[..., Any] = self._without_gradient
@@ -49,7 +51,6 @@ class Function:
             shown = [at for at in range(len(schema.result)) if at not in backward.saved] if backward.saved else None
         self.call = entry.public(
             shown,
-            lookup=self._table.get,
             miss=self._miss,
             unusual=self._unusual,
             compiling=self._compiling,
@@ -57,10 +58,12 @@ class Function:
         )
 
     def _miss(self, key: object, args: Sequence[Any]) -> Binding | None:
-        if dispatch.is_watched(args):
-            return None
+        return None if dispatch.is_watched(args) else self._bind(key, args)
+
+    def _bind(self, key: object, args: Sequence[Any]) -> Binding:
         binding = self._signature.bind(args)
-        if key is not None and any(args[at] is not None for at in self._signature.tensors):
+        tensors = [args[at] for at in self._signature.tensors if args[at] is not None]
+        if key is not None and tensors and all(type(tensor) in dispatch.PLAIN for tensor in tensors):
             remember(self._table, key, binding)
         return binding
 
@@ -82,7 +85,7 @@ class Function:
     def _directly(self, *args: Any) -> Any:
         if any(isinstance(arg, torch.Tensor) and torch._C._dispatch_keys(arg).has(_PYTHON) for arg in args):
             raise NotImplementedError(
-                f"`{self._signature.name}` cannot be traced: no torch operator can take these arguments, or give its result"
+                f"`{self._signature.name}` cannot be traced: no operator takes these arguments and gives its result"
             )
         binding = self._signature.bind(args)
         trains = torch.is_grad_enabled() and torch._C._any_requires_grad(*args)
@@ -92,7 +95,8 @@ class Function:
         """The operator's implementation. A compiled graph calls it at each step, so it keeps its bindings too."""
         if traced:
             return self._run(self._signature.bind(args, traced), *args)
-        return self._run(self._signature.bind(args), *args)
+        key, binding = self._find(*args)
+        return self._run(binding or self._bind(key, args), *args)
 
     def _without_gradient(self, binding: Binding, *args: Any) -> Any:
         return self._failing(partial(self._run, binding), args)
@@ -130,6 +134,3 @@ class Function:
     def _backward(self, ctx: Any, *grads: Any) -> tuple[Any, ...]:
         assert self._derivative
         return None, *self._derivative.gradients(ctx, grads)
-
-
-_PYTHON = torch._C.DispatchKey.Python

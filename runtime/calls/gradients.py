@@ -1,4 +1,4 @@
-"""Calls that autograd is watching. A gradient that nothing computes is an error in the backward pass; it is never dropped."""
+"""Calls that autograd is watching. A gradient that nothing computes is an error in the backward pass, never a zero."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,11 +15,15 @@ from tgc.runtime.devices import Device, device_of
 from tgc.runtime.errors import LaunchError
 
 
+class MissingGradient(RuntimeError):
+    """A backward pass needs a gradient that no function computes."""
+
+
 @dataclass(frozen=True, slots=True)
 class Backward:
-    """`#[backward]`. `body` takes a `Device`, the generics of the function itself, and `takes`; it gives the gradients of `wrt`.
+    """`body` takes a `Device`, the forward function's generics, and `takes`. It gives the gradients of `wrt`.
 
-    A number stands for the parameter at that position, but in `saved` for a result. The rest are as `out0` and `grad_out0`.
+    A number is the position of a parameter, but in `saved` of a result. Strings are such as `out0` and `grad_out0`.
     """
 
     body: Callable[..., Any]
@@ -46,7 +50,7 @@ class Derivative:
     def keep(self, ctx: Any, binding: Binding, args: Sequence[Any], results: Sequence[Any], hidden: bool) -> None:
         """Saves what the backward function takes, and no more.
 
-        Where callers never see them (`hidden`), `saved` results stay in the graph, so that a second derivative finds its error.
+        `saved` results that are `hidden` from callers stay in the graph, so that a second derivative finds its error.
         """
         taken: list[Any] = [None] * len(self._backward.takes)
         for at, param in self._scalars:
@@ -76,6 +80,7 @@ class Derivative:
         given = next((grads[result] for _, result in self._grads if grads[result] is not None), None)
         if given is None:
             return gradients
+        dispatch.refuse_transforms(self._signature.name, grads)
         if self._others:
             for at, missing in ctx.others.items():
                 gradients[at] = missing.gradient(given)
@@ -133,7 +138,7 @@ def own(tensor: Any) -> Any:
 
 
 def without_gradient(message: str, call: Callable[..., Any], args: Sequence[Any], written: dict[str, Any]) -> Any:
-    """`call(*args)`, whose results and `written` tensors raise `message` in a backward pass. Those are keyed by a description."""
+    """`call(*args)`, whose results and `written` tensors (by description) raise `message` in a backward pass."""
     for description, tensor in written.items():
         if tensor.requires_grad and (tensor._base if tensor._is_view() else tensor).is_leaf:
             raise LaunchError(f"{description} is written in place, but is a leaf that requires a gradient")
@@ -160,13 +165,15 @@ class Missing:
 
     def gradient(self, grad: torch.Tensor) -> Any:
         """Raises. A tracer gets an operator that does, since it traces a backward pass that may never run."""
+        if not dispatch.is_watched([grad]):
+            raise MissingGradient(self.message)
         return _missing.call(grad, self.shape, self.dtype, self.message)
 
 
 def _fail(args: Sequence[Any], traced: bool) -> torch.Tensor:
     grad, shape, dtype, message = args
     if not traced:
-        raise RuntimeError(message)
+        raise MissingGradient(message)
     stand_in: torch.Tensor = grad.new_empty(shape, dtype=dtype)
     return stand_in
 

@@ -1,4 +1,4 @@
-"""ATen operators that `extern "torch"` declares. Kernels trust a declared type, so each result is checked against it."""
+"""ATen operators that `extern "torch"` declares. Kernels trust a declared type, so each result is checked."""
 
 from collections.abc import Sequence
 from functools import cached_property

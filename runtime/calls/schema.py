@@ -3,8 +3,8 @@
 Dynamo traces `encode_arguments` and `decode_result`, so they keep to plain Python.
 
 Note [Scalar results]
-An operator that writes may return only tensors. An integer or a bool depends on shapes and scalars alone, so it travels as the
-shape of a tensor with no elements, where tracers follow it exactly. A float travels as a CPU tensor of rank 0.
+An operator that writes may return only tensors. An integer or a bool depends on shapes and scalars alone, so it travels
+as the shape of an empty tensor, where tracers follow it exactly. A float travels as a CPU tensor of rank 0.
 """
 
 from collections.abc import Iterator, Sequence
@@ -23,9 +23,9 @@ _SPELLINGS = {"Grid": "SymInt[]", "u64": "SymInt"}
 
 @dataclass(frozen=True)
 class Schema:
-    """Types have torch's names, and `!` marks a tensor that is written. `u64` is a SymInt's bits, and `Grid` a kernel's grid.
+    """Types have torch's names, and `!` marks a tensor that is written.
 
-    `other` is a type that no operator can take or give.
+    `u64` travels as a SymInt's bits, `Grid` is a kernel's grid, and `other` is a type that no operator has.
     """
 
     args: Sequence[str]
@@ -33,9 +33,9 @@ class Schema:
     omissible: Sequence[int] = ()
     """The arguments that may be `DEFAULT`. The operator takes None for each, and their positions in `omitted`."""
     asks: bool = False
-    """Whether the code asks `needs_grad`. A compiled graph's tensors forget, so the operator takes their positions in `trained`."""
+    """Whether the code asks `needs_grad`. A graph's tensors forget, so the operator takes positions in `trained`."""
     timed: bool = False
-    """Whether timing chooses the code that makes a result. The operator's results are then contiguous, whichever wins."""
+    """Whether timing chooses the code that makes a result. The operator then makes its results contiguous."""
 
     def text(self) -> str | None:
         """The schema in torch's syntax, if there is one."""

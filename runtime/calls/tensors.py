@@ -1,7 +1,6 @@
 """Allocations, views and conversions, for generated host code. `where` is a place in the source, for errors."""
 
 import math
-from collections.abc import Sequence
 from functools import lru_cache
 
 import torch
@@ -22,6 +21,8 @@ def empty(shape: tuple[int, ...], dtype: torch.dtype, device: Device) -> torch.T
 
 
 def empty_like(like: torch.Tensor, dtype: torch.dtype, device: Device) -> torch.Tensor:
+    if device.gpu is not None and like.is_contiguous():
+        return empty(tuple(like.shape), dtype, device)
     tensor = torch.empty_like(like) if like.dtype is dtype else torch.empty_like(like, dtype=dtype)
     return tensor if device.gpu is not None else _poisoned(tensor, device)
 
@@ -35,7 +36,7 @@ def filled(tensor: torch.Tensor, value: float) -> torch.Tensor:
     if isinstance(value, int) and value >= 2**63:
         tensor.view(torch.int64).fill_(value - 2**64)
         return tensor
-    return tensor.fill_(value)
+    return tensor.zero_() if value == 0 and math.copysign(1, value) > 0 else tensor.fill_(value)
 
 
 def _poisoned(tensor: torch.Tensor, device: Device) -> torch.Tensor:
@@ -104,7 +105,7 @@ def converted(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 def _saturated(wide: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     low, high = scalars.lowest(dtype), scalars.highest(dtype)
     wide = wide.nan_to_num(0.0).clamp(min=float(low))
-    top = torch.tensor(high, dtype=dtype).view(_BITS[dtype.itemsize]).item()
+    top = scalars.fit(high, _BITS[dtype.itemsize])
     bits = wide.clamp(max=math.nextafter(high + 1, 0)).to(dtype).view(_BITS[dtype.itemsize])
     return bits.masked_fill(wide >= float(high), top).view(dtype)
 

@@ -18,6 +18,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from tgc.runtime.devices import Device
 from tgc.runtime.dtypes import SIGNATURE
+from tgc.runtime.launch.caches import despite_cache
 from tgc.runtime.launch.recipe import Described, Integer, Launch, Passed, Pointer
 from tgc.runtime.specialise import remember
 
@@ -35,6 +36,7 @@ current_stream: Callable[[int], int] = getattr(torch._C, "_cuda_getCurrentRawStr
 allocate: Callable[..., torch.Tensor] = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", _public_allocate)
 """A new tensor on the current GPU."""
 is_deterministic: Callable[[], bool] = torch._C._get_deterministic_algorithms
+warns_only: Callable[[], bool] = torch._C._get_deterministic_algorithms_warn_only
 matmul_precision: Callable[[], str] = partial(torch._C._get_fp32_precision_getter, "cuda", "matmul")
 
 _compiled: dict[object, CompiledKernel] = {}
@@ -60,7 +62,9 @@ def compile_launch(launch: Launch, device: Device) -> CompiledKernel:
             constants[name] = arg
         divisor = 16 if isinstance(arg, Pointer) and arg.aligned else arg.divisor if isinstance(arg, Integer) else 1
         if divisor > 1:
-            divisors[at,] = [["tt.divisibility", divisor]]
+            pairs = arg.value if isinstance(arg, Integer) and isinstance(arg.value, tuple) else ()
+            for path in [(at, stride) for stride in range(1, len(pairs), 2)] or [(at,)]:
+                divisors[path] = [["tt.divisibility", divisor]]
     options = {"num_warps": launch.num_warps, "num_stages": launch.num_stages, "enable_fp_fusion": True}
     if device.capability:
         options["enable_reflect_ftz"] = False
@@ -68,7 +72,7 @@ def compile_launch(launch: Launch, device: Device) -> CompiledKernel:
         key = (launch.kernel.cache_key, device, repr((signature, constants, divisors, options)))
     if key not in _compiled:
         source = ASTSource(launch.kernel, signature, constants, divisors)
-        _compiled[key] = triton.compile(source, target=device.target, options=options)
+        _compiled[key] = despite_cache(lambda: triton.compile(source, target=device.target, options=options))
     return _compiled[key]
 
 
@@ -77,9 +81,10 @@ def load(kernel: CompiledKernel, device: Device) -> None:
     if kernel.metadata.shared > device.shared_memory:
         raise triton.OutOfResources(kernel.metadata.shared, device.shared_memory, "shared memory")
     with _loading:
-        triton.runtime.driver.active.get_current_target()  # Triton builds its driver on first use, with no lock.
+        # Triton builds its driver on first use, with no lock.
+        despite_cache(lambda: triton.runtime.driver.active.get_current_target())
     with torch.cuda.device(device.gpu):
-        kernel._init_handles()
+        despite_cache(kernel._init_handles)
 
 
 def launcher(kernel: CompiledKernel, launch: Launch) -> Launcher:
@@ -93,7 +98,9 @@ def launcher(kernel: CompiledKernel, launch: Launch) -> Launcher:
         from triton.backends.nvidia.driver import make_tensordesc_arg
 
         inner = inspect.getclosurevars(run.launch).nonlocals["launcher"] if described else run.launch
-        layouts = zip(described.items(), metadata.tensordesc_meta or [None] * len(described), strict=True)
+        layouts = zip(
+            described.items(), getattr(metadata, "tensordesc_meta", None) or [None] * len(described), strict=True
+        )
         encoders = {at: _remembering(arg, partial(make_tensordesc_arg, metadata=meta)) for (at, arg), meta in layouts}
         head = (kernel.function, run.launch_cooperative_grid, run.launch_pdl, None, None, *hooks)
         return Launcher(inner, head, encoders)

@@ -2,7 +2,7 @@
 
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from tgc.runtime.devices import Device
 from tgc.runtime.launch import backend, dry
 from tgc.runtime.launch.plans import Plan, plan_params
 from tgc.runtime.specialise import define, remember
+from tgc.runtime.tuning import pins
 from tgc.runtime.tuning.search import Search
 from tgc.runtime.tuning.tuner import choose_plan
 
@@ -23,13 +24,19 @@ class Site(ABC):
     A tensor or a value may be None. Selectors are the sizes and constants that a plan is made for.
     """
 
-    def __init__(self, tensors: int, values: int, selectors: int, multiplies: bool) -> None:
+    def __init__(
+        self, digest: str, tensors: int, values: int, selectors: int, multiplies: bool, typed: Collection[int] = ()
+    ) -> None:
+        """The selectors determine the shape and dtype of the tensors in `typed`, which makes their keys cheaper."""
         self._plans: dict[object, Plan] = {}
         ts, vs, ss = (
             [f"{kind}{at}" for at in range(n)] for kind, n in (("t", tensors), ("v", values), ("s", selectors))
         )
-        key = ["device", "is_deterministic()", *["matmul_precision()"] * multiplies, *ss, *(f"{v} is None" for v in vs)]
-        key += [f"t{at} is None or (t{at}.shape, t{at}.stride(), t{at}.dtype, p{at} & 15)" for at in range(tensors)]
+        key = ["device", "is_deterministic() and (warns_only(),)", *["matmul_precision()"] * multiplies, *ss]
+        key += [f"{v} is None" for v in vs]
+        for at, t in enumerate(ts):
+            layout = f"({t}.shape, {t}.stride(), {t}.dtype)"
+            key += [f"p{at} & 15", f"None if {t} is None else {f'{t}.is_contiguous() or ' * (at in typed)}{layout}"]
         groups = ", ".join(f"[{', '.join(group)}]" for group in (ts, vs, ss))
         body = [
             "if device.traced: return",
@@ -38,10 +45,11 @@ class Site(ABC):
             f"plan = lookup(key) or miss(key, device, {groups})",
             f"plan({', '.join(plan_params(tensors, values))})",
         ]
-        names = {"lookup": self._plans.get, "miss": self._miss}
+        names = {"lookup": self._plans.get, "miss": self._miss, "warns_only": backend.warns_only}
         flags = {"is_deterministic": backend.is_deterministic, "matmul_precision": backend.matmul_precision}
         self.launch = define("launch", ["device", *ts, *vs, *ss], body, names | flags)
         _sites.add(self)
+        pins.loaded.add(digest)
 
     @abstractmethod
     def search(

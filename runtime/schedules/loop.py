@@ -20,6 +20,7 @@ from tgc.runtime.schedules.recipes import make_recipe
 from tgc.runtime.schedules.space import smallest
 from tgc.runtime.schedules.table import Strategy, Tensor
 from tgc.runtime.schedules.workload import MOST_ELEMENTS, Workload
+from tgc.runtime.tuning.determinism import alert_unordered
 from tgc.runtime.tuning.search import Search
 
 
@@ -39,7 +40,8 @@ class Loop(Site):
         self.name, self.digest, self.tensors, self.values = name, digest, tensors, values or {}
         self.sizes, self.constants, self.strategies = sizes, constants, strategies
         self.multiplies = "PRECISION" in strategies[0].kernels[0].function.arg_names
-        super().__init__(len(tensors), len(self.values), len(sizes) + len(constants), self.multiplies)
+        typed = [at for at, tensor in enumerate(tensors) if tensor.typed]
+        super().__init__(digest, len(tensors), len(self.values), len(sizes) + len(constants), self.multiplies, typed)
 
     def search(
         self, device: Device, tensors: Sequence[torch.Tensor | None], values: Sequence[Any], selectors: Sequence[Any]
@@ -67,7 +69,7 @@ class LoopSearch(Search[Config]):
         self._strategies = {strategy.name: strategy for strategy in loop.strategies}
         self._direct = Workload(loop.strategies[0].kernels[0], problem)
         self._least = Config("direct", (smallest(self._direct),))
-        self._has_work = self._direct.tiles(self._direct.blocks(self._least.kernels[0])) > 0
+        self._has_work = self._direct.tiles(self._direct.blocks(self._least.kernels[0].blocks)) > 0
         if self._has_work:
             self._check()
 
@@ -77,6 +79,10 @@ class LoopSearch(Search[Config]):
         parts = [f"{name} <= {size}" for name, size in extents.items() if name in self.loop.sizes]
         parts += [f"{name} = {value}" for name, value in known.items() if name not in self.loop.sizes]
         parts += [f"{name}: {layout_class(layout)}" for name, layout in self.problem.layouts.items()]
+        layouts = self.problem.layouts.items() if workload.dots else ()
+        parts += [
+            f"{name} off cache lines" for name, x in layouts if x and x.has_aligned_rows and not x.has_rows_on_lines
+        ]
         return ", ".join(parts + [f"no {name}" for name, value in self._passed.items() if value is None])
 
     def settled(self) -> Config | None:
@@ -116,7 +122,7 @@ class LoopSearch(Search[Config]):
 
     def _check(self) -> None:
         workload = self._direct
-        blocks = workload.blocks(self._least.kernels[0])
+        blocks = workload.blocks(self._least.kernels[0].blocks)
         for names in workload.kernel.blocks:
             if math.prod(blocks[name] for name in names) > MOST_ELEMENTS:
                 sizes = ", ".join(
@@ -131,14 +137,6 @@ class LoopSearch(Search[Config]):
                 raise LaunchError(
                     f"{self.name}: `{name}` is f8e4m3, which needs sm_89 or later; {self.device.name} lacks it"
                 )
-        if (
-            backend.is_deterministic()
-            and self.device.target
-            and not torch.is_deterministic_algorithms_warn_only_enabled()
-        ):
-            for access, layout in workload.accesses:
-                if access.kind == "add" and layout.dtype.is_floating_point:
-                    raise RuntimeError(
-                        f"{self.name}: the float atomics on `{access.tensor}` have no deterministic order, "
-                        "but torch.use_deterministic_algorithms(True) is set"
-                    )
+        for access, layout in workload.accesses:
+            if access.kind == "add" and layout.dtype.is_floating_point:
+                alert_unordered(self.device, self.name, f"the float atomics on `{access.tensor}`")

@@ -23,6 +23,8 @@ class Tensor:
     rank: int
     use: Literal["read", "overwrite", "update"] = "read"
     pack: int | None = None
+    typed: bool = True
+    """Whether the site's sizes and constants determine its shape and dtype."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +33,7 @@ class Axis:
 
     name: str
     extent: Size
-    role: Literal["grid", "loop", "whole"]
+    role: Literal["grid", "loop", "whole", "tail"]
     size: Size | None = None
     parent: str | None = None
     """The axis whose tile it subdivides."""
@@ -39,10 +41,14 @@ class Axis:
     """Whether one program visits only one of the strategy's parts."""
     runs: str | None = None
     """For `segments`, the whole axis over its runs."""
+    bounds: tuple[str, ...] = ()
+    """The axes at whose tiles' ends its range may start or stop."""
+    tail: str | None = None
+    """An axis with tiles of half the size, one of which follows each of this axis's in the same program."""
 
     @property
     def is_free(self) -> bool:
-        return self.size is None and self.role != "whole"
+        return self.size is None and self.role in ("grid", "loop")
 
 
 @dataclass(frozen=True, slots=True)

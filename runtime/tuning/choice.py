@@ -1,6 +1,9 @@
 """`fastest!`: times its arms once for each size class, and keeps the winner."""
 
+import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,8 +12,9 @@ from tgc.runtime.devices import Device
 from tgc.runtime.launch import backend
 from tgc.runtime.schedules.problem import layout_class, layout_of, size_class
 from tgc.runtime.specialise import remember
-from tgc.runtime.tuning import store
-from tgc.runtime.tuning.timing import may_time, measure
+from tgc.runtime.tuning import pins, results, store, timing
+
+_choices: "weakref.WeakSet[Choice]" = weakref.WeakSet()
 
 
 class Choice:
@@ -19,6 +23,8 @@ class Choice:
     def __init__(self, where: str, digest: str) -> None:
         self._name, self._digest = f"fastest! ({where})", digest
         self._winners: dict[object, int] = {}
+        _choices.add(self)
+        pins.loaded.add(digest)
 
     def run(self, device: Device, arms: Sequence[Callable[[], Any]], inputs: Sequence[Any]) -> Any:
         if device.gpu is None or backend.is_deterministic():
@@ -32,16 +38,28 @@ class Choice:
     def _choose(self, device: Device, arms: Sequence[Callable[[], Any]], inputs: Sequence[Any]) -> int | None:
         described = ", ".join([*filter(None, map(_roughly, inputs)), backend.matmul_precision()])
         key = store.Key(self._name, self._digest, device.name, described)
-        stored = [timing.config for timing in store.read(key)[:1]]
-        known = next((at for at in range(len(arms)) if [{"arm": at}] == stored), None)
-        if known is not None or not may_time():
-            return known
+        rank = partial(_ranked, len(arms))
+        order = results.known(key, rank) or results.timed(key, rank, partial(_timings, device, arms))
+        return None if order is None else next(iter(order), 0)
+
+
+def forget_winners() -> None:
+    for choice in list(_choices):
+        choice._winners.clear()
+
+
+def _ranked(count: int, timings: list[store.Timing]) -> list[int]:
+    return [at for first in timings[:1] for at in range(count) if first.config == {"arm": at}]
+
+
+def _timings(device: Device, arms: Sequence[Callable[[], Any]]) -> list[store.Timing]:
+    with suppress(torch.OutOfMemoryError):
         for arm in arms:
             arm()  # Its own kernels tune first.
-        times = measure(arms, device, lambda: None)
+        times = timing.measure(arms, device, lambda: None)
         order = sorted(range(len(arms)), key=times.__getitem__)
-        store.write(key, [store.Timing({"arm": at}, max(times[at], 1e-3), None) for at in order])
-        return order[0]
+        return [store.Timing({"arm": at}, max(times[at], 1e-3), None) for at in order]
+    return []
 
 
 def _exactly(value: Any) -> object:

@@ -1,6 +1,6 @@
 """The cache of tuning results: one JSON file for each site, GPU and size class.
 
-A file appears whole or not at all. One that cannot be read is tuned again, and a folder that cannot be written costs only time.
+A file appears whole or not at all. One that cannot be read is tuned again, and an unwritable folder costs only time.
 """
 
 import fcntl
@@ -8,7 +8,6 @@ import hashlib
 import json
 import math
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
@@ -51,9 +50,8 @@ def read(key: Key) -> list[Timing]:
     if key not in _known:
         with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
             record = json.loads(_path(key).read_bytes())
-            timings = [Timing(**timing) for timing in record["timings"]]
-            if record["format"] == FORMAT and all(0 < t.microseconds * (t.estimate or 1) < math.inf for t in timings):
-                _known[key] = timings
+            if record["format"] == FORMAT:
+                _known[key] = timings_of(record)
     return _known.get(key, [])
 
 
@@ -64,13 +62,26 @@ def write(key: Key, timings: list[Timing]) -> None:
     path, record = _path(key), {"format": FORMAT, **asdict(key), "timings": list(map(asdict, timings))}
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        descriptor, draft = tempfile.mkstemp(dir=path.parent, suffix=".tmp")
-        try:
-            with open(descriptor, "w") as file:
-                json.dump(record, file, indent=1)
-            os.replace(draft, path)
-        finally:
-            Path(draft).unlink(missing_ok=True)
+        replace_file(path, json.dumps(record, indent=1))
+
+
+def timings_of(record: dict[str, Any]) -> list[Timing]:
+    """Raises ValueError, KeyError or TypeError if the record is damaged."""
+    timings = [Timing(**timing) for timing in record["timings"]]
+    numbers = [number for t in timings for number in (t.microseconds, t.estimate or 1)]
+    if not all(0 < number < math.inf for number in numbers) or not all(isinstance(t.config, dict) for t in timings):
+        raise ValueError("a timing is damaged")
+    return timings
+
+
+def replace_file(path: Path, text: str) -> None:
+    """Readers see the old file or the new one, whole."""
+    draft = path.with_name(f".tgc-{os.urandom(8).hex()}.tmp")
+    try:
+        draft.write_text(text)
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -1,8 +1,8 @@
 """Chooses the plan for a call that its site has not seen.
 
-A size class is tuned once: a few candidates are compiled side by side and timed. All their times are kept, beside the model's.
-Another call of the class scales each time by how the model's estimate changes, so it gets the candidate that suits its own
-number of tiles, with no timing.
+A size class is tuned once: a few candidates are compiled side by side and timed. All their times are kept, beside the
+model's. Another call of the class scales each time by how the model's estimate changes, so it gets the candidate that
+suits its own number of tiles, with no timing.
 """
 
 import logging
@@ -18,15 +18,14 @@ import torch
 from tgc.runtime.errors import LaunchError
 from tgc.runtime.launch import backend
 from tgc.runtime.launch.plans import Plan, addresses, make_plan
-from tgc.runtime.tuning import store
+from tgc.runtime.tuning import results, store, timing
 from tgc.runtime.tuning.progress import Progress
 from tgc.runtime.tuning.scratch import scratch_for
 from tgc.runtime.tuning.search import C, Search
-from tgc.runtime.tuning.timing import may_time, measure
 
 log = logging.getLogger("tgc")
 
-_TRIVIAL = 3.0
+_TRIVIAL = 6.0
 """Microseconds. Under this a kernel takes less time than its launch, whatever its configuration."""
 _LONGEST_ROUND = 1.5e6
 """Microseconds for one run of all candidates. A long kernel gets fewer."""
@@ -38,33 +37,28 @@ def choose_plan(search: Search[C], tensors: Sequence[Any], values: Sequence[Any]
     """The plan, and whether it is final. It is not if timing was wanted and must wait, as during a graph's capture."""
     if (settled := search.settled()) is not None:
         return _first_that_fits(search, [settled]), True
-    # Timings vary, and configurations round differently, so only the model's choice gives the same bits in each process.
+    # Timings vary and configurations round differently, so only the model's choice gives each process the same bits.
     if backend.is_deterministic() or search.device.gpu is None:
         return _first_that_fits(search, search.candidates()), True
     key = store.Key(search.name, search.digest, search.device.name, search.size_class())
-    if known := _ranked(search, store.read(key)) or [search.decode(data) for data in _untimed.get(key, [])]:
+    rank = partial(_ranked, search)
+    if known := results.known(key, rank) or [search.decode(data) for data in _untimed.get(key, [])]:
         return _first_that_fits(search, known), True
     candidates = search.candidates()
     estimate = search.estimate(candidates[0]) if candidates else None
     if len(candidates) < 2 or (estimate is not None and estimate < _TRIVIAL):
         _untimed[key] = [search.encode(config) for config in candidates]
         return _first_that_fits(search, candidates), True
-    if not may_time():
-        return _first_that_fits(search, candidates), False
-    with store.locked(key):
-        # Another process may have tuned while this one waited.
-        if not (known := _ranked(search, store.read(key))):
-            timings = _tune(search, candidates[: max(2, int(_LONGEST_ROUND / (estimate or 1)))], tensors, values)
-            store.write(key, timings)
-            known = _ranked(search, timings)
-    return _first_that_fits(search, known or candidates), True
+    few = candidates[: max(2, int(_LONGEST_ROUND / (estimate or 1)))]
+    timed = results.timed(key, rank, partial(_tune, search, few, tensors, values))
+    return _first_that_fits(search, timed or candidates), timed is not None
 
 
 def _ranked(search: Search[C], timings: list[store.Timing]) -> list[C]:
     """The stored configurations, the best for this call first; or none if the record is damaged."""
     try:
-        configs = [search.decode(timing.config) for timing in timings]
-    except (ValueError, KeyError, TypeError):
+        configs = [search.decode(t.config) for t in timings]
+    except (ValueError, KeyError, TypeError, AttributeError):
         return []
     scaled = [
         t.microseconds * (search.estimate(c) or 1) / (t.estimate or 1) for t, c in zip(timings, configs, strict=True)
@@ -115,10 +109,10 @@ def _tune(search: Search[C], configs: list[C], tensors: Sequence[Any], values: S
         plans = compile_all(search, configs, progress)
         progress.show(f"timing {len(plans)} candidates")
         args = (*scratch.tensors, *addresses(scratch.tensors), *values)
-        times = measure([partial(plan, *args) for _, plan in plans], search.device, scratch.restore)
+        times = timing.measure([partial(plan, *args) for _, plan in plans], search.device, scratch.restore)
         timings = [
             store.Timing(search.encode(c), t, search.estimate(c)) for (c, _), t in zip(plans, times, strict=True)
         ]
         log.info("%s: tuned %s", search.name, search.size_class())
-        return sorted(timings, key=lambda timing: timing.microseconds)
+        return sorted(timings, key=lambda t: t.microseconds)
     return []

@@ -1,0 +1,10 @@
+from pathlib import Path
+
+import pytest
+
+import tgc
+
+
+@pytest.fixture(scope="session")
+def kernels():
+    return tgc.load(Path(__file__).with_name("programs.tg"))
