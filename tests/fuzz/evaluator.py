@@ -59,6 +59,16 @@ def _extreme(value, op, slot, real):
     return value.map(fold).forgetting((value.unknown & real).any(slot, keepdims=True))
 
 
+def _term_added(assign):
+    """What `v += e` or `v = v + e` adds, if a split of a loop around it might round otherwise."""
+    var, value = assign.target, assign.value
+    if var.type.prim not in ("f32", "f64"):
+        return None
+    if not assign.op and isinstance(value, tree.Op) and value.op == "+" and var in value.args:
+        return value.args[value.args[0] is var]
+    return value if assign.op == "+" else None
+
+
 class _Evaluator:
     def __init__(self, program, gpu):
         self.program, self.gpu = program, gpu
@@ -84,8 +94,9 @@ class _Evaluator:
 
     def _turns(self, over):
         match over:
-            case tree.Range(var, start, stop, reverse):
-                for at in range(self._number(start), self._number(stop))[:: -1 if reverse else 1]:
+            case tree.Range(var, start, stop, reverse, step):
+                stride = -1 if reverse else self._number(step) if step else 1
+                for at in range(self._number(start), self._number(stop))[::stride]:
                     self.values[var] = _scalar(at, var.type.prim)
                     yield
             case tree.Segments(run, axis, offsets):
@@ -160,6 +171,10 @@ class _Evaluator:
                 self._enter(axis, *self.tiles[twin][:2], self.tiles[twin][2].size)
             case tree.Scan():
                 self._scan(node)
+            case tree.Assign(tree.Var() as var) if (term := _term_added(node)) and self.guard.exact.all():
+                terms = np.where(self.guard.lo[..., None], self._terms(term), 0)
+                sums, bits = self.sums.get(var) or (numbers.terms(self.values[var]), None)
+                self.sums[var] = sums + terms, bits or self._bits(term)
             case tree.Assign(target, value, op):
                 new = self._value(tree.Op(op, [target, value], target.type) if op else value)
                 if isinstance(target, tree.Var):
@@ -271,6 +286,8 @@ class _Evaluator:
                 return self._load(node)
             case tree.IfSome(_, present, then, otherwise):
                 return self._value(then if present else otherwise)
+            case tree.Outlined(value=value):
+                return self._value(value)
             case tree.Call(helper, args):
                 return self._call(helper, [self._value(arg) for arg in args])[0]
             case tree.Dot() | tree.Method("sum"):
@@ -307,6 +324,8 @@ class _Evaluator:
 
     def _terms(self, node):
         match node:
+            case tree.Outlined(value=value):
+                return self._terms(value)
             case tree.Method("sum", operand, axis):
                 nested = operand.type == node.type
                 terms = self._terms(operand) if nested else numbers.terms(self._as(operand, node.type))
@@ -324,6 +343,8 @@ class _Evaluator:
 
     def _bits(self, node):
         """Tensor cores cut their sums short: those of fp8 by far."""
+        if isinstance(node, tree.Outlined):
+            return self._bits(node.value)
         if isinstance(node, tree.Method) and node.op == "sum":
             return self._bits(node.operand)
         if self.gpu and isinstance(node, tree.Dot) and node.type.prim == "f32":

@@ -1,6 +1,9 @@
 """Draws well-typed expressions. Parameters come into being as the expressions need them."""
 
+import re
 from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from tests.fuzz import data, numbers, tree
 from tests.fuzz.tree import BOOL, F32, F64, FLOATS, FP8S, I32, I64, INTS, NO_AXES, TYPES, USIZE, Const, Extent, Load, Op
@@ -125,6 +128,8 @@ class Expressions:
                 if plain and (tensor.type, tensor.shape) == (of, tuple(shape)) and self.chance(0.6):
                     return tensor
         contents = data.sample(self.random.getrandbits(32), of.prim, [extent.size for extent in shape])
+        if not flags and contents.ndim > 1 and shape[-1].size and self.chance(0.08):
+            contents = np.broadcast_to(contents[..., :1], contents.shape)
         tensor = tree.Tensor(self.name("y" if flags.get("written") else "x"), of, tuple(shape), data=contents, **flags)
         self.program.tensors.append(tensor)
         return tensor
@@ -140,6 +145,10 @@ class Expressions:
         """With `bare` it has no suffix, and must stand beside a value that has a type."""
         if of.kind == "bool":
             return self.pick([Const(False, of, "false"), Const(True, of, "true")])
+        if not bare and of.kind != "fp8" and of.name not in ("usize", "T::Acc") and self.chance(0.08):
+            top = numbers.FORMATS[of.prim][2] if of.prim in numbers.FORMATS else None
+            low, high = (-top, top) if top else numbers.limits(numbers.dtype_of(of.prim))
+            return self.pick([Const(low, of, f"{of}::MIN"), Const(high, of, f"{of}::MAX")])
         if of.generic and not bare:
             return Op("as", [self.literal(F32 if of.kind == "float" else I32)], of)
         if of.generic:
@@ -164,6 +173,9 @@ class Expressions:
                 return Op("as", [other], of)
         if scope.in_helper or self.chance(0.08):
             return self.literal(of)
+        if of == USIZE and scope.axes and self.chance(0.25):
+            # Past 32 bits, by a product whose bound the launch must check.
+            return arithmetic(self.pick([*in_order(axes), size(scope.axes[0].dim)]), "*", 2**29 + 1)
         if of == USIZE and self.chance(0.7):
             return self._position(scope)
         if of.kind != "fp8" and self.chance(0.1):
@@ -251,6 +263,7 @@ class Expressions:
             self._select: 3,
             self._call: int(host and of.name != "T::Acc"),
             self._option: int(host and of.kind != "fp8"),
+            self._outlined: int(host),
             self._across: 6 * across,
         }
         return self.weighted(ways)(scope, of, axes, depth - 1) or self.leaf(scope, of, axes)
@@ -294,7 +307,7 @@ class Expressions:
         if self.chance(0.4):
             value = self.pick([2, 3, 7, 16, 1] + [-1, -4] * (of.name[0] == "i" or of == USIZE))
             return Op(op, [left, Const(value, of, repr(value))], of)
-        if isinstance(right, tree.Var | Load) and self.chance(0.7):
+        if isinstance(right, tree.Var | Load) and "." not in str(right) and self.chance(0.7):
             return Op("if", [Op("!=", [right, Const(0, of, "0")], BOOL), Op(op, [left, right], of), left], of)
         return Op(op, [left, Op("|" if of.kind == "int" else "max", [right, Const(1, of, "1")], of)], of)
 
@@ -358,6 +371,22 @@ class Expressions:
         self.program.helpers.append(helper := tree.Helper(self.name("f"), generics, inside.variables, exits, [result]))
         return tree.Call(helper, [self.expression(scope, param, axes, depth - 1) for param in types], of)
 
+    def _outlined(self, scope, of, axes, depth):
+        value = self.expression(scope, of, axes, depth + 1)
+        words = set(re.findall(r"\w+", str(value)))
+        variables = [
+            var for var in (*scope.variables, *(var for var, _, _ in self.program.scalars)) if var.name in words
+        ]
+        used = [axis for axis in scope.axes if axis.name in words or any(axis in var.axes for var in variables)]
+        tensors = [tensor for tensor in self.program.tensors if tensor.name in words]
+        bound = {x.dim for x in (*used, *variables)} | {e.dim for t in tensors for e in t.shape if e == Extent(e.dim)}
+        needed = {dim for dim in self.program.dims if dim.name in words} | {e.dim for t in tensors for e in t.shape}
+        if not used or "Some" in words or not needed <= bound or any(t.written or t.packed for t in tensors):
+            return value
+        helper = tree.Outlined(self.name("f"), self.program.generic, value, [*tensors, *used, *variables])
+        self.program.helpers.append(helper)
+        return helper
+
     def _across(self, scope, of, axes, depth):
         axis = self.pick([axis for axis in scope.axes if not axis.free])
         others = frozenset(self.some(in_order(axes - {axis}), 2))
@@ -407,10 +436,12 @@ class Expressions:
         operands = []
         for side in sides:
             own, both = self.pick(FP8S) if source.kind == "fp8" else source, frozenset({side, axis})
-            operand = (
-                self.having(scope, own, both, depth) if self.chance(0.5) else self.load(scope, own, in_order(both))
-            )
             if self.chance(0.25):
+                operand = self.having(scope.inner(guard=both), own, both, 0)
                 operand = Op("if", [self.position_test(scope, both), operand, self.literal(own)], own)
+            elif self.chance(0.4):
+                operand = self.having(scope, own, both, depth)
+            else:
+                operand = self.load(scope, own, in_order(both))
             operands.append(operand)
         return tree.Dot(*operands, axis, of)

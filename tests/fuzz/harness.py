@@ -108,6 +108,8 @@ def _layout(tensor, random):
     for at in order:
         strides[at], step = step, step * max(shape[at], 1)
         step = {"aligned": math.ceil(step / 16) * 16, "ragged": step + 3}.get(style, step)
+    if tensor.data.size and tensor.data.strides[-1:] == (0,):
+        strides[-1] = 0
     return _Layout(shape, strides, _GUARD_ELEMENTS + (style == "ragged"), random.choice([0xFF, 0x7F]))
 
 
@@ -120,7 +122,8 @@ def _arguments(program, views):
 def _run(program, kernel, layouts, device, outcome):
     before = {tensor: layout.buffer(tensor, "cpu") for tensor, layout in layouts.items()}
     for tensor, layout in layouts.items():
-        layout.view(before[tensor], tensor).copy_(torch.from_numpy(tensor.data).reshape(layout.shape))
+        distinct = (..., slice(1)) if layout.strides[-1:] == [0] else ...
+        layout.view(before[tensor], tensor)[distinct].copy_(torch.tensor(tensor.data).reshape(layout.shape)[distinct])
     after = {tensor: buffer.to(device, copy=True) for tensor, buffer in before.items()}
     try:
         kernel(**_arguments(program, {tensor: layouts[tensor].view(after[tensor], tensor) for tensor in layouts}))

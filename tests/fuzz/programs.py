@@ -27,18 +27,23 @@ class _Programs(Expressions):
         super().__init__(random, tree.Program(random.choice([4, 8, 16, 16])))
         self.budget = self.pick([1, 1, 1, 2, 2, 2, 3, 3, 4, 7])
         """How many more statements may be drawn freely."""
+        self.top = Scope()
         self.closed = []
         """The places that a finished loop wrote, with its variable: the next loop over that dimension may come back to them."""
 
     def draw(self):
-        program, scope = self.program, Scope()
+        program, scope = self.program, self.top
         if self.chance(0.3):
             bound = self.pick(list(_BOUNDS))
             program.generic = (tree.Type("T", self.pick(_BOUNDS[bound][1]), _BOUNDS[bound][0]), bound)
-        for _ in range(self.pick([1, 1, 1, 1, 2, 2, 2, 3])):
-            program.over.append(self._parallel(scope))
-        program.body = self._whole(scope) if self.chance(0.35) else []
-        program.body += self._free_loop(scope) if self.chance(0.25) else []
+        # The rewrites apply to few programs that are drawn freely, so some begin with what a rewrite looks for.
+        first = self.pick([None] * 4 + [self._free_loop] * 2 + [self._atomic, self._ordered_loop, self._product] * 2)
+        program.scale = 16 if first == self._product else program.scale
+        count = self.pick([2, 2, 1]) if first == self._product else self.pick([1, 1, 1, 1, 2, 2, 2, 3])
+        program.over = [self._parallel(scope) for _ in range(count)]
+        program.body = self._whole(scope) if self.chance(0.3) else []
+        self.budget -= first is not None
+        program.body += first(scope) if first else []
         program.body += self._block(scope, self.budget)
         program.body += [] if any(tensor.written for tensor in program.tensors) else self._store(scope)
         if program.generic:
@@ -108,7 +113,7 @@ class _Programs(Expressions):
     # Statements. Each method returns a list of them.
 
     def _block(self, scope, length):
-        statements, known = [], len(scope.variables)
+        statements, known = [], len(scope.variables) * (scope is not self.top)
         for _ in range(length):
             self.budget -= 1
             plain, nests = not scope.guard, self.budget >= 0
@@ -134,7 +139,7 @@ class _Programs(Expressions):
                 break
         # What nothing writes out is not tested.
         for var in scope.variables[known:]:
-            if sum(str(statement).count(f"{var}") for statement in statements) < 2 or var in scope.assignable:
+            if sum(str(statement).count(f"{var}") for statement in statements) == 1 or var in scope.assignable:
                 statements += self._store(scope, var)
         return statements
 
@@ -157,7 +162,7 @@ class _Programs(Expressions):
         return self._declare(scope, value, mutable or self.chance(0.4))
 
     def _update(self, scope, target):
-        ops = {"bool": "&|^", "fp8": "", "int": "+-*^"}.get(target.type.kind, "+-*")
+        ops = {"bool": "&|^", "fp8": "", "int": "+-*^"}.get(target.type.kind, "++-*")
         op = self.pick(ops) if ops and self.chance(0.4) else ""
         return [tree.Assign(target, self.expression(scope, target.type, target.axes, 2), op)]
 
@@ -291,24 +296,30 @@ class _Programs(Expressions):
             self._bound(over, scope, depth=1)
         return over
 
-    def _free_loop(self, scope):
+    def _product(self, scope):
+        """A free loop that sums into a tile of two axes, mostly by `dot`."""
+        before = self._whole(scope) if len(scope.axes) < 2 else []
+        return [*before, *self._free_loop(scope, product=True)]
+
+    def _free_loop(self, scope, product=False):
         if len([axis for axis in scope.axes if axis.free]) > 2:
             return []
-        self.budget -= 1
         inside = scope.inner(loops=scope.loops + 1, jumps=False, assignable=[], places=[])
         over = self._tiles(scope, inside)
         inside.owners.append(over.var)
         inside.sinks = [(var, op, [*reduced, over.var]) for var, op, reduced in scope.sinks]
         lets = []
-        for _ in range(self.pick([1, 1, 2, 0])):
+        for _ in range(self.pick([1, 1, 1, 2, int(product)])):
             op = self.pick(["+"] * 6 + ["max", "min", "max", "|", "&"])
             of = {"+": self.pick([F32, F32, self.accumulator(self.type())]), "|": BOOL, "&": BOOL}.get(op)
             of = of or self.type("int", "float", "number")
             axes = frozenset(scope.axes[:2] if self.chance(0.7) else self.some(scope.axes, 2))
+            if product:
+                op, of, axes = "+", self.pick([F32] * 6 + [I32, F64]), frozenset(scope.axes[:2])
             var = Var(self.name("v"), of, axes)
             lets.append(tree.Let(var, self.having(scope, of, axes, 0), mutable=True))
             inside.sinks.append((var, op, [over.var]))
-        body = self._loop_body(scope, inside, over.var) if not lets or self.chance(0.4) else []
+        body = self._loop_body(scope, inside, over.var) if not lets or self.chance(0.25) else []
         for sink in inside.sinks[len(scope.sinks) :]:
             body += self._accumulate(inside, sink)
         scope.variables += [let.var for let in lets]
@@ -331,8 +342,11 @@ class _Programs(Expressions):
             case "range":
                 of = self.pick(tree.INTS)
                 start, stop = (arithmetic(self.leaf(scope, of, NO_AXES), "%", limit) for limit in (2, 4))
+                if self.chance(0.4):
+                    before += self._declare(scope, start, mutable=True)
+                    inside, start = scope.inner(loops=scope.loops + 1, jumps=True), before[-1].var
                 inside.variables.append(var := Var(self.name("i"), of))
-                over = tree.Range(var, start, stop, self.chance(0.2))
+                over = tree.Range(var, start, stop, self.chance(0.2), number(2) if self.chance(0.2) else None)
             case _:
                 inside.variables.append(counter := Var(self.name("i"), self.pick([I32, USIZE])))
                 condition = self.expression(inside, BOOL, NO_AXES, 1)
@@ -342,7 +356,8 @@ class _Programs(Expressions):
             if isinstance(over.var, Axis) or over.var.dim
             else self._block(inside, 2)
         )
-        return [*before, tree.For(over, body + (self._assign(inside) if before else []))]
+        updates = [update for let in before for update in self._update(inside, let.var)]
+        return [*before, tree.For(over, body + updates)]
 
     def _subdivided(self, scope):
         parents = [axis for axis in scope.owners if isinstance(axis, Axis) and axis.free]

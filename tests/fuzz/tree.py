@@ -269,6 +269,51 @@ class Call(Expr):
         return f"{self.helper.name}({listed(self.args)})"
 
 
+@node
+class Outlined(Expr):
+    """`value`, computed by a helper that takes each tensor, axis and variable in it as a parameter of the same name."""
+
+    name: str
+    generic: tuple | None
+    value: Expr
+    params: list
+
+    @property
+    def type(self):
+        return self.value.type
+
+    @property
+    def axes(self):
+        return self.value.axes
+
+    @property
+    def definition(self):
+        extents = [extent for param in self.params for extent in getattr(param, "shape", ())]
+        dims = [
+            *(extent.dim for extent in extents),
+            *(param.dim for param in self.params if getattr(param, "dim", None)),
+        ]
+        generics = [f"T: {self.generic[1]}"] if self.generic else []
+        generics += dict.fromkeys(dim.name for dim in dims)
+        params = listed(f"{param.name}: {_declared(param)}" for param in self.params)
+        return f"fn {self.name}<{listed(generics)}>({params}) -> {_tile(self)} {block([self.value])}"
+
+    def __str__(self):
+        return f"{self.name}{'::<T = T>' if self.generic else ''}({listed(param.name for param in self.params)})"
+
+
+def _declared(param):
+    if isinstance(param, Tensor):
+        return str(param)
+    if param.dim:
+        return f"{'Axis' if isinstance(param, Axis) else 'Index'}<{param.dim.name}>"
+    return _tile(param)
+
+
+def _tile(value):
+    return f"Tile<[{listed(sorted(map(str, value.axes)))}], {value.type}>" if value.axes else str(value.type)
+
+
 # What loops run over
 
 
@@ -278,9 +323,11 @@ class Range:
     start: Expr
     stop: Expr
     reverse: bool = False
+    step: Expr | None = None
 
     def __str__(self):
-        return f"({self.start}..{self.stop}).rev()" if self.reverse else f"{self.start}..{self.stop}"
+        method = ".rev()" if self.reverse else f".step_by({self.step})" if self.step else ""
+        return f"({self.start}..{self.stop}){method}" if method else f"{self.start}..{self.stop}"
 
 
 @node
@@ -451,7 +498,9 @@ class Program:
         names = [v for over in self.over for v in ((over.run, over.var) if isinstance(over, Segments) else (over.var,))]
         loop = f"par for {_tupled(names)} in {_tupled(self.over)} {block(self.body)}"
         signature = f"pub fn kernel{f'<{listed(generics)}>' * bool(generics)}{block(params, '()')}"
-        return "\n\n".join([*map(str, self.helpers), f"{signature} {block([loop])}\n"])
+        return "\n\n".join(
+            [*(str(getattr(helper, "definition", helper)) for helper in self.helpers), f"{signature} {block([loop])}\n"]
+        )
 
 
 def listed(items):
