@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 
 from tgc.codegen.names import Names
-from tgc.codegen.schedule import Strategy, facts
+from tgc.codegen.schedule import Strategy, facts, nodes
 from tgc.dsl import elements, ir, types
 from tgc.dsl.dims import Dim, dim
 from tgc.dsl.elements import Prim
@@ -120,11 +120,11 @@ def _counted(loop: ir.ParFor, interface: Interface) -> ir.ParFor:
             count = as_dim(over.stop) if from_zero else None
             own = over.symbol
             if count is None:
-                step = over.step or ir.Const(1, type=of, span=span)
+                step = over.step or ir.Const(1, type=USIZE, span=span)
                 number, own = over.symbol.fresh(f"{own.name}_count"), over.symbol.fresh(f"{own.name}_turn")
                 interface.computed[number] = Turns(over.start, over.stop, step, type=USIZE, span=span)
-                turn = ir.Cast(ir.Var(own, type=USIZE, span=span), type=of, span=span)
-                offset = ir.Binary("*", turn, step, type=of, span=span) if over.step else turn
+                turn = nodes.usize(own, span)
+                offset = nodes.cast(nodes.binary(turn, "*", step) if over.step else turn, over.stop.elem)
                 lets.append(ir.Let(over.symbol, ir.Binary("+", over.start, offset, type=of, span=span), span=span))
                 count = dim(number)
             zero = ir.Const(0, type=USIZE, span=span)

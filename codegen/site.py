@@ -1,23 +1,26 @@
 """A launch site: the kernels of one `par for`, and the table from which the runtime chooses among them."""
 
 from tgc.codegen.host.expressions import polynomial
-from tgc.codegen.interface import Interface, as_dim, capture
+from tgc.codegen.interface import Interface, as_dim, capture, type_symbols
 from tgc.codegen.lower import numbers
 from tgc.codegen.lower.accesses import Touch
 from tgc.codegen.lower.kernel import Kernel, carrier, lower_kernel
 from tgc.codegen.lower.tiles import Product
 from tgc.codegen.output import Output, digest
-from tgc.codegen.schedule import Strategy, facts, strategies
+from tgc.codegen.schedule import Strategy, facts, nodes, notes, strategies
 from tgc.codegen.text import Code, call, list_of, literal, place, tuple_of
 from tgc.dsl import ir
 from tgc.dsl.dims import Atom, Dim
 from tgc.dsl.symbols import Symbol
+from tgc.dsl.types import Tile
 
 
 def emit_site(source: ir.ParFor, function: ir.Function, output: Output) -> tuple[str, Interface]:
     """Adds the site to `output`. Returns its name, and what its `launch` takes."""
     loop, interface = capture(source, function, output.names)
     stem, kernels, rows = function.symbol.name, [], []
+    site = f"{stem} ({place(loop.span)})"
+    notes.begin(site)
     for strategy in strategies(loop):
         own = interface.extended(strategy)
         lowered = [lower_kernel(output.names.fresh(f"{stem}_{role}"), k, own) for role, k in strategy.kernels.items()]
@@ -27,7 +30,7 @@ def emit_site(source: ir.ParFor, function: ir.Function, output: Output) -> tuple
     names = interface.names
     table = call(
         "rt.Loop",
-        literal(f"{stem} ({place(loop.span)})"),
+        literal(site),
         literal(digest(*(kernel.code for kernel in kernels), repr(loop.tuning))),
         tensors=list_of(_tensor(symbol, loop, interface) for symbol in interface.tensors),
         values=_dictionary({names[symbol]: literal(carrier(of)) for symbol, of in interface.values.items()}),
@@ -47,7 +50,15 @@ def _dictionary(items: dict[str, Code]) -> Code | None:
 def _tensor(symbol: Symbol, loop: ir.ParFor, interface: Interface) -> Code:
     shape = interface.tensors[symbol].shape or ()
     pack = next((at for at, entry in enumerate(shape) if entry.pack), None)
-    return call("rt.Tensor", literal(interface.names[symbol]), len(shape), use=_use(symbol, loop), pack=pack)
+    generics = type_symbols(ir.Var(symbol, type=Tile(interface.tensors[symbol].elem), span=loop.span))
+    known = {*interface.sizes, *interface.constants}
+    typed = (
+        interface.tensors[symbol].shape is not None
+        and generics <= known
+        and all(interface.knows(e.size) or e.size.symbols() <= known for e in shape)
+    )
+    name, use = literal(interface.names[symbol]), _use(symbol, loop)
+    return call("rt.Tensor", name, len(shape), use=use, pack=pack, typed=None if typed else "False")
 
 
 def _use(tensor: Symbol, loop: ir.ParFor) -> Code | None:
@@ -146,10 +157,18 @@ class _Table:
         if isinstance(over, ir.Segments):
             self._add(over.symbol, over.extent, role, runs=literal(self._name(over.run)))
             self._add(over.run, over.runs, "whole")
+        elif isinstance(over, nodes.Jammed):
+            self._add(over.symbol, over.extent, role, tail=literal(self._name(over.tail)))
+            self._add(over.tail, over.extent, "tail")
         elif isinstance(over, ir.Tiles):
             size = over.size and _size(over.size, self._interface)
             parent = over.parent and literal(self._name(over.parent))
-            self._add(over.symbol, over.extent, role, size=size, parent=parent, in_parts=bool(over.part) or None)
+            bounds = self._lowering.axes[over.symbol].bounds
+            more = {
+                "in_parts": bool(over.part) or None,
+                "bounds": self._names(tuple(sorted(bounds))) if bounds else None,
+            }
+            self._add(over.symbol, over.extent, role, size=size, parent=parent, **more)
         elif (extent := as_dim(over.stop)) and self._interface.knows(extent):
             in_parts = isinstance(over.step, ir.Var) and over.step.symbol is self._interface.parts
             self._add(over.symbol, extent, role, size=1, in_parts=in_parts or None)

@@ -108,9 +108,11 @@ def place(span: Span) -> str:
 
 
 def citation(span: Span) -> str:
-    """The place and the first line of a piece of source, safe in a comment."""
-    first = span.text.split("\n", 1)[0].strip().removesuffix("{").strip()
-    return "".join(c if c.isprintable() else " " for c in f"{place(span)}: {first}")
+    """The place and the first line of a piece of source after its attributes, safe in a comment."""
+    lines = [line.strip() for line in span.text.split("\n")]
+    at = next((at for at, line in enumerate(lines) if not line.startswith(("#[", "//"))), 0)
+    first = f"{file_name(span.source.name)}:{span.line + at}: {lines[at].removesuffix('{').strip()}"
+    return "".join(c if c.isprintable() else " " for c in first)
 
 
 class Lines:

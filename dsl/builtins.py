@@ -38,7 +38,7 @@ ELEMENTWISE = {
         Builtin("abs", ("x",), NUMBER, "tl.abs", "the magnitude"),
         Builtin("cdiv", ("a", "b"), INTEGRAL, "tg.cdiv", "`a / b`, rounded up"),
         _real("exp", "tl.exp", "e to the power `x`"),
-        _real("exp2", "tl.exp2", "2 to the power `x`"),
+        _real("exp2", "tg.exp2", "2 to the power `x`; on a GPU, an f32 result under 2^-126 may be 0"),
         _real("expm1", "tg.expm1", "`exp(x) - 1`, accurate near 0"),
         _real("log", "tl.log", "the natural logarithm"),
         _real("log2", "tl.log2", "the logarithm to base 2"),

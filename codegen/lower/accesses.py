@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from tgc.codegen.interface import Interface, stride_name
 from tgc.codegen.lower.axes import Axes
 from tgc.codegen.lower.values import Order, Value
-from tgc.codegen.schedule import facts, nodes
+from tgc.codegen.schedule import facts, nodes, notes
 from tgc.codegen.text import Code, call, citation, infix, literal, place, tuple_of
 from tgc.dsl import ir
 from tgc.dsl.elements import FP8, INTEGRAL, Prim, possible
@@ -48,7 +48,8 @@ class Accesses(Axes):
         """The variables of the loops around the code at hand."""
         self.descriptors: dict[tuple[Symbol, tuple[str, ...], int, int], Descriptor] = {}
         self._written = {facts.tensor_of(write.access) for write in facts.writes(kernel)}
-        self._accessed = [facts.tensor_of(access) for access in ir.find(kernel, ir.Access)]
+        tails = {over.tail for over in ir.find(kernel.over, nodes.Jammed)}
+        self._accessed = [facts.tensor_of(access) for access in ir.find(kernel, ir.Access) if not access.axes & tails]
 
     def _expression(self, node: ir.Expr) -> Value:
         match node:
@@ -174,13 +175,23 @@ class Accesses(Axes):
         tensor, subscripts = facts.tensor_of(access), access.subscripts
         tiled = {_sliding(s.value): at for at, s in enumerate(subscripts) if s.value.axes}
         blocks = len(order) == 2 == sum(bool(s.value.axes) for s in subscripts) and tiled.keys() == set(order)
-        if not blocks or self.guards or len(subscripts) > _MOST_TMA_DIMENSIONS or facts.holds(access, ir.Load):
+        name = f"`{tensor.name}`"
+        obstacles = {
+            f"an index of {name} is read from a tensor": facts.holds(access, ir.Load),
+            f"the indices of {name} are not two axes that move by ones, and scalars": not blocks,
+            f"{name} is accessed under a condition on a tile": self.guards,
+            f"{name} has more than {_MOST_TMA_DIMENSIONS} dimensions": len(subscripts) > _MOST_TMA_DIMENSIONS,
+        }
+        if len(order) < 2 or notes.forbids("tma", access, obstacles):
             return None
         rows, columns = tiled[order[0]], tiled[order[1]]
-        if kind == "read" and tensor in self._written:
-            return None
         inside = all(s.proven for s in subscripts) and self._fills(access, rows) and self._fills(access, columns)
-        if kind == "write" and not (inside and self._accessed.count(tensor) == 1):
+        obstacles = {
+            f"{name} is both read and written": kind == "read" and tensor in self._written,
+            f"a tile's padding may lie inside {name}": kind == "write" and not inside,
+            f"{name} is written, and has another access": kind == "write" and self._accessed.count(tensor) != 1,
+        }
+        if notes.forbids("tma", access, obstacles):
             return None
         key = (tensor, tuple(self.axes[axis].name for axis in order), rows, columns)
         if key not in self.descriptors:

@@ -8,7 +8,7 @@ from tgc.codegen.lower.control import Control
 from tgc.codegen.lower.elementwise import INDEX
 from tgc.codegen.lower.values import Order, Value
 from tgc.codegen.names import Names
-from tgc.codegen.schedule import nodes
+from tgc.codegen.schedule import facts, nodes
 from tgc.codegen.text import Code, call, infix, literal, tuple_of
 from tgc.dsl import ir
 from tgc.dsl.dims import Dim, dim
@@ -25,6 +25,8 @@ class AxisState:
     extent: Dim
     ranged: bool
     """Whether tiles may start anywhere, or end before the dimension does."""
+    bounds: set[Symbol] | None
+    """The axes whose tiles bound its range, if nothing else does. The launch can then tell whether all its tiles are full."""
     start: Code = field(default=Code("0"))
     stop: Code = field(default=Code("0"))
     mask: Value | None = None
@@ -50,10 +52,12 @@ class Axes(Control):
         self._orders = _orders(kernel)
         for node in ir.walk(kernel):
             if isinstance(node, ir.Tiles | ir.Segments | ir.Whole):
-                self._add_axis(node)
-            if isinstance(node, ir.Segments):
+                self._add_axis(node, kernel)
+            if isinstance(node, nodes.Jammed):
+                self._add_axis(replace(node, symbol=node.tail), kernel)
+            elif isinstance(node, ir.Segments):
                 # A program looks at all runs at once, along an axis that the source does not see.
-                self._add_axis(ir.Whole(node.run, node.runs, span=node.span))
+                self._add_axis(ir.Whole(node.run, node.runs, span=node.span), kernel)
             elif isinstance(node, ir.Twin):
                 self.axes[node.axis] = self.axes[node.of]
 
@@ -79,6 +83,10 @@ class Axes(Control):
     def size(self, size: Dim) -> Value:
         held = self.interface.size(size)
         return self.literal(held) if isinstance(held, int) else self.variables[held]
+
+    def bound(self, extent: Dim) -> Dim:
+        """The magnitude of the positions in a dimension. See Note [Index width]."""
+        return dim(self.interface.size(extent))
 
     def expression(self, node: ir.Expr) -> Value:
         value = self._expression(node)
@@ -127,7 +135,7 @@ class Axes(Control):
             self.lines.add(f"{state.name}_ok = {test}")
             state.mask = Value(Code(f"{state.name}_ok"), Prim.BOOL, (axis,))
 
-    def _add_axis(self, node: ir.Tiles | ir.Segments | ir.Whole) -> None:
+    def _add_axis(self, node: ir.Tiles | ir.Segments | ir.Whole, kernel: ir.ParFor) -> None:
         axis = node.axis if isinstance(node, ir.Whole) else node.symbol
         if axis not in self.axes:
             suffixes = ("ok", "start", "stop", "first", "tile", "tiles", "runs")
@@ -137,11 +145,11 @@ class Axes(Control):
             ranged = isinstance(node, ir.Segments) or (
                 isinstance(node, ir.Tiles) and bool(node.lo or node.hi or node.parent)
             )
-            self.axes[axis] = AxisState(name, node.extent, ranged)
+            bounds = facts.bounding_axes(node, kernel) if isinstance(node, ir.Tiles) else None
+            self.axes[axis] = AxisState(name, node.extent, ranged, bounds)
 
     def _position(self, code: Code, axis: Symbol, axes: Order = ()) -> Value:
-        extent = self.size(self.axes[axis].extent)
-        return Value(code, Prim.USIZE, axes, magnitude=extent.magnitude or dim(2**30 - 1))
+        return Value(code, Prim.USIZE, axes, magnitude=self.bound(self.axes[axis].extent))
 
     def _query(self, query: str, axis: Symbol) -> Value:
         state = self.axes[axis]

@@ -7,12 +7,15 @@ from dataclasses import replace
 from tgc.codegen.lower.elementwise import Elementwise
 from tgc.codegen.lower.values import Order, Value
 from tgc.codegen.names import Names
-from tgc.codegen.text import Code, call, citation, prefix
+from tgc.codegen.schedule import facts
+from tgc.codegen.text import Code, call, citation, infix, prefix
 from tgc.dsl import ir
 from tgc.dsl.elements import Prim
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import Tile
 from tgc.grammar.diagnostics import InternalError
+
+_LONGEST_STEP = 2**20
 
 
 class Control(Elementwise):
@@ -23,6 +26,8 @@ class Control(Elementwise):
         self.branches = True
         """Whether a scalar condition makes a real branch. If not, both arms run, as they do for a tile."""
         self._depths: dict[Symbol, int] = {}
+        self._settled = {symbol for symbol, value in variables.items() if value.constant}
+        """The variables that hold only what constants give them, so that Triton's first pass removes any arm that is dead."""
 
     def spread(self, value: Value, order: Order) -> Value:
         """`value`, as a full block over `order`."""
@@ -31,6 +36,10 @@ class Control(Elementwise):
     def body(self, statements: ir.Body) -> None:
         for at, statement in enumerate(statements):
             self.statement(statement)
+            if isinstance(statement, ir.Let) and self._is_settled(statement.value):
+                assigns = ir.find(statements[at:], ir.Assign) if statement.mutable else ()
+                if all(isinstance(a.value, ir.Const) for a in assigns if a.symbol is statement.symbol):
+                    self._settled.add(statement.symbol)
             if isinstance(statement, ir.Declare) and self._selects(statements[at + 1 :]):
                 self._assign(statement.symbol, self.literal(0, self.variables[statement.symbol].elem))
 
@@ -92,7 +101,8 @@ class Control(Elementwise):
         start, stop = self.expression(over.start), self.expression(over.stop)
         step = self.expression(over.step) if over.step else self.literal(1, start.elem)
         narrow = start.magnitude is not None and stop.magnitude is not None and step.magnitude is not None
-        if narrow and not over.reverse and (step.number or 0) > 0:
+        # The counter takes one step past the last turn, and must not overflow there.
+        if narrow and not over.reverse and 0 < (step.number or 0) <= _LONGEST_STEP:
             assert start.magnitude is not None and stop.magnitude is not None
             bounds = [start.code, (self.tensor(stop) if start.constant else stop).code] + [step.code] * (
                 step.number != 1
@@ -104,16 +114,21 @@ class Control(Elementwise):
             return
         # Triton's loops count in signed integers, upwards, so any other range counts its turns.
         hold = self.tensor if narrow else self.exact
-        first, step = (self.named(hold(value), wish) for value, wish in ((start, "first"), (step, "step")))
+        first, step = self._copied(hold(start), "first"), self._copied(hold(step), "step")
         turns = self.named(Value(call("tg.count", first.code, hold(stop).code, step.code), Prim.USIZE), "turns")
         turn = self.names.fresh("turn")
         with self.lines.block(f"for {turn} in {call('tl.range', turns.code, **options)}"):
-            steps = Code(f"({turns.code} - 1 - {turn})" if over.reverse else turn).method("to", self.held_type(first))
+            steps = Code(f"({turns.code} - 1 - {turn})" if over.reverse else turn)
+            offset = infix(steps, "*", step.code).method("to", self.held_type(first))
             magnitude = start.magnitude + stop.magnitude if narrow and start.magnitude and stop.magnitude else None
-            self.bind(
-                over.symbol, Value(Code(f"{first.code} + {steps} * {step.code}"), start.elem, magnitude=magnitude)
-            )
+            self.bind(over.symbol, Value(infix(first.code, "+", offset), start.elem, magnitude=magnitude))
             yield
+
+    def _copied(self, value: Value, wish: str) -> Value:
+        """`value`, in a new variable: it may be one that the code which uses it assigns."""
+        name = self.names.fresh(wish)
+        self.lines.add(f"{name} = {value.code}")
+        return value.spelt(Code(name))
 
     def _declare(self, symbol: Symbol, tile: Tile) -> None:
         self.variables[symbol] = Value(Code(self.names[symbol]), tile.elem, self.order(tile.axes))
@@ -131,19 +146,21 @@ class Control(Elementwise):
         branch = next((statement for statement in statements if isinstance(statement, ir.If)), None)
         return not self.branches or any(inner.condition.axes for inner in ir.find(branch, ir.If))
 
+    def _is_settled(self, value: ir.Expr) -> bool:
+        computed = facts.holds(value, ir.Access, ir.AxisQuery)
+        return not computed and facts.used(value) <= self._settled
+
     def _branch(self, node: ir.If) -> None:
         condition = self.expression(node.condition)
         if condition.constant or (self.branches and not condition.axes):
-            with self.lines.block(f"if {condition.code}"):
+            plain = condition.constant or self._is_settled(node.condition)
+            with self.lines.block(f"if {condition.code if plain else call('tg.at_run_time', condition.code)}"):
                 self.body(node.then)
             if node.otherwise:
                 with self.lines.block("else"):
                     self.body(node.otherwise)
             return
-        # The arms may assign the variable that the condition is.
-        name = self.names.fresh("condition")
-        self.lines.add(f"{name} = {condition.code}")
-        condition = condition.spelt(Code(name))
+        condition = self._copied(condition, "condition")
         for guard, arm in ((condition, node.then), (_negated(condition), node.otherwise)):
             with self.guarded(guard):
                 self.body(arm)
@@ -152,7 +169,7 @@ class Control(Elementwise):
         again = Symbol("again", condition.span)
         self._declare(again, Tile(Prim.BOOL))
         self._assign(again, self.expression(condition))
-        with self.lines.block(f"while {self.names[again]}"):
+        with self.lines.block(f"while {call('tg.at_run_time', self.names[again])}"):
             self.body(body)
             self._assign(again, self.expression(condition))
 

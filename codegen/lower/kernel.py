@@ -10,9 +10,10 @@ from tgc.codegen.interface import OPTIONS, Interface, stride_name, unwrapped
 from tgc.codegen.lower.elementwise import INDEX
 from tgc.codegen.lower.loops import Loops
 from tgc.codegen.lower.values import Value
-from tgc.codegen.schedule import facts
+from tgc.codegen.schedule import facts, nodes
 from tgc.codegen.text import INDENT, WIDTH, Code, call, chain, citation, infix, literal, place
 from tgc.dsl import ir
+from tgc.dsl.dims import dim
 from tgc.dsl.elements import Prim
 from tgc.dsl.types import Option, Tile, Type
 
@@ -89,7 +90,9 @@ class _Grid(Loops):
         # Only the device knows how many tiles the runs have, so a program may find that it has none.
         turns += "" if facts.holds(loop.over, ir.Segments) else " if PERSISTENT else 1"
         inner = [node for node in ir.walk(loop.body) if isinstance(node, ir.For | ir.While)]
-        flatten = "FLATTEN" if len(inner) == 1 and inner[0] in loop.body and facts.holds(inner, ir.Dot) else None
+        # With several products in a flattened loop, ptxas makes each wait for the last.
+        fuses = len(inner) == 1 and inner[0] in loop.body and len(list(ir.find(inner, ir.Dot))) == 1
+        flatten = "FLATTEN" if fuses else None
         with self.lines.block(f"for {turn} in {call('tl.range', turns, flatten=flatten)}"):
             self.lines.add(f"{tile} = tl.program_id(0).to({INDEX}) + {turn} * tl.num_programs(0)")
             for over, number in zip(loop.over, self._numbers(loop, Code(tile), counts), strict=True):
@@ -119,7 +122,7 @@ class _Grid(Loops):
             return self.tensor(self.expression(over.stop)).code
         state, extent = self.axes[over.symbol], self.tensor(self.size(over.extent)).code
         if isinstance(over, ir.Tiles):
-            self.lines.add(f"{state.name}_tiles = {call('tl.cdiv', extent, state.block)}")
+            self.lines.add(f"{state.name}_tiles = {call('tl.cdiv', extent, self._step(over))}")
             return Code(f"{state.name}_tiles")
         assert isinstance(over.offsets, ir.Var)
         offsets, runs = self.interface.names[over.offsets.symbol], self.size(over.runs).code
@@ -147,7 +150,9 @@ class _Grid(Loops):
 
     def _enter(self, over: ir.Range | ir.Tiles | ir.Segments, number: Code, loop: ir.ParFor) -> None:
         if isinstance(over, ir.Range):
-            self.bind(over.symbol, Value(number, Prim.USIZE, magnitude=self.expression(over.stop).magnitude))
+            assert isinstance(over.stop, ir.Size | ir.Var)
+            extent = over.stop.size if isinstance(over.stop, ir.Size) else dim(over.stop.symbol)
+            self.bind(over.symbol, Value(number, Prim.USIZE, magnitude=self.bound(extent)))
             return
         state = self.axes[over.symbol]
         start = Code(f"{state.name}_start")
@@ -159,11 +164,21 @@ class _Grid(Loops):
             self.lines.add(
                 f"{run}, {start}, {state.stop} = {call('tg.find_run', f'{state.name}_runs', number, state.block)}"
             )
-            self.variables[over.run] = Value(Code(run), Prim.USIZE, magnitude=self.size(over.runs).magnitude)
+            self.variables[over.run] = Value(Code(run), Prim.USIZE, magnitude=self.bound(over.runs))
         else:
             first, _ = self.bounds(over)
-            offset = infix(number, "*", state.block)
+            offset = infix(number, "*", self._step(over))
             self.lines.add(
                 f"{start} = {offset if first.text == '0' else call('tg.advance', first, offset, state.stop)}"
             )
         self.enter_tile(over.symbol, start)
+        if isinstance(over, nodes.Jammed):
+            tail = self.axes[over.tail]
+            tail.stop = state.stop
+            self.lines.add(f"{tail.name}_start = {start} + {state.block}")
+            self.enter_tile(over.tail, Code(f"{tail.name}_start"))
+
+    def _step(self, over: ir.Tiles) -> Code:
+        """From the start of one program's tile to that of the next."""
+        axes = [over.symbol, over.tail] if isinstance(over, nodes.Jammed) else [over.symbol]
+        return chain("+", (self.axes[axis].block for axis in axes))

@@ -67,7 +67,7 @@ class Loops(Tiles):
         with self.lines.block(header), self._inside(loop):
             if over.reverse:
                 self.lines.add(f"{start} = {first} + ({state.name}_tiles - 1 - {state.name}_tile) * {state.block}")
-            self.enter_tile(over.symbol, start, even=not state.ranged, masked=masked)
+            self.enter_tile(over.symbol, start, even=state.bounds is not None, masked=masked)
             yield
         # A deferred reduction still holds the lanes, all of which are filled.
         state.mask = None

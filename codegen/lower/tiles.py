@@ -9,6 +9,7 @@ from tgc.codegen.lower.values import Order, Value
 from tgc.codegen.schedule import nodes
 from tgc.codegen.text import Code, call, citation, infix, literal, place, tuple_of
 from tgc.dsl import ir
+from tgc.dsl.dims import dim
 from tgc.dsl.elements import FLOAT, FP8, REAL, Elem, Prim, possible
 from tgc.dsl.symbols import Symbol
 
@@ -99,7 +100,8 @@ class Tiles(Accesses):
             positions = self.expression(nodes.positions(node.axis, node.span))
             valid = self.conjunction(self.masks([node.axis]), value.axes) or call("tg.const", True, "tl.int1")
             code = call(f"tg.{op}", value.code, positions.aligned(value.axes), valid, at)
-            return Value(code, Prim.USIZE, rest, magnitude=positions.magnitude)
+            assert positions.magnitude is not None
+            return Value(code, Prim.USIZE, rest, magnitude=positions.magnitude + dim(1))  # Over nothing it is -1.
         value = self._filled(self.exact(self.cast(value, node.elem)), node.axis, op)
         function = {"sum": "tl.sum", "any": "tg.any", "all": "tg.all"}.get(op, f"tg.reduce_{op}")
         exposed = self.loops and rest and possible(node.elem) & REAL

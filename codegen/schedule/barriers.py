@@ -6,7 +6,7 @@ tensor are ordered only by a barrier. Atomics of one kind commute, and need none
 
 from dataclasses import replace
 
-from tgc.codegen.schedule import facts
+from tgc.codegen.schedule import facts, notes
 from tgc.codegen.schedule.nodes import Barrier
 from tgc.dsl import ir
 from tgc.dsl.symbols import Symbol
@@ -27,6 +27,7 @@ def _in_body(body: ir.Body, pending: _Touches) -> tuple[ir.Body, _Touches]:
             touches = _touches(step)
             # A barrier inside a loop would stop its pipelining, so one that can stand before the loop does.
             if _conflict(pending, touches):
+                notes.applied("barrier", step, "all threads first finish their earlier accesses to a written tensor")
                 result.append(Barrier(span=step.span))
                 pending = frozenset()
             result.append(_inside(step) if nested else step)

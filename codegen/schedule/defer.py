@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tgc.codegen.schedule import facts, nodes
+from tgc.codegen.schedule import facts, nodes, notes
 from tgc.dsl import ir
 from tgc.dsl.elements import HALVES, possible
 from tgc.dsl.types import Tile
@@ -45,6 +45,7 @@ def _deferred(loop: ir.For) -> list[ir.Stmt]:
                 and not operand.axes & inner
                 and not possible(partial.elem) & HALVES
             ):
+                notes.applied("defer", statement, f"`{statement.symbol.name}` is reduced once, after the loop")
                 span, tile = statement.span, Tile(partial.elem, operand.axes)
                 lanes = ir.Var(statement.symbol.fresh(f"{statement.symbol.name}_lanes"), type=tile, span=span)
                 filled = nodes.Filled(nodes.cast(operand, partial.elem), axis, op, type=tile, span=span)

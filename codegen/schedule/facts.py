@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from tgc.codegen.schedule.nodes import Combine
+from tgc.codegen.schedule.nodes import Combine, Jammed
 from tgc.dsl import ir
-from tgc.dsl.dims import Dim
+from tgc.dsl.dims import Dim, dim
 from tgc.dsl.symbols import Symbol
 
 
@@ -26,6 +26,8 @@ def bound(root: object) -> set[Symbol]:
     found: set[Symbol] = set()
     for node in ir.walk(root):
         match node:
+            case Jammed():
+                found |= {node.symbol, node.tail}
             case ir.Let() | ir.Declare() | ir.Range() | ir.Tiles():
                 found.add(node.symbol)
             case ir.Segments():
@@ -86,9 +88,32 @@ def accumulation(loop: ir.For, variable: Symbol) -> Combine | None:
 
 def plain_tiles(over: ir.Node) -> bool:
     """Whether `over` visits a whole dimension, in order, in tiles that start at multiples of their size."""
-    return isinstance(over, ir.Tiles) and not (over.lo or over.hi or over.parent or over.reverse)
+    return type(over) is ir.Tiles and not (over.lo or over.hi or over.parent or over.reverse)
 
 
 def wholes(body: ir.Body) -> dict[Symbol, Dim]:
     """The `whole` axes that the statements of `body` themselves bind."""
     return {statement.axis: statement.extent for statement in body if isinstance(statement, ir.Whole)}
+
+
+def bounding_axes(over: ir.Tiles, kernel: ir.ParFor) -> set[Symbol] | None:
+    """If each end of a range is an end of the dimension, or of the tile of a parallel axis: those axes."""
+    parallel = {other.symbol for other in kernel.over if plain_tiles(other)}
+
+    def axes(bound: ir.Expr | None) -> set[Symbol] | None:
+        match bound:
+            case None | ir.Const(0):
+                return set()
+            case ir.Size(size) if size in (over.extent, dim(0)):
+                return set()
+            case ir.AxisQuery("start" | "end", axis) if axis in parallel:
+                return {axis}
+            case ir.Select(_, then, otherwise):
+                return both(then, otherwise)
+        return None
+
+    def both(first: ir.Expr | None, second: ir.Expr | None) -> set[Symbol] | None:
+        left, right = axes(first), axes(second)
+        return None if left is None or right is None else left | right
+
+    return None if over.parent else both(over.lo, over.hi)

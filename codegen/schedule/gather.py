@@ -7,7 +7,7 @@ part of that variable's range, combines the operands as it goes, and runs the at
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from tgc.codegen.schedule import facts, nodes
+from tgc.codegen.schedule import facts, nodes, notes
 from tgc.codegen.schedule.strategy import Strategy
 from tgc.dsl import ir
 from tgc.dsl.symbols import Symbol
@@ -26,7 +26,12 @@ class _Site:
 
 
 def gather_atomics(kernel: ir.ParFor) -> Strategy | None:
-    if not all(isinstance(over, ir.Range) or facts.plain_tiles(over) for over in kernel.over):
+    plain = all(isinstance(over, ir.Range) or facts.plain_tiles(over) for over in kernel.over)
+    obstacles = {
+        "there is no atomic to gather": not facts.holds(kernel, ir.Atomic),
+        "a parallel variable has a `range` or `segments`": not plain,
+    }
+    if notes.forbids("gather", kernel, obstacles):
         return None
     local = facts.bound(kernel)
     inner = facts.bound(kernel.body) - facts.wholes(kernel.body).keys()
@@ -34,7 +39,11 @@ def gather_atomics(kernel: ir.ParFor) -> Strategy | None:
     for walked in kernel.over:
         if chosen := [site for site in sites if walked.symbol not in facts.used(site.atomic.access)]:
             assert not isinstance(walked, ir.Segments)
+            effect = f"a program walks a part of `{walked.symbol.name}`, and runs the atomic once"
+            notes.applied("gather", chosen[0].atomic, effect)
             return _gathered(kernel, walked, chosen)
+    unmovable = "each atomic has a computed or loop index, gives its old value, or shares its tensor with other accesses"
+    notes.refused("gather", kernel, "each atomic's indices have every parallel variable" if sites else unmovable)
     return None
 
 

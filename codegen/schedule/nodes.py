@@ -1,6 +1,6 @@
 """The nodes that only schedules make, and short ways to build ordinary ones."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from tgc.dsl import ir
@@ -25,6 +25,13 @@ class Peeled(ir.Stmt):
     loop: ir.For
     interior: ir.Body
     limits: tuple[ir.Expr, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Jammed(ir.Tiles):
+    """Tiles of the axis `symbol`, each followed by a smaller one of the axis `tail`."""
+
+    tail: Symbol = field(kw_only=True)
 
 
 @dataclass(frozen=True, slots=True)

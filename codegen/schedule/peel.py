@@ -1,8 +1,10 @@
 """Peeling: a loop's leading tiles, which are full and wholly on one side of a test such as `n <= m`, run with no mask."""
 
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
-from tgc.codegen.schedule import facts, nodes
+from tgc.codegen.schedule import facts, nodes, notes
 from tgc.dsl import ir
 from tgc.dsl.elements import Prim
 from tgc.dsl.symbols import Symbol
@@ -10,6 +12,8 @@ from tgc.dsl.types import BOOL, USIZE
 
 # A sum of multiples of axes and of scalar expressions.
 _Terms = list[tuple[int, ir.Expr]]
+# Scalar conditions, each with the value that it has where some code runs.
+_Conditions = tuple[tuple[ir.Expr, bool], ...]
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 
@@ -27,17 +31,33 @@ def peel_loops(kernel: ir.ParFor) -> ir.ParFor:
 def _peeled(loop: ir.For, definitions: dict[Symbol, ir.Expr]) -> ir.Stmt:
     over = loop.over
     # Without a `dot`, a loop waits for memory, and its masks cost nothing.
-    if (
-        not isinstance(over, ir.Tiles)
-        or over.reverse
-        or not facts.holds(loop, ir.Dot)
-        or facts.holds(loop.body, ir.For)
-    ):
+    if not isinstance(over, ir.Tiles) or not facts.holds(loop, ir.Dot):
+        return loop
+    obstacles = {"the loop runs in reverse": over.reverse, "the loop holds another": facts.holds(loop.body, ir.For)}
+    if notes.forbids("peel", loop, obstacles):
         return loop
     varying = facts.bound(loop) | set(facts.carried(loop))
     limits: list[ir.Expr] = []
 
-    def decide(node: ir.Node) -> ir.Node:
+    def visit(node: ir.Node, conditions: _Conditions) -> ir.Node:
+        match node:
+            case ir.If(condition, then, otherwise) | ir.Select(condition, then, otherwise) if is_uniform(condition):
+                arms: list[Any] = [
+                    ir.map_children((arm,), partial(visit, conditions=(*conditions, (condition, taken))))[0]
+                    for arm, taken in ((then, True), (otherwise, False))
+                ]
+                return replace(node, then=arms[0], otherwise=arms[1])
+            case ir.Binary("&" | "|" as op, left, _) if left.type == BOOL and is_uniform(left):
+                conditions = (*conditions, (left, op == "&"))
+        return decide(ir.map_children(node, partial(visit, conditions=conditions)), conditions)
+
+    def is_uniform(condition: ir.Expr) -> bool:
+        return not condition.axes and _is_known_before(condition, varying)
+
+    def decide(node: ir.Node, conditions: _Conditions) -> ir.Node:
+        match node:
+            case ir.Select(ir.Broadcast(ir.Const(chosen)), then, otherwise):
+                return ir.Broadcast(then if chosen else otherwise, type=node.type, span=node.span)
         if not isinstance(node, ir.Binary) or node.op not in _MIRRORED or node.left.elem != Prim.USIZE:
             return node
         terms = _terms(node.left, 1, definitions) + _terms(node.right, -1, definitions)
@@ -46,13 +66,20 @@ def _peeled(loop: ir.For, definitions: dict[Symbol, ir.Expr]) -> ir.Stmt:
         if abs(slope) != 1 or not all(_is_known_before(term, varying) for _, term in rest):
             return node
         op = node.op if slope == 1 else _MIRRORED[node.op]
-        limit = _limit(rest, inclusive=op in ("<=", ">"), at=node)
+        limit, unlimited = _limit(rest, inclusive=op in ("<=", ">"), at=node), nodes.usize(over.extent, node.span)
+        # A test that is not reached, as under `if causal`, sets no limit.
+        for condition, taken in reversed(conditions):
+            limit = ir.Select(
+                condition, *((limit, unlimited) if taken else (unlimited, limit)), type=USIZE, span=node.span
+            )
         if limit not in limits:
             limits.append(limit)
-        return ir.Broadcast(ir.Const(op in ("<", "<="), type=BOOL, span=node.span), type=node.type, span=node.span)
+        outcome = ir.Const(op in ("<", "<="), type=BOOL, span=node.span)
+        return ir.Broadcast(outcome, type=node.type, span=node.span)
 
-    interior = ir.rewrite(loop.body, decide)
+    interior = ir.map_children(loop.body, partial(visit, conditions=()))
     if limits or over.hi or loop.any_tile_size:
+        notes.applied("peel", loop, f"the leading tiles of `{over.symbol.name}` run with no mask")
         return nodes.Peeled(loop, interior, tuple(limits), span=loop.span)
     return loop
 

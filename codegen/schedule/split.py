@@ -6,30 +6,42 @@ all else that the kernel did, once.
 
 from dataclasses import replace
 
-from tgc.codegen.schedule import facts, nodes
+from tgc.codegen.schedule import facts, nodes, notes
 from tgc.codegen.schedule.strategy import Strategy, Workspace
 from tgc.dsl import ir
 from tgc.dsl.dims import Dim, dim
-from tgc.dsl.elements import HALVES, possible
+from tgc.dsl.elements import possible
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import Borrow, Extent, Tensor, Tile
 
 
 def split_loop(kernel: ir.ParFor) -> Strategy | None:
     at = next((i for i, statement in enumerate(kernel.body) if facts.holds(statement, ir.For, ir.While)), None)
-    if at is None or kernel.any_tile_size:
+    if at is None:
+        notes.refused("split", kernel, "there is no loop to split")
         return None
     before, loop, after = kernel.body[:at], kernel.body[at], kernel.body[at + 1 :]
     grid = _grid(kernel)
-    if not isinstance(loop, ir.For) or grid is None or not _only_accumulates(loop) or any(facts.writes((before, loop))):
+    obstacles = {
+        "the `par for` is `#[any_tile_size]`": kernel.any_tile_size,
+        "a parallel variable has a `range` or `segments`": grid is None,
+        "a tensor is written before the first loop ends": any(facts.writes((before, loop))),
+    }
+    if notes.forbids("split", loop, obstacles | _obstacles_in(loop)):
         return None
-    assert isinstance(loop.over, ir.Tiles)
+    assert grid is not None and isinstance(loop, ir.For) and isinstance(loop.over, ir.Tiles)
     types = {a.symbol: a.value.type for a in ir.find(loop.body, ir.Assign) if isinstance(a.value.type, Tile)}
     sums = {variable: types[variable] for variable in facts.carried(loop)}
     tiled = {over.symbol for over in kernel.over if isinstance(over, ir.Tiles)}
     extents = grid | facts.wholes(before)
-    # A sum of halves rounds at each step, which parts that are added in f32 would not.
-    if not all(tiled <= tile.axes <= extents.keys() and not possible(tile.elem) & HALVES for tile in sums.values()):
+    # A sum in a narrow type rounds or wraps at each step, which parts that are added in 32 bits would not.
+    narrow = any(prim.bits < 32 for tile in sums.values() for prim in possible(tile.elem))
+    fitting = all(tiled <= tile.axes <= extents.keys() for tile in sums.values())
+    obstacles = {
+        "the loop accumulates in fewer than 32 bits": narrow,
+        "an accumulator lacks a parallel axis, or has one that is neither parallel nor `whole`": not fitting,
+    }
+    if notes.forbids("split", loop, obstacles):
         return None
 
     span = loop.span
@@ -52,8 +64,9 @@ def split_loop(kernel: ir.ParFor) -> Strategy | None:
 
     partial_loop = replace(loop, over=replace(loop.over, part=ir.Part(part, parts)))
     needed = _needed(before, (facts.used(loop) - sums.keys()) | {a for tile in sums.values() for a in tile.axes})
-    if facts.bound(needed) & sums.keys():
+    if notes.forbids("split", loop, {"the loop needs an accumulator's first value": facts.bound(needed) & sums.keys()}):
         return None
+    notes.applied("split", loop, f"programs share the loop over `{loop.over.symbol.name}`, and a second kernel combines")
     each_part = ir.Range(part, nodes.usize(0, span), nodes.usize(parts, span), span=span)
     first = replace(kernel, over=(each_part, *kernel.over), body=(*needed, *resets, partial_loop, *stores))
     add_parts = ir.For(ir.Tiles(summed, dim(parts), span=span), tuple(additions), span=span)
@@ -61,10 +74,19 @@ def split_loop(kernel: ir.ParFor) -> Strategy | None:
     return Strategy("split", {"split": first, "finish": second}, parts, tuple(workspaces))
 
 
-def _only_accumulates(loop: ir.For) -> bool:
+def _obstacles_in(loop: ir.Stmt) -> dict[str, bool]:
+    if not isinstance(loop, ir.For):
+        return {"the first loop is a `while`, or lies in an `if`": True}
     variables = facts.carried(loop)
-    summed = all(facts.accumulation(loop, variable) for variable in variables)
-    return facts.plain_tiles(loop.over) and not loop.any_tile_size and bool(variables) and summed
+    return {
+        "the first loop is `#[any_tile_size]`, so its tiles must run in order": loop.any_tile_size,
+        "the first loop is not over all tiles of a dimension, in order": not facts.plain_tiles(loop.over),
+        "the first loop accumulates nothing": not variables,
+    } | {
+        f"the loop uses `{variable.name}` other than to add to it, or to take a maximum or minimum": True
+        for variable in variables
+        if not facts.accumulation(loop, variable)
+    }
 
 
 def _grid(kernel: ir.ParFor) -> dict[Symbol, Dim] | None:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tgc.codegen.schedule import facts, nodes
+from tgc.codegen.schedule import facts, nodes, notes
 from tgc.dsl import ir
 from tgc.dsl.types import BOOL, USIZE, Tile
 
@@ -21,6 +21,8 @@ def find_uniform_loads(kernel: ir.ParFor) -> ir.ParFor:
                     and (number := _constant(divisor)) > 1
                     and sum(axis in other.value.axes for other in subscripts) == 1
                 ):
+                    effect = f"one element serves a tile of `{axis.name}` whose size divides {number}"
+                    notes.applied("uniform", node, effect)
                     start = ir.AxisQuery("start", axis, type=USIZE, span=node.span)
                     once = replace(subscript, value=replace(quotient, left=start, type=USIZE))
                     access = replace(node.access, subscripts=(*subscripts[:at], once, *subscripts[at + 1 :]))

@@ -12,7 +12,7 @@ import triton.language as tl
 from triton.language.core import builtin
 
 from tgc.runtime import scalars
-from tgc.runtime.cpu.values import plain
+from tgc.runtime.constexpr import plain
 from tgc.runtime.dtypes import as_torch
 
 

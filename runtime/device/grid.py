@@ -33,10 +33,21 @@ def part(extent, BLOCK: tl.constexpr, index, count):
 @triton.jit
 def count(start, stop, step):
     """How many values `start`, `start + step`, ... lie before `stop`, as a 64-bit integer."""
-    gap = tl.cast(stop, tl.int64) - tl.cast(start, tl.int64)
     step = tl.cast(step, tl.int64)
+    gap = tl.cast(stop, tl.int64) - tl.cast(start, tl.int64)
+    # The ends may be further apart than a signed integer holds.
+    last = (tl.where(step < 0, -gap, gap) - 1).to(tl.uint64) // tl.maximum(tl.abs(step), 1).to(tl.uint64)
     onwards = ((step > 0) & (stop > start)) | ((step < 0) & (stop < start))
-    return tl.where(onwards, (tl.abs(gap) - 1) // tl.maximum(tl.abs(step), 1) + 1, 0)
+    return tl.where(onwards, tl.minimum(last, 2**63 - 2).to(tl.int64) + 1, 0)
+
+
+@triton.jit
+def at_run_time(condition):
+    """`condition`, in a form that only LLVM sees through, at no cost.
+
+    Triton crashes on a read or write in code that its analysis finds dead, and that its earlier passes did not remove.
+    """
+    return condition ^ (tl.program_id(0) < 0)
 
 
 @triton.jit

@@ -1,5 +1,6 @@
 """Finds the few configurations worth timing, over all strategies, by the cost model."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 
@@ -11,8 +12,11 @@ from tgc.runtime.schedules.space import Sizes, best_variant, grow, variants
 from tgc.runtime.schedules.table import Strategy
 from tgc.runtime.schedules.workload import Workload
 
-MOST_CANDIDATES = 12
-_WORST_RATIO = 1.5
+_CANDIDATES = max(8, min(28, 2 * len(os.sched_getaffinity(0))))
+"""They compile side by side, so a machine with more cores can afford more."""
+_WORST_RATIO = 1.6
+_CROWDING = 0.025
+"""By how much each chosen candidate makes those like it look slower."""
 """How much slower than the best a candidate may be, by the model."""
 _MOST_WORKSPACE = 2**28
 
@@ -29,11 +33,11 @@ def total_estimate(problem: Problem, strategy: Strategy, config: Config, rounded
 
 def candidates(problem: Problem, strategies: Sequence[Strategy], read_only: set[str]) -> list[Config]:
     ranked = rank(problem, strategies, read_only)
-    chosen = _varied(ranked, MOST_CANDIDATES)
+    chosen = _varied(ranked, _CANDIDATES)
     # The tuning will serve the whole size class, so it also tries what suits the largest call in it.
     first = Workload(strategies[0].kernels[0], problem)
     if first.dots and Workload(first.kernel, problem, rounded=True).extents != first.extents and len(chosen) > 1:
-        largest = _varied(rank(problem, strategies[:1], read_only, rounded=True), 2)
+        largest = _varied(rank(problem, [s for s in strategies if not s.parts], read_only, rounded=True), 2)
         chosen += [config for config in largest if config not in chosen]
     return chosen
 
@@ -47,17 +51,25 @@ def rank(problem: Problem, strategies: Sequence[Strategy], read_only: set[str], 
 
 
 def _varied(ranked: Ranked, count: int) -> list[Config]:
-    """The best, then the best of each kind, then the rest, with only a few variants of each tile size."""
-    close = [config for time, config in ranked if time <= ranked[0][0] * _WORST_RATIO]
-    kinds = {(c.strategy, c.repack, c.kernels[0].tma == "none"): c for c in reversed(close)}
+    """The model errs alike on configurations that are alike, so each pick counts against those that resemble it."""
+    pool = {config: (time, _traits(config)) for time, config in ranked[:400] if time <= ranked[0][0] * _WORST_RATIO}
+    seen: Counter[object] = Counter()
     chosen: list[Config] = []
-    sizes: Counter[object] = Counter()
-    for config in (*close[:1], *sorted(kinds.values(), key=close.index)[: count // 3], *close):
-        size = (config.strategy, config.repack, config.kernels[0].blocks)
-        if config not in chosen and sizes[size] < (4 if config.kernels[0].blocks == close[0].kernels[0].blocks else 2):
-            chosen.append(config)
-            sizes[size] += 1
-    return chosen[:count]
+    while pool and len(chosen) < count:
+        chosen.append(min(pool, key=lambda c: pool[c][0] * (1 + _CROWDING * sum(seen[t] for t in pool[c][1]))))
+        seen.update(pool.pop(chosen[-1])[1])
+    return chosen
+
+
+def _traits(config: Config) -> list[object]:
+    """Ever narrower families that a configuration belongs to."""
+    kernel = config.kernels[0]
+    way = (config.strategy, config.repack, kernel.tma == "none")
+    return [
+        (*way, kernel.blocks[:2]),
+        (*way, kernel.blocks),
+        (*way, kernel.blocks, kernel.num_warps, kernel.persistent),
+    ]
 
 
 def _repack_time(problem: Problem, config: Config) -> float:
@@ -105,7 +117,7 @@ class _Growth:
         if self._strategy.parts is None:
             return [1]
         whole = self._workload(1)
-        blocks = whole.fixed | dict(sizes)
+        blocks = whole.blocks(sizes)
         steps = max((whole.steps(axis.name, blocks) for axis in whole.kernel.axes if axis.in_parts), default=0)
         each = sum(x.span * x.dtype.itemsize for w in self._strategy.workspaces if (x := whole.problem.layouts[w.name]))
         wanted = (

@@ -1,6 +1,6 @@
 """The cost model: what one configuration of a kernel needs of a multiprocessor, and roughly how long it takes.
 
-The rates are an H100's. On another GPU the ranking is rougher, and timing makes up for it. Times are in microseconds.
+The constants are fitted to timings on an H100. On another GPU the ranking is rougher, and timing makes up for it. Times are in microseconds.
 """
 
 import math
@@ -17,17 +17,26 @@ from tgc.runtime.schedules.workload import Blocks, Workload
 LAUNCH = 1.5
 MEMORY_RATE = 2.8e6
 """Bytes in a microsecond, between memory and the chip."""
-L2_RATE = 6.5e6
-SM_RATE = 7.0e4
+L2_RATE = 1.9e7
+SM_RATE = 1.5e5
 """Bytes in a microsecond that one multiprocessor can take from L2."""
 LATENCY = 0.7
+_LOADED = 1.45
+"""How much longer a read takes while the memory is busy."""
+_DESCRIPTORS = 0.2
+"""What fetching the descriptors for TMA adds to a launch."""
 PROGRAM = 0.03
 """What starting a program costs its multiprocessor."""
 _HALF_FLOPS = 5.8e6
 """Operations on f16 in a microsecond, on one multiprocessor's tensor cores."""
 LANE_RATE = 2.0e4
 """Elements in a microsecond that one multiprocessor can do some ten operations on."""
+_BETWEEN_RATE = 2.5e4
+"""The same, between two products."""
+_EPILOGUE_RATE = 4.5e4
 ATOMIC_RATE = 2.0e5
+_SHALLOW = {1: 1.9, 2: 1.55}
+"""How much a pipeline of so few stages slows a product."""
 _SAME_ADDRESS = 0.004
 REGISTER_FILE = 65536
 MOST_REGISTERS = 255
@@ -70,38 +79,61 @@ def needs(workload: Workload, config: KernelConfig, blocks: Blocks) -> Needs:
 
 
 def estimate(workload: Workload, config: KernelConfig) -> float:
-    blocks, sms = workload.blocks(config), workload.device.sms
+    blocks, sms = workload.blocks(config.blocks), workload.device.sms
     need, tiles = needs(workload, config, blocks), max(workload.tiles(blocks), 1)
     each = cdiv(tiles, sms)
     together = max(min(each, need.resident, config.persistent or each), 1)
     rounds = cdiv(each, together)
+    memory = _memory(workload, config, blocks, tiles)
+    moving = memory.traffic / min(SM_RATE, L2_RATE / min(tiles, sms))
+    spill = max(1.0, need.registers / min(MOST_REGISTERS, REGISTER_FILE // (32 * config.num_warps))) ** 2
+    waiting = rounds * LATENCY * (1 + memory.steps * _LOADED / max(config.num_stages - 1, 0.85))
+    if not workload.dots:
+        lanes = workload.largest(blocks) * max(memory.steps, 1) / LANE_RATE
+        work = blend(moving, lanes) * spill + PROGRAM * config.num_warps / 8
+        # Several middling programs keep the memory busier than a large one, which waits at its barriers, or many tiny ones.
+        per_thread = workload.largest(blocks) / (32 * config.num_warps)
+        shape = 1 + 0.01 * (abs(math.log2(config.num_warps / 5)) + abs(math.log2(per_thread / 24)))
+        return LAUNCH + LATENCY + blend(each * work, waiting, memory.floor) * shape
 
+    products = sum(_product_time(workload, dot, dtype, config, blocks, together) for dot, dtype in workload.dots)
+    # The tensor cores wait for the work between two products, unless another program has some for them.
+    between = sum(_results(workload, dot, blocks) for dot in workload.chained) / _BETWEEN_RATE
+    work = blend(products + between / together**2, moving) * spill
+    # A program's first read and its last write hide behind other programs, or behind its own next tile.
+    ends = 4 * LATENCY + sum(blocks[dot.rows] * blocks[dot.columns] for dot, _ in workload.dots) / _EPILOGUE_RATE
+    overlapped = config.persistent and workload.flattens
+    exposed = 1 + (rounds - 1) * (0.15 if overlapped else 1) / together**1.5
+    return LAUNCH + blend(each * work, waiting, memory.floor) + ends * exposed + _DESCRIPTORS * (config.tma != "none")
+
+
+@dataclass(frozen=True, slots=True)
+class _Memory:
+    traffic: float
+    """The bytes that one program moves, weighted by how badly."""
+    steps: int
+    """The turns of its longest loop."""
+    floor: float
+    """The time that the whole launch needs of memory."""
+
+
+def _memory(workload: Workload, config: KernelConfig, blocks: Blocks, tiles: int) -> _Memory:
     traffic = atomics = contended = 0.0
-    steps, footprint = 0, {}
+    steps, footprints = 0, dict[tuple[str, str], int]()
     for access, layout in workload.accesses:
         repeats = workload.repeats(access.loops, blocks)
         elements = repeats * math.prod(min(blocks[name], workload.extents[name]) for name in access.axes)
-        moved = elements * layout.dtype.itemsize
-        traffic += moved * _waste(workload, access, layout, config, blocks)
-        footprint[access.tensor, access.kind] = min(moved * tiles, layout.span * layout.dtype.itemsize)
+        traffic += elements * layout.dtype.itemsize * _waste(workload, access, layout, config, blocks)
+        footprints[access.tensor, access.kind] = min(elements * tiles, layout.span) * layout.dtype.itemsize
         steps = max(steps, repeats if access.loops else 0)
         if access.kind not in ("read", "write"):
             atomics += elements * tiles / ATOMIC_RATE
             contended = max(contended, elements * tiles / max(layout.elements, 1) * _SAME_ADDRESS)
-    rate = min(SM_RATE, L2_RATE / min(tiles, sms))
-    products = sum(_product_time(workload, dot, dtype, config, blocks, together) for dot, dtype in workload.dots)
-    lanes = workload.largest(blocks) * (1 if workload.dots else max(steps, 1)) / LANE_RATE
-    spill = max(1.0, need.registers / min(MOST_REGISTERS, REGISTER_FILE // (32 * config.num_warps))) ** 2
-    work = blend(products, traffic / rate, 0 if workload.dots else lanes) * spill + PROGRAM * config.num_warps / 8
+    return _Memory(traffic, steps, blend(sum(footprints.values()) / MEMORY_RATE, atomics, contended))
 
-    # A program's first read and its last write hide behind other programs, or behind its own next tile.
-    ends = 2 * LATENCY + (lanes / 2 if workload.dots else 0) + 0.3 * (config.tma != "none")
-    exposed = 1 + (rounds - 1) * (0.4 if config.persistent and config.tma != "none" else 1) / together**2
-    waiting = rounds * (
-        LATENCY + steps * LATENCY / max(config.num_stages - 1, 1) * (0.8 if config.num_stages > 1 else 1)
-    )
-    busy = blend(each * work, waiting, sum(footprint.values()) / MEMORY_RATE, atomics, contended)
-    return LAUNCH + busy + ends * (exposed if workload.dots else 0.5)
+
+def _results(workload: Workload, dot: Dot, blocks: Blocks) -> int:
+    return blocks[dot.rows] * blocks[dot.columns] * workload.repeats(dot.loops, blocks)
 
 
 def blend(*times: float) -> float:
@@ -120,7 +152,9 @@ def _waste(workload: Workload, access: Access, layout: Layout, config: KernelCon
     if name not in access.axes or name is None:
         return 1.0 if layout.elements < 4096 or not access.axes else 4.0
     run = min(blocks[name], workload.extents[name]) * layout.dtype.itemsize
-    waste = 1.0 if blocks[name] >= workload.extents[name] else max(32 / max(run, 1), 1) * (1 + 16 / max(run, 1))
+    waste = 1.0 if blocks[name] >= workload.extents[name] else max(32 / max(run, 1), 1) * (1 + 50 / max(run, 1))
+    if workload.dots and not layout.has_rows_on_lines:
+        waste *= 2.3
     if workload.uses_tma(access, layout, config, blocks):
         return waste
     return waste * (1.1 if layout.has_aligned_rows else 3 if workload.dots else 1.5)
@@ -132,15 +166,13 @@ def lane_product_time(flops: float, rows: int, columns: int, warps: int, togethe
     return flops / (_HALF_FLOPS / 15) * (1 + 8 / each) * max(1, 8 / (warps * together))
 
 
-def core_rate(
-    dtype: torch.dtype, precision: str | None, rows: int, columns: int, warps: int, together: int, device: Device
-) -> float:
+def core_rate(dtype: torch.dtype, precision: str | None, rows: int, columns: int, warps: int, device: Device) -> float:
     """Operations in a microsecond, on one multiprocessor's tensor cores."""
     rate = _HALF_FLOPS * 2 / dtype.itemsize / (3 if precision == "tf32x3" and dtype is torch.float32 else 1)
     if rows >= 64 and warps >= 4 and device.capability >= 90:
         # A group of four warps takes 64 rows, and reads both operands from shared memory: wide tiles amortise that.
         width = columns / max(warps // 4 / (rows // 64), 1)
-        return rate / (max(1, 0.55 + 64 / width) * (1.12 if warps * together < 8 else 1))
+        return rate / max(1, 0.74 + 46 / width)
     return rate * 0.6 / (1 + 16 * math.sqrt(warps / (rows * columns)))
 
 
@@ -149,14 +181,23 @@ def _product_time(
 ) -> float:
     rows, columns, inner = max(blocks[dot.rows], 16), blocks[dot.columns], blocks[dot.inner]
     flops = 2 * rows * columns * inner * workload.repeats(dot.loops, blocks)
-    precision = dot.precision(workload.problem.of) if dot.precision else None
+    precision = workload.precision(dot)
     warps = config.num_warps
     if dtype is torch.float64 or (dtype is torch.float32 and precision not in ("tf32", "tf32x3")):
-        return lane_product_time(flops, rows, columns, warps, together)
-    rate = core_rate(dtype, precision, rows, columns, warps, together, workload.device)
+        shallow = 1.2 if config.num_stages == 1 else 1
+        # It is unrolled. Over a long axis that cannot be cut, a large tile spills, and takes minutes to compile.
+        unrolled = rows * columns * inner / (32 * warps) if dot.inner not in workload.free else 0
+        slowed = shallow * (1 + inner / 256) * max(1, unrolled / 256) ** 2
+        return lane_product_time(flops, rows, columns, warps, together) * slowed
+    # Products that share their rows run back to back, as one wide product would.
+    wide = sum(
+        blocks[other.columns] for other, _ in workload.dots if (other.rows, other.inner) == (dot.rows, dot.inner)
+    )
+    rate = core_rate(dtype, precision, rows, (columns + wide) // 2, warps, workload.device)
     operands = [(a, layout) for a, layout in workload.accesses if dot.inner in a.axes and a.loops == dot.loops]
     if not all(workload.uses_tma(access, layout, config, blocks) for access, layout in operands):
-        rate *= 0.88 if all(layout.has_aligned_rows for _, layout in operands) else 0.25
+        rate *= 0.9 if all(layout.has_aligned_rows for _, layout in operands) else 0.25
     if dtype.itemsize != 2 and any(x.contiguous is None or a.along[x.contiguous] != dot.inner for a, x in operands):
         rate *= 0.3
-    return flops / rate * (1 + 4 / (inner * dtype.itemsize)) * (1.1 if config.num_stages < 3 and dot.loops else 1)
+    shallow = _SHALLOW.get(config.num_stages, 1) ** (1 / together**2) if dot.loops else 1
+    return flops / rate * (1 + 2.5 / (inner * dtype.itemsize)) * shallow

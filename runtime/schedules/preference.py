@@ -31,6 +31,8 @@ class Preference:
     repack: bool = False
     wide: bool = False
     """Whether to index in 64 bits where 32 would do."""
+    configuration: int | None = None
+    """For a pointer kernel: which of its configurations, counting round and round those that suit the call."""
 
 
 _forced: list[Preference] = []
@@ -70,8 +72,8 @@ def _kernel(wish: Preference, workload: Workload) -> KernelConfig:
     ceiling = _GPU_ELEMENTS if workload.device.target else _CPU_ELEMENTS
     while growing := [name for name in sizes if sizes[name] < most[name]]:
         name = min(growing, key=sizes.__getitem__)
-        before = workload.largest(workload.fixed | sizes)
-        if workload.largest(workload.fixed | sizes | {name: 2 * sizes[name]}) > max(ceiling, before):
+        before = workload.largest(workload.blocks(sizes.items()))
+        if workload.largest(workload.blocks((sizes | {name: 2 * sizes[name]}).items())) > max(ceiling, before):
             most[name] = sizes[name]
         else:
             sizes[name] *= 2

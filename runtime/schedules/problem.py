@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
@@ -19,7 +20,7 @@ _ROW_BYTES = 128
 Stride = int | tuple[int, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Layout:
     """A pack of dimensions that do not merge has, for its stride, their sizes and strides in pairs, the innermost first."""
 
@@ -32,24 +33,35 @@ class Layout:
     def elements(self) -> int:
         return math.prod(self.shape)
 
-    @property
+    @cached_property
     def span(self) -> int:
         """How many elements lie from the first to the last."""
         pairs = [pair for size, stride in zip(self.shape, self.strides, strict=True) for pair in steps(size, stride)]
         return 1 + sum(max(size - 1, 0) * stride for size, stride in pairs)
 
-    @property
+    @cached_property
     def contiguous(self) -> int | None:
         """The dimension along which neighbours are adjacent. One of length 1 counts only if no other does."""
         found = [at for at, stride in enumerate(self.strides) if stride == 1]
         return max(found, key=lambda at: (self.shape[at] > 1, at), default=None)
 
-    @property
+    @cached_property
     def has_aligned_rows(self) -> bool:
         """Whether each run of adjacent elements starts on 16 bytes."""
-        inner, per_vector = self.contiguous, 16 // self.dtype.itemsize
-        others = [s for at, s in enumerate(self.strides) if at != inner and self.shape[at] > 1]
-        return self.aligned and inner is not None and all(isinstance(s, int) and s % per_vector == 0 for s in others)
+        return self.aligned and self._rows_step_by(16)
+
+    @cached_property
+    def has_rows_on_lines(self) -> bool:
+        """Whether each starts on a cache line, if the first does. Otherwise a tile reads twice as many lines."""
+        return self.contiguous is not None and (
+            self._rows_step_by(_ROW_BYTES) or self.shape[self.contiguous] * self.dtype.itemsize < _ROW_BYTES
+        )
+
+    def _rows_step_by(self, size: int) -> bool:
+        others = [stride for at, stride in enumerate(self.strides) if at != self.contiguous and self.shape[at] > 1]
+        return self.contiguous is not None and all(
+            isinstance(s, int) and s * self.dtype.itemsize % size == 0 for s in others
+        )
 
     def suits(self, descriptor: Descriptor, stores: bool) -> bool:
         """Whether TMA can serve the access."""
@@ -61,7 +73,7 @@ class Layout:
             and self.has_aligned_rows
             and self.dtype is not torch.bool
             and all(
-                0 < size < _TMA_EXTENT and (stride or size == 1)
+                0 < size < _TMA_EXTENT and isinstance(stride, int) and (stride or size == 1)
                 for size, stride in zip(self.shape, self.strides, strict=True)
             )
             # A store writes whole units of 16 bytes, which must not reach past the row.

@@ -1,5 +1,6 @@
 """Turns a configuration into launches: grids, descriptors, workspaces, and the width of indices."""
 
+import math
 from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -55,7 +56,7 @@ def _launch(
     wide: bool,
 ) -> Launch:
     problem, function = workload.problem, workload.kernel.function
-    blocks = workload.blocks(config)
+    blocks = workload.blocks(config.blocks)
     tiles = workload.tiles(blocks)
     wide = wide or _is_wide(workload, tiles)
     index = "i64" if wide else "i32"
@@ -69,11 +70,10 @@ def _launch(
         for at, stride in enumerate(layout.strides if layout else ()):
             # A dimension of one element is never stepped along, and any stride serves: the most useful is an aligned one.
             stride = 0 if layout and layout.shape[at] == 1 and at != layout.contiguous else stride
-            divisor = divisor_of(stride) if isinstance(stride, int) else 1
+            divisor = divisor_of(stride if isinstance(stride, int) else math.gcd(*stride[1::2]))
             args[f"{name}_stride{at}"] = 1 if stride == 1 else Integer(stride, index, divisor)
     for name, block in blocks.items():
-        extent = workload.extents[name]
-        args[f"BLOCK_{name.upper()}"], args[f"EVEN_{name.upper()}"] = block, extent % block == 0 and extent > 0
+        args[f"BLOCK_{name.upper()}"], args[f"EVEN_{name.upper()}"] = block, workload.is_even(name, blocks)
     for access, layout in workload.accesses:
         if access.tma and workload.uses_tma(access, layout, config, blocks):
             args[access.tma.name] = _described(access, layout, slots[access.tensor], config, blocks)

@@ -36,7 +36,9 @@ def repackable(workload: Workload, read_only: set[str]) -> list[tuple[str, int]]
             continue
         choices = [at for at in (tma.columns, tma.rows) if at not in tma.shifted]
         choices = [at for at in choices if access.along[at] in strict] or choices
-        if choices and not (layout.contiguous in choices and layout.suits(tma, stores=False)):
+        if choices and not (
+            layout.contiguous in choices and layout.suits(tma, stores=False) and layout.has_rows_on_lines
+        ):
             found[access.tensor] = min(choices, key=lambda at: _finest(layout, at))
     return list(found.items())
 

@@ -23,7 +23,7 @@ def grow(workload: Workload, score: Callable[[Sizes], list[tuple[float, T]]]) ->
     """A beam search. From the smallest tile, each step doubles one axis of the tiles that scored best."""
     choices = {name: _choices(workload, name) for name in workload.free}
     level = [tuple((name, sizes[0]) for name, sizes in choices.items())]
-    ceiling = min(max(_LARGEST_TILE, workload.largest(workload.fixed | dict(level[0]))), MOST_ELEMENTS)
+    ceiling = min(max(_LARGEST_TILE, workload.largest(workload.blocks(level[0]))), MOST_ELEMENTS)
     found: list[tuple[float, T]] = []
     while level:
         scored = {sizes: score(sizes) for sizes in level}
@@ -35,7 +35,7 @@ def grow(workload: Workload, score: Callable[[Sizes], list[tuple[float, T]]]) ->
             for at, (name, size) in enumerate(sizes)
             if size != choices[name][-1]
         )
-        level = [sizes for sizes in larger if workload.largest(workload.fixed | dict(sizes)) <= ceiling]
+        level = [sizes for sizes in larger if workload.largest(workload.blocks(sizes)) <= ceiling]
     return found
 
 
@@ -48,13 +48,13 @@ def smallest(workload: Workload) -> KernelConfig:
     """The configuration that needs least of everything."""
     config = KernelConfig(tuple((name, workload.least[name]) for name in workload.free))
     return replace(
-        config, num_warps=_clamped(workload.largest(workload.blocks(config)) // 2048, 4, _most_warps(workload))
+        config, num_warps=_clamped(workload.largest(workload.blocks(config.blocks)) // 2048, 4, _most_warps(workload))
     )
 
 
 def variants(workload: Workload, sizes: Sizes) -> Iterator[KernelConfig]:
     """Those with these tile sizes that should fit the GPU."""
-    blocks, tuning = workload.fixed | dict(sizes), workload.kernel.tuning
+    blocks, tuning = workload.blocks(sizes), workload.kernel.tuning
     if any(
         axis.parent and blocks[axis.name] > blocks[axis.parent]
         for axis in workload.kernel.axes
@@ -75,6 +75,8 @@ def _choices(workload: Workload, name: str) -> list[int]:
         return sorted({max(size, least) for size in allowed})
     if any(name in (dot.rows, dot.columns, dot.inner) for dot, _ in workload.dots):
         least, most = max(least, 16), min(most, _LARGEST_DOT_SIDE)
+    if any(name == dot.inner and workload.is_by_lanes(dot, dtype) for dot, dtype in workload.dots):
+        most = min(most, 32)  # Such a product is unrolled, and a long one takes many seconds to compile.
     return [size for power in range(MOST_ELEMENTS.bit_length()) if least <= (size := 2**power) <= max(least, most)]
 
 
@@ -94,7 +96,7 @@ def _ways(workload: Workload, base: KernelConfig, blocks: Blocks) -> Iterator[Ke
     if not served:
         return
     yield tried[0]
-    if workload.dots and workload.tiles(blocks) > workload.device.sms:
+    if workload.dots and not workload.chained and workload.tiles(blocks) > workload.device.sms:
         modes: tuple[Tma, ...] = ("all", "halves") if "write" in served else ("all",)
         yield from (replace(base, tma=mode, persistent=1) for mode in modes)
 

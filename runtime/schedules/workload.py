@@ -13,6 +13,8 @@ from tgc.runtime.schedules.table import Access, Axis, Dot, Kernel
 MOST_ELEMENTS = 2**20
 """Triton's limit on one block."""
 _TMA_BOX = 256
+_LEAST_WITH_TAIL = 32
+"""So that a tile and its tail both start on 16 bytes, as TMA needs."""
 
 Blocks = Mapping[str, int]
 
@@ -31,21 +33,38 @@ class Workload:
         self.dots: list[tuple[Dot, torch.dtype]] = [
             (dot, as_torch(dot.dtype(problem.of)) or torch.float32) for dot in kernel.dots
         ]
+        operands = [{dot.inner, outer} for dot in kernel.dots for outer in (dot.rows, dot.columns)]
+        self.chained = [dot for dot in kernel.dots if {dot.rows, dot.columns} in operands]
+        """The products whose results go into another."""
+        self.flattens = "FLATTEN" in kernel.function.arg_names
+        """Whether a persistent program starts to read for its next tile while it finishes this one."""
         self.least = dict.fromkeys(self.axes, 1)
         """The smallest tile along each axis that the tensor cores can contract."""
         for dot, dtype in self.dots:
             self.least[dot.inner] = max(self.least[dot.inner], 32 if dtype.itemsize == 1 else 16)
-        self.fixed = {axis.name: self._fixed_size(axis) for axis in kernel.axes if axis.name not in self.free}
+        self._tails = {axis.name: axis.tail for axis in kernel.axes if axis.tail}
+        for name, tail in self._tails.items():
+            self.least[name] = max(2 * self.least[tail], _LEAST_WITH_TAIL)
+        self._fixed = {a.name: self._fixed_size(a) for a in kernel.axes if not a.is_free and a.role != "tail"}
 
-    def blocks(self, config: KernelConfig) -> dict[str, int]:
-        return self.fixed | {name: max(size, self.least[name]) for name, size in config.blocks}
+    def blocks(self, sizes: Iterable[tuple[str, int]]) -> dict[str, int]:
+        """The tile size of each axis, given those of the free ones."""
+        blocks = self._fixed | {name: max(size, self.least[name]) for name, size in sizes}
+        return blocks | {tail: blocks[name] // 2 for name, tail in self._tails.items()}
 
     def steps(self, name: str, blocks: Blocks) -> int:
         """How many tiles the grid has along an axis, or one program's loop."""
         axis = self.axes[name]
         extent = min(self.extents[name], blocks[axis.parent]) if axis.parent else self.extents[name]
-        count = cdiv(extent, blocks[name]) + (self.extents[axis.runs] if axis.runs and extent else 0)
+        count = cdiv(extent, blocks[name] + (blocks[axis.tail] if axis.tail else 0)) + (
+            self.extents[axis.runs] if axis.runs and extent else 0
+        )
         return cdiv(count, self.parts) if axis.in_parts else count
+
+    def is_even(self, name: str, blocks: Blocks) -> bool:
+        """Whether all tiles along an axis are full."""
+        ends = [size for other in self.axes[name].bounds for size in (self.extents[other], blocks[other])]
+        return self.extents[name] > 0 and all(end % blocks[name] == 0 for end in (self.extents[name], *ends))
 
     def tiles(self, blocks: Blocks) -> int:
         return math.prod(self.steps(axis.name, blocks) for axis in self.kernel.axes if axis.role == "grid")
@@ -56,6 +75,13 @@ class Workload:
     def largest(self, blocks: Blocks) -> int:
         """The elements of the largest value."""
         return max((math.prod(blocks[name] for name in names) for names in self.kernel.blocks), default=1)
+
+    def precision(self, dot: Dot) -> str | None:
+        return dot.precision(self.problem.of) if dot.precision else None
+
+    def is_by_lanes(self, dot: Dot, dtype: torch.dtype) -> bool:
+        """Whether a product runs on the ordinary arithmetic units, and not on the tensor cores."""
+        return dtype is torch.float32 and self.precision(dot) not in ("tf32", "tf32x3")
 
     def uses_tma(self, access: Access, layout: Layout, config: KernelConfig, blocks: Blocks) -> bool:
         stores = access.kind == "write"

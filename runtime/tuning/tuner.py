@@ -10,6 +10,7 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -29,6 +30,9 @@ _TRIVIAL = 6.0
 """Microseconds. Under this a kernel takes less time than its launch, whatever its configuration."""
 _LONGEST_ROUND = 1.5e6
 """Microseconds for one run of all candidates. A long kernel gets fewer."""
+
+watching: ContextVar[list[tuple[Search[Any], Any]] | None] = ContextVar("watching", default=None)
+"""A list to which each choice of a configuration is added."""
 
 _untimed: dict[store.Key, list[dict[str, Any]]] = {}
 
@@ -71,6 +75,8 @@ def _first_that_fits(search: Search[C], configs: list[C]) -> Plan:
     for config in (*configs, *search.fallbacks()):
         result = _attempt(search, config)
         if not isinstance(result, Exception):
+            if (choices := watching.get()) is not None:
+                choices.append((search, config))
             return result
         failure = result
     reason = str(failure).strip().split("\n")[-1]

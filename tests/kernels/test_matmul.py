@@ -26,6 +26,8 @@ SCHEDULES = {
     "persistent pointers": Preference(tile=16, persistent=True),
     "tma": Preference(tile=(64, 32, 16), tma="all"),
     "persistent tma in halves": Preference(tile=(16, 32, 32), tma="halves", persistent=True),
+    "jam": Preference("jam", tile=32),
+    "persistent jam": Preference("jam", tile=32, tma="halves", persistent=True),
     "split": Preference("split", tile=32, parts=3),
     "split tma": Preference("split", tile=32, parts=7, tma="all"),
     "repack": Preference(tile=32, tma="all", repack=True),

@@ -1,0 +1,120 @@
+"""Tiles of one and a half times a power of two, such as 128 x 192.
+
+Triton's blocks are powers of two, so their number often fits a GPU's multiprocessors badly. Here a program takes a tile of the
+last parallel axis and half of the next one, its tail. Whatever depends on that axis runs for both, side by side in the same
+loops, and they share the rest. That is legal because iterations of a `par for` may interleave in any way.
+"""
+
+from dataclasses import fields, replace
+from typing import Any
+
+from tgc.codegen.schedule import facts, nodes, notes
+from tgc.codegen.schedule.strategy import Strategy
+from tgc.dsl import ir
+from tgc.dsl.symbols import Symbol
+from tgc.dsl.types import Tile
+
+
+def jam_tail(kernel: ir.ParFor) -> Strategy | None:
+    *outer, last = kernel.over
+    name = last.symbol.name
+    if not isinstance(last, ir.Tiles) or not facts.plain_tiles(last) or last.size:
+        notes.refused("jam", kernel, f"the last parallel variable, `{name}`, is not a free axis over a whole dimension")
+        return None
+    obstacles = {
+        "the `par for` is `#[any_tile_size]` or has `#[autotune]`": kernel.any_tile_size or kernel.tuning,
+        # A tail may lie wholly past the end, and must then write nothing.
+        f"a write lacks the axis `{name}`": any(last.symbol not in write.access.axes for write in facts.writes(kernel)),
+    }
+    if notes.forbids("jam", kernel, obstacles):
+        return None
+    own = _dependents(kernel.body, last.symbol)
+    tails = {symbol: symbol.fresh(f"{symbol.name}_tail") for symbol in sorted(own)}
+    shared = [loop for loop in kernel.body if isinstance(loop, ir.For) and _is_shared(loop, own)]
+    if not any(last.symbol in dot.axes for dot in ir.find(shared, ir.Dot)):
+        notes.refused("jam", kernel, f"no loop that two tiles of `{name}` could share has a `dot` along it")
+        return None
+    notes.applied("jam", kernel, f"a program takes one and a half tiles of `{name}`")
+    over = nodes.Jammed(last.symbol, last.extent, tail=tails[last.symbol], span=last.span)
+    return Strategy("jam", {"jam": replace(kernel, over=(*outer, over), body=_jammed(kernel.body, tails))})
+
+
+def _is_shared(statement: ir.Stmt, own: set[Symbol]) -> bool:
+    """Whether it is a loop or a branch that runs alike for the tile and its tail."""
+    if isinstance(statement, ir.For):
+        return not (facts.used(statement.over) | {getattr(statement.over, "parent", None)}) & own
+    return isinstance(statement, ir.If) and not statement.condition.axes and not facts.used(statement.condition) & own
+
+
+def _dependents(body: ir.Body, axis: Symbol) -> set[Symbol]:
+    own = {axis}
+
+    def visit(statements: ir.Body) -> None:
+        for statement in statements:
+            if _is_shared(statement, own):
+                for inner in _bodies(statement).values():
+                    visit(inner)
+            elif _symbols(statement) & own:
+                own.update(facts.bound(statement), (assign.symbol for assign in ir.find(statement, ir.Assign)))
+
+    count = 0
+    while count < len(own):
+        count = len(own)
+        visit(body)
+    return own
+
+
+def _symbols(statement: ir.Stmt) -> set[Symbol]:
+    assigned = {assign.symbol for assign in ir.find(statement, ir.Assign)}
+    parents = {over.parent for over in ir.find(statement, ir.Tiles) if over.parent}
+    return facts.used(statement) | facts.bound(statement) | assigned | parents
+
+
+def _bodies(statement: Any) -> dict[str, ir.Body]:
+    return {name: getattr(statement, name) for name in ("body", "then", "otherwise") if hasattr(statement, name)}
+
+
+def _jammed(body: ir.Body, tails: dict[Symbol, Symbol]) -> ir.Body:
+    own = set(tails)
+    result: list[ir.Stmt] = []
+    for statement in body:
+        if _is_shared(statement, own):
+            inside: dict[str, Any] = {name: _jammed(inner, tails) for name, inner in _bodies(statement).items()}
+            result.append(replace(statement, **inside))
+        elif _symbols(statement) & own:
+            common, rest = _with_common_reads(statement, own)
+            result += [*common, rest, _renamed(rest, tails)]
+        else:
+            result.append(statement)
+    return tuple(result)
+
+
+def _with_common_reads(statement: ir.Stmt, own: set[Symbol]) -> tuple[list[ir.Stmt], ir.Stmt]:
+    """Takes out the operands of `dot` that the tile and its tail have in common, so that each is read once."""
+    lets: list[ir.Stmt] = []
+
+    def operand(value: ir.Expr) -> ir.Expr:
+        loads = list(ir.find(value, ir.Load))
+        if not loads or facts.used(value) & own:
+            return value
+        symbol = Symbol(f"{facts.tensor_of(loads[0].access).name}_tile", value.span)
+        lets.append(ir.Let(symbol, value, span=value.span))
+        return ir.Var(symbol, type=value.type, span=value.span)
+
+    def rule(node: ir.Node) -> ir.Node:
+        return replace(node, left=operand(node.left), right=operand(node.right)) if isinstance(node, ir.Dot) else node
+
+    if not isinstance(statement, ir.Let | ir.Assign) or facts.holds(statement, ir.Select, ir.Scan):
+        return [], statement
+    return lets, ir.rewrite(statement, rule)
+
+
+def _renamed(statement: ir.Stmt, tails: dict[Symbol, Symbol]) -> ir.Stmt:
+    def renamed(value: Any) -> Any:
+        if isinstance(value, Tile):
+            return Tile(value.elem, frozenset(map(renamed, value.axes)))
+        if isinstance(value, tuple):
+            return tuple(map(renamed, value))
+        return tails.get(value, value) if isinstance(value, Symbol) else value
+
+    return ir.rewrite(statement, lambda n: replace(n, **{f.name: renamed(getattr(n, f.name)) for f in fields(n)}))
