@@ -4,6 +4,7 @@ import argparse
 import importlib
 import json
 import os
+import re
 import statistics
 import sys
 import tempfile
@@ -21,7 +22,7 @@ SUITES = sorted(path.stem for path in Path(__file__).with_name("suites").glob("[
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; all by default")
-    parser.add_argument("--only", default="", metavar="TEXT", help="run only the rows whose name holds TEXT")
+    parser.add_argument("--only", default="", metavar="REGEX", help="run only the rows whose name matches")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures to FILE")
     parser.add_argument("--warm", action="store_true", help="use the usual caches of Triton and tgc, not empty ones")
     options = parser.parse_args()
@@ -47,7 +48,7 @@ def main() -> int:
 def _table(rows: contest.Suite, only: str) -> list[dict[str, Any]]:
     print("| Case | tgc, µs | TFLOP/s | Peers, µs | Ratio | Target | First call, s |\n|---|---|---|---|---|---|---|")
     results = []
-    for row in (row for row in rows() if only in row.name):
+    for row in (row for row in rows() if re.search(only, row.name)):
         try:
             result = contest.run(row)
         except Exception as error:  # One wrong result must not cost the other rows their run.

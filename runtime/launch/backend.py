@@ -63,7 +63,8 @@ def compile_launch(launch: Launch, device: Device) -> CompiledKernel:
         divisor = 16 if isinstance(arg, Pointer) and arg.aligned else arg.divisor if isinstance(arg, Integer) else 1
         if divisor > 1:
             pairs = arg.value if isinstance(arg, Integer) and isinstance(arg.value, tuple) else ()
-            for path in [(at, stride) for stride in range(1, len(pairs), 2)] or [(at,)]:
+            paths: list[tuple[int, ...]] = [(at, stride) for stride in range(1, len(pairs), 2)]
+            for path in paths or [(at,)]:
                 divisors[path] = [["tt.divisibility", divisor]]
     options = {"num_warps": launch.num_warps, "num_stages": launch.num_stages, "enable_fp_fusion": True}
     if device.capability:

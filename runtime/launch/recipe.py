@@ -39,7 +39,10 @@ class Passed:
 
 @dataclass(frozen=True, slots=True)
 class Integer:
-    """An integer, or a tuple of them, that the kernel is not compiled for: it knows only that `divisor` divides it."""
+    """An integer that the kernel is not compiled for: it knows only that `divisor` divides it.
+
+    A tuple holds the sizes and strides of a pack in pairs, and `divisor` divides each stride.
+    """
 
     value: int | tuple[int, ...]
     type: str

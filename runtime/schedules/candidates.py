@@ -12,7 +12,8 @@ from tgc.runtime.schedules.space import Sizes, best_variant, grow, variants
 from tgc.runtime.schedules.table import Strategy
 from tgc.runtime.schedules.workload import Workload
 
-_CANDIDATES = max(8, min(28, 2 * len(os.sched_getaffinity(0))))
+_FEWEST = 8
+_CANDIDATES = max(_FEWEST, min(28, 2 * len(os.sched_getaffinity(0))))
 """They compile side by side, so a machine with more cores can afford more."""
 _WORST_RATIO = 1.6
 _CROWDING = 0.025
@@ -33,9 +34,13 @@ def total_estimate(problem: Problem, strategy: Strategy, config: Config, rounded
 
 def candidates(problem: Problem, strategies: Sequence[Strategy], read_only: set[str]) -> list[Config]:
     ranked = rank(problem, strategies, read_only)
-    chosen = _varied(ranked, _CANDIDATES)
-    # The tuning will serve the whole size class, so it also tries what suits the largest call in it.
     first = Workload(strategies[0].kernels[0], problem)
+    # A short kernel has little to gain, and products without the tensor cores are slow to compile.
+    count = min(_CANDIDATES, max(_FEWEST, int(ranked[0][0]))) if ranked else 0
+    if any(first.is_by_lanes(dot, dtype) for dot, dtype in first.dots):
+        count //= 2
+    chosen = _varied(ranked, count)
+    # The tuning will serve the whole size class, so it also tries what suits the largest call in it.
     if first.dots and Workload(first.kernel, problem, rounded=True).extents != first.extents and len(chosen) > 1:
         largest = _varied(rank(problem, [s for s in strategies if not s.parts], read_only, rounded=True), 2)
         chosen += [config for config in largest if config not in chosen]
