@@ -2,11 +2,11 @@
 
 import numbers
 import re
+import sys
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 
 from tgc.runtime import scalars
@@ -16,12 +16,12 @@ from tgc.runtime.dtypes import NAMES, as_torch
 from tgc.runtime.errors import LaunchError
 
 
-class _Default:
+class Default:
     def __repr__(self) -> str:
         return "<default>"
 
 
-DEFAULT: Any = _Default()
+DEFAULT: Any = Default()
 """Stands for an argument that was left out, where its default depends on the others."""
 
 
@@ -58,7 +58,7 @@ def scalar(name: str, value: object, dtype: torch.dtype, optional: bool = False)
     """`value` as a number of type `dtype`. Nothing is truncated or wrapped."""
     if value is None and optional:
         return None
-    is_bool = isinstance(value, bool | np.bool_ | torch.SymBool)
+    is_bool = isinstance(value, (bool, torch.SymBool, getattr(sys.modules.get("numpy"), "bool_", bool)))
     if dtype is torch.bool:
         if is_bool:
             return bool(value)
@@ -73,6 +73,15 @@ def scalar(name: str, value: object, dtype: torch.dtype, optional: bool = False)
         raise LaunchError(f"`{name}` is {value}, which does not fit its type, {NAMES[dtype]}")
     wanted = "a bool" if dtype is torch.bool else "a number" if dtype.is_floating_point else "an integer"
     raise LaunchError(f"`{name}` must be {wanted}, but is {_described(value)}")
+
+
+def surely(condition: bool | torch.SymBool) -> bool:
+    """False where a tracer cannot tell, since a size depends on data. The real call checks again."""
+    if isinstance(condition, bool):
+        return condition
+    from torch.fx.experimental.symbolic_shapes import guard_or_false  # It loads sympy, which only a tracer needs.
+
+    return guard_or_false(condition)
 
 
 class Arguments:
@@ -99,7 +108,7 @@ class Arguments:
         at = entry if param.pack is None or entry < param.pack else entry + tensor.ndim - len(param.shape or ())
         size = tensor.shape[at]
         if factor != 1 or rest != 0:
-            if factor == 0 or (size - rest) % factor != 0 or (size - rest) // factor < 0:
+            if factor == 0 or surely((size - rest) % factor != 0) or surely((size - rest) // factor < 0):
                 spelling = (param.shape or ())[entry]
                 raise LaunchError(
                     f"dimension {at} of `{name}` is {size}, but must be `{spelling}` for some size `{generic}`"
@@ -131,7 +140,7 @@ class Arguments:
                 f"`{name}` has shape {list(tensor.shape)}, but must have {list(shape)}{self._why(spelling)}"
             )
         for at, (size, wanted) in enumerate(zip(tensor.shape, shape[missing:], strict=True)):
-            if size != wanted and not (param.broadcast and size == 1):
+            if surely(size != wanted) and (not param.broadcast or surely(size != 1)):
                 entry = at + missing
                 entry = entry if pack is None or entry < pack else max(pack, entry + len(param.shape) - len(shape))
                 raise LaunchError(
@@ -145,7 +154,7 @@ class Arguments:
 
     def size(self, name: str, value: object) -> int:
         size: int = self.scalar(name, value, torch.int64)
-        if size < 0:
+        if surely(size < 0):
             raise LaunchError(f"the dimension `{name}` is {size}, but cannot be negative")
         return size
 
@@ -199,7 +208,7 @@ def _check_tensor(param: TensorParam, value: object) -> None:
             raise LaunchError(
                 f"`{name}` has {value.ndim} dimensions (shape {list(value.shape)}), but must have {wanted}"
             )
-    if param.mutable and overlaps_itself(value):
+    if param.mutable and all(type(n) is int for n in (*value.shape, *value.stride())) and overlaps_itself(value):
         layout = f"shape {list(value.shape)}, strides {list(value.stride())}"
         raise LaunchError(f"`{name}` is written, but its elements may share memory with each other ({layout})")
 

@@ -19,10 +19,10 @@ __all__ = ["PLAIN", "Operation", "current_gpu", "is_watched", "refuse_transforms
 
 PLAIN = (torch.Tensor, torch.nn.Parameter)
 count_modes: Callable[[], int] = torch._C._len_torch_dispatch_stack
-is_jit_tracing: Callable[[], bool] = torch._C._is_tracing  # type: ignore[attr-defined]
+is_jit_tracing: Callable[[], bool] = torch._C._is_tracing
 is_transforming: Callable[[], bool] = torch._C._are_functorch_transforms_active
 
-_library = torch.library.Library("tgc", "FRAGMENT")  # type: ignore[no-untyped-call]
+_library: Any = torch.library.Library("tgc", "FRAGMENT")  # type: ignore[no-untyped-call]
 _defining = threading.Lock()
 
 
@@ -40,10 +40,12 @@ def refuse_transforms(name: str, args: Iterable[Any]) -> None:
     """Kernels see only a tensor's values, so they would drop a tangent, and cannot reach a batch."""
     if is_transforming():
         raise NotImplementedError(f"`{name}` does not support the transforms of torch.func, such as vmap, grad and jvp")
-    if forward_ad._current_level >= 0 and any(
-        isinstance(arg, torch.Tensor) and forward_ad.unpack_dual(arg).tangent is not None for arg in args
-    ):
+    if forward_ad._current_level >= 0 and any(map(_has_tangent, args)):
         raise NotImplementedError(f"`{name}` does not support forward-mode differentiation")
+
+
+def _has_tangent(arg: object) -> bool:
+    return isinstance(arg, torch.Tensor) and forward_ad.unpack_dual(arg).tangent is not None  # type: ignore[no-untyped-call]
 
 
 class Operation:

@@ -58,12 +58,11 @@ class Derivative:
         for at, result in self._outs:
             if not isinstance(results[result], torch.Tensor):
                 taken[at] = results[result]
-        ctx.save_for_backward(
-            *[args[param] for _, param in self._tensors],
-            *[results[result] if taken[at] is None else None for at, result in self._outs],
-        )
+        saved = [args[param] for _, param in self._tensors]
+        saved += [results[result] if taken[at] is None else None for at, result in self._outs]
+        ctx.save_for_backward(*saved)
         ctx.set_materialize_grads(False)
-        ctx.call = binding.generics, taken, len(args)
+        ctx.call = binding.generics, taken, len(args), list(map(_type_of, saved))
         if len(results) > 1:
             tensors = [(at, result) for at, result in enumerate(results) if isinstance(result, torch.Tensor)]
             kept = {*self._differentiable, *(self._backward.saved if hidden else ())}
@@ -75,7 +74,7 @@ class Derivative:
 
     def gradients(self, ctx: Any, grads: Sequence[Any]) -> list[Any]:
         """One for each argument. Autograd sums that of a `#[broadcast]` parameter to the argument's shape."""
-        generics, scalars, count = ctx.call
+        generics, scalars, count, types = ctx.call
         gradients: list[Any] = [None] * count
         given = next((grads[result] for _, result in self._grads if grads[result] is not None), None)
         if given is None:
@@ -84,13 +83,16 @@ class Derivative:
         if self._others:
             for at, missing in ctx.others.items():
                 gradients[at] = missing.gradient(given)
-        taken = list(scalars)
-        for (at, _), tensor in zip((*self._tensors, *self._outs), ctx.saved_tensors, strict=True):
+        taken, saved = list(scalars), ctx.saved_tensors
+        # Kernels trust these types, and a hook or an assignment to `.data` can change them.
+        if list(map(_type_of, saved)) != types:
+            raise RuntimeError(f"a tensor that `{self._signature.name}` saved has changed its shape, dtype or device")
+        for (at, _), tensor in zip((*self._tensors, *self._outs), saved, strict=True):
             if tensor is not None:
                 taken[at] = tensor
         for at, result in self._grads:
             if (grad := grads[result]) is not None:
-                taken[at] = grad.resolve_neg()
+                taken[at] = grad.resolve_neg() if grad.is_neg() else grad
             elif result in ctx.layouts:
                 shape, dtype = ctx.layouts[result]
                 taken[at] = given.new_zeros((), dtype=dtype).expand(shape)
@@ -127,7 +129,8 @@ class Derivative:
 
 def node(name: str, forward: Callable[..., Any], backward: Callable[..., Any]) -> Callable[..., Any]:
     """`apply` of a new `torch.autograd.Function`, less the Python around it, which serves only functorch."""
-    members = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    # Compiled autograd takes a function, and no bound method.
+    members = {"forward": staticmethod(forward), "backward": staticmethod(lambda ctx, *grads: backward(ctx, *grads))}
     made: Any = type(name, (torch.autograd.Function,), members)
     return super(torch.autograd.Function, made).apply  # type: ignore[no-any-return]
 
@@ -195,6 +198,10 @@ class _NoGradient(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: torch.Tensor) -> tuple[Any, ...]:
         return None, *(missing and missing.gradient(grads[0]) for missing in ctx.missing)
+
+
+def _type_of(tensor: torch.Tensor | None) -> object:
+    return None if tensor is None else (tensor.shape, tensor.dtype, tensor.device)
 
 
 def _trains(value: object) -> bool:

@@ -13,7 +13,8 @@ from typing import Any
 
 import torch
 
-from tgc.runtime.calls.arguments import DEFAULT
+from tgc.runtime import scalars
+from tgc.runtime.calls.arguments import DEFAULT, Default
 from tgc.runtime.dtypes import as_torch
 from tgc.runtime.errors import LaunchError
 
@@ -50,9 +51,9 @@ class Schema:
         return f"({', '.join(args)}) -> ({', '.join('Tensor' for _ in leaves(self.result))})"
 
     def encode_arguments(self, args: Sequence[Any]) -> list[Any]:
-        encoded = [None if arg is DEFAULT else _encoded(self.args[at], arg) for at, arg in enumerate(args)]
+        encoded = [_encoded(self.args[at], arg) for at, arg in enumerate(args)]
         if self.omissible:
-            encoded.append([at for at in self.omissible if args[at] is DEFAULT] or None)
+            encoded.append([at for at in self.omissible if isinstance(args[at], Default)] or None)
         if self.asks:
             trained = [at for at, arg in enumerate(args) if isinstance(arg, torch.Tensor) and arg.requires_grad]
             encoded.append(trained or None)
@@ -91,7 +92,7 @@ class Schema:
             yield torch.full((), value, dtype=torch.float64, device="cpu")
         else:
             number = int(bool(value)) if kind.startswith("bool") else value
-            sizes = (0, torch.sym_max(number, 0), torch.sym_max(-number, 0))
+            sizes = (0, scalars.max(number, 0), scalars.max(-number, 0))
             yield torch.empty_strided(sizes, (0, 0, 0), dtype=torch.uint8, device="cpu")
 
 
@@ -100,7 +101,7 @@ def leaves(result: Result) -> list[str]:
 
 
 def _encoded(kind: str, value: Any) -> Any:
-    if value is None:
+    if value is None or isinstance(value, Default):  # Dynamo in torch 2.11 cannot ask whether a SymInt `is` an object.
         return None
     if kind.startswith("u64"):
         if value < 0:

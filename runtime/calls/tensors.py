@@ -1,11 +1,13 @@
 """Allocations, views and conversions, for generated host code. `where` is a place in the source, for errors."""
 
 import math
+import operator
 from functools import lru_cache
 
 import torch
 
 from tgc.runtime import scalars
+from tgc.runtime.calls.arguments import surely
 from tgc.runtime.devices import Device
 from tgc.runtime.dtypes import FP8
 from tgc.runtime.errors import LaunchError
@@ -56,16 +58,16 @@ def permute(tensor: torch.Tensor, order: tuple[int, ...], pack: int | None = Non
 
 
 def reshape(tensor: torch.Tensor, shape: tuple[int, ...], where: str) -> torch.Tensor:
-    if math.prod(shape) != tensor.numel():
+    if surely(math.prod(shape) != tensor.numel()):
         raise LaunchError(f"{where}: cannot reshape {list(tensor.shape)} to {list(shape)}")
     return tensor.reshape(shape)
 
 
 def expand(tensor: torch.Tensor | None, shape: tuple[int, ...], where: str) -> torch.Tensor | None:
-    if tensor is None or tensor.shape == shape:
+    if tensor is None or (tensor.ndim == len(shape) and all(map(surely, map(operator.eq, tensor.shape, shape)))):
         return tensor
     pairs = zip(reversed(tensor.shape), reversed(shape), strict=False)
-    if tensor.ndim > len(shape) or not all(size in (wanted, 1) for size, wanted in pairs):
+    if tensor.ndim > len(shape) or any(surely(size != wanted) and surely(size != 1) for size, wanted in pairs):
         raise LaunchError(f"{where}: cannot broadcast {list(tensor.shape)} to {list(shape)}")
     return _as_needed(tensor.expand(shape), tensor)
 

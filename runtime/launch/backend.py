@@ -127,7 +127,13 @@ def _remembering(arg: Described, encode: Callable[[Any], list[object]]) -> Calla
         found = table.get(address)
         if found is None:
             made = TensorDescriptor(_Address(address, arg.dtype), list(arg.shape), list(arg.strides), list(arg.block))
-            remember(table, address, found := tuple(encode(made)))
+            try:
+                found = tuple(encode(made))
+            except RuntimeError:
+                # Encoding needs a CUDA context, which a new thread, such as autograd's, may not have yet.
+                torch.cuda.set_device(current_gpu())
+                found = tuple(encode(made))
+            remember(table, address, found)
         return found
 
     return describe

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -71,6 +72,14 @@ def test_the_backward_pass_runs_on_the_forward_stream(kernels, gpu):
             [dw] = torch.autograd.grad(y, w, grad.copy_(data))
     torch.cuda.synchronize()
     assert_close(dw, (x * data).sum(0))
+
+
+def test_a_warm_call_is_the_first_thing_that_a_thread_does(gpu):
+    """Such a thread has no CUDA context yet, and the new addresses need new descriptors."""
+    matmul, (a, b), (c, d) = tgc.load(MATMUL).matmul, operands(), operands()
+    matmul(a, b)
+    with ThreadPoolExecutor(1) as pool:
+        assert_close(pool.submit(matmul, c, d).result(), c.double() @ d.double())
 
 
 def test_the_command_writes_what_a_pin_uses(restart, tunings, tmp_path, monkeypatch):

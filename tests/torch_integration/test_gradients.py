@@ -59,6 +59,14 @@ def test_a_saved_tensor_that_changed_is_an_error(kernels, device):
         y.sum().backward()
 
 
+def test_a_saved_tensor_of_another_type_is_an_error(kernels, leaf):
+    x, w = leaf(2, 3), leaf(3)
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: t.half(), lambda t: t):
+        y = kernels.affine(x, w)
+    with pytest.raises(RuntimeError, match="changed its shape, dtype or device"):
+        y.sum().backward()
+
+
 def test_checkpoints_and_saved_tensor_hooks_keep_needs_grad(kernels, leaf):
     x, w = leaf(2, 3), leaf(3)
     want = x.detach().sum(0) / 3

@@ -80,6 +80,16 @@ def test_defaults_saved_results_and_sizes_from_scalars(kernels, randn, compiled)
     assert_close(torch.autograd.grad(got.sum(), x), torch.autograd.grad(want.sum(), x))
 
 
+def test_scalars_that_change(kernels, device, compiled):
+    def f(y, x, alpha, count):
+        kernels.axpy(y, x, alpha)
+        return kernels.head(kernels.affine(y[0], x[0], scale=alpha).double(), count)
+
+    graph, y, x = compiled(f), torch.zeros(2, 6, device=device), torch.ones(2, 6, device=device)
+    found = [graph(y, x, alpha, count).tolist() for alpha, count in [(0.5, 2), (1.5, 3), (2.0, 4)]]
+    assert found == [[0.25] * 2, [3] * 3, [8] * 4]
+
+
 def test_scalar_results(kernels, randn, compiled):
     def f(x):
         difference, is_tall, half, top = kernels.facts(x, 2**63 + 5)
@@ -98,6 +108,26 @@ def test_writing_and_returning(kernels, randn, compiled):
     y, x = randn(6), randn(5)
     y2, x2 = y.clone(), x.clone()
     assert_close((compiled(f, dynamic=True)(y, x), y, x), (f(y2, x2), y2, x2))
+
+
+def test_sizes_that_depend_on_data(kernels, randn, compiled):
+    def f(x):
+        rows = x[(x[:, 0] > 0).nonzero()[:, 0]]
+        y = torch.zeros_like(rows)
+        kernels.axpy(y, rows)
+        return kernels.column_sum(kernels.affine(y, x[:1]))
+
+    x = randn(9, 3)
+    assert_close(compiled(f)(x), f(x))
+
+
+@pytest.mark.parametrize("compiles_autograd", [False, True])
+def test_an_eager_graph_whose_backward_pass_is_compiled(kernels, randn, compiled, compiles_autograd):
+    x, w = randn(4, 8), randn(8, requires_grad=True)
+    y = kernels.affine(x, w).sum()
+    with torch._dynamo.config.patch(compiled_autograd=compiles_autograd):
+        compiled(lambda: y.backward(), fullgraph=False)()
+    assert_close(w.grad, x.sum(0) / 8)
 
 
 def test_inductor(kernels, randn, compiled):
