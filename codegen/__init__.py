@@ -1,4 +1,7 @@
-"""Code generation: a checked program in flat form becomes one Python module. The same program always gives the same text."""
+"""Code generation: a checked program in flat form becomes one Python module.
+
+The same program always gives the same text.
+"""
 
 from tgc.codegen.module import FORMAT, MARKER, generate
 

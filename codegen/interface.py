@@ -1,4 +1,6 @@
-"""What a `par for` takes from the host: its tensors, sizes, constants and other scalars, under the names that its kernels use."""
+"""What a `par for` takes from the host: its tensors, sizes, constants and other scalars, under the names that its
+kernels use.
+"""
 
 import re
 from dataclasses import dataclass, field, replace
@@ -64,7 +66,9 @@ def unwrapped(of: Type) -> Type:
 
 
 def capture(loop: ir.ParFor, function: ir.Function, module: Names) -> tuple[ir.ParFor, Interface]:
-    """`loop`, with what only the host can work out replaced by variables, and ranges that count from 0; and its interface."""
+    """`loop`, with what only the host can work out replaced by variables, and ranges that count from 0; and its
+    interface.
+    """
     interface = Interface(module, Names(taken=OPTIONS))
 
     def hoist(node: ir.Node) -> ir.Node:
@@ -94,7 +98,8 @@ def capture(loop: ir.ParFor, function: ir.Function, module: Names) -> tuple[ir.P
             fixed |= {symbol} if size.symbols() <= fixed else set()
     sizes = {held for size in dims if isinstance(held := interface.size(size), Symbol)}
     captured |= dict.fromkeys(sizes, USIZE) | dict.fromkeys(type_symbols(loop), types.Plain.DTYPE)
-    # A parameter that is only computed with, such as a random offset, may change at each call, and must not select a plan.
+    # A parameter that is only computed with, such as a random offset, may change at each call, and must not select a
+    # plan.
     offsets = facts.used([s.value for access in ir.find(loop, ir.Access) for s in access.subscripts if s.value.axes])
     varying = {param.symbol for param in function.params} - sizes - offsets
     for symbol, of in sorted(captured.items()):

@@ -10,8 +10,8 @@ from tgc.dsl.elements import INTEGRAL, REAL, Prim
 class Builtin:
     """All arguments have one element type, out of `among`; those of `rand` may differ.
 
-    `triton` names the device function, which gets f16 and bf16 as f32. The host's function has the builtin's own name in
-    `tgc.runtime.scalars`.
+    `triton` names the device function, which gets f16 and bf16 as f32. The host's function has the builtin's own name
+    in `tgc.runtime.scalars`.
     """
 
     name: str
@@ -56,6 +56,8 @@ ELEMENTWISE = {
         Builtin("powf", ("x", "y"), REAL, "tg.powf", "`x` to the power `y`"),
         Builtin("fma", ("a", "b", "c"), REAL, "tg.fma", "`a * b + c`, rounded once"),
         Builtin("is_nan", ("x",), REAL, "tg.is_nan", "whether `x` is NaN", "bool"),
-        Builtin("rand", ("seed", "offset"), _WIDE_INTEGER, "tg.rand", "a number in [0, 1), the same on each device", "f32"),
+        Builtin(
+            "rand", ("seed", "offset"), _WIDE_INTEGER, "tg.rand", "a number in [0, 1), the same on each device", "f32"
+        ),
     )
 }

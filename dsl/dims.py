@@ -1,6 +1,7 @@
 """Dimensions in normal form: polynomials with integer coefficients over symbols and opaque operations.
 
-Two dimensions that differ only by the ring laws compare equal. What follows from `where` facts is the prover's business.
+Two dimensions that differ only by the ring laws compare equal. What follows from `where` facts is the prover's
+business.
 """
 
 from collections.abc import Iterable, Mapping

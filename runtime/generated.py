@@ -1,4 +1,7 @@
-"""What generated files import, as `rt`. Files that users have stored rely on each name here, so none may change its meaning."""
+"""What generated files import, as `rt`.
+
+Files that users have stored rely on each name here, so none may change its meaning.
+"""
 
 import inspect
 import math
@@ -23,14 +26,56 @@ from tgc.runtime.schedules.table import Access, Axis, Descriptor, Dot, Kernel, S
 from tgc.runtime.tuning.choice import Choice
 
 __all__ = [
-    "ANY", "DEFAULT", "FLOAT", "FP8", "INF", "INT", "NAN",
-    "Access", "Axis", "Choice", "Descriptor", "Dot", "Function", "Kernel", "Loop", "Operator", "ScalarParam",
-    "Strategy", "Tensor", "TensorParam", "Workspace",
-    "acc_type", "carried", "converted", "counting", "empty", "empty_like", "expand", "failure", "filled",
-    "needs_grad", "num_sms", "permute", "product", "promote", "publish", "require_format", "reshape", "shape_at",
-    "shaped", "stride_at", "turns",
-    "Backward", "Schema", "copied",
-    "Grid", "GridParam", "Launchable", "PointerKernel", "Setup",
+    "ANY",
+    "DEFAULT",
+    "FLOAT",
+    "FP8",
+    "INF",
+    "INT",
+    "NAN",
+    "Access",
+    "Axis",
+    "Backward",
+    "Choice",
+    "Descriptor",
+    "Dot",
+    "Function",
+    "Grid",
+    "GridParam",
+    "Kernel",
+    "Launchable",
+    "Loop",
+    "Operator",
+    "PointerKernel",
+    "ScalarParam",
+    "Schema",
+    "Setup",
+    "Strategy",
+    "Tensor",
+    "TensorParam",
+    "Workspace",
+    "acc_type",
+    "carried",
+    "converted",
+    "copied",
+    "counting",
+    "empty",
+    "empty_like",
+    "expand",
+    "failure",
+    "filled",
+    "needs_grad",
+    "num_sms",
+    "permute",
+    "product",
+    "promote",
+    "publish",
+    "require_format",
+    "reshape",
+    "shape_at",
+    "shaped",
+    "stride_at",
+    "turns",
 ]  # fmt: skip
 
 FORMATS = (1,)

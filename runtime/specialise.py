@@ -1,4 +1,7 @@
-"""Functions written for one number and kind of arguments. On the launch path, a loop over the arguments would double the cost."""
+"""Functions written for one number and kind of arguments.
+
+On the launch path, a loop over the arguments would double the cost.
+"""
 
 import linecache
 from collections.abc import Callable

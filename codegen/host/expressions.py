@@ -1,4 +1,7 @@
-"""Host expressions as Python. Scalars are Python numbers that always fit their type, and element types are torch dtypes."""
+"""Host expressions as Python.
+
+Scalars are Python numbers that always fit their type, and element types are torch dtypes.
+"""
 
 from collections.abc import Callable, Iterable
 

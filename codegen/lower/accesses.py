@@ -28,7 +28,10 @@ class Descriptor:
 
 @dataclass(frozen=True, slots=True)
 class Touch:
-    """An access, for the cost model. `along` has, for each dimension, the axis or counter that moves along it by ones."""
+    """An access, for the cost model.
+
+    `along` has, for each dimension, the axis or counter that moves along it by ones.
+    """
 
     tensor: Symbol
     kind: str
@@ -39,7 +42,10 @@ class Touch:
 
 
 class Accesses(Axes):
-    """Adds memory. Where TMA is legal an access gets both forms, and the launch chooses by passing a descriptor or `None`."""
+    """Adds memory.
+
+    Where TMA is legal an access gets both forms, and the launch chooses by passing a descriptor or `None`.
+    """
 
     def __init__(self, kernel: ir.ParFor, interface: Interface) -> None:
         super().__init__(kernel, interface)
@@ -49,6 +55,7 @@ class Accesses(Axes):
         self.descriptors: dict[tuple[Symbol, tuple[str, ...], int, int], Descriptor] = {}
         self._written = {facts.tensor_of(write.access) for write in facts.writes(kernel)}
         tails = {over.tail for over in ir.find(kernel.over, nodes.Jammed)}
+        self._steering = facts.steering(kernel)
         self._accessed = [facts.tensor_of(access) for access in ir.find(kernel, ir.Access) if not access.axes & tails]
 
     def _expression(self, node: ir.Expr) -> Value:
@@ -188,6 +195,8 @@ class Accesses(Axes):
         inside = all(s.proven for s in subscripts) and self._fills(access, rows) and self._fills(access, columns)
         obstacles = {
             f"{name} is both read and written": kind == "read" and tensor in self._written,
+            # Triton's pipeliner crashes on that.
+            f"{name} steers another read": kind == "read" and tensor in self._steering,
             f"a tile's padding may lie inside {name}": kind == "write" and not inside,
             f"{name} is written, and has another access": kind == "write" and self._accessed.count(tensor) != 1,
         }

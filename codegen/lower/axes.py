@@ -26,7 +26,10 @@ class AxisState:
     ranged: bool
     """Whether tiles may start anywhere, or end before the dimension does."""
     bounds: set[Symbol] | None
-    """The axes whose tiles bound its range, if nothing else does. The launch can then tell whether all its tiles are full."""
+    """The axes whose tiles bound its range, if nothing else does.
+
+    The launch can then tell whether all its tiles are full.
+    """
     start: Code = field(default=Code("0"))
     stop: Code = field(default=Code("0"))
     mask: Value | None = None
@@ -125,7 +128,10 @@ class Axes(Control):
                 super().statement(node)
 
     def enter_tile(self, axis: Symbol, start: Code | None, even: bool = False, masked: bool = True) -> None:
-        """Defines the positions and the mask of the tile at `start`. With `even`, the launch may find that none is needed."""
+        """Defines the positions and the mask of the tile at `start`.
+
+        With `even`, the launch may find that none is needed.
+        """
         state = self.axes[axis]
         lanes = call("tl.arange", 0, state.block)
         self.lines.add(f"{state.name} = {infix(start, '+', lanes) if start else lanes.method('to', INDEX)}")

@@ -12,8 +12,8 @@ from tgc.dsl.elements import ANY, Elem, Prim, TypeVar
 def combine_function(name: str, scan: ir.Scan, elems: list[Elem]) -> tuple[str, list[Elem]]:
     """The function's text, and the types of the operands that the scan must add.
 
-    Triton passes it nothing but operands, so a generic type that no operand has travels as one more. A reverse scan meets the
-    padding first, and takes a last operand that says which elements are real.
+    Triton passes it nothing but operands, so a generic type that no operand has travels as one more. A reverse scan
+    meets the padding first, and takes a last operand that says which elements are real.
     """
     names = Names()
     lowering = Control(names, {})

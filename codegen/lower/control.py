@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import count
 
 from tgc.codegen.lower.elementwise import Elementwise
 from tgc.codegen.lower.values import Order, Value
@@ -19,15 +20,21 @@ _LONGEST_STEP = 2**20
 
 
 class Control(Elementwise):
-    """Adds statements. A variable that is assigned keeps one order of axes and its type's full width, as Triton's loops demand."""
+    """Adds statements.
+
+    A variable that is assigned keeps one order of axes and its type's full width, as Triton's loops demand.
+    """
 
     def __init__(self, names: Names, variables: dict[Symbol, Value]) -> None:
         super().__init__(names, variables)
         self.branches = True
         """Whether a scalar condition makes a real branch. If not, both arms run, as they do for a tile."""
         self._depths: dict[Symbol, int] = {}
+        self._numbers_of_tests = count(1)
         self._settled = {symbol for symbol, value in variables.items() if value.constant}
-        """The variables that hold only what constants give them, so that Triton's first pass removes any arm that is dead."""
+        """The variables that hold only what constants give them, so that Triton's first pass removes any arm that is
+        dead.
+        """
 
     def spread(self, value: Value, order: Order) -> Value:
         """`value`, as a full block over `order`."""
@@ -90,7 +97,10 @@ class Control(Elementwise):
         return self.where(condition, then, otherwise)
 
     def bind(self, symbol: Symbol, value: Value) -> None:
-        """Makes `symbol` an immutable variable. A constant stands at each use instead, since Triton would give it a type."""
+        """Makes `symbol` an immutable variable.
+
+        A constant stands at each use instead, since Triton would give it a type.
+        """
         if not value.constant:
             self.lines.add(f"{self.names[symbol]} = {value.code}")
             value = value.spelt(Code(self.names[symbol]))
@@ -150,11 +160,14 @@ class Control(Elementwise):
         computed = facts.holds(value, ir.Access, ir.AxisQuery)
         return not computed and facts.used(value) <= self._settled
 
+    def _at_run_time(self, condition: Value) -> Code:
+        return call("tg.at_run_time", condition.code, next(self._numbers_of_tests))
+
     def _branch(self, node: ir.If) -> None:
         condition = self.expression(node.condition)
         if condition.constant or (self.branches and not condition.axes):
             plain = condition.constant or self._is_settled(node.condition)
-            with self.lines.block(f"if {condition.code if plain else call('tg.at_run_time', condition.code)}"):
+            with self.lines.block(f"if {condition.code if plain else self._at_run_time(condition)}"):
                 self.body(node.then)
             if node.otherwise:
                 with self.lines.block("else"):
@@ -169,7 +182,7 @@ class Control(Elementwise):
         again = Symbol("again", condition.span)
         self._declare(again, Tile(Prim.BOOL))
         self._assign(again, self.expression(condition))
-        with self.lines.block(f"while {call('tg.at_run_time', self.names[again])}"):
+        with self.lines.block(f"while {self._at_run_time(self.variables[again])}"):
             self.body(body)
             self._assign(again, self.expression(condition))
 

@@ -138,7 +138,8 @@ class Elementwise:
             right = self._divisor(right, node)
         if op in ("<<", ">>"):
             right = self._shift_amount(right, elem, node)
-        # Zero padding on each axis marks what was read. Triton may shrink a broadcast to one element, which has no pair.
+        # Zero padding on each axis marks what was read. Triton may shrink a broadcast to one element, which has no
+        # pair.
         if op == ">>" and elem == Prim.U16 and right.number is not None and left.axes and left.zero >= set(left.axes):
             return Value(call("tg.shift_right", left.code, right.code), elem, left.axes)
         magnitude = None if compares else self._magnitude(op, [left, right])

@@ -135,7 +135,10 @@ class _Grid(Loops):
         return Code(f"{state.name}_tiles")
 
     def _numbers(self, loop: ir.ParFor, tile: Code, counts: list[Code]) -> list[Code]:
-        """Each variable's number in the tile `tile`. The last two, if tiled, go in groups of rows that share their columns in L2."""
+        """Each variable's number in the tile `tile`.
+
+        The last two, if tiled, go in groups of rows that share their columns in L2.
+        """
         grouped = len(counts) > 1 and not any(isinstance(over, ir.Range) for over in loop.over[-2:])
         digits = [*counts[:-2], infix(counts[-2], "*", counts[-1])] if grouped else counts
         numbers = []

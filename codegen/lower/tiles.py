@@ -1,4 +1,7 @@
-"""Lowering of what works across the positions of an axis: reductions, scans and `dot`. Padding is filled only where it may not be 0."""
+"""Lowering of what works across the positions of an axis: reductions, scans and `dot`.
+
+Padding is filled only where it may not be 0.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -146,6 +149,9 @@ class Tiles(Accesses):
             for operand, wanted in ((left, (rows, node.axis)), (right, (node.axis, columns)))
         )
         kinds, precision = possible(left.elem), None
+        others = {tensor.elem for tensor in self.interface.tensors.values()} - {left.elem}
+        if Prim.F64 in kinds and any(prim.bits < 32 for elem in others for prim in possible(elem)):
+            a, b = (call("tg.detached", operand) for operand in (a, b))
         if Prim.F32 in kinds:
             precision = self.expression(node.precision).code if node.precision else Code("PRECISION")
         self.products.append(Product(rows, columns, node.axis, left.elem, precision, tuple(self.loops)))

@@ -16,9 +16,9 @@ class Value:
     """`code` gives a block with one full dimension for each of `axes`, in that order.
 
     Note [Index width]
-    A `usize` behaves as 64 bits. One with a `magnitude` is held in the kernel's `INDEX` type instead, which is 32 bits wide when
-    the launch finds that all such bounds allow it. The bound is a polynomial in the absolute values of the kernel's sizes. It does
-    not cover padding, whose values nothing can observe. Any other `usize` is held in 64 bits.
+    A `usize` behaves as 64 bits. One with a `magnitude` is held in the kernel's `INDEX` type instead, which is 32 bits
+    wide when the launch finds that all such bounds allow it. The bound is a polynomial in the absolute values of the
+    kernel's sizes. It does not cover padding, whose values nothing can observe. Any other `usize` is held in 64 bits.
     """
 
     code: Code

@@ -17,7 +17,10 @@ __all__ = ["Strategy", "Workspace", "strategies"]
 
 
 def strategies(loop: ir.ParFor) -> list[Strategy]:
-    """Each way to run `loop`, whose ranges all count from 0 in `usize`. The first, `direct`, is the loop as it was written."""
+    """Each way to run `loop`, whose ranges all count from 0 in `usize`.
+
+    The first, `direct`, is the loop as it was written.
+    """
     direct = Strategy("direct", {"direct": loop})
     found = [_rewritten(s, _ordered) for s in (direct, split_loop(loop), gather_atomics(loop)) if s]
     # Jamming and peeling copy statements, and come after the barriers: the copies need none between them.

@@ -1,7 +1,7 @@
 """Barriers between a program's own accesses to one tensor.
 
-Triton spreads a tile over threads as it likes, and may give one element to several. So a write and another access to the same
-tensor are ordered only by a barrier. Atomics of one kind commute, and need none among themselves.
+Triton spreads a tile over threads as it likes, and may give one element to several. So a write and another access to
+the same tensor are ordered only by a barrier. Atomics of one kind commute, and need none among themselves.
 """
 
 from dataclasses import replace

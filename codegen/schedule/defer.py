@@ -45,7 +45,8 @@ def _deferred(loop: ir.For) -> list[ir.Stmt]:
                 and not operand.axes & inner
                 and not possible(partial.elem) & HALVES
             ):
-                notes.applied("defer", statement, f"`{statement.symbol.name}` is reduced once, after the loop")
+                effect = f"`{statement.symbol.name}` is reduced along `{axis.name}` once, after the loop"
+                notes.applied("defer", statement, effect)
                 span, tile = statement.span, Tile(partial.elem, operand.axes)
                 lanes = ir.Var(statement.symbol.fresh(f"{statement.symbol.name}_lanes"), type=tile, span=span)
                 filled = nodes.Filled(nodes.cast(operand, partial.elem), axis, op, type=tile, span=span)

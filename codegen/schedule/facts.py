@@ -57,6 +57,23 @@ def used(root: object) -> set[Symbol]:
     return found
 
 
+def steering(root: ir.Node) -> set[Symbol]:
+    """The tensors and variables whose values decide where a read goes, or whether it happens."""
+    deciding: list[object] = [(load.access.subscripts, load.fill) for load in ir.find(root, ir.Load)]
+    definitions: dict[Symbol, list[ir.Expr]] = {}
+    for node in ir.walk(root):
+        if isinstance(node, ir.Let | ir.Assign):
+            definitions.setdefault(node.symbol, []).append(node.value)
+        elif isinstance(node, ir.If | ir.Select) and holds((node.then, node.otherwise), ir.Load):
+            deciding.append(node.condition)
+    found: set[Symbol] = set()
+    while deciding:
+        new = {var.symbol for var in ir.find(deciding.pop(), ir.Var)} - found
+        found |= new
+        deciding += (definitions.get(symbol) for symbol in new)
+    return found
+
+
 def carried(loop: ir.For) -> list[Symbol]:
     """The outer variables that `loop` assigns."""
     return sorted({assign.symbol for assign in ir.find(loop.body, ir.Assign)} - bound(loop.body))

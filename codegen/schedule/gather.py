@@ -1,7 +1,7 @@
 """Gathering atomics in registers.
 
-Where an atomic's indices lack a parallel variable, every value of that variable hits the same elements. A program then walks a
-part of that variable's range, combines the operands as it goes, and runs the atomic once.
+Where an atomic's indices lack a parallel variable, every value of that variable hits the same elements. A program then
+walks a part of that variable's range, combines the operands as it goes, and runs the atomic once.
 """
 
 from collections.abc import Iterator
@@ -42,7 +42,9 @@ def gather_atomics(kernel: ir.ParFor) -> Strategy | None:
             effect = f"a program walks a part of `{walked.symbol.name}`, and runs the atomic once"
             notes.applied("gather", chosen[0].atomic, effect)
             return _gathered(kernel, walked, chosen)
-    unmovable = "each atomic has a computed or loop index, gives its old value, or shares its tensor with other accesses"
+    unmovable = (
+        "each atomic has a computed or loop index, gives its old value, or shares its tensor with other accesses"
+    )
     notes.refused("gather", kernel, "each atomic's indices have every parallel variable" if sites else unmovable)
     return None
 
@@ -61,7 +63,9 @@ def _sites(body: ir.Body, local: set[Symbol], conditions: tuple[tuple[ir.Expr, b
 
 
 def _is_movable(atomic: ir.Atomic, kernel: ir.ParFor, inner: set[Symbol]) -> bool:
-    """Whether its indices are known before the body runs and cannot stray, and nothing sees the tensor's values meanwhile."""
+    """Whether its indices are known before the body runs and cannot stray, and nothing sees the tensor's values
+    meanwhile.
+    """
     tensor = facts.tensor_of(atomic.access)
     alike = [w for w in ir.find(kernel, ir.Atomic) if facts.tensor_of(w.access) is tensor and w.type == UNIT]
     count = sum(facts.tensor_of(access) is tensor for access in ir.find(kernel, ir.Access))

@@ -1,8 +1,8 @@
 """Tiles of one and a half times a power of two, such as 128 x 192.
 
-Triton's blocks are powers of two, so their number often fits a GPU's multiprocessors badly. Here a program takes a tile of the
-last parallel axis and half of the next one, its tail. Whatever depends on that axis runs for both, side by side in the same
-loops, and they share the rest. That is legal because iterations of a `par for` may interleave in any way.
+Triton's blocks are powers of two, so their number often fits a GPU's multiprocessors badly. Here a program takes a tile
+of the last parallel axis and half of the next one, its tail. Whatever depends on that axis runs for both, side by side
+in the same loops, and they share the rest. That is legal because iterations of a `par for` may interleave in any way.
 """
 
 from dataclasses import fields, replace

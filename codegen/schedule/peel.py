@@ -15,6 +15,7 @@ _Terms = list[tuple[int, ir.Expr]]
 # Scalar conditions, each with the value that it has where some code runs.
 _Conditions = tuple[tuple[ir.Expr, bool], ...]
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_MODERATE = 2**56
 
 
 def peel_loops(kernel: ir.ParFor) -> ir.ParFor:
@@ -113,4 +114,16 @@ def _limit(rest: _Terms, inclusive: bool, at: ir.Expr) -> ir.Expr:
             if factor > 0:
                 limit = nodes.binary(limit, "+", nodes.usize(1, at.span))
         limit = nodes.binary(term, "+", limit) if factor < 0 else nodes.binary(limit, "-", term)
+    for _, term in rest:
+        small = isinstance(term, ir.Const) and isinstance(term.value, int) and abs(term.value) < _MODERATE
+        if not small and not isinstance(term, ir.Positions | ir.AxisQuery | ir.Size):
+            limit = _unless_huge(term, limit)
     return replace(limit, span=at.span)
+
+
+def _unless_huge(term: ir.Expr, limit: ir.Expr) -> ir.Expr:
+    """`limit`, or 0 if `term` may make the test wrap around, so that it is not monotonic."""
+    span = limit.span
+    above = ir.Binary(">", term, nodes.usize(-_MODERATE, span), type=BOOL, span=span)
+    below = ir.Binary("<", term, nodes.usize(_MODERATE, span), type=BOOL, span=span)
+    return ir.Select(nodes.binary(above, "&", below), limit, nodes.usize(0, span), type=USIZE, span=span)

@@ -1,7 +1,7 @@
 """Splitting a loop of sums, maxima or minima among programs: split-K, for any kernel of that form.
 
-A first kernel runs a part of the loop and stores its results in a workspace. A second combines the parts in a fixed order, and runs
-all else that the kernel did, once.
+A first kernel runs a part of the loop and stores its results in a workspace. A second combines the parts in a fixed
+order, and runs all else that the kernel did, once.
 """
 
 from dataclasses import replace
@@ -66,7 +66,9 @@ def split_loop(kernel: ir.ParFor) -> Strategy | None:
     needed = _needed(before, (facts.used(loop) - sums.keys()) | {a for tile in sums.values() for a in tile.axes})
     if notes.forbids("split", loop, {"the loop needs an accumulator's first value": facts.bound(needed) & sums.keys()}):
         return None
-    notes.applied("split", loop, f"programs share the loop over `{loop.over.symbol.name}`, and a second kernel combines")
+    notes.applied(
+        "split", loop, f"programs share the loop over `{loop.over.symbol.name}`, and a second kernel combines"
+    )
     each_part = ir.Range(part, nodes.usize(0, span), nodes.usize(parts, span), span=span)
     first = replace(kernel, over=(each_part, *kernel.over), body=(*needed, *resets, partial_loop, *stores))
     add_parts = ir.For(ir.Tiles(summed, dim(parts), span=span), tuple(additions), span=span)

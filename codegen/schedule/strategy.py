@@ -17,7 +17,10 @@ class Workspace:
 
 @dataclass(frozen=True, slots=True)
 class Strategy:
-    """Kernels that run one after another. `parts` is a size that the tuner chooses: into how many runs a loop is cut."""
+    """Kernels that run one after another.
+
+    `parts` is a size that the tuner chooses: into how many runs a loop is cut.
+    """
 
     name: str
     kernels: dict[str, ir.ParFor]

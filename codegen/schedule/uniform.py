@@ -1,4 +1,6 @@
-"""Uniform indices: where the tile size of `n` divides 128, `x[n / 128]` is one element for the whole tile, and is read once."""
+"""Uniform indices: where the tile size of `n` divides 128, `x[n / 128]` is one element for the whole tile, and is read
+once.
+"""
 
 from dataclasses import replace
 

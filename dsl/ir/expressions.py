@@ -1,7 +1,8 @@
 """The typed expressions.
 
-Nothing converts implicitly here: literals have their final type, and operands agree in element type (the indices of an access and
-the amount of a shift aside). Tiles line up by axis, so an element-wise result has the axes of all its operands.
+Nothing converts implicitly here: literals have their final type, and operands agree in element type (the indices of an
+access and the amount of a shift aside). Tiles line up by axis, so an element-wise result has the axes of all its
+operands.
 """
 
 from dataclasses import dataclass, field
@@ -90,7 +91,10 @@ class Field(Expr):
 
 @dataclass(frozen=True, slots=True)
 class IsSome(Expr):
-    """Whether an `Option` holds a value. `Some(x)` and the value inside are the same expression under another `type`."""
+    """Whether an `Option` holds a value.
+
+    `Some(x)` and the value inside are the same expression under another `type`.
+    """
 
     option: Expr
 
@@ -169,7 +173,10 @@ class Broadcast(Expr):
 
 @dataclass(frozen=True, slots=True)
 class Subscript:
-    """One index, of any integer type. A bare axis is its `Positions`. A `proven` one fits the dimension, and needs no check."""
+    """One index, of any integer type.
+
+    A bare axis is its `Positions`. A `proven` one fits the dimension, and needs no check.
+    """
 
     value: Expr
     proven: bool
@@ -254,7 +261,10 @@ class Rename(Expr):
 
 @dataclass(frozen=True, slots=True)
 class Allocate(Expr):
-    """A new tensor of its own type: empty if `fill` is None. `like` lends its layout, and its shape if that is dynamic."""
+    """A new tensor of its own type: empty if `fill` is None.
+
+    `like` lends its layout, and its shape if that is dynamic.
+    """
 
     fill: Expr | None
     like: Expr | None = None
@@ -264,8 +274,8 @@ class Allocate(Expr):
 class View(Expr):
     """A view or copy, whose shape and element type are those of its own type.
 
-    `permute` (also `.t()`) has the order of the shape's entries in `dims`; `narrow` has the entry in `dims`, and `start`.
-    `shaped` checks at run time that a tensor has the shape. `to` converts as `as` does.
+    `permute` (also `.t()`) has the order of the shape's entries in `dims`; `narrow` has the entry in `dims`, and
+    `start`. `shaped` checks at run time that a tensor has the shape. `to` converts as `as` does.
     """
 
     op: Literal["permute", "reshape", "narrow", "expand", "contiguous", "to", "shaped"]
@@ -276,7 +286,10 @@ class View(Expr):
 
 @dataclass(frozen=True, slots=True)
 class TensorQuery(Expr):
-    """`.shape[i]`, `.stride(i)` or `.numel()`, on the host, in torch's own dimensions. `needs_grad` is a `bool` constant."""
+    """`.shape[i]`, `.stride(i)` or `.numel()`, on the host, in torch's own dimensions.
+
+    `needs_grad` is a `bool` constant.
+    """
 
     query: Literal["shape", "stride", "numel", "needs_grad"]
     tensor: Expr

@@ -1,20 +1,21 @@
 """Functions and whole programs.
 
 Note [Flat form]
-The checker's output holds every node. `tgc.dsl.flatten` reduces it to the form that the safety checks and code generation read:
+The checker's output holds every node. `tgc.dsl.flatten` reduces it to the form that the safety checks and code
+generation read:
 
-- Only host functions, externs, pointer kernels and exported functions remain. Every other call is inlined, with fresh symbols,
-  and all types are those of the instance.
+- Only host functions, externs, pointer kernels and exported functions remain. Every other call is inlined, with fresh
+  symbols, and all types are those of the instance.
 - No `IfValue`, and no `Block` but the arms of `Fastest` and the `combine` of `Scan`, whose insides are flat as well.
-- `Call`, `Fastest`, `Scan`, `Atomic` and `Allocate` stand only as the whole value of a `Let` or an `Evaluate`. What remains of an
-  expression has no effect, and order of evaluation is kept.
-- Tuples are taken apart. `Tuple` stands only in a `Return` or as the value of such a block, and `Field` only on the `Var` that holds
-  the result of a `Call`, `Fastest` or `Scan`.
+- `Call`, `Fastest`, `Scan`, `Atomic` and `Allocate` stand only as the whole value of a `Let` or an `Evaluate`. What
+  remains of an expression has no effect, and order of evaluation is kept.
+- Tuples are taken apart. `Tuple` stands only in a `Return` or as the value of such a block, and `Field` only on the
+  `Var` that holds the result of a `Call`, `Fastest` or `Scan`.
 - The condition of a `Select` may lack axes only if its arms can neither raise nor touch memory.
-- A host body ends in a `Return` on each path. Device code holds no `Return`, `Break`, `Continue` or `Assert`: jumps have become
-  flags, and launch checks stand before the `ParFor`. `While.condition` is evaluated anew for each turn.
-- Inside a `ParFor`, each tensor is a `Var` bound outside it, perhaps an `Option` under the `If` that tests it. No variable there
-  holds a tensor or an axis. Distinct symbols that it accesses share no memory if either is written.
+- A host body ends in a `Return` on each path. Device code holds no `Return`, `Break`, `Continue` or `Assert`: jumps
+  have become flags, and launch checks stand before the `ParFor`. `While.condition` is evaluated anew for each turn.
+- Inside a `ParFor`, each tensor is a `Var` bound outside it, perhaps an `Option` under the `If` that tests it. No
+  variable there holds a tensor or an axis. Distinct symbols that it accesses share no memory if either is written.
 """
 
 from dataclasses import dataclass
@@ -76,7 +77,9 @@ class Inference:
 
 @dataclass(frozen=True, slots=True)
 class Backward(Node):
-    """`#[backward]`. Each of `arguments` names what that parameter of `callee` takes: a parameter, `out0` or `grad_out0`.
+    """`#[backward]`.
+
+    Each of `arguments` names what that parameter of `callee` takes: a parameter, `out0` or `grad_out0`.
 
     `generics` are those of `callee`, as in a `Call`, in terms of the forward function's. `out` is spelt `out0` here.
     """
@@ -100,9 +103,9 @@ class Placement(Enum):
 class Function(Node):
     """`exported` ones are the `pub` functions of the root file that Python can call.
 
-    `inferences` come in the order in which they can be made. A generic may have several, if all but the last are from `Option`
-    parameters; one with none is given by the caller or takes its default. `facts` are the `where` clause, and the conditions under
-    which the signature's dimensions exist. `body` gives the result by `Return`.
+    `inferences` come in the order in which they can be made. A generic may have several, if all but the last are from
+    `Option` parameters; one with none is given by the caller or takes its default. `facts` are the `where` clause, and
+    the conditions under which the signature's dimensions exist. `body` gives the result by `Return`.
     """
 
     symbol: Symbol

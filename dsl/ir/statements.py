@@ -1,4 +1,7 @@
-"""Statements, and the expressions that hold statements. See Note [Flat form] for what is left of them after flattening."""
+"""Statements, and the expressions that hold statements.
+
+See Note [Flat form] for what is left of them after flattening.
+"""
 
 from dataclasses import dataclass
 
@@ -56,7 +59,10 @@ class Evaluate(Stmt):
 
 @dataclass(frozen=True, slots=True)
 class If(Stmt):
-    """A real branch if `condition` has no axes. Otherwise the arms' accesses and assignments act only where they are chosen."""
+    """A real branch if `condition` has no axes.
+
+    Otherwise the arms' accesses and assignments act only where they are chosen.
+    """
 
     condition: Expr
     then: Body
@@ -108,7 +114,11 @@ class Twin(Stmt):
 
 @dataclass(frozen=True, slots=True)
 class Range(Node):
-    """`symbol` counts from `start` up to `stop`, in their integer type. `step` is 1 if None. In a `par for` all are host values."""
+    """`symbol` counts from `start` up to `stop`, in their integer type.
+
+    `step` is 1 if None. That of `step_by` is a `usize`, which the counter's type may not hold. In a `par for` all are
+    host values.
+    """
 
     symbol: Symbol
     start: Expr
@@ -129,8 +139,8 @@ class Part:
 class Tiles(Node):
     """`tiles(extent, size = .., range = lo..hi)`. The axis is free if `size` is None.
 
-    `size` is a literal or depends on `const` generics alone. `lo` and `hi` are `usize` scalars, not yet clamped. With a `parent`
-    this is `tiles(parent)`, and `extent` is the parent's.
+    `size` is a literal or depends on `const` generics alone. `lo` and `hi` are `usize` scalars, not yet clamped. With a
+    `parent` this is `tiles(parent)`, and `extent` is the parent's.
     """
 
     symbol: Symbol
@@ -171,7 +181,10 @@ class While(Stmt):
 
 @dataclass(frozen=True, slots=True)
 class ParFor(Stmt):
-    """One kernel. `tuning` has the values that `#[autotune]` allows, by the name of a free axis, `num_warps` or `num_stages`."""
+    """One kernel.
+
+    `tuning` has the values that `#[autotune]` allows, by the name of a free axis, `num_warps` or `num_stages`.
+    """
 
     over: tuple[Range | Tiles | Segments, ...]
     body: Body
@@ -201,9 +214,9 @@ class IfValue(Expr):
 class Call(Expr):
     """A call of `Program.functions[callee]`, with an argument for each generic and each parameter, defaults filled in.
 
-    The argument of an element type is a `TypeValue`, of a dimension a `Size`, of a pack a `PackShape`, of an axis a `Var`.
-    A tile may stand for a scalar parameter of a loop-free function, which then applies element by element. The callee's
-    `where` facts have been proven, or asserted before the call.
+    The argument of an element type is a `TypeValue`, of a dimension a `Size`, of a pack a `PackShape`, of an axis a
+    `Var`. A tile may stand for a scalar parameter of a loop-free function, which then applies element by element. The
+    callee's `where` facts have been proven, or asserted before the call.
     """
 
     callee: Symbol

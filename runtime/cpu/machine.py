@@ -16,9 +16,9 @@ from triton.language.extra.cuda import libdevice as cuda_libdevice
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import ConstexprFunction, JITFunction
 
+from tgc.runtime.constexpr import plain
 from tgc.runtime.cpu.rewriting import rewritten
 from tgc.runtime.cpu.semantic import Divergent, Semantic
-from tgc.runtime.cpu.values import plain
 
 # `@triton.jit` makes the second of these where TRITON_INTERPRET is set.
 _JITTED = (JITFunction, InterpretedFunction)

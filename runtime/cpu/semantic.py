@@ -11,7 +11,8 @@ import numpy as np
 import triton.language as tl
 from triton.language.semantic import TritonSemantic
 
-from tgc.runtime.cpu.values import Array, Value, constant, decode, plain, unsigned
+from tgc.runtime.constexpr import plain
+from tgc.runtime.cpu.values import Array, Value, constant, decode, unsigned
 
 
 class Divergent(ValueError):

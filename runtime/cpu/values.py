@@ -39,11 +39,6 @@ class Value(TensorHandle):  # type: ignore[misc]
         self.dtype = dtype
 
 
-def plain(value: Any) -> Any:
-    """`value` without its `tl.constexpr` wrapper."""
-    return value.value if isinstance(value, tl.constexpr) else value
-
-
 def storage(dtype: tl.dtype) -> np.dtype[Any]:
     """The NumPy type that holds a `dtype`. A pointer is a u64."""
     return _STORAGE.get(dtype.name, _UNSIGNED[8])

@@ -69,6 +69,17 @@ def capability(_semantic=None):
     return tl.constexpr(int(options.arch.removeprefix("sm")) if options.backend_name == "cuda" else 0)
 
 
+@builtin
+def saturates_sums(rows, columns, _semantic=None):
+    """Whether a product of i8 tiles may run as `mma.sync`, whose sums stop at the ends of i32.
+
+    Those of `wgmma` wrap.
+    """
+    gpu = plain(capability(_semantic=_semantic))
+    by_groups = gpu == 90 and plain(rows) >= 64 and plain(columns) >= 16 and _semantic.builder.options.num_warps >= 4
+    return tl.constexpr(gpu > 0 and not by_groups)
+
+
 @triton.constexpr_function
 def acc_type(dtype):
     """`T::Acc`."""

@@ -12,7 +12,10 @@ def copy_rows(
     source_batch, source_row, source_column, copy_batch, copy_row,
     HEIGHT: tl.constexpr, WIDTH: tl.constexpr,
 ):  # fmt: skip
-    """Copies a batch of matrices. The rows of `copy` are padded to 16 elements or more, so its stores can be whole vectors."""
+    """Copies a batch of matrices.
+
+    The rows of `copy` are padded to 16 elements or more, so its stores can be whole vectors.
+    """
     across, down = tl.cdiv(columns, WIDTH), tl.cdiv(rows, HEIGHT)
     tile = tl.program_id(0).to(rows.dtype)
     batch = tile // across // down

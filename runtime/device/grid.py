@@ -42,12 +42,13 @@ def count(start, stop, step):
 
 
 @triton.jit
-def at_run_time(condition):
+def at_run_time(condition, NUMBER: tl.constexpr):
     """`condition`, in a form that only LLVM sees through, at no cost.
 
     Triton crashes on a read or write in code that its analysis finds dead, and that its earlier passes did not remove.
+    Inside an arm it knows the arm's condition, so each use has a `NUMBER` of its own.
     """
-    return condition ^ (tl.program_id(0) < 0)
+    return condition ^ (tl.program_id(0) < -NUMBER)
 
 
 @triton.jit

@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 
 from tgc.runtime.device.casts import cast
+from tgc.runtime.device.constants import capability, saturates_sums
 
 INF = tl.constexpr(float("inf"))
 NAN = tl.constexpr(float("nan"))
@@ -27,7 +28,8 @@ def within(index, size):
 def pack_offset(index, stride):
     """The offset of a position in leading dimensions.
 
-    Where they merge, `stride` is one number. Otherwise it holds sizes and strides in pairs, from the innermost outwards.
+    Where they merge, `stride` is one number. Otherwise it holds sizes and strides in pairs, from the innermost
+    outwards.
     """
     if isinstance(stride, tl.tuple):
         offset = index % stride[0] * stride[1]
@@ -62,7 +64,10 @@ def _corner(at, FLIPPED: tl.constexpr, SHIFT: tl.constexpr = 0):
 
 @triton.jit
 def load_tile(descriptor, at, FLIPPED: tl.constexpr):
-    """The tile whose corner is `at`. If `FLIPPED`, the tensor is contiguous along the tile's rows, and is described so."""
+    """The tile whose corner is `at`.
+
+    If `FLIPPED`, the tensor is contiguous along the tile's rows, and is described so.
+    """
     block = descriptor.load(_corner(at, FLIPPED))
     if len(at) > 2:
         block = block.reshape(block.shape[-2], block.shape[-1])
@@ -73,7 +78,10 @@ def load_tile(descriptor, at, FLIPPED: tl.constexpr):
 
 @triton.jit
 def store_tile(descriptor, at, FLIPPED: tl.constexpr, tile):
-    """The inverse of `load_tile`. A descriptor of half the width stores the tile in two steps, in half the shared memory."""
+    """The inverse of `load_tile`.
+
+    A descriptor of half the width stores the tile in two steps, in half the shared memory.
+    """
     corner = _corner(at, FLIPPED)
     if FLIPPED:
         tile = tile.T
@@ -95,6 +103,9 @@ def dot(a, b, total=None, precision: tl.constexpr = None, fast: tl.constexpr = F
         total = tl.zeros((a.shape[0], b.shape[1]), out)
     if _is_by_lanes(a.shape[0], inner, b.shape[1], a.dtype.primitive_bitwidth):
         return total + tl.sum(cast(a, out)[:, :, None] * cast(b, out)[None, :, :], 1)
+    elif a.dtype.is_int() and saturates_sums(a.shape[0], b.shape[1]):
+        # No product of two tiles is this low, but Triton can no longer move the addition into the instruction.
+        return total + tl.maximum(tl.dot(a, b, out_dtype=out), 1 - 2**31)
     elif a.dtype.is_fp8() and not fast:
         # Hopper sums fp8 products in fewer bits than f32 has, so the running sum moves to f32 every 128 of them.
         return tl.dot(a, b, total, max_num_imprecise_acc=min(inner, 128))
@@ -102,9 +113,19 @@ def dot(a, b, total=None, precision: tl.constexpr = None, fast: tl.constexpr = F
         return tl.dot(a, b, total, input_precision=precision, out_dtype=out)
 
 
+@triton.jit
+def detached(operand):
+    """An operand of `dot`, cut off from the reads behind it. Triton crashes on an f64 one that a narrow read led to."""
+    if capability() > 0 and operand.dtype.is_fp64():
+        operand = tl.inline_asm_elementwise("mov.b64 $0, $1;", "=d,d", [operand], tl.float64, is_pure=False, pack=1)
+    return operand
+
+
 @triton.constexpr_function
 def _is_by_lanes(rows, inner, columns, bits):
-    """Whether a product is too short for the tensor cores, or so narrow and long that it would not fit in shared memory."""
+    """Whether a product is too short for the tensor cores, or so narrow and long that it would not fit in shared
+    memory.
+    """
     return inner < (32 if bits == 8 else 16) or (
         rows * columns < 256 and rows * inner * columns <= 2**20 and inner > 256
     )

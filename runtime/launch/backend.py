@@ -1,6 +1,7 @@
 """All use of the private interfaces of Triton and torch, on the way to a GPU.
 
-Kernels are compiled for an explicit signature, not through `kernel[grid]`, whose argument binding costs more than a small launch.
+Kernels are compiled for an explicit signature, not through `kernel[grid]`, whose argument binding costs more than a
+small launch.
 """
 
 import contextvars
@@ -54,7 +55,10 @@ class Launcher:
 
 
 def compile_launch(launch: Launch, device: Device) -> CompiledKernel:
-    """The kernel, compiled for the types, constants and alignments of `launch`. It needs no GPU, and suits any thread."""
+    """The kernel, compiled for the types, constants and alignments of `launch`.
+
+    It needs no GPU, and suits any thread.
+    """
     signature, constants, divisors = {}, {}, {}
     for at, (name, arg) in enumerate(zip(launch.kernel.arg_names, launch.args, strict=True)):
         signature[name] = _type_of(arg)
@@ -140,7 +144,9 @@ def _remembering(arg: Described, encode: Callable[[Any], list[object]]) -> Calla
 
 
 def _with_scratch(run: Callable[..., None], *args: object) -> None:
-    """A kernel that makes descriptors itself needs memory for them, from an allocator that Triton keeps for each thread."""
+    """A kernel that makes descriptors itself needs memory for them, from an allocator that Triton keeps for each
+    thread.
+    """
 
     def launch() -> None:
         triton.set_allocator(lambda size, _alignment, _stream: allocate((size,), (1,), torch.int8))

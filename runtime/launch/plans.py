@@ -1,4 +1,7 @@
-"""Plans. A plan is a function of a call's tensors, then their addresses, then its scalars, which carries out one recipe."""
+"""Plans.
+
+A plan is a function of a call's tensors, then their addresses, then its scalars, which carries out one recipe.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial

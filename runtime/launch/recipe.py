@@ -1,6 +1,9 @@
-"""A recipe: the launches and temporary tensors of one configuration, for one set of shapes. It holds no tensor and no address.
+"""A recipe: the launches and temporary tensors of one configuration, for one set of shapes.
 
-A slot numbers a tensor: the call's own come first, then the temporaries. Any argument of a kind not named here is a constant.
+It holds no tensor and no address.
+
+A slot numbers a tensor: the call's own come first, then the temporaries. Any argument of a kind not named here is a
+constant.
 """
 
 from collections.abc import Callable

@@ -85,7 +85,10 @@ def _repack_time(problem: Problem, config: Config) -> float:
 
 
 class _Growth:
-    """A beam search over the tile sizes of a strategy's first kernel. A later kernel takes what the model likes best."""
+    """A beam search over the tile sizes of a strategy's first kernel.
+
+    A later kernel takes what the model likes best.
+    """
 
     def __init__(
         self, problem: Problem, strategy: Strategy, repack: tuple[tuple[str, int], ...], rounded: bool

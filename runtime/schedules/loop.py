@@ -25,7 +25,9 @@ from tgc.runtime.tuning.search import Search
 
 
 class Loop(Site):
-    """`values` has the Triton type of each scalar that is only passed on; with None, it is 64 bits of whichever kind it is."""
+    """`values` has the Triton type of each scalar that is only passed on; with None, it is 64 bits of whichever kind it
+    is.
+    """
 
     def __init__(
         self,
@@ -128,9 +130,10 @@ class LoopSearch(Search[Config]):
                 sizes = ", ".join(
                     f"`{n}` spans {workload.extents[n]}" for n in names if workload.axes[n].role == "whole"
                 )
+                shape = " x ".join(str(blocks[name]) for name in names)
                 raise LaunchError(
                     f"{self.name}: a tile holds at most {MOST_ELEMENTS} elements, with each axis rounded up to a power "
-                    f"of two, and this one is {' x '.join(str(blocks[n]) for n in names)} ({sizes}): loop over `tiles` instead"
+                    f"of two, and this one is {shape} ({sizes}): loop over `tiles` instead"
                 )
         for name, layout in self.problem.layouts.items():
             if layout and layout.dtype is torch.float8_e4m3fn and 0 < self.device.capability < 89:

@@ -1,6 +1,7 @@
 """The cost model: what one configuration of a kernel needs of a multiprocessor, and roughly how long it takes.
 
-The constants are fitted to timings on an H100. On another GPU the ranking is rougher, and timing makes up for it. Times are in microseconds.
+The constants are fitted to timings on an H100. On another GPU the ranking is rougher, and timing makes up for it. Times
+are in microseconds.
 """
 
 import math
@@ -91,7 +92,8 @@ def estimate(workload: Workload, config: KernelConfig) -> float:
     if not workload.dots:
         lanes = workload.largest(blocks) * max(memory.steps, 1) / LANE_RATE
         work = blend(moving, lanes) * spill + PROGRAM * config.num_warps / 8
-        # Several middling programs keep the memory busier than a large one, which waits at its barriers, or many tiny ones.
+        # Several middling programs keep the memory busier than a large one, which waits at its barriers, or many tiny
+        # ones.
         per_thread = workload.largest(blocks) / (32 * config.num_warps)
         shape = 1 + 0.01 * (abs(math.log2(config.num_warps / 5)) + abs(math.log2(per_thread / 24)))
         return LAUNCH + LATENCY + blend(each * work, waiting, memory.floor) * shape
@@ -103,7 +105,7 @@ def estimate(workload: Workload, config: KernelConfig) -> float:
     # A program's first read and its last write hide behind other programs, or behind its own next tile.
     ends = 4 * LATENCY + sum(blocks[dot.rows] * blocks[dot.columns] for dot, _ in workload.dots) / _EPILOGUE_RATE
     overlapped = config.persistent and workload.flattens
-    exposed = 1 + (rounds - 1) * (0.15 if overlapped else 1) / together**1.5
+    exposed = 1 + (rounds - 1) * (0.15 if overlapped else 1) / math.pow(together, 1.5)
     return LAUNCH + blend(each * work, waiting, memory.floor) + ends * exposed + _DESCRIPTORS * (config.tma != "none")
 
 

@@ -1,4 +1,6 @@
-"""Configurations by rule instead of by tuning: for the CPU, and for tests that must reach each strategy and several tile sizes."""
+"""Configurations by rule instead of by tuning: for the CPU, and for tests that must reach each strategy and several
+tile sizes.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

@@ -22,7 +22,9 @@ Stride = int | tuple[int, ...]
 
 @dataclass(frozen=True)
 class Layout:
-    """A pack of dimensions that do not merge has, for its stride, their sizes and strides in pairs, the innermost first."""
+    """A pack of dimensions that do not merge has, for its stride, their sizes and strides in pairs, the innermost
+    first.
+    """
 
     dtype: torch.dtype
     shape: tuple[int, ...]

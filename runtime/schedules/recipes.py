@@ -68,7 +68,8 @@ def _launch(
     for name, layout in problem.layouts.items():
         args[name] = layout and Pointer(slots[name], layout.dtype, layout.aligned)
         for at, stride in enumerate(layout.strides if layout else ()):
-            # A dimension of one element is never stepped along, and any stride serves: the most useful is an aligned one.
+            # A dimension of one element is never stepped along, and any stride serves: the most useful is an aligned
+            # one.
             stride = 0 if layout and layout.shape[at] == 1 and at != layout.contiguous else stride
             divisor = divisor_of(stride if isinstance(stride, int) else math.gcd(*stride[1::2]))
             args[f"{name}_stride{at}"] = 1 if stride == 1 else Integer(stride, index, divisor)
@@ -100,7 +101,10 @@ def _is_wide(workload: Workload, tiles: int) -> bool:
 
 
 def _batch_sizes(workload: Workload) -> set[int | str]:
-    """The sizes whose factors are of no use, since no access is contiguous along them. Each would cost a compilation."""
+    """The sizes whose factors are of no use, since no access is contiguous along them.
+
+    Each would cost a compilation.
+    """
     dense = {a.along[layout.contiguous] for a, layout in workload.accesses if layout.contiguous is not None}
     axes = workload.kernel.axes
     return {axis.extent for axis in axes} - {axis.extent for axis in axes if axis.name in dense or axis.role == "whole"}

@@ -1,4 +1,6 @@
-"""Repacking: an operand that is read many times, and that TMA or the tensor cores cannot take as it lies, is copied once."""
+"""Repacking: an operand that is read many times, and that TMA or the tensor cores cannot take as it lies, is copied
+once.
+"""
 
 import math
 

@@ -1,4 +1,6 @@
-"""The configurations that one kernel admits: tile sizes, and for each the sensible warps, stages and ways to reach memory."""
+"""The configurations that one kernel admits: tile sizes, and for each the sensible warps, stages and ways to reach
+memory.
+"""
 
 import math
 from collections.abc import Callable, Iterator

@@ -1,9 +1,10 @@
 """The table that a generated file holds for each `par for`.
 
-A size is a number or the name of a kernel parameter. A function of `of` computes something from the call's sizes and constants,
-which are the attributes of `of`. A kernel takes, of the following, those that its parameters name: each tensor `x` and its strides
-`x_stride0`, ...; the call's values, sizes and constants; `BLOCK_M` and `EVEN_M` for an axis `m`; each descriptor `d` and whether it
-is transposed, `d_T`; and `INDEX`, `PERSISTENT`, `FLATTEN`, `GROUP`, `STAGES` and `PRECISION`.
+A size is a number or the name of a kernel parameter. A function of `of` computes something from the call's sizes and
+constants, which are the attributes of `of`. A kernel takes, of the following, those that its parameters name: each
+tensor `x` and its strides `x_stride0`, ...; the call's values, sizes and constants; `BLOCK_M` and `EVEN_M` for an axis
+`m`; each descriptor `d` and whether it is transposed, `d_T`; and `INDEX`, `PERSISTENT`, `FLATTEN`, `GROUP`, `STAGES`
+and `PRECISION`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +18,10 @@ Size = int | str
 
 @dataclass(frozen=True, slots=True)
 class Tensor:
-    """The entry `pack` of its shape stands for any number of dimensions. Launching twice changes nothing that is `overwrite`."""
+    """The entry `pack` of its shape stands for any number of dimensions.
+
+    Launching twice changes nothing that is `overwrite`.
+    """
 
     name: str
     rank: int
@@ -53,7 +57,10 @@ class Axis:
 
 @dataclass(frozen=True, slots=True)
 class Descriptor:
-    """TMA may serve an access through the parameter `name`. A block's start is unaligned in the dimensions in `shifted`."""
+    """TMA may serve an access through the parameter `name`.
+
+    A block's start is unaligned in the dimensions in `shifted`.
+    """
 
     name: str
     rows: int

@@ -1,4 +1,7 @@
-"""A line on the terminal that says what a slow first call is doing. It shows after a second, and goes when the work is done."""
+"""A line on the terminal that says what a slow first call is doing.
+
+It shows after a second, and goes when the work is done.
+"""
 
 import sys
 import threading

@@ -10,7 +10,10 @@ C = TypeVar("C")
 
 
 class Search(ABC, Generic[C]):
-    """`C` is a configuration. Any that suits one call of a size class is right for all of them, if not always fastest."""
+    """`C` is a configuration.
+
+    Any that suits one call of a size class is right for all of them, if not always fastest.
+    """
 
     name: str
     """The site, as users are told of it."""
@@ -51,4 +54,7 @@ class Search(ABC, Generic[C]):
 
     @abstractmethod
     def decode(self, data: dict[str, Any]) -> C:
-        """The inverse of `encode`. For data that is no configuration of this site it raises ValueError, KeyError or TypeError."""
+        """The inverse of `encode`.
+
+        For data that is no configuration of this site it raises ValueError, KeyError or TypeError.
+        """

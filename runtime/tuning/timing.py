@@ -24,7 +24,10 @@ def may_time() -> bool:
 
 
 def measure(runs: Sequence[Callable[[], object]], device: Device, prepare: Callable[[], None]) -> list[float]:
-    """The median microseconds of each run. They take turns, since a GPU's clock drifts as it heats; the best go on to a final."""
+    """The median microseconds of each run.
+
+    They take turns, since a GPU's clock drifts as it heats; the best go on to a final.
+    """
     with _one_at_a_time:
         flush = torch.empty(device.l2 // 2, dtype=torch.int32, device=device.torch)
 

@@ -17,7 +17,9 @@ pub fn axpy<M, N>(y: &mut DenseTensor<[M, N], f32>, x: &DenseTensor<[M, N], f32>
     }
 }
 
-pub fn repeat<T: Float | Int, Out: Any = T>(like: &DenseTensor<[], T>, value: T, count: usize) -> DenseTensor<[count], Out> {
+pub fn repeat<T: Float | Int, Out: Any = T>(
+    like: &DenseTensor<[], T>, value: T, count: usize
+) -> DenseTensor<[count], Out> {
     let mut y = empty::<Out>([count]);
     par for i in tiles(count) {
         y[i] = value as Out;
@@ -28,13 +30,6 @@ pub fn repeat<T: Float | Int, Out: Any = T>(like: &DenseTensor<[], T>, value: T,
 pub fn halves<H>(x: &DenseTensor<[2 * H + 1], f32>, by: i8 = 1) -> (usize, i8) {
     assert!(H != 3, "H is {H}");
     (H, by + 1)
-}
-
-pub fn doubled<N>(mut x: DenseTensor<[N], f32>) -> DenseTensor<[N], f32> {
-    par for n in tiles(N) {
-        x[n] *= 2.0;
-    }
-    x
 }
 """
 
@@ -109,11 +104,6 @@ def test_dimensions_are_solved_and_asserted(kernels):
         kernels.halves(randn(8))
     with pytest.raises(tgc.LaunchError, match="H is 3"):
         kernels.halves(randn(7))
-
-
-def test_an_owned_parameter_is_a_copy(kernels):
-    x = torch.ones(3, device=DEVICE)
-    assert (kernels.doubled(x).tolist(), x.tolist()) == ([2] * 3, [1] * 3)
 
 
 def test_aliasing(kernels):

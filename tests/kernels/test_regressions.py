@@ -1,0 +1,160 @@
+"""Miscompilations and compiler crashes that were found once, each as its smallest program."""
+
+import pytest
+import torch
+
+import tgc
+from tests.kernels.compiling import compiled, meta
+from tests.kernels.support import DEVICE, E4M3
+from tgc.runtime.schedules.preference import Preference, forced
+
+
+def for_each(body, params=""):
+    """`y[n]` is what `body` leaves in `s`."""
+    return tgc.compile(
+        f"""pub fn f<N>(x: &DenseTensor<[N], i64>, {params}) -> DenseTensor<[N], i64> {{
+            let mut y = empty_like(x);
+            par for n in 0..N {{
+                let mut s: i64 = 0;
+                {body}
+                y[n] = s;
+            }}
+            y
+        }}"""
+    ).f
+
+
+def test_a_range_keeps_its_start_when_the_body_assigns_it():
+    f = for_each("let mut v = x[n]; for i in v..4 { v += 10; s += i; }")
+    assert f(torch.arange(4, device=DEVICE)).tolist() == [6, 6, 5, 3]
+
+
+@pytest.mark.parametrize("step", [150, 256, 300])
+def test_a_step_need_not_fit_the_counter(step):
+    x, want = torch.zeros(1, dtype=torch.int64, device=DEVICE), sum(range(-100, 100, step))
+    assert for_each("for i in (-100i8..100i8).step_by(by) { s += i as i64; }", "by: usize")(x, step).item() == want
+    source = """pub fn f(x: &mut DenseTensor<[1], i64>, by: usize) {
+        par for i in (-100i8..100i8).step_by(by) { x[0].atomic_add(i as i64); }
+    }"""
+    tgc.compile(source).f(x, step)
+    assert x.item() == want
+
+
+def test_a_range_may_span_all_of_i64():
+    f = for_each(f"for i in (i64::MIN..i64::MAX).step_by({2**62}) {{ s += 1; }}")
+    assert f(torch.arange(1, device=DEVICE)).item() == 4
+
+
+def test_a_loop_that_a_constant_rules_out_compiles():
+    source = """pub fn f<N>(x: &mut DenseTensor<[N], f32>, go: bool) {
+        par for n in tiles(N) {
+            let mut i = 0;
+            while go && i < 3 { x[n] += 1.0; i += 1; }
+        }
+    }"""
+    [kernel] = compiled("sm_90", tgc.compile(source).f, meta(100, dtype=torch.float32), False)
+    assert "st.global" not in kernel.asm["ptx"]
+
+
+def test_an_arm_that_only_analysis_finds_dead_compiles():
+    source = """pub fn f<N>(x: &mut DenseTensor<[N], f32>, k: &DenseTensor<[], i32>) {
+        par for n in tiles(N) {
+            if k[] != k[] {
+                x[n] = 1.0;
+                while k[] == k[] { x[n] = 2.0; }
+            }
+        }
+    }"""
+    [kernel] = compiled("sm_90", tgc.compile(source).f, meta(100, dtype=torch.float32), meta(dtype=torch.int32))
+    assert "st.global" not in kernel.asm["ptx"]
+
+
+def test_a_split_sum_of_narrow_integers_wraps():
+    source = """pub fn f<M, N>(x: &DenseTensor<[M, N], i8>) -> DenseTensor<[M], i32> {
+        let mut y = empty::<i32>([M]);
+        par for m in tiles(M) {
+            let mut total = zeros::<i8>([m]);
+            for n in tiles(N, size = 16) { total += x[m, n].max(n); }
+            y[m] = total as i32;
+        }
+        y
+    }"""
+    with forced(Preference("split")):
+        assert tgc.compile(source).f(torch.full((1, 48), 100, dtype=torch.int8, device=DEVICE)).item() == 44
+
+
+def test_positions_in_a_huge_literal_dimension_widen():
+    source = """pub fn f(x: &mut DenseTensor<[1500000000], i64>) {
+        par for i in 0..1500000000 { x[i] = (i * 4) as i64; }
+    }"""
+    [kernel] = compiled("sm_90", tgc.compile(source).f, meta(1_500_000_000, dtype=torch.int64))
+    assert any("c4_i64 : i64" in line for line in kernel.asm["ttir"].splitlines() if "arith.muli" in line)
+
+
+@pytest.mark.parametrize("test", ["n <= m + shift", "n - shift <= m"])
+@pytest.mark.parametrize("shift", [2**63 - 20, -(2**63) + 3, 5])
+def test_a_peeled_test_wraps_as_it_does_in_the_source(test, shift):
+    source = f"""pub fn f<N>(x: &DenseTensor<[N, N], f16>, shift: usize) -> DenseTensor<[N, N], f32> {{
+        let mut y = empty::<f32>([N, N]);
+        par for m in tiles(N) {{
+            let d = whole(N);
+            for n in tiles(N) {{
+                let score = dot(x[m, d], x[n, d]);
+                y[m, n] = if {test} {{ score }} else {{ 0.0 }};
+            }}
+        }}
+        y
+    }}"""
+    m, n = torch.arange(40)[:, None], torch.arange(40)
+    with forced(Preference(tile=16)):
+        got = tgc.compile(source).f(torch.ones(40, 40, dtype=torch.float16, device=DEVICE), shift)
+    assert torch.equal(got.cpu() > 0, n <= m + shift if test.startswith("n <=") else n - shift <= m)
+
+
+def test_a_literal_takes_an_fp8_suffix():
+    source = "pub fn f<N>(x: &mut DenseTensor<[N], f8e4m3>) { par for n in tiles(N) { x[n] = 0.3f8e4m3; } }"
+    x = torch.zeros(2, device=DEVICE).to(E4M3)
+    tgc.compile(source).f(x)
+    assert x.float().tolist() == [0.3125, 0.3125]
+
+
+def product(elem, left, params=""):
+    """Adds to `c` the product of `left` and `b`."""
+    total = {"i8": "i32", "f16": "f32"}.get(elem, elem)
+    return tgc.compile(
+        f"""pub fn f<N>(c: &mut DenseTensor<[N, N], {total}>, b: &DenseTensor<[N, N], {elem}>, {params}) {{
+            par for (m, n) in tiles(N, N) {{
+                let mut acc = c[m, n];
+                for k in tiles(N) {{ acc += dot({left}, b[k, n]); }}
+                c[m, n] = acc;
+            }}
+        }}"""
+    ).f
+
+
+def test_an_f64_product_of_narrow_reads_compiles():
+    f, c = product("f64", "a[m, k] as f64", "a: &DenseTensor<[N, N], u8>"), meta(64, 64, dtype=torch.float64)
+    with forced(Preference(tile=32)):
+        [kernel] = compiled("sm_90", f, c, torch.empty_like(c), meta(64, 64, dtype=torch.uint8))
+    assert "mma" in kernel.asm["ptx"]
+
+
+@pytest.mark.parametrize("tile", [16, 64])
+def test_a_sum_of_i8_products_wraps(tile):
+    f = product("i8", "b[m, k]")
+    c, b = torch.full((64, 64), 2**31 - 1, dtype=torch.int32, device=DEVICE), torch.ones(64, 64, dtype=torch.int8)
+    with forced(Preference(tile=tile)):
+        f(c, b.to(DEVICE))
+        [kernel] = compiled("sm_90", f, c.to("meta"), b.to("meta"))
+    assert (c == 63 - 2**31).all()
+    # An instruction that saturates must not be given the running sum.
+    assert ("satfinite" in kernel.asm["ptx"]) == ("arith.maxsi %" in kernel.asm["ttir"]) == (tile == 16)
+
+
+def test_a_tile_of_indices_is_not_read_by_tma():
+    f = product("f16", "b[m, ids[m, k]]", "ids: &DenseTensor<[N, N], i32>")
+    args = (meta(256, 256, dtype=dtype) for dtype in (torch.float32, torch.float16, torch.int32))
+    with forced(Preference(tile=32, tma="loads", num_stages=3)):
+        [kernel] = compiled("sm_90", f, *args)
+    assert "tensordesc<tensor<32x32xsi32" not in kernel.asm["ttir"]
+    assert "cp.async.bulk.tensor" in kernel.asm["ptx"]
