@@ -26,6 +26,7 @@ class _Loaded(NamedTuple):
     module: ModuleType
     warnings: list[str]
     files: Files
+    source: Source
 
 
 _LOCK = threading.RLock()
@@ -57,6 +58,12 @@ def compile(source: str) -> ModuleType:
 def compile_cell(text: str) -> ModuleType:
     """Like `compile`, but `use` also reaches the files of the working folder."""
     return _cached((f"cell in {os.getcwd()}", text), lambda files: files.add("<cell>", text))
+
+
+def origin(module: ModuleType) -> tuple[Source, Files] | None:
+    """What a module was compiled from, if it came from here."""
+    with _LOCK:
+        return next(((each.source, each.files) for each in _loaded.values() if each.module is module), None)
 
 
 class GeneratedLoader(Loader):
@@ -93,7 +100,7 @@ def _cached(key: tuple[str, str], read: Callable[[Files], Source]) -> ModuleType
             files = Files()
             source = read(files)
             loader, messages = build(source, files)
-            loaded = _loaded[key] = _Loaded(_instantiate(source, loader), messages, files)
+            loaded = _loaded[key] = _Loaded(_instantiate(source, loader), messages, files, source)
     for message in loaded.warnings:
         warnings.warn(message, stacklevel=3)
     return loaded.module

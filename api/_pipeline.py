@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from tgc._files import Files
 from tgc.dsl import Checked
 from tgc.dsl import check as check_source
+from tgc.dsl.ir import Program
 from tgc.grammar import Diagnostic, Source
 
 # The passes recurse, through many frames for each level of a tree whose depth the parser and checker bound.
@@ -26,10 +27,14 @@ def translate(source: Source, files: Files) -> tuple[str | None, list[Diagnostic
     checked = check(source, files)
     if checked.program is None:
         return None, list(checked.diagnostics)
-    from tgc.codegen import generate
+    return generate(checked.program), list(checked.diagnostics)
+
+
+def generate(program: Program) -> str:
+    from tgc import codegen
 
     with _room():
-        return generate(checked.program), list(checked.diagnostics)
+        return codegen.generate(program)
 
 
 def reformat(source: Source) -> tuple[str | None, list[Diagnostic]]:

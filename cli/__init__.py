@@ -13,10 +13,21 @@ import traceback
 from collections.abc import Sequence
 
 from tgc import __version__
-from tgc.cli import check, compile, explain, fix, fmt, lsp, tune
+from tgc.cli import bench, check, compile, explain, fix, fmt, inspect, lsp, test, tune
 from tgc.cli.report import INTERNAL_ERROR, WRONG_CALL, UsageError, complain
 
-_COMMANDS = {"compile": compile, "check": check, "fix": fix, "fmt": fmt, "explain": explain, "tune": tune, "lsp": lsp}
+_COMMANDS = {
+    "compile": compile,
+    "check": check,
+    "fix": fix,
+    "fmt": fmt,
+    "explain": explain,
+    "test": test,
+    "bench": bench,
+    "inspect": inspect,
+    "tune": tune,
+    "lsp": lsp,
+}
 _EXIT_STATUS = "Exit status: 0 for success, 1 for errors in the source, 2 for a wrong call."
 
 

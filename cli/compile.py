@@ -5,6 +5,7 @@ The write is atomic, and never replaces a file that tgc did not generate.
 examples:
   tgc compile matmul.tg
   tgc compile matmul.tg -o kernels/products.py
+  tgc compile matmul.tg --standalone
 """
 
 import keyword
@@ -25,6 +26,7 @@ _DEPENDENCIES = frozenset({"numpy", "tgc", "torch", "triton"})
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="the .tg file")
     parser.add_argument("-o", "--output", metavar="OUTPUT", help="the file to write (default: NAME.py beside NAME.tg)")
+    parser.add_argument("--standalone", action="store_true", help="include the runtime, so that the file needs no tgc")
 
 
 def run(arguments: Namespace) -> int:
@@ -38,6 +40,10 @@ def run(arguments: Namespace) -> int:
         raise UsageError(f"`{output}` is a folder; `-o` takes the name of a file")
     if os.path.exists(output) and not (os.path.isfile(output) and is_generated(output)):
         raise UsageError(f"`{output}` exists, and tgc did not generate it; move it, or name another file with `-o`")
+    if arguments.standalone:
+        from tgc._tools.standalone import standalone
+
+        code = standalone(code)
     write_atomically(output, code.encode())
     # Python trusts its bytecode while the size and the second of the last change match, as after a quick edit.
     with suppress(OSError):

@@ -112,7 +112,12 @@ def _size(text: str) -> tuple[str, list[int]]:
     found = re.fullmatch(r"(\w+)=(\d{1,18})\.\.(\d{1,18})", text.replace(" ", ""))
     if not found or (low := int(found[2])) > (high := int(found[3])):
         raise UsageError(f"`--size {text}` must be like `M=1,16,512` or `M=1..512`")
-    return found[1], sorted({low, high, *(2**n for n in range(high.bit_length()) if 2**n > low)})
+    return found[1], doublings(low, high)
+
+
+def doublings(low: int, high: int) -> list[int]:
+    """Both ends, and the powers of two between."""
+    return sorted({low, high, *(2**n for n in range(high.bit_length()) if 2**n > low)})
 
 
 def _value(node: ast.expr, known: dict[str, int]) -> Any:

@@ -1,0 +1,54 @@
+"""Finds the integer tensors whose elements a function uses unchanged as indices, or as the offsets of `segments`."""
+
+from typing import NamedTuple
+
+from tgc.codegen.interface import unwrapped
+from tgc.dsl import ir
+from tgc.dsl.dims import Dim
+from tgc.dsl.symbols import Symbol
+from tgc.dsl.types import Tensor
+
+
+class Use(NamedTuple):
+    """The elements of `tensor` index a dimension of this extent; or, as `offsets`, cut it into runs."""
+
+    tensor: Symbol
+    extent: Dim
+    offsets: bool = False
+
+
+def index_uses(function: ir.Function, program: ir.Program) -> list[Use]:
+    """The uses of the function's parameters whose extents its signature determines, through calls too."""
+    lets = {let.symbol: let.value for let in ir.find(function.body, ir.Let) if not let.mutable}
+
+    def origin(value: ir.Expr) -> ir.Expr:
+        match value:
+            case ir.Var(symbol) if symbol in lets:
+                return origin(lets[symbol])
+            case ir.Cast(operand):
+                return origin(operand)
+            case ir.View():
+                return origin(value.tensor)
+        return value
+
+    found: list[tuple[ir.Expr, Dim, bool]] = []
+    for node in ir.walk(function.body):
+        if isinstance(node, ir.Segments):
+            found.append((node.offsets, node.extent, True))
+        elif isinstance(node, ir.Access) and isinstance(of := unwrapped(node.tensor.type), Tensor):
+            for subscript, entry in zip(node.subscripts, of.shape or (), strict=False):
+                if isinstance(index := origin(subscript.value), ir.Load):
+                    found.append((index.access.tensor, entry.size, False))
+        elif isinstance(node, ir.Call):
+            callee = program.functions[node.callee]
+            own = [item.symbol for items in (callee.generics, callee.params) for item in items]
+            passed = dict(zip(own, (*node.generics, *node.args), strict=True))
+            sizes = {symbol: value.size for symbol, value in passed.items() if isinstance(value, ir.Size)}
+            uses = (use for use in index_uses(callee, program) if use.extent.symbols() <= sizes.keys())
+            found += [(passed[use.tensor], use.extent.substitute(sizes), use.offsets) for use in uses]
+    known = {item.symbol for items in (function.generics, function.params) for item in items}
+    return [
+        Use(root.symbol, extent, offsets)
+        for tensor, extent, offsets in found
+        if isinstance(root := origin(tensor), ir.Var) and {root.symbol, *extent.symbols()} <= known
+    ]

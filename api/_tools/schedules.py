@@ -1,0 +1,45 @@
+"""Configurations as people read them, and what their kernels need of a GPU."""
+
+import re
+import subprocess
+import tempfile
+from typing import Any, NamedTuple
+
+import triton
+from triton.compiler import CompiledKernel
+
+from tgc.runtime.schedules.config import Config
+from tgc.runtime.tuning.search import Search
+
+
+class Resources(NamedTuple):
+    registers: int | None
+    """For each thread."""
+    spilled: int | None
+    """The bytes of each thread's stack, which holds what the registers cannot."""
+    shared: int
+
+
+def describe(search: Search[Any], config: Any) -> str:
+    if not isinstance(config, Config):
+        return " ".join(f"{name}={value}" for name, value in search.encode(config).items()) or "as written"
+    first = config.kernels[0]
+    words = [config.strategy, *[f"parts={config.parts}"] * (config.parts > 1)]
+    words += [f"{name}={size}" for name, size in first.blocks]
+    words += [f"warps={first.num_warps}", f"stages={first.num_stages}", *[f"tma={first.tma}"] * (first.tma != "none")]
+    words += ["persistent"] * bool(first.persistent) + [f"repack={name}" for name, _ in config.repack]
+    return " ".join(words)
+
+
+def resources(kernel: CompiledKernel) -> Resources:
+    if "cubin" in kernel.asm:
+        with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+            file.write(kernel.asm["cubin"])
+            file.flush()
+            command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", file.name]
+            text = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+        patterns = (r"\bREG:(\d+)", r"\bSTACK:(\d+)")
+    else:
+        text, patterns = kernel.asm["amdgcn"], (r"\.vgpr_count:\s*(\d+)", r"\.private_segment_fixed_size:\s*(\d+)")
+    registers, spilled = (int(found[1]) if (found := re.search(pattern, text)) else None for pattern in patterns)
+    return Resources(registers, spilled, kernel.metadata.shared)

@@ -1,0 +1,73 @@
+"""Makes a generated module need no tgc, by putting into it the runtime modules that it reaches.
+
+They keep their text, but are imported as a package whose name is a hash of the whole file. The module's torch operators
+are renamed too. So the file shares nothing with an installed tgc, or with another such file.
+"""
+
+import ast
+import inspect
+import re
+from pathlib import Path
+
+import tgc
+import tgc.runtime
+from tgc._tools import bundle
+from tgc.codegen.output import digest
+
+_RUNTIME = Path(tgc.runtime.__file__).parent
+_LINE = re.compile(r".*\n|.+")
+
+
+def standalone(code: str) -> str:
+    sources = {"__init__.py": f'__version__ = "{tgc.__version__}"\n', **_reached(code)}
+    key = digest(code, *sources.values())
+    package = f"_tgc_{key}"
+    lines, body = _LINE.findall(_renamed(code, package)), ast.parse(code).body
+    # The first string that the module assigns is the digest after which its operators are named.
+    own = next(s for s in body if isinstance(s, ast.Assign) and isinstance(s.value, ast.Constant))
+    lines[own.lineno - 1] = f'{ast.unparse(own.targets[0])} = "{key}"\n'
+    entries = [f'\n"{path}": {_quoted(_renamed(text, package))},\n' for path, text in sources.items()]
+    first = _imports(code)[0].lineno
+    runtime = [
+        f"\n# The runtime of tgc {tgc.__version__}. The kernels follow it, at `from {package}`.\n",
+        inspect.getsource(bundle.install).replace("def install(", f"def {package}(", 1),
+        f'\n\n# fmt: off\n{package}("{package}", {{\n',
+        *entries,
+        f"}})\n# fmt: on\ndel {package}\n\n",
+    ]
+    return "".join([*lines[: first - 1], *runtime, *lines[first - 1 :]])
+
+
+def _imports(text: str) -> list[ast.ImportFrom]:
+    found = (node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.ImportFrom))
+    return [node for node in found if (node.module or "").partition(".")[0] == "tgc"]
+
+
+def _reached(code: str) -> dict[str, str]:
+    """The text of each runtime module that `code` imports, and of those that they do, by its path under `tgc`."""
+    sources: dict[str, str] = {}
+    pending = [code]
+    while pending:
+        for node in _imports(pending.pop()):
+            for alias in node.names:
+                parts = f"{node.module}.{alias.name}".split(".")[2:]
+                folders = [Path(*parts[:count], "__init__.py") for count in range(len(parts) + 1)]
+                for path in (*folders, *(Path(*parts[: at + 1]).with_suffix(".py") for at in range(len(parts)))):
+                    if (name := f"runtime/{path.as_posix()}") not in sources and (_RUNTIME / path).is_file():
+                        sources[name] = (_RUNTIME / path).read_text(encoding="utf-8")
+                        pending.append(sources[name])
+    # A class that passes for one of `tgc` itself could not be pickled.
+    return {name: re.sub(r'\n\n    __module__ = "tgc"\n', "\n", sources[name]) for name in sorted(sources)}
+
+
+def _renamed(text: str, package: str) -> str:
+    lines = _LINE.findall(text)
+    for node in _imports(text):
+        lines[node.lineno - 1] = lines[node.lineno - 1].replace("from tgc", f"from {package}", 1)
+    return "".join(lines)
+
+
+def _quoted(text: str) -> str:
+    if "'''" not in text and text.endswith("\n"):
+        return f"r'''{text}'''"
+    return "'''" + text.replace("\\", "\\\\").replace("'", "\\'") + "'''"

@@ -1,0 +1,98 @@
+"""Counts the work of a call from the tables of its launch sites, whatever the schedule.
+
+Operations are those of `dot`, two for each product of elements. Bytes are what must cross between memory and the chip:
+each element that a launch reads or writes, once.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from tgc._tools.subject import Subject
+from tgc.dsl import ir
+from tgc.runtime.pointers.search import KernelSearch
+from tgc.runtime.schedules.loop import LoopSearch
+from tgc.runtime.schedules.problem import Layout, cdiv, steps
+from tgc.runtime.schedules.workload import Workload
+from tgc.runtime.tuning.search import Search
+
+
+@dataclass
+class Work:
+    flops: Counter[tuple[torch.dtype, bool]] = field(default_factory=Counter)
+    """By the operands' type, and whether they are rounded to tf32."""
+    bytes: int = 0
+    exact: bool = True
+    """False where the counts take the whole of a loop that may skip a part, or include the padding of blocks."""
+
+
+def count(subject: Subject, searches: Sequence[Search[Any]]) -> Work:
+    work = Work(exact=not any(map(_may_skip, ir.find(subject.reached, ir.ParFor))))
+    for search in searches:
+        if isinstance(search, LoopSearch):
+            _add_loop(work, Workload(search.loop.strategies[0].kernels[0], search.problem))
+        elif isinstance(search, KernelSearch):
+            _add_kernel(work, search)
+    return work
+
+
+def _may_skip(loop: ir.ParFor) -> bool:
+    ranged = any(over.lo or over.hi for over in ir.find(loop, ir.Tiles))
+    branches = [node for node in ir.walk(loop) if isinstance(node, ir.If | ir.While)]
+    return ranged or any(ir.find(branches, ir.Dot))
+
+
+def _add_loop(work: Work, workload: Workload) -> None:
+    grid = [axis.name for axis in workload.kernel.axes if axis.role == "grid"]
+    for dot, dtype in workload.dots:
+        elements = _elements(workload, (dot.rows, dot.columns, dot.inner), (*grid, *dot.loops))
+        work.flops[dtype, _is_tf32(dtype, workload.precision(dot))] += 2 * elements
+    moved: dict[tuple[str, str], int] = {}
+    for access, layout in workload.accesses:
+        for way in (access.kind,) if access.kind in ("read", "write") else ("read", "write"):
+            total = moved.get((access.tensor, way), 0)
+            total += _elements(workload, access.axes, (*grid, *access.loops)) * layout.dtype.itemsize
+            moved[access.tensor, way] = min(total, _distinct(layout) * layout.dtype.itemsize)
+    work.bytes += sum(moved.values())
+
+
+def _elements(workload: Workload, axes: Sequence[str], around: Sequence[str]) -> int:
+    """All the elements of a value over `axes`, in the loops `around` it. Free tiles that repeat it count once."""
+    table, extents = workload.axes, workload.extents
+    fixed = {name: workload.problem.size(axis.size) for name, axis in table.items() if axis.size is not None}
+    fixed |= {name: max(extents[name], 1) for name, axis in table.items() if axis.role == "whole"}
+    # An axis that stands twice is paired with its twin, inside one tile.
+    own = math.prod(min(fixed.get(n, 1), extents[n]) if n in axes[:at] else extents[n] for at, n in enumerate(axes))
+    divided = {table[name].parent for name in (*axes, *around)}
+    repeating = [name for name in dict.fromkeys(around) if name not in axes and name not in divided]
+    return own * math.prod(cdiv(extents[n], fixed[n]) if n in fixed else min(extents[n], 1) for n in repeating)
+
+
+def _distinct(layout: Layout) -> int:
+    pairs = [pair for size, stride in zip(layout.shape, layout.strides, strict=True) for pair in steps(size, stride)]
+    return math.prod(size if stride else min(size, 1) for size, stride in pairs)
+
+
+def _add_kernel(work: Work, search: KernelSearch) -> None:
+    outline, footprint = search.work(first_choice(search))
+    programs = math.prod(outline.grid)
+    for product in outline.products:
+        flops = 2 * product.rows * product.inner * product.columns * product.repeats * programs
+        work.flops[product.dtype, _is_tf32(product.dtype, product.precision)] += round(flops)
+    traffic = sum(math.prod(t.shape) * t.dtype.itemsize * t.repeats for t in outline.transfers) * programs
+    work.bytes += min(round(traffic), footprint)
+    work.exact = False
+
+
+def first_choice(search: Search[Any]) -> Any:
+    """What the cost model would run."""
+    settled = search.settled()
+    return settled if settled is not None else [*search.candidates(), *search.fallbacks()][0]
+
+
+def _is_tf32(dtype: torch.dtype, precision: str | None) -> bool:
+    return dtype is torch.float32 and precision in ("tf32", "tf32x3")

@@ -1,0 +1,83 @@
+"""Tests a tg function with no harness: its inputs come from its signature.
+
+    def test_matmul():
+        tgc.testing.check(tgc.load("matmul.tg").matmul, against=torch.matmul)
+
+`check` needs hypothesis, which the extra `tgc-lang[test]` brings.
+"""
+
+from collections.abc import Callable, Mapping
+from importlib.util import find_spec
+from typing import Any
+
+from tgc._tools.calls import Calls
+from tgc._tools.comparison import Reference
+from tgc._tools.subject import subject_of
+from tgc.testing._report import Report
+from tgc.testing._trial import Trial, preference_of
+
+__all__ = ["Report", "check", "compare"]
+
+
+def check(
+    function: Callable[..., Any],
+    against: Callable[..., Any] | None = None,
+    *,
+    inputs: Mapping[str, Any] | None = None,
+    dims: Mapping[str, Any] | None = None,
+    tolerance: float | None = None,
+    examples: int | None = None,
+    seed: int = 0,
+    device: str | None = None,
+) -> Report:
+    """Calls `function` on many inputs, under several tile sizes and strategies, and compares it with `against`.
+
+    With no reference, the schedules are compared with each other. A difference raises `AssertionError`, whose message
+    holds a script that repeats the smallest failing call. `ValueError` means that no call could be compared.
+
+    `inputs` gives a parameter its value, or a function that makes one. That function takes, by name, any of the
+    generics and scalar parameters, earlier tensors, and the `shape` and `dtype` that are wanted. `dims` holds a generic
+    or a scalar parameter to one value, or to a list or range of them. `device` is the GPU if there is one.
+    """
+    __tracebackhide__ = True
+    if find_spec("hypothesis") is None:
+        raise ModuleNotFoundError("testing needs hypothesis: pip install 'tgc-lang[test]'", name="hypothesis")
+    from tgc.testing._search import Search
+
+    if examples is not None and examples < 1:
+        raise ValueError(f"the number of examples is {examples}, but must be at least 1")
+    choices = {name: list(v) if isinstance(v, list | range) else [v] for name, v in (dims or {}).items()}
+    report, failure = Search(_trial(function, against, tolerance), inputs or {}, choices, device).run(examples, seed)
+    if failure:
+        raise AssertionError(failure)
+    return report
+
+
+def compare(
+    function: Callable[..., Any],
+    arguments: Mapping[str, Any],
+    against: Callable[..., Any] | None = None,
+    *,
+    schedule: Mapping[str, Any] | None = None,
+    tolerance: float | None = None,
+) -> None:
+    """One call of `check`, on copies of these arguments. Raises `AssertionError` for a difference.
+
+    `schedule` is as a reproducer prints it, such as `{"tile": 16, "strategy": "split"}`. With no reference, it is
+    compared with the direct strategy at the largest tile sizes.
+    """
+    __tracebackhide__ = True
+    trial = _trial(function, against, tolerance)
+    if against is None and not schedule:
+        raise ValueError("there is nothing to compare: give a reference, or a schedule")
+    if found := trial.difference(arguments, trial.expected(arguments), preference_of(schedule)):
+        raise AssertionError(f"{trial.calls.subject.name}: {found}")
+
+
+def _trial(function: Callable[..., Any], against: Callable[..., Any] | None, tolerance: float | None) -> Trial:
+    if tolerance is not None and not tolerance >= 0:
+        raise ValueError(f"the tolerance is {tolerance}, but cannot be negative")
+    if against is not None and not callable(against):
+        raise TypeError(f"the reference must be a function, but is of type {type(against).__name__}")
+    calls = Calls(subject_of(function))
+    return Trial(calls, None if against is None else Reference(against, calls), tolerance)

@@ -1,0 +1,250 @@
+"""Looks for a call that fails, and shrinks it. The same seed always tries the same calls."""
+
+import inspect
+import math
+import random
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, replace
+from typing import Any, NoReturn
+
+import hypothesis
+import torch
+from hypothesis.errors import NoSuchExample, Unsatisfiable
+
+from tgc._tools.calls import Arguments, allocating_on, extent, halved, launches, made, shown
+from tgc._tools.signature import Assignment, spelt
+from tgc._tools.subject import Unfit, listed
+from tgc._tools.tensors import Sample, literal
+from tgc.dsl import ir
+from tgc.runtime.errors import LaunchError
+from tgc.runtime.schedules.loop import LoopSearch
+from tgc.runtime.schedules.preference import Preference
+from tgc.runtime.schedules.problem import cdiv
+from tgc.testing._cases import Case, cases, plain_first
+from tgc.testing._report import Report, reproducer
+from tgc.testing._trial import Trial, preference_of
+
+_EXAMPLES = {"cpu": 60, "cuda": 24}
+"""On a GPU each costs a compilation."""
+_FEWEST_FOR_A_TYPE = 4
+_MOST_SKIPPED = 200
+_SHRINKING = 30.0
+"""Seconds."""
+# The CPU's interpreter pays for each step of each program, so calls are kept under these.
+_MOST_VOLUME, _MOST_COUNTED, _MOST_STEPS = 2**18, 12, 48
+_TARGET = "sm_90"
+_KEEPING = ("transposed", "padded", "offset", "strided")
+"""The layouts that keep each element's value."""
+_INDEX_HINT = "If it needs valid indices, supply them: `inputs` from Python, `--inputs` from the shell."
+
+
+class Search:
+    def __init__(
+        self, trial: Trial, inputs: Mapping[str, Any], dims: Mapping[str, Sequence[Any]], device: str | None
+    ) -> None:
+        self._trial, self._calls, self._subject = trial, trial.calls, trial.calls.subject
+        self._device = _usable(device)
+        params = [param.symbol.name for param in self._subject.function.params]
+        for name in inputs:
+            if name not in params:
+                raise Unfit(f"`{self._subject.name}` has no parameter `{name}`; `dims` sets a generic")
+        scalars = {n: [v] for n, v in inputs.items() if n not in self._calls.tensors and not callable(v)}
+        scalars |= {name: [None] for name, value in inputs.items() if value is None}
+        self._dims = self._calls.admitted({**dims, **scalars})
+        self._inputs = {name: inputs[name] for name in params if name in inputs and name not in scalars}
+        if self._subject.takes_grid:
+            raise Unfit(
+                f"`{self._subject.name}` has no `#[grid]`, so its signature does not say how to launch it: "
+                "give it one, or test a host function that launches it"
+            )
+        if missing := [name for name in self._calls.undetermined() if name not in inputs and name not in dims]:
+            raise Unfit(f"the signature of `{self._subject.name}` does not determine {listed(missing)}: supply inputs")
+        searched = any(function.launch and function.launch.searched for function in self._subject.reached)
+        if not (trial.reference or searched or any(ir.find(self._subject.reached, ir.ParFor))):
+            raise Unfit(f"`{self._subject.name}` has only one way to run, so it needs a reference to be compared with")
+        self._report = Report()
+        self._verdicts: dict[str, str | None] = {}
+        self._deadline = math.inf
+
+    def run(self, examples: int | None, seed: int) -> tuple[Report, str | None]:
+        """What was covered, and the message for a failure."""
+        rows = self._rows()
+        count = examples or _EXAMPLES[torch.device(self._device).type]
+        settings = hypothesis.settings(
+            hypothesis.settings.get_profile("default"),
+            max_examples=max(cdiv(count - count // 6, len(rows)), min(count, _FEWEST_FOR_A_TYPE)),
+            phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+            suppress_health_check=list(hypothesis.HealthCheck),
+            verbosity=hypothesis.Verbosity.quiet,
+            database=None,
+            deadline=None,
+            derandomize=False,
+        )
+        strategies = [cases(self._calls, dims, self._trial.reference) for dims in rows]
+        for at, strategy in enumerate([*strategies, cases(self._calls, self._dims, self._trial.reference, empty=True)]):
+            if at == len(rows):
+                settings = hypothesis.settings(settings, max_examples=max(count // 6, 1))
+            with suppress(NoSuchExample, Unsatisfiable):
+                chance = random.Random(f"{seed} {at}")
+                case = hypothesis.find(strategy, lambda c: bool(self._judge(c)), settings=settings, random=chance)
+                return self._report, self._judge(case)
+        report = self._report
+        if report.calls == 0 or (report.calls == report.empty and report.skipped):
+            reasons = "; ".join(f"{why}: {first}" for why, (_, first) in report.skipped.items())
+            raise Unfit(f"no call of `{self._subject.name}` with any elements could be compared, as {reasons}")
+        return report, None
+
+    def _rows(self) -> list[dict[str, Sequence[Any]]]:
+        """Each element type of the generic that allows most gets its own share of the calls."""
+        types = {
+            name: self._dims.get(name) or plain_first(unknown.types)
+            for name, unknown in self._calls.unknowns.items()
+            if unknown.kind == "type" and unknown.inferred
+        }
+        widest = max(types, key=lambda name: len(types[name]), default=None)
+        return [{**self._dims, widest: [dtype]} for dtype in types[widest]] if widest else [{**self._dims}]
+
+    def _judge(self, case: Case) -> str | None:
+        key = repr(case)
+        skipped = sum(count for count, _ in self._report.skipped.values())
+        is_hopeless = not self._report.calls and skipped >= _MOST_SKIPPED
+        if key not in self._verdicts and time.monotonic() < self._deadline and not is_hopeless:
+            self._verdicts[key] = self._attempt(case)
+            if self._verdicts[key]:
+                self._deadline = min(self._deadline, time.monotonic() + _SHRINKING)
+        return self._verdicts.get(key)
+
+    def _attempt(self, case: Case) -> str | None:
+        values, arguments = self._arguments(case)
+        try:
+            searches = launches(self._subject.call, arguments, _TARGET)
+        except LaunchError as error:
+            self._skip("the function refused them", error)
+        schedule = self._schedule(case.schedule, values, searches)
+        key = repr((arguments, schedule))
+        if key not in self._verdicts:
+            with allocating_on(self._device, arguments):
+                found = self._difference(made(arguments, self._device), schedule)
+            self._verdicts[key] = found and self._failure(found, values, arguments, schedule)
+            tensors = [value for value in arguments.values() if isinstance(value, Sample)]
+            self._report.calls += 1
+            self._report.empty += any(0 in tensor.shape for tensor in tensors)
+            self._report.dtypes |= {spelt(tensor.dtype) for tensor in tensors}
+            if any(isinstance(search, LoopSearch) for search in searches):
+                self._report.strategies.add((schedule or {}).get("strategy", "direct"))
+        return self._verdicts[key]
+
+    def _difference(self, arguments: Mapping[str, Any], schedule: Mapping[str, Any] | None) -> str | None:
+        trial = self._trial
+        try:
+            want = trial.expected(arguments) if trial.reference else None
+        except Exception as error:  # The reference is the user's, and may raise anything for inputs outside its domain.
+            self._skip("the reference raised", error)
+        try:
+            return trial.difference(arguments, want or trial.expected(arguments), preference_of(schedule))
+        except LaunchError as error:
+            self._skip("the function refused them", error)
+        except (IndexError, ArithmeticError) as error:
+            has_integers = any(isinstance(t, torch.Tensor) and not t.is_floating_point() for t in arguments.values())
+            return f"it raises {type(error).__name__}: {error}" + f"\n{_INDEX_HINT}" * has_integers
+
+    def _arguments(self, case: Case) -> tuple[Assignment, Arguments]:
+        calls, wishes, fixed = self._calls, dict(case.wishes), list(self._dims)
+        if case.emptied and isinstance(size := wishes[case.emptied], int | tuple):
+            wishes[case.emptied] = (*size[1:], 0) if isinstance(size, tuple) else 0
+        free = [name for name in wishes if name not in fixed and calls.unknowns[name].kind in ("size", "pack")]
+        while free and math.prod(extent(wishes[name]) for name in free) > _MOST_VOLUME:
+            largest = max(free, key=lambda name: extent(wishes[name]))
+            wishes[largest] = halved(wishes[largest])
+        if not calls.undetermined():
+            wishes = calls.lightened(wishes, fixed, _MOST_COUNTED, _TARGET)
+        values = calls.solve(wishes, fixed)
+        if values is None:
+            self._skip("no sizes were found for them", "the `where` facts do not hold")
+        try:
+            arguments = calls.arguments(wishes, values, case.seed)
+        except LaunchError:
+            hypothesis.reject()
+        for name, supplier in self._inputs.items():
+            if values.get(name, "some") is not None:
+                arguments[name] = self._supplied(name, supplier, values, arguments, case.seed)
+        for name, layout in case.layouts.items():
+            if isinstance(sample := arguments.get(name), Sample) and calls.tensors[name].shape is not None:
+                is_random = sample.elements is None and not sample.ascending
+                arguments[name] = replace(sample, layout=layout) if is_random or layout in _KEEPING else sample
+        return values, arguments
+
+    def _supplied(self, name: str, supplier: Any, values: Assignment, arguments: Arguments, seed: int) -> Any:
+        wanted = arguments.get(name)
+        if callable(supplier):
+            known = {**values, **arguments}
+            known |= {"shape": wanted.shape, "dtype": wanted.dtype} if isinstance(wanted, Sample) else {}
+            params = inspect.signature(supplier).parameters.values()
+            needed = [
+                p.name for p in params if p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
+            ]
+            if unknown := [each for each in needed if each not in known]:
+                raise Unfit(f"the input `{name}` asks for {listed(unknown)}, but there are only {listed([*known])}")
+            try:
+                with torch.random.fork_rng(devices=[]):
+                    torch.default_generator.manual_seed(seed)
+                    supplier = supplier(**made({each: known[each] for each in needed}, "cpu"))
+            except Exception as error:  # As for the reference.
+                self._skip(f"the input `{name}` raised", error)
+        if name not in self._calls.tensors or supplier is None:
+            return supplier
+        tensor = torch.as_tensor(supplier).to(self._calls.dtype(self._calls.tensors[name].elem, values))
+        return Sample(tuple(tensor.shape), tensor.dtype, elements=literal(tensor.flatten().tolist()))
+
+    def _schedule(self, drawn: dict[str, Any] | None, values: Assignment, searches: list[Any]) -> dict[str, Any] | None:
+        """What matters of the draw to these launches, with tiles that are large enough to finish soon."""
+        loops = [search.loop for search in searches if isinstance(search, LoopSearch)]
+        tunable = any(not isinstance(search, LoopSearch) and search.configurations > 1 for search in searches)
+        if drawn is None:
+            return None
+        names = list(dict.fromkeys(strategy.name for loop in loops for strategy in loop.strategies))
+        extents = [extent(values.get(n)) for n, u in self._calls.unknowns.items() if u.kind in ("size", "pack")]
+        least = 1
+        while math.prod(cdiv(each, least) for each in extents) > _MOST_STEPS:
+            least *= 2
+        tile = drawn["tile"]
+        tile = tuple(max(size, least) for size in tile) if isinstance(tile, tuple) else max(tile, least)
+        schedule = drawn | {"tile": tile, "strategy": names[drawn["strategy"] % len(names)]} if loops else {}
+        schedule["configuration"] = drawn["configuration"] if tunable else None
+        plain = asdict(Preference())
+        return {name: value for name, value in schedule.items() if value != plain[name]}
+
+    def _failure(self, found: str, values: Assignment, arguments: Arguments, schedule: dict[str, Any] | None) -> str:
+        trial, facts = self._trial, self._calls.describe(values)
+        facts |= {n: a.layout for n, a in arguments.items() if isinstance(a, Sample) and a.layout != "contiguous"}
+        against = trial.reference.function if trial.reference else None
+        options = {"schedule": schedule if against else schedule or {"tile": 1}, "tolerance": trial.tolerance}
+        lines = [f"{self._subject.name}: {found}", f"  with {shown(facts) or 'its only inputs'}"]
+        if schedule:
+            compared = "" if against else ", compared with the largest tiles" if "tile" in schedule else ""
+            lines.append(f"  under {shown(schedule)}{compared}")
+        if schedule and not found.startswith("it raises") and (against is None or self._passes_plainly(arguments)):
+            lines += [f"  check the promise of `#[any_tile_size]` at {place}" for place in self._subject.promises]
+        script = reproducer(self._subject, arguments, self._device, against, options)
+        return "\n".join([*lines, "", "To repeat it:", "", script])
+
+    def _passes_plainly(self, arguments: Arguments) -> bool:
+        return self._difference(made(arguments, self._device), {}) is None
+
+    def _skip(self, why: str, error: object) -> NoReturn:
+        first = f"{type(error).__name__}: {error}" if isinstance(error, Exception) else str(error)
+        count, first = self._report.skipped.get(why, (0, first.strip().split("\n")[0]))
+        self._report.skipped[why] = (count + 1, first)
+        hypothesis.reject()
+
+
+def _usable(device: str | None) -> str:
+    if device is None:
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    if (kind := str(device).partition(":")[0]) not in _EXAMPLES:
+        raise Unfit(f"the device is `{device}`, but must be `cpu` or `cuda`")
+    if kind == "cuda" and not torch.cuda.is_available():
+        raise Unfit("the device is `cuda`, but torch finds no GPU")
+    return str(device)

@@ -1,0 +1,56 @@
+"""Show what the compiler makes of a function, with no GPU.
+
+For each kernel it lists the strategies and rewrites that apply, and why the
+others do not. Then it compiles the cost model's best configuration of each
+strategy, and shows its registers, spills and shared memory. Sizes that are
+not given get usual values, which it prints. FUNCTION may be a call, as for
+`tgc tune`.
+
+examples:
+  tgc inspect matmul.tg --target sm_90
+  tgc inspect matmul.tg --dims M=16,K=8192,N=4096,T=f16
+  tgc inspect ops "mm(bf16[64, 4096], bf16[4096, 4096].t())" --emit ptx
+"""
+
+from argparse import ArgumentParser, Namespace
+from functools import partial
+
+from tgc.cli.kernels import add_subject, reporting
+from tgc.cli.report import SUCCESS, UsageError
+
+_TARGETS = ("sm_80", "sm_86", "sm_87", "sm_89", "sm_90", "sm_100", "sm_103", "sm_120", "gfx90a", "gfx942", "gfx950")
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_subject(parser, "a function's name, or a call of it (default: each)", "sizes, types and scalar parameters")
+    targets = f"the GPU to compile for: {', '.join(_TARGETS)} (default: sm_90)"
+    parser.add_argument("--target", default="sm_90", choices=_TARGETS, metavar="GPU", help=targets)
+    parser.add_argument(
+        "--emit", choices=["triton", "ttir", "ptx"], help="print this code of the model's choice instead"
+    )
+    parser.add_argument("--strategy", metavar="NAME", help="show only this strategy, such as direct or split")
+
+
+def run(arguments: Namespace) -> int:
+    if arguments.emit == "ptx" and not arguments.target.startswith("sm_"):
+        raise UsageError(f"`{arguments.target}` has no PTX; `--emit ttir` works for each target")
+    return reporting(partial(_inspect, arguments))
+
+
+def _inspect(arguments: Namespace) -> int:
+    from tgc.cli import listing, options
+
+    subjects, dims = options.subjects_of(arguments.file, arguments.function), options.parse_dims(arguments.dims)
+    if len(subjects) > 1 and not dims.keys() <= {name for subject in subjects for name in subject.names}:
+        options.only(subjects)
+    failures = []
+    for subject in subjects:
+        own = {name: values for name, values in dims.items() if name in subject.names or len(subjects) == 1}
+        try:
+            for point in options.points(subject, arguments.function, own, arguments.target, guess=True):
+                listing.show(subject, point, arguments.target, arguments.emit, arguments.strategy)
+        except UsageError as error:
+            failures.append(str(error))
+    if failures:
+        raise UsageError("\nerror: ".join(failures))
+    return SUCCESS

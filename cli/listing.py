@@ -1,0 +1,85 @@
+"""What `tgc inspect` prints about one call."""
+
+from collections.abc import Iterator
+
+from triton.compiler import CompiledKernel
+
+from tgc._tools.calls import shown
+from tgc._tools.inspection import Plan, Site, sites
+from tgc._tools.schedules import describe, resources
+from tgc._tools.subject import Subject, listed
+from tgc.cli.kernels import painted, table
+from tgc.cli.options import Point
+from tgc.cli.report import UsageError
+from tgc.runtime.launch.recipe import Launch
+
+_COMMENTS = {"triton": "#", "ttir": "//", "ptx": "//"}
+_HEADING = ("kernel", "programs", "registers", "spilled", "shared", "model", "schedule")
+_USELESS = "is legal, but the cost model has no configuration of it for these sizes"
+
+
+def show(subject: Subject, point: Point, target: str, emit: str | None, strategy: str | None) -> None:
+    found = sites(subject, point.arguments, target)
+    title = f"{subject.name} for {target}" + f", with {shown(point.values)}" * bool(point.values)
+    names = list(dict.fromkeys(plan.strategy for site in found for plan in site.plans if plan.config is not None))
+    if strategy and strategy not in names:
+        raise UsageError(f"{title} has no `{strategy}` schedule" + (f"; it has {listed(names)}" if names else ""))
+    print(f"{_COMMENTS[emit]} {title}" if emit else painted(title, "bold"))
+    if not found:
+        print(f"{_COMMENTS[emit] if emit else ' '} it launches no kernel")
+    for site in found:
+        plans = [plan for plan in site.plans if strategy in (None, plan.strategy)]
+        for block in _code(site, plans, emit) if emit else _account(site, plans):
+            print(f"\n{block}", flush=True)
+    print()
+
+
+def _code(site: Site, plans: list[Plan], emit: str) -> Iterator[str]:
+    for plan in [plan for plan in plans if plan.config is not None][:1]:
+        assert site.search is not None
+        for launch in site.launches(plan):
+            if emit == "triton":
+                code = f"@triton.jit\n{launch.kernel.src}"
+            elif isinstance(kernel := _compiled(site, launch), str):
+                raise UsageError(f"{site.name}: {kernel}")
+            else:
+                code = kernel.asm[emit]
+            yield f"{_COMMENTS[emit]} {site.name}: {describe(site.search, plan.config)}\n{code.rstrip()}"
+
+
+def _account(site: Site, plans: list[Plan]) -> Iterator[str]:
+    lines = [painted(site.name, "bold") + ": this call does not launch it" * (site.search is None)]
+    if site.notes:
+        lines.append(f"  {painted('yes', 'green')}  direct   the loop as it is written")
+    for note in sorted(site.notes, key=lambda note: not note.applied):
+        verdict = painted("yes", "green") if note.applied else painted("no ", "dim")
+        lines.append(f"  {verdict}  {note.rewrite:<7}  {note.text}" + f" (line {note.line})" * bool(note.line))
+    if not site.notes:
+        lines.append("  a pointer kernel is not rewritten: it runs as written, in one of its configurations")
+    yield "\n".join(lines)
+    rows, remarks = [], [f"  `{plan.strategy}` {_USELESS}" for plan in plans if plan.config is None]
+    for plan in plans:
+        if site.search is None or plan.config is None:
+            continue
+        about = [f"{plan.estimate:.1f} us", describe(site.search, plan.config)]
+        for launch in site.launches(plan):
+            name, programs = launch.kernel.__name__.lstrip("_"), launch.grid[0] * launch.grid[1] * launch.grid[2]
+            if isinstance(kernel := _compiled(site, launch), str):
+                needs = ["-"] * 3
+                remarks.append(f"  `{name}` {kernel}")
+            else:
+                registers, spilled, shared = resources(kernel)
+                needs = [f"{registers or '?'}", "?" if spilled is None else f"{spilled} B", f"{shared / 1024:.1f} KiB"]
+                if shared > site.search.device.shared_memory:
+                    remarks.append(f"  `{name}` needs more shared memory than there is, so the tuner would skip it")
+            rows.append([name, str(programs), *needs, *about])
+            about = ["", ""]
+    if rows or remarks:
+        yield "\n".join([*[table([_HEADING, *rows], left=(0, 6), indent="  ")] * bool(rows), *remarks])
+
+
+def _compiled(site: Site, launch: Launch) -> CompiledKernel | str:
+    try:
+        return site.compiled(launch)
+    except Exception as error:  # Triton reports what does not fit in many ways, from each of its stages.
+        return "does not compile at these sizes: " + str(error).strip().rpartition("\n")[2]

@@ -1,0 +1,77 @@
+"""Test functions on inputs that are derived from their signatures.
+
+It tries awkward and empty sizes, odd strides and every allowed element type,
+under several tile sizes and strategies. With no reference, those are compared
+with each other, which tests each #[any_tile_size]. A failure is shrunk, and
+printed as a script; the exit status is then 1. It needs tgc-lang[test].
+
+examples:
+  tgc test matmul.tg --against torch:matmul
+  tgc test attention.tg
+  tgc test norms.tg rms_norm --against refs.py:rms_norm --dims T=f32
+  tgc test gather.tg --against refs:gather --inputs refs:INPUTS
+"""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
+from functools import partial
+from importlib.util import find_spec
+
+from tgc.cli.kernels import add_subject, painted, reporting
+from tgc.cli.report import SOURCE_ERRORS, SUCCESS, UsageError
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_subject(parser, "the function to test (default: each)", "holds generics and scalar parameters to these")
+    parser.add_argument("--against", metavar="MODULE:NAME", help="the reference, a Python function")
+    inputs = "a dict from parameters to their values, or to functions that make them, as for tgc.testing.check"
+    parser.add_argument("--inputs", metavar="MODULE:NAME", help=inputs)
+    parser.add_argument("--tolerance", type=float, help="the relative error allowed (default: by the element types)")
+    parser.add_argument("--examples", type=int, metavar="N", help="how many calls to draw (default: 60; on a GPU, 24)")
+    parser.add_argument("--seed", type=int, default=0, help="another seed draws other calls (default: 0)")
+    parser.add_argument("--device", choices=["cpu", "cuda"], help="where to run (default: the GPU, if there is one)")
+
+
+def run(arguments: Namespace) -> int:
+    if find_spec("hypothesis") is None:
+        raise UsageError("`tgc test` needs hypothesis: pip install 'tgc-lang[test]'")
+    if arguments.examples is not None and arguments.examples < 1:
+        raise UsageError("`--examples` must be at least 1")
+    if arguments.tolerance is not None and not arguments.tolerance >= 0:
+        raise UsageError("`--tolerance` cannot be negative")
+    return reporting(partial(_test, arguments))
+
+
+def _test(arguments: Namespace) -> int:
+    from tgc import testing
+    from tgc._tools.subject import Unfit, listed, subjects_in
+    from tgc.cli import options
+
+    subjects, dims = subjects_in(arguments.file, arguments.function), options.parse_dims(arguments.dims)
+    against = options.reference_of(arguments.against)
+    subjects = [options.only(subjects, arguments.against)] if against else subjects
+    inputs = options.imported(arguments.inputs, "--inputs") if arguments.inputs else {}
+    if not isinstance(inputs, Mapping):
+        raise UsageError(f"`{arguments.inputs}` must be a dict, by the names of parameters")
+    known = {name for subject in subjects for name in subject.names}
+    if len(subjects) > 1 and (strangers := [name for name in (*dims, *inputs) if name not in known]):
+        raise UsageError(f"no function of `{arguments.file}` has {listed(strangers)}")
+    settings = {name: getattr(arguments, name) for name in ("tolerance", "examples", "seed", "device")}
+    passed = failed = 0
+    for subject in subjects:
+        own = [{n: v for n, v in each.items() if n in subject.names or len(subjects) == 1} for each in (inputs, dims)]
+        try:
+            report = testing.check(subject.python, against, inputs=own[0], dims=own[1], **settings)
+        except AssertionError as failure:
+            failed += 1
+            print(f"{painted('FAILED', 'red')} {failure}\n", flush=True)
+        except Unfit as reason:
+            if len(subjects) == 1:
+                raise
+            print(f"{painted('not tested', 'yellow')} {subject.name}: {reason}", flush=True)
+        else:
+            passed += 1
+            print(f"{painted('ok', 'green')} {subject.name}: {report}", flush=True)
+    if not passed and not failed:
+        raise UsageError(f"no function of `{arguments.file}` could be tested")
+    return SOURCE_ERRORS if failed else SUCCESS

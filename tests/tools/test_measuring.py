@@ -1,0 +1,123 @@
+"""`tgc bench` and `tgc inspect`."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+import torch
+
+from tgc.cli import main
+
+AUTHORED = str(Path(__file__).with_name("authored.tg"))
+EXAMPLES = Path(__file__).parents[2] / "examples"
+MATMUL = str(EXAMPLES / "matmul.tg")
+ADD = [str(EXAMPLES / "pointer_add.tg"), "add_kernel((2,), f32[64], f32[64], f32[64], 64, BLOCK=32)"]
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*words, status=0):
+        assert main(words) == status
+        captured = capsys.readouterr()
+        return captured.err if status else captured.out
+
+    return run
+
+
+@pytest.fixture
+def bench(run):
+    return lambda *words: list(map(json.loads, run("bench", *words, "--format", "json").splitlines()))
+
+
+@pytest.fixture
+def no_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+
+
+def test_bench_counts_a_product(bench, no_gpu):
+    rows = bench(MATMUL, "--dims", "M=5,K=7,N=3..8,T=f32", "--against", "torch:matmul")
+    assert [row["dims"]["N"] for row in rows] == [3, 4, 8]
+    for row, n in zip(rows, (3, 4, 8), strict=True):
+        assert (row["flops"], row["bytes"], row["exact"]) == (2 * 5 * 7 * n, 4 * (35 + 7 * n + 5 * n), True)
+        assert row["tflops"] == pytest.approx(row["flops"] / row["microseconds"] / 1e6)
+        least = max(row["flops"] / row["peak_tflops"] / 1e6, row["bytes"] / row["peak_gbps"] / 1e3)
+        assert row["roofline"] == pytest.approx(least / row["microseconds"])
+        assert row["against_microseconds"] > 0 and row["schedules"][0]["config"]["strategy"] == "direct"
+
+
+def test_bench_counts_only_what_is_touched(bench, no_gpu):
+    assert bench(AUTHORED, "take", "--dims", "N=10,V=1000")[0]["bytes"] == 10 * (8 + 4 + 4)
+    assert bench(AUTHORED, "add_to", "--dims", "M=3,N=5")[0]["bytes"] == 3 * 15 * 2
+    with_bias, without = bench(AUTHORED, "affine", "--dims", "B=3,N=5,bias=some,none")
+    assert (with_bias["bytes"], without["bytes"]) == (4 * 35, 4 * 30)
+    assert [(row["bytes"], row["exact"]) for row in bench(*ADD)] == [(3 * 64 * 4, False)]
+
+
+def test_bench_draws_a_table_and_a_plot(run, no_gpu, tmp_path):
+    call, picture = "matmul(f32[M, 8], f32[4, 8].t())", tmp_path / "speed.svg"
+    text = run("bench", MATMUL, call, "--dims", "M=1,2", "--against", "torch:mm", "--plot", str(picture))
+    assert re.search(r"M +time +TFLOP/s +GB/s +roofline +torch:mm +speed-up +schedule\n1 .* direct .*\n2 ", text)
+    assert "torch:mm" in picture.read_text()
+
+
+def test_bench_reports_a_reference_that_disagrees(run, no_gpu):
+    assert "should be" in run("bench", MATMUL, "--dims", "M=4,K=4,N=4", "--against", "torch:mul", status=1)
+
+
+@pytest.mark.parametrize(
+    ("words", "reason"),
+    [
+        ([MATMUL, "--dims", "M=4"], "needs `K` and `N`"),
+        ([MATMUL, "--dims", "M=4,K=4,N=8..2"], "is empty"),
+        ([MATMUL, "--dims", "M=4,K=4,N=x"], "`N` must be a size"),
+        ([MATMUL, "--dims", "M=4,K=4,N=4,T=i8"], "`T` must be f16 or bf16 or f32"),
+        ([MATMUL, "--dims", "4"], "must be like"),
+        ([MATMUL, "--dims", "M=4,M=5"], "twice"),
+        ([MATMUL, "mm"], "exports no function `mm`"),
+        ([MATMUL, "--against", "no_such_module:f"], "cannot import"),
+        ([MATMUL, "--plot", "a.txt"], "must name a .png"),
+        ([AUTHORED, "repeat", "--dims", "N=4,G=2,K=5"], "K % 96"),
+        (ADD[:1], "with the grid first"),
+    ],
+)
+def test_a_wrong_call_says_why(run, words, reason):
+    assert reason in run("bench", *words, status=2)
+
+
+def test_inspect_gives_strategies_reasons_and_resources(run):
+    text = run("inspect", MATMUL, "--dims", "M=16,K=4096,N=32", "--strategy", "split")
+    assert re.search(r"yes +split +programs share the loop over `k`", text)
+    assert re.search(r"no +gather +there is no atomic", text) and re.search(r"yes +tma +it can read `a`", text)
+    for kernel in ("matmul_split", "matmul_finish"):
+        assert 16 <= int(re.search(rf"{kernel} +\d+ +(\d+) +0 B +[\d.]+ KiB", text)[1]) <= 255
+
+
+def test_inspect_says_why_not(run):
+    text = run("inspect", AUTHORED, "share", "--target", "sm_80", "--dims", "M=4,N=64")
+    assert re.search(r"no +split +a tensor is written before the first loop ends \(line 5\)", text)
+    assert re.search(r"no +tma +sm_80 has none", text)
+    assert re.search(r"yes +gather", run("inspect", AUTHORED, "total", "--dims", "N=64", "--target", "gfx942"))
+    assert "has no `split` schedule" in run("inspect", AUTHORED, "share", "--strategy", "split", status=2)
+
+
+def test_inspect_finds_sizes_that_satisfy_the_facts(run):
+    assert "K=4128" in run("inspect", AUTHORED, "repeat", "--emit", "triton")
+
+
+@pytest.mark.parametrize(("emit", "part"), [("triton", "@triton.jit"), ("ttir", "tt.func"), ("ptx", ".target sm_90")])
+def test_inspect_emits(run, emit, part):
+    assert part in run("inspect", *ADD, "--emit", emit)
+
+
+def test_bench_on_a_gpu(gpu, bench):
+    [row] = bench(MATMUL, "--dims", "M=2048,K=2048,N=2048", "--against", "torch:matmul")
+    assert row["bound"] == "compute" and 0.05 < row["roofline"] < 1.5 and row["difference"] is None
+    assert len(row["schedules"]) == 1 and row["against_microseconds"] > 1
+    # This reference waits for the GPU, so it cannot be captured.
+    [row] = bench(AUTHORED, "total", "--dims", "N=65536", "--against", f"{__file__}:summed_on_the_host")
+    assert row["bound"] == "memory" and row["against_microseconds"] > row["microseconds"]
+
+
+def summed_on_the_host(x):
+    return x.sum().item()
