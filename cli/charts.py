@@ -5,6 +5,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 from tgc._tools.calls import shown
 from tgc._tools.measuring import Row
 from tgc._tools.signature import spelt
@@ -27,7 +29,7 @@ def as_table(rows: Sequence[Row], against: str | None) -> str:
             ratio = f"{_figure(row.against_microseconds / max(row.microseconds, 1e-3))}x"
             cells += [_time(row.against_microseconds), "differs" if row.difference else ratio]
         lines.append([*cells, "; ".join(schedule["summary"] for schedule in row.schedules) or "no tg kernel"])
-    peaks = dict.fromkeys(f"{_figure(row.peak_tflops)} TFLOP/s" for row in rows if row.peak_tflops)
+    peaks = dict.fromkeys(f"{_figure(row.peak_tflops)} TFLOP/s{_types(row)}" for row in rows if row.peak_tflops)
     notes = [f"Measured peaks: {', '.join([*peaks, f'{_figure(rows[0].peak_gbps)} GB/s'])}."]
     notes += [_INEXACT] * any(not row.exact for row in rows)
     return "\n".join([painted(_title(rows), "bold"), "", table(lines, left=[len(heading) - 1]), "", *notes])
@@ -74,6 +76,11 @@ def _varying(rows: Sequence[Row]) -> list[str]:
 def _title(rows: Sequence[Row]) -> str:
     same = {name: value for name, value in rows[0].dims.items() if name not in _varying(rows)}
     return f"{rows[0].function} on {rows[0].device}" + f", with {shown(same)}" * bool(same)
+
+
+def _types(row: Row) -> str:
+    types = {name: value for name, value in row.dims.items() if isinstance(value, torch.dtype)}
+    return f" ({shown(types)})" * bool(types)
 
 
 def _number(value: Any) -> float | None:

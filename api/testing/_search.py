@@ -37,7 +37,7 @@ _MOST_VOLUME, _MOST_COUNTED, _MOST_STEPS = 2**18, 12, 48
 _TARGET = "sm_90"
 _KEEPING = ("transposed", "padded", "offset", "strided")
 """The layouts that keep each element's value."""
-_INDEX_HINT = "If it needs valid indices, supply them: `inputs` from Python, `--inputs` from the shell."
+_HINT = "  if such inputs are not valid for it, supply others: `inputs` from Python, `--inputs` from the shell"
 
 
 class Search:
@@ -148,7 +148,7 @@ class Search:
             self._skip("the function refused them", error)
         except (IndexError, ArithmeticError) as error:
             has_integers = any(isinstance(t, torch.Tensor) and not t.is_floating_point() for t in arguments.values())
-            return f"it raises {type(error).__name__}: {error}" + f"\n{_INDEX_HINT}" * has_integers
+            return f"it raises {type(error).__name__}: {error}" + f"\n{_HINT}" * has_integers
 
     def _arguments(self, case: Case) -> tuple[Assignment, Arguments]:
         calls, wishes, fixed = self._calls, dict(case.wishes), list(self._dims)
@@ -222,10 +222,11 @@ class Search:
         against = trial.reference.function if trial.reference else None
         options = {"schedule": schedule if against else schedule or {"tile": 1}, "tolerance": trial.tolerance}
         lines = [f"{self._subject.name}: {found}", f"  with {shown(facts) or 'its only inputs'}"]
+        differs = not found.startswith("it raises")
         if schedule:
-            compared = "" if against else ", compared with the largest tiles" if "tile" in schedule else ""
-            lines.append(f"  under {shown(schedule)}{compared}")
-        if schedule and not found.startswith("it raises") and (against is None or self._passes_plainly(arguments)):
+            baseline = "the largest tiles" if "tile" in schedule else "the first configuration"
+            lines.append(f"  under {shown(schedule)}" + f", compared with {baseline}" * (differs and not against))
+        if schedule and differs and (against is None or self._passes_plainly(arguments)):
             lines += [f"  check the promise of `#[any_tile_size]` at {place}" for place in self._subject.promises]
         script = reproducer(self._subject, arguments, self._device, against, options)
         return "\n".join([*lines, "", "To repeat it:", "", script])

@@ -161,6 +161,11 @@ def test_the_command(tmp_path, monkeypatch, capsys):
         exec(output.partition("To repeat it:")[2], {})
 
 
+def test_the_manual_s_example():
+    page = (EXAMPLES.parent / "docs" / "commands.md").read_text()
+    exec(page.partition("### From pytest\n\n```python\n")[2].partition("```")[0] + "test_cross_entropy()", {})
+
+
 def test_missing_extras_are_named_and_no_command_loads_torch_early():
     script = """
 import sys
