@@ -58,8 +58,7 @@ def _adapted(
         step = sizes.host_size(cx, cx.expect(node, USIZE))
         sizes.require(cx, Obligation(Claim(step, ">", dim(0)), "a step must be positive", node.span))
         counter = _range(cx, base, variables[0], parallel)
-        value = operators.converted(cx, sizes.size_value(step, node.span), counter.stop.elem, node.span)
-        return [replace(counter, step=value)]
+        return [replace(counter, step=sizes.size_value(step, node.span))]
     if call.name.text != "rev" or isinstance(base, syntax.Tuple):
         raise flow.not_iterable(call.span)
     call.take()

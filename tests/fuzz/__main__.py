@@ -1,7 +1,7 @@
 """The long run of random programs: `python -m tests.fuzz --programs 5000`. It uses a GPU if there is one.
 
-Program number n is the same for every run, so `--seed n --programs 1` repeats a failure. Programs run in child processes, since a
-compiler may crash or hang, and a bad access spoils a process's GPU context.
+Program number n is the same in every run, so `--seed n --programs 1` repeats a failure. Programs run in child
+processes, since a compiler may crash or hang, and a bad access spoils a process's GPU context.
 """
 
 import argparse

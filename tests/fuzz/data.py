@@ -1,4 +1,4 @@
-"""The contents of random programs' arguments: mostly small quarters, whose sums are exact, and some of each type's hard cases."""
+"""The arguments of random programs: mostly small quarters, whose sums are exact, and each type's hard cases."""
 
 import numpy as np
 

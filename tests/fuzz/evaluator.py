@@ -1,6 +1,7 @@
 """Runs a program's tree directly, tile by tile, with poison in all padding. It shares nothing with the compiler.
 
-Every array has `MOST_AXES` dimensions, of length 1 for each axis that the value lacks. Free axes get a tile size that no kernel has.
+Every array has `MOST_AXES` dimensions, of length 1 for each axis that the value lacks. Free axes get a tile size
+that no kernel has.
 """
 
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from functools import reduce
 import numpy as np
 
 from tests.fuzz import numbers, tree
+from tests.fuzz import statements as stmt
 from tests.fuzz.numbers import Span, exactly, select
 
 _ONE = (1,) * tree.MOST_AXES
@@ -69,6 +71,19 @@ def _term_added(assign):
     return value if assign.op == "+" else None
 
 
+def _variable_added_to(node):
+    if isinstance(node, stmt.Accumulate) and node.op == "+":
+        return node.var
+    return node.target if isinstance(node, stmt.Assign) and _term_added(node) else None
+
+
+def _nested(body):
+    for statement in body:
+        yield statement
+        for part in ("body", "then", "otherwise"):
+            yield from _nested(getattr(statement, part, ()))
+
+
 class _Evaluator:
     def __init__(self, program, gpu):
         self.program, self.gpu = program, gpu
@@ -77,10 +92,13 @@ class _Evaluator:
         self.tiles = {}
         """For each axis: where its tile starts and ends, and which lanes are real."""
         self.sums = {}
-        """For each variable or tensor that is being added to in an open order: its terms, and their bits of precision."""
+        """For each variable or tensor that is added to in an open order: its terms, and their bits of precision."""
         self.guard = _TRUE
 
     def run(self):
+        for atomic in _nested(self.program.body):
+            if isinstance(atomic, stmt.Atomic) and atomic.op == "+" and not atomic.old:
+                self.sums[atomic.target.tensor] = numbers.terms(self.outcome.tensors[atomic.target.tensor]), None
         self._parallel(self.program.over)
         for tensor in self.sums.keys() & self.outcome.tensors.keys():
             self.outcome.tensors[tensor] = numbers.total(self.sums[tensor][0], tensor.type.prim, self.sums[tensor][1])
@@ -94,18 +112,18 @@ class _Evaluator:
 
     def _turns(self, over):
         match over:
-            case tree.Range(var, start, stop, reverse, step):
+            case stmt.Range(var, start, stop, reverse, step):
                 stride = -1 if reverse else self._number(step) if step else 1
                 for at in range(self._number(start), self._number(stop))[::stride]:
                     self.values[var] = _scalar(at, var.type.prim)
                     yield
-            case tree.Segments(run, axis, offsets):
+            case stmt.Segments(run, axis, offsets):
                 for at in range(run.dim.size):
                     self.values[run] = _scalar(at, "usize")
                     yield from self._tiles(axis, *map(int, offsets.data[at : at + 2]))
-            case tree.Tiles(axis, parent=tree.Axis() as parent):
+            case stmt.Tiles(axis, parent=tree.Axis() as parent):
                 yield from self._tiles(axis, *self.tiles[parent][:2])
-            case tree.Tiles(axis, lo, hi, reverse):
+            case stmt.Tiles(axis, lo, hi, reverse):
                 size = axis.dim.size
                 lo, hi = self._number(lo) if lo else 0, self._number(hi) if hi else size
                 yield from self._tiles(axis, max(lo, 0), min(hi, size), reverse)
@@ -162,47 +180,50 @@ class _Evaluator:
 
     def _statement(self, node):
         match node:
-            case tree.Let(var, value):
+            case stmt.Let(var, value):
                 self.values[var] = self._value(value)
                 self.sums.pop(var, None)
-            case tree.NewAxis(axis, None):
+            case stmt.NewAxis(axis, None):
                 self._enter(axis, 0, axis.dim.size, axis.dim.size + 1)
-            case tree.NewAxis(axis, twin):
+            case stmt.NewAxis(axis, twin):
                 self._enter(axis, *self.tiles[twin][:2], self.tiles[twin][2].size)
-            case tree.Scan():
+            case stmt.Scan():
                 self._scan(node)
-            case tree.Assign(tree.Var() as var) if (term := _term_added(node)) and self.guard.exact.all():
+            case stmt.Assign(tree.Var() as var) if (term := _term_added(node)) and self.guard.exact.all():
                 terms = np.where(self.guard.lo[..., None], self._terms(term), 0)
                 sums, bits = self.sums.get(var) or (numbers.terms(self.values[var]), None)
                 self.sums[var] = sums + terms, bits or self._bits(term)
-            case tree.Assign(target, value, op):
+            case stmt.Assign(target, value, op):
                 new = self._value(tree.Op(op, [target, value], target.type) if op else value)
                 if isinstance(target, tree.Var):
                     self.values[target] = select(self.guard, new, self._value(target))
                 else:
                     self._store(target, new)
-            case tree.Accumulate(var, "+", value):
+            case stmt.Accumulate(var, "+", value):
                 sums, bits = self.sums.get(var) or (numbers.terms(self.values[var]), None)
                 self.sums[var] = sums + self._terms(value), bits or self._bits(value)
-            case tree.Accumulate(var, op, value):
+            case stmt.Accumulate(var, op, value):
                 self.values[var] = self._value(tree.Op(_REDUCING[op], [var, value], var.type))
-            case tree.Atomic(target, _, value, tree.Var() as old):
+            case stmt.Atomic(target, _, value, tree.Var() as old):
                 self.values[old] = self._value(target)
-                self._statement(tree.Assign(target, value, "+"))
-            case tree.Atomic():
+                self._statement(stmt.Assign(target, value, "+"))
+            case stmt.Atomic():
                 self._atomic(node)
-            case tree.If(condition, then, otherwise) if not condition.axes:
+            case stmt.If(condition, then, otherwise) if not condition.axes:
                 self._body(then if self._number(condition) else otherwise)
-            case tree.If(condition, then, otherwise):
+            case stmt.If(condition, then, otherwise):
                 chosen = self._value(condition)
                 for arm, holds in ((then, True), (otherwise, False)):
                     with self._guarded(chosen, condition.axes, holds):
                         self._body(arm)
-            case tree.Jump(word):
+            case stmt.Jump(word):
                 raise _Jump(word)
-            case tree.For(over, body):
+            case stmt.For(over, body):
+                # Even a sum of no terms may add 0.0 to -0.0.
+                for var in filter(self.values.__contains__, map(_variable_added_to, _nested(body))):
+                    self.sums.setdefault(var, (numbers.terms(self.values[var]), None))
                 self._loop(self._turns(over), body)
-            case tree.While():
+            case stmt.While():
                 self._loop(self._while(node), node.body)
 
     def _scan(self, node):
@@ -255,7 +276,7 @@ class _Evaluator:
         tensor, (at, live) = node.target.tensor, self._written_lanes(node.target)
         stored = self.outcome.tensors[tensor]
         if node.op == "+":
-            sums, bits = self.sums.get(tensor) or (numbers.terms(stored), None)
+            sums, bits = self.sums[tensor]
             new = self._terms(node.value)
             width = new.shape[-1]
             np.add.at(sums.reshape(-1, width), at[live], np.broadcast_to(new, (*live.shape, width))[live])

@@ -44,7 +44,7 @@ class Scope:
     places: list = field(default_factory=list)
     """The elements of written tensors that may be accessed again."""
     sinks: list = field(default_factory=list)
-    """The variables that free loops accumulate into: each with its operation, and the axes that an update must reduce."""
+    """The variables that free loops accumulate into, each with its operation and the axes to reduce."""
     guard: frozenset = NO_AXES
     """The axes of the enclosing conditions."""
     twins: dict = field(default_factory=dict)
@@ -173,9 +173,6 @@ class Expressions:
                 return Op("as", [other], of)
         if scope.in_helper or self.chance(0.08):
             return self.literal(of)
-        if of == USIZE and scope.axes and self.chance(0.25):
-            # Past 32 bits, by a product whose bound the launch must check.
-            return arithmetic(self.pick([*in_order(axes), size(scope.axes[0].dim)]), "*", 2**29 + 1)
         if of == USIZE and self.chance(0.7):
             return self._position(scope)
         if of.kind != "fp8" and self.chance(0.1):
@@ -243,7 +240,7 @@ class Expressions:
         value = self.expression(scope, of, axes | also, depth)
         if axes <= value.axes:
             return value
-        if not value.axes and self.chance(0.3):
+        if not value.axes and not scope.guard and self.chance(0.3):
             return Op("full", [value, *in_order(axes)], of)
         other = self.load(scope, of, in_order(axes))
         if of.kind == "fp8":
@@ -255,6 +252,10 @@ class Expressions:
         depth = min(depth, self.deepest)
         if depth <= 0 or self.chance(0.12):
             return self.leaf(scope, of, axes)
+        if of == USIZE and axes and self.chance(0.3):
+            # Past 32 bits, by a product whose bound the launch must check.
+            product = arithmetic(self.pick(in_order(axes)), "*", self.pick([2**29 + 1, 10**9]))
+            return arithmetic(product, self.pick("+-*"), self.leaf(scope, of, axes))
         host = not scope.in_helper
         across = host and not scope.guard and any(not axis.free for axis in scope.axes)
         ways = {
@@ -307,7 +308,7 @@ class Expressions:
         if self.chance(0.4):
             value = self.pick([2, 3, 7, 16, 1] + [-1, -4] * (of.name[0] == "i" or of == USIZE))
             return Op(op, [left, Const(value, of, repr(value))], of)
-        if isinstance(right, tree.Var | Load) and "." not in str(right) and self.chance(0.7):
+        if isinstance(right, tree.Var | Load) and not re.search(r"\.|full", str(right)) and self.chance(0.7):
             return Op("if", [Op("!=", [right, Const(0, of, "0")], BOOL), Op(op, [left, right], of), left], of)
         return Op(op, [left, Op("|" if of.kind == "int" else "max", [right, Const(1, of, "1")], of)], of)
 

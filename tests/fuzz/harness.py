@@ -1,4 +1,4 @@
-"""Runs one random program under several schedules, on awkward layouts between guard bytes, and holds it to the evaluator."""
+"""Holds a random program to the evaluator, under several schedules, on awkward layouts between guard bytes."""
 
 import math
 from collections import Counter
@@ -15,7 +15,10 @@ from tgc.runtime.schedules.loop import Loop
 from tgc.runtime.schedules.preference import Preference, forced
 
 _DTYPES = {
-    **{"f8e4m3": torch.float8_e4m3fn, "f8e5m2": torch.float8_e5m2, "bf16": torch.bfloat16, "bool": torch.bool},
+    "f8e4m3": torch.float8_e4m3fn,
+    "f8e5m2": torch.float8_e5m2,
+    "bf16": torch.bfloat16,
+    "bool": torch.bool,
     **{f"f{bits}": getattr(torch, f"float{bits}") for bits in (16, 32, 64)},
     **{f"i{bits}": getattr(torch, f"int{bits}") for bits in (8, 16, 32, 64)},
     **{f"u{bits}": getattr(torch, f"uint{bits}") for bits in (8, 16, 32, 64)},
@@ -31,7 +34,7 @@ def check(program, random, device, compile_for=None):
     gpu = device == "cuda"
     module = tgc.compile(str(program))
     counts = Counter()
-    schedules = _schedules(module, program.scale, random)
+    schedules = _schedules(module, program, random)
     layouts = [{tensor: _layout(tensor, random) for tensor in program.tensors} for _ in schedules]
     try:
         outcome = evaluate(program, gpu)
@@ -57,16 +60,22 @@ def check(program, random, device, compile_for=None):
     return counts + Counter(programs=1)
 
 
-def _schedules(module, scale, random):
+def _schedules(module, program, random):
     """One for each legal strategy, the rarest first, and at least two in all."""
     [loop] = (value for value in vars(module).values() if isinstance(value, Loop))
     names = [strategy.name for strategy in reversed(loop.strategies)]
     if random.random() < 0.25:
         names.reverse()
+    scale, tall = program.scale, any(dim.size >= 64 for dim in program.dims)
+
+    def tiles(fine):
+        sizes = [random.choice([scale] * 5 + [scale // 2] if fine else [2 * scale, 64]) for _ in range(4)]
+        return (64, *sizes[1:]) if tall else tuple(sizes)
+
     return [
         Preference(
             strategy=name,
-            tile=tuple(random.choice([scale] * 5 + [scale // 2] if at == 0 else [2 * scale, 64]) for _ in range(3)),
+            tile=tiles(fine=at == 0),
             parts=random.randint(1, 4),
             tma=random.choice(["none", "loads", "all", "halves"]),
             persistent=random.random() < 0.3,
@@ -150,6 +159,5 @@ def _compare(tensor, got, span):
     if wrong.any():
         at = tuple(map(int, np.argwhere(wrong)[0]))
         allowed = repr(span.lo[at].item()) + ("" if span.exact[at] else f" to {span.hi[at].item()!r}")
-        raise AssertionError(
-            f"wrong result: {tensor.name}{list(at)} is {got[at].item()!r}, not {allowed} ({wrong.sum()} of {wrong.size} are wrong)"
-        )
+        share = f"{wrong.sum()} of {wrong.size} are wrong"
+        raise AssertionError(f"wrong result: {tensor.name}{list(at)} is {got[at].item()!r}, not {allowed} ({share})")

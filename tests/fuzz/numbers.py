@@ -1,8 +1,8 @@
 """The language's numbers in NumPy.
 
-A `Span` holds, for each element, the least and the greatest result that the language allows. The two are the same bits wherever
-it defines the result. They part where a sum may be reassociated, a function is approximate, or a GPU may fuse a product. The
-span of a whole type stands for any value, NaN too. Floats of every type are held in f64.
+A `Span` holds, for each element, the least and the greatest result that the language allows. The two are the same bits
+wherever it defines the result. They part where a sum may be reassociated, a function is approximate, or a GPU may fuse
+a product. The span of a whole type stands for any value, NaN too. Floats of every type are held in f64.
 """
 
 import itertools
@@ -178,9 +178,19 @@ _SHARED = {
 }
 _EXACT = {
     **ORDERED,
-    **{"==": np.equal, "!=": np.not_equal, "is_nan": np.isnan, "rand": _rand, "!": np.invert},
-    **{"&": np.bitwise_and, "|": np.bitwise_or, "^": np.bitwise_xor, "floor": np.floor, "ceil": np.ceil},
-    **{"<<": lambda a, b: a << b.astype(a.dtype), ">>": lambda a, b: a >> b.astype(a.dtype), "round": np.rint},
+    "==": np.equal,
+    "!=": np.not_equal,
+    "is_nan": np.isnan,
+    "rand": _rand,
+    "!": np.invert,
+    "&": np.bitwise_and,
+    "|": np.bitwise_or,
+    "^": np.bitwise_xor,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "<<": lambda a, b: a << b.astype(a.dtype),
+    ">>": lambda a, b: a >> b.astype(a.dtype),
+    "round": np.rint,
     "clamp": lambda x, lo, hi: least(greatest(x, lo), hi),
 }
 APPROXIMATE = {

@@ -5,6 +5,7 @@ All choices come from one `random.Random`: hypothesis's own, which shrinks, or a
 
 import numpy as np
 
+from tests.fuzz import statements as stmt
 from tests.fuzz import tree
 from tests.fuzz.expressions import Expressions, Scope, arithmetic, in_order, number, size
 from tests.fuzz.tree import BOOL, F32, F64, I32, I64, NO_AXES, TYPES, USIZE, Axis, Const, Extent, Load, Op, Var
@@ -22,14 +23,21 @@ def draw_program(random):
     return _Programs(random).draw()
 
 
+def _as_value(node):
+    """A `let` of a bare axis or `Index` would give it a second name."""
+    return arithmetic(node, "+", 0) if getattr(node, "dim", None) else node
+
+
 class _Programs(Expressions):
     def __init__(self, random):
-        super().__init__(random, tree.Program(random.choice([4, 8, 16, 16])))
+        super().__init__(random, stmt.Program(random.choice([4, 8, 16, 16])))
         self.budget = self.pick([1, 1, 1, 2, 2, 2, 3, 3, 4, 7])
         """How many more statements may be drawn freely."""
         self.top = Scope()
+        self.tall = False
+        """Whether the next dimension gets 64 rows or more, from which on Hopper multiplies by other instructions."""
         self.closed = []
-        """The places that a finished loop wrote, with its variable: the next loop over that dimension may come back to them."""
+        """The places that a finished loop wrote, with its variable. A later loop may come back to them."""
 
     def draw(self):
         program, scope = self.program, self.top
@@ -38,7 +46,8 @@ class _Programs(Expressions):
             program.generic = (tree.Type("T", self.pick(_BOUNDS[bound][1]), _BOUNDS[bound][0]), bound)
         # The rewrites apply to few programs that are drawn freely, so some begin with what a rewrite looks for.
         first = self.pick([None] * 4 + [self._free_loop] * 2 + [self._atomic, self._ordered_loop, self._product] * 2)
-        program.scale = 16 if first == self._product else program.scale
+        if first == self._product:
+            program.scale, self.tall = 16, self.chance(0.4)
         count = self.pick([2, 2, 1]) if first == self._product else self.pick([1, 1, 1, 1, 2, 2, 2, 3])
         program.over = [self._parallel(scope) for _ in range(count)]
         program.body = self._whole(scope) if self.chance(0.3) else []
@@ -52,24 +61,20 @@ class _Programs(Expressions):
 
     def _dim(self, small=False):
         scale = self.program.scale
-        known = [dim for dim in self.program.dims if dim.size <= 3 or not small]
+        known = [dim for dim in self.program.dims if dim.size <= (3 if small else 2 * scale + 1)]
         if known and self.chance(0.3):
             return self.pick(known)
-        edges = [scale, scale + 1, 2 * scale, scale - 1, 1]
-        length = (
-            self.pick([2, 3, 1])
-            if small
-            else self.pick(edges)
-            if self.chance(0.4)
-            else self.random.randint(2, 2 * scale + 1)
-        )
-        dim = tree.Dim(self.name("N"), 0 if self.chance(0.02) else length, const=self.chance(0.15))
+        if small:
+            lengths = [2, 3, 1]
+        elif self.tall:
+            lengths, self.tall = [64, 65, 70], False
+        else:
+            lengths = [scale, scale + 1, 2 * scale, scale - 1, 1] if self.chance(0.4) else range(2, 2 * scale + 2)
+        dim = tree.Dim(self.name("N"), 0 if self.chance(0.02) else self.pick(lengths), const=self.chance(0.15))
         if not self.program.dims and self.chance(0.2):
             outer = self.pick([n for n in range(1, 5) if dim.size % n == 0])
-            dim.pack, dim.const = (
-                self.pick([(outer, dim.size // outer), (dim.size,), (outer, 1, dim.size // outer)]),
-                False,
-            )
+            dim.pack = self.pick([(outer, dim.size // outer), (dim.size,), (outer, 1, dim.size // outer)])
+            dim.const = False
         self.program.dims.append(dim)
         return dim
 
@@ -81,7 +86,7 @@ class _Programs(Expressions):
     def _counter(self, scope):
         dim = self._dim(small=True)
         scope.variables.append(var := Var(self.name("i"), USIZE, dim=dim))
-        return tree.Range(var, Const(0, USIZE, "0"), size(dim))
+        return stmt.Range(var, Const(0, USIZE, "0"), size(dim))
 
     def _parallel(self, scope):
         tiled = len(scope.axes) < 2
@@ -92,10 +97,10 @@ class _Programs(Expressions):
             axis, runs = self._axis(scope, "m"), self._dim(small=True)
             offsets = self.tensor(self.pick([I32, I64]), [Extent(runs, more=1)], written=False)
             offsets.data[:] = np.sort([self.random.randint(0, axis.dim.size) for _ in offsets.data])
-            over = tree.Segments(Var(self.name("e"), USIZE, dim=runs), axis, offsets)
+            over = stmt.Segments(Var(self.name("e"), USIZE, dim=runs), axis, offsets)
             scope.variables.append(over.run)
         else:
-            over = tree.Tiles(self._axis(scope, "m", size=self.program.scale if kind == "fixed" else None))
+            over = stmt.Tiles(self._axis(scope, "m", size=self.program.scale if kind == "fixed" else None))
             if self.chance(0.12):
                 self._bound(over, Scope(variables=scope.variables), depth=0)
         scope.owners.append(over.var)
@@ -144,11 +149,9 @@ class _Programs(Expressions):
         return statements
 
     def _declare(self, scope, value, mutable):
-        if isinstance(value, Axis) or getattr(value, "dim", None):
-            value = arithmetic(value, "+", 0)  # A bare one would name the axis or the `Index` again.
         scope.variables.append(var := Var(self.name("v"), value.type, value.axes | scope.guard))
         scope.assignable += [var] * mutable
-        return [tree.Let(var, value, mutable)]
+        return [stmt.Let(var, _as_value(value), mutable)]
 
     def _let(self, scope, mutable=False):
         axes = frozenset(self.some(scope.axes))
@@ -164,7 +167,7 @@ class _Programs(Expressions):
     def _update(self, scope, target):
         ops = {"bool": "&|^", "fp8": "", "int": "+-*^"}.get(target.type.kind, "++-*")
         op = self.pick(ops) if ops and self.chance(0.4) else ""
-        return [tree.Assign(target, self.expression(scope, target.type, target.axes, 2), op)]
+        return [stmt.Assign(target, self.expression(scope, target.type, target.axes, 2), op)]
 
     def _assign(self, scope):
         options = [var for var in scope.assignable if scope.guard <= var.axes]
@@ -201,7 +204,7 @@ class _Programs(Expressions):
         if value is None and self.chance(0.3):
             scope.places.append(place)
             return self._update(scope, place)
-        statement = tree.Assign(place, value or self.expression(scope, of, frozenset(in_order(place.axes)[-3:]), 3))
+        statement = stmt.Assign(place, value or self.expression(scope, of, frozenset(in_order(place.axes)[-3:]), 3))
         scope.places.append(place)
         return [statement]
 
@@ -210,7 +213,7 @@ class _Programs(Expressions):
         if of.kind == "int" and not scope.guard and self.chance(0.15):
             target = self._place(scope, of, NO_AXES)
             old = Var(self.name("v"), of, target.axes)
-            statement = tree.Atomic(
+            statement = stmt.Atomic(
                 target, "+", self.expression(scope, of, frozenset(in_order(target.axes)[:3]), 1), old
             )
             scope.variables.append(old)
@@ -228,7 +231,7 @@ class _Programs(Expressions):
         if len(lacking) > 3 or len(axes) > 3:
             return []
         value = self.reduction(scope, op, of, axes, lacking, 1) if lacking else self.expression(scope, of, axes, 2)
-        return [tree.Atomic(Load(self.tensor(of, shape, written=True), indices), op, value)]
+        return [stmt.Atomic(Load(self.tensor(of, shape, written=True), indices), op, value)]
 
     def _if(self, scope):
         axes = frozenset(self.some(scope.axes, 2)) if self.chance(0.6) else NO_AXES
@@ -237,14 +240,14 @@ class _Programs(Expressions):
         lengths = (self.random.randint(1, 2), self.random.randint(0, 1))
         return [
             *before,
-            tree.If(condition, *(self._block(scope.inner(guard=scope.guard | condition.axes), n) for n in lengths)),
+            stmt.If(condition, *(self._block(scope.inner(guard=scope.guard | condition.axes), n) for n in lengths)),
         ]
 
     def _jump(self, scope):
-        return [tree.If(self.expression(scope, BOOL, NO_AXES, 1), [tree.Jump(self.pick(["break", "continue"]))], [])]
+        return [stmt.If(self.expression(scope, BOOL, NO_AXES, 1), [stmt.Jump(self.pick(["break", "continue"]))], [])]
 
     def _whole(self, scope):
-        return [tree.NewAxis(self._axis(scope, "d", whole=True))]
+        return [stmt.NewAxis(self._axis(scope, "d", whole=True))]
 
     def _twin(self, scope):
         options = [axis for axis in scope.axes if axis.size and axis not in (*scope.twins, *scope.owners)]
@@ -252,7 +255,7 @@ class _Programs(Expressions):
             return []
         first = self.pick(options)
         scope.twins[twin := self._axis(scope, "j", first.dim, size=first.size)] = first
-        return [tree.NewAxis(twin, first)]
+        return [stmt.NewAxis(twin, first)]
 
     def _scan(self, scope):
         axis, of = self.pick([axis for axis in scope.axes if not axis.free]), self.pick(tree.INTS)
@@ -269,7 +272,7 @@ class _Programs(Expressions):
         operands = [self.having(scope, of, axes, 1) for _ in results]
         outputs = [Var(self.name("v"), of, axes) for _ in results]
         scope.variables += outputs
-        return [tree.Scan(outputs, operands, axis, combine)]
+        return [stmt.Scan(outputs, operands, axis, combine)]
 
     # Loops
 
@@ -291,7 +294,7 @@ class _Programs(Expressions):
 
     def _tiles(self, scope, inside, **kind):
         dim = self.pick(self.closed)[1].dim if self.closed and self.chance(0.6) else None
-        over = tree.Tiles(self._axis(inside, "k", dim, **kind), reverse=self.chance(0.12))
+        over = stmt.Tiles(self._axis(inside, "k", dim, **kind), reverse=self.chance(0.12))
         if self.chance(0.25):
             self._bound(over, scope, depth=1)
         return over
@@ -317,18 +320,18 @@ class _Programs(Expressions):
             if product:
                 op, of, axes = "+", self.pick([F32] * 6 + [I32, F64]), frozenset(scope.axes[:2])
             var = Var(self.name("v"), of, axes)
-            lets.append(tree.Let(var, self.having(scope, of, axes, 0), mutable=True))
+            lets.append(stmt.Let(var, _as_value(self.having(scope, of, axes, 0)), mutable=True))
             inside.sinks.append((var, op, [over.var]))
         body = self._loop_body(scope, inside, over.var) if not lets or self.chance(0.25) else []
         for sink in inside.sinks[len(scope.sinks) :]:
             body += self._accumulate(inside, sink)
         scope.variables += [let.var for let in lets]
         stores = [store for let in lets for store in self._store(scope, let.var)]
-        return [*lets, tree.For(over, body, promised=self.chance(0.1)), *stores]
+        return [*lets, stmt.For(over, body, promised=self.chance(0.1)), *stores]
 
     def _accumulate(self, scope, sink=None):
         var, op, reduced = sink or self.pick(scope.sinks)
-        return [tree.Accumulate(var, op, self.reduction(scope, op, var.type, var.axes, self.shuffled(reduced), 2))]
+        return [stmt.Accumulate(var, op, self.reduction(scope, op, var.type, var.axes, self.shuffled(reduced), 2))]
 
     def _ordered_loop(self, scope):
         before = self._let(scope, mutable=True) if self.chance(0.7) else []
@@ -346,18 +349,20 @@ class _Programs(Expressions):
                     before += self._declare(scope, start, mutable=True)
                     inside, start = scope.inner(loops=scope.loops + 1, jumps=True), before[-1].var
                 inside.variables.append(var := Var(self.name("i"), of))
-                over = tree.Range(var, start, stop, self.chance(0.2), number(2) if self.chance(0.2) else None)
+                over = stmt.Range(
+                    var, start, stop, self.chance(0.2), number(self.pick([2, 3, 257])) if self.chance(0.3) else None
+                )
             case _:
                 inside.variables.append(counter := Var(self.name("i"), self.pick([I32, USIZE])))
                 condition = self.expression(inside, BOOL, NO_AXES, 1)
-                return [*before, tree.While(counter, condition, self._block(inside, 2))]
+                return [*before, stmt.While(counter, condition, self._block(inside, 2))]
         body = (
             self._loop_body(scope, inside, over.var)
             if isinstance(over.var, Axis) or over.var.dim
             else self._block(inside, 2)
         )
         updates = [update for let in before for update in self._update(inside, let.var)]
-        return [*before, tree.For(over, body + updates)]
+        return [*before, stmt.For(over, body + updates)]
 
     def _subdivided(self, scope):
         parents = [axis for axis in scope.owners if isinstance(axis, Axis) and axis.free]
@@ -369,4 +374,4 @@ class _Programs(Expressions):
         inside.axes.remove(parent)
         inside.owners[scope.owners.index(parent)] = axis = self._axis(inside, "s", parent.dim)
         body = self._block(inside, 2)
-        return [tree.For(tree.Tiles(axis, parent=parent), body)]
+        return [stmt.For(stmt.Tiles(axis, parent=parent), body)]

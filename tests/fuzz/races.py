@@ -1,7 +1,7 @@
 """Finds races on the CPU, which runs all accesses in order and so never shows one in its results.
 
-On a GPU any thread of a program may hold any element of a tile. So two accesses to one address, of which one is a store, must
-come from one program, with a barrier between them.
+On a GPU any thread of a program may hold any element of a tile. So two accesses to one address, of which one is a
+store, must come from one program, with a barrier between them.
 """
 
 from collections import defaultdict

@@ -1,10 +1,11 @@
 """Cuts a failing program down, in place, for as long as it fails in the same way."""
 
 import re
+from dataclasses import is_dataclass
 
 from tests.fuzz import tree
 
-_LEAVES = (tree.Var, tree.Axis, tree.Const, tree.Tensor, tree.Dim, tree.Type)
+_LEAVES = (tree.Var, tree.Axis, tree.Const, tree.Tensor, tree.Dim, tree.Type, tree.Helper)
 
 
 def shrink(program, still_fails):
@@ -39,7 +40,7 @@ def _changes(program, holder):
         item = holder[key]
         if isinstance(item, list):
             yield from _changes(program, item)
-        elif isinstance(item, _LEAVES) or type(item).__module__ != tree.__name__ or isinstance(item, tree.Helper):
+        elif isinstance(item, _LEAVES) or not is_dataclass(item):
             continue
         elif isinstance(item, tree.Expr):
             for part in _parts(item):

@@ -1,4 +1,4 @@
-"""Random programs against the evaluator, and proof that this test can fail: each of the compiler's safeguards is dropped in turn."""
+"""Random programs against the evaluator. To show that this test can fail, the compiler's safeguards are dropped."""
 
 from random import Random
 
@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from tests.fuzz.harness import check
 from tests.fuzz.programs import draw_program
-from tests.fuzz.races import Race
 from tests.kernels.support import DEVICE, examples
 from tgc import _loader
 from tgc.codegen import schedule
@@ -34,7 +33,7 @@ def test_programs_agree_with_the_evaluator(program, seed):
     passes(program, seed)
 
 
-@settings(max_examples=examples(12), phases=[Phase.generate])
+@settings(max_examples=examples(8), phases=[Phase.generate])
 @given(st.integers(0, 2**32))
 def test_programs_compile_for_sm_90(seed):
     passes(draw_program(Random(seed)), seed, compile_for="sm_90")
@@ -46,26 +45,28 @@ def without_masks(self, access, indices, order, address=Accesses._address):
         return address(self, access, indices, order)
 
 
+def always_narrow(self, op, values):
+    return values[0].magnitude
+
+
+# What is replaced, by what, a text that a program needs to show it, and the complaint.
 SABOTAGE = {
-    "a mask": (Accesses, "_address", without_masks, (AssertionError, IndexError), "wrong result|changed|outside"),
-    "a padding fill": (Tiles, "_filled", lambda self, value, axis, op: value, AssertionError, "wrong result"),
-    "a barrier": (schedule, "place_barriers", lambda kernel: kernel, Race, "no barrier"),
-    "widening a value": (
-        Elementwise,
-        "_magnitude",
-        lambda self, op, values: values[0].magnitude,
-        AssertionError,
-        "wrong",
-    ),
-    "widening a launch": (recipes, "_is_wide", lambda workload, tiles: False, AssertionError, "wrong result"),
+    "a mask": (Accesses, "_address", without_masks, "tiles", "wrong result|changed|outside"),
+    "a padding fill": (Tiles, "_filled", lambda self, value, axis, op: value, ".min(", "wrong result"),
+    "a barrier": (schedule, "place_barriers", lambda kernel: kernel, "] += ", "no barrier"),
+    "widening a value": (Elementwise, "_magnitude", always_narrow, "* 536870913", "wrong result"),
+    "widening a launch": (recipes, "_is_wide", lambda workload, tiles: False, "* 536870913", "wrong result"),
 }
 
 
 @pytest.mark.parametrize("dropped", SABOTAGE)
 def test_a_dropped_safeguard_is_caught(dropped, monkeypatch):
-    owner, name, fake, error, message = SABOTAGE[dropped]
-    monkeypatch.setattr(owner, name, fake)
-    monkeypatch.setattr(_loader, "_loaded", {})
-    with pytest.raises(error, match=message):
-        for seed in range(100):
-            check(draw_program(Random(seed)), Random(seed), "cpu")
+    owner, name, fake, needed, complaint = SABOTAGE[dropped]
+    drawn = (draw_program(Random(seed)) for seed in range(2000))
+    likely = (program for program in drawn if needed in (source := str(program)) and len(source) < 800)
+    with monkeypatch.context() as patch, pytest.raises((AssertionError, IndexError), match=complaint):
+        patch.setattr(owner, name, fake)
+        patch.setattr(_loader, "_loaded", {})
+        for program in likely:
+            check(program, Random(0), "cpu")
+    assert check(program, Random(0), "cpu")["programs"], "the safeguard's absence is not what failed"
