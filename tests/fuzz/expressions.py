@@ -308,7 +308,9 @@ class Expressions:
         if self.chance(0.4):
             value = self.pick([2, 3, 7, 16, 1] + [-1, -4] * (of.name[0] == "i" or of == USIZE))
             return Op(op, [left, Const(value, of, repr(value))], of)
-        if isinstance(right, tree.Var | Load) and not re.search(r"\.|full", str(right)) and self.chance(0.7):
+        # An arm may hold no reduction, and its reads gain the condition's axes, which `full` would refuse.
+        simple = not re.search(r"\.[a-z]|full|dot|f\d+[(:]", f"{left} {right}")
+        if isinstance(right, tree.Var | Load) and simple and self.chance(0.7):
             return Op("if", [Op("!=", [right, Const(0, of, "0")], BOOL), Op(op, [left, right], of), left], of)
         return Op(op, [left, Op("|" if of.kind == "int" else "max", [right, Const(1, of, "1")], of)], of)
 
