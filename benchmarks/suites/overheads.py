@@ -1,4 +1,4 @@
-"""What tgc costs besides its kernels: the host's time for a call, a new process's first call, memory, and `tgc check`."""
+"""What tgc costs besides its kernels: host time for a call, a new process's first call, memory, and `tgc check`."""
 
 import os
 import statistics

@@ -20,7 +20,7 @@ class Barrier(ir.Stmt):
 
 @dataclass(frozen=True, slots=True)
 class Peeled(ir.Stmt):
-    """`loop`, whose leading tiles run `interior`, with no mask, while they are full and end at or before all `limits`."""
+    """`loop`, whose leading tiles run `interior`, with no mask, while they are full and end by all `limits`."""
 
     loop: ir.For
     interior: ir.Body

@@ -1,4 +1,4 @@
-"""Peeling: a loop's leading tiles, which are full and wholly on one side of a test such as `n <= m`, run with no mask."""
+"""Peeling: a loop's leading tiles, full and wholly on one side of a test such as `n <= m`, run with no mask."""
 
 from dataclasses import replace
 from functools import partial
@@ -106,7 +106,7 @@ def _is_known_before(term: ir.Expr, varying: set[Symbol]) -> bool:
 
 
 def _limit(rest: _Terms, inclusive: bool, at: ir.Expr) -> ir.Expr:
-    """The least value of `-rest`, plus 1 if `inclusive`: positions below it satisfy `position + rest < 0`, or `<= 0`."""
+    """The least value of `-rest`, plus 1 if `inclusive`: positions below it have `position + rest < 0`, or `<= 0`."""
     limit = nodes.usize(int(inclusive), at.span)
     for factor, term in rest:
         if isinstance(term, ir.Positions):

@@ -19,6 +19,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from tgc.runtime.devices import Device
 from tgc.runtime.dtypes import SIGNATURE
+from tgc.runtime.launch import hopper
 from tgc.runtime.launch.caches import despite_cache
 from tgc.runtime.launch.recipe import Described, Integer, Launch, Passed, Pointer
 from tgc.runtime.specialise import remember
@@ -77,7 +78,11 @@ def compile_launch(launch: Launch, device: Device) -> CompiledKernel:
         key = (launch.kernel.cache_key, device, repr((signature, constants, divisors, options)))
     if key not in _compiled:
         source = ASTSource(launch.kernel, signature, constants, divisors)
-        _compiled[key] = despite_cache(lambda: triton.compile(source, target=device.target, options=options))
+        kernel = despite_cache(lambda: triton.compile(source, target=device.target, options=options))
+        if device.gpu is not None and device.capability == 90 and kernel.metadata.shared <= device.shared_memory:
+            kernel.kernel = hopper.sound_binary(kernel)
+        # Plans hold only a kernel's handle, so one that another thread has stored must stay.
+        _compiled.setdefault(key, kernel)
     return _compiled[key]
 
 

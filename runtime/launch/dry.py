@@ -1,4 +1,4 @@
-"""A dry run: which launches a call would make on a GPU that need not be there, so that they can be compiled and read."""
+"""A dry run: the launches that a call would make on a GPU that need not be there, to be compiled and read."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -80,5 +80,5 @@ class Recipe:
 
 
 def divisor_of(value: int) -> int:
-    """What is worth telling the compiler: 16 bytes are 4, 8 or 16 elements, and each further case costs a compilation."""
+    """What is worth telling the compiler: 16 bytes are 4, 8 or 16 elements, and each case costs a compilation."""
     return next((divisor for divisor in (16, 8, 4) if value % divisor == 0), 1)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -15,11 +16,12 @@ from tgc.runtime.schedules import config as configs
 from tgc.runtime.schedules.candidates import candidates, total_estimate
 from tgc.runtime.schedules.config import Config
 from tgc.runtime.schedules.preference import Preference, forced_preference, preferred
-from tgc.runtime.schedules.problem import Problem, as_constant, layout_class, layout_of, size_class
+from tgc.runtime.schedules.problem import Problem, as_constant, cdiv, layout_class, layout_of, size_class
 from tgc.runtime.schedules.recipes import make_recipe
 from tgc.runtime.schedules.space import smallest
 from tgc.runtime.schedules.table import Strategy, Tensor
 from tgc.runtime.schedules.workload import MOST_ELEMENTS, Workload
+from tgc.runtime.specialise import remember
 from tgc.runtime.tuning.determinism import alert_unordered
 from tgc.runtime.tuning.search import Search
 
@@ -41,6 +43,7 @@ class Loop(Site):
     ) -> None:
         self.name, self.digest, self.tensors, self.values = name, digest, tensors, values or {}
         self.sizes, self.constants, self.strategies = sizes, constants, strategies
+        self.estimates: dict[object, float] = {}
         self.multiplies = "PRECISION" in strategies[0].kernels[0].function.arg_names
         typed = [at for at, tensor in enumerate(tensors) if tensor.typed]
         super().__init__(digest, len(tensors), len(self.values), len(sizes) + len(constants), self.multiplies, typed)
@@ -101,7 +104,17 @@ class LoopSearch(Search[Config]):
         return [small, self._least]
 
     def estimate(self, config: Config) -> float:
-        return total_estimate(self.problem, self._strategies[config.strategy], config)
+        key = (config, self._vicinity)
+        if (found := self.loop.estimates.get(key)) is None:
+            found = total_estimate(self.problem, self._strategies[config.strategy], config)
+            remember(self.loop.estimates, key, found)
+        return found
+
+    @cached_property
+    def _vicinity(self) -> object:
+        """Calls whose extents are within a 64th of their size class share estimates, so a growing sequence is cheap."""
+        extents = [cdiv(64 * extent, size_class(extent)) for extent in self._direct.extents.values()]
+        return self.device, self.size_class(), *extents
 
     def recipe(self, config: Config) -> Recipe:
         wide = bool((wish := forced_preference()) and wish.wide)

@@ -107,7 +107,7 @@ class Problem:
         return SimpleNamespace(**self.known)
 
     def under(self, strategy: Strategy, parts: int, repack: tuple[tuple[str, int], ...]) -> "Problem":
-        """As the kernels of a configuration see it: with the number of parts, the workspaces, and the repacked copies."""
+        """As the kernels of a configuration see it: with the number of parts, workspaces and repacked copies."""
         own = replace(
             self, layouts=dict(self.layouts), known=self.known | ({strategy.parts: parts} if strategy.parts else {})
         )

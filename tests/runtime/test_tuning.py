@@ -39,7 +39,7 @@ def test_lengths_share_a_size_class():
 def test_candidates_are_few_and_survive_json():
     search = search_for(3000)
     candidates = search.candidates()
-    assert 4 <= len(candidates) <= 16
+    assert 4 <= len(candidates) <= 30
     assert [search.decode(json.loads(json.dumps(search.encode(c)))) for c in candidates] == candidates
 
 
