@@ -382,8 +382,9 @@ class Expressions:
         ]
         used = [axis for axis in scope.axes if axis.name in words or any(axis in var.axes for var in variables)]
         tensors = [tensor for tensor in self.program.tensors if tensor.name in words]
-        bound = {x.dim for x in (*used, *variables)} | {e.dim for t in tensors for e in t.shape if e == Extent(e.dim)}
+        bound = {axis.dim for axis in used} | {e.dim for t in tensors for e in t.shape if e == Extent(e.dim)}
         needed = {dim for dim in self.program.dims if dim.name in words} | {e.dim for t in tensors for e in t.shape}
+        needed |= {var.dim for var in variables if var.dim}
         if not used or "Some" in words or not needed <= bound or any(t.written or t.packed for t in tensors):
             return value
         helper = tree.Outlined(self.name("f"), self.program.generic, value, [*tensors, *used, *variables])
