@@ -41,7 +41,8 @@ class Output:
 
 
 def digest(*texts: str) -> str:
-    return hashlib.sha256("\0".join(texts).encode(errors="replace")).hexdigest()[:16]
+    """Line ends do not count, since they differ between checkouts."""
+    return hashlib.sha256("\0".join(texts).replace("\r\n", "\n").encode(errors="replace")).hexdigest()[:16]
 
 
 def _assignment(name: str, value: Code) -> str:

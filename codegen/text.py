@@ -85,6 +85,8 @@ def list_of(items: Iterable[object]) -> Code:
 def literal(value: bool | int | float | str | None, namespace: str = "rt") -> Code:
     """A Python literal. Infinity and NaN are constants of `namespace`, since a user's function may be named `float`."""
     if isinstance(value, str):
+        if value.isprintable():
+            return Code(json.dumps(value, ensure_ascii=False))
         escaped = (json.dumps(c, ensure_ascii=False)[1:-1] if c.isprintable() else ascii(c)[1:-1] for c in value)
         return Code(f'"{"".join(escaped)}"')
     text = repr(value).replace("inf", f"{namespace}.INF").replace("nan", f"{namespace}.NAN")
@@ -109,7 +111,7 @@ def place(span: Span) -> str:
 
 def citation(span: Span) -> str:
     """The place and the first line of a piece of source after its attributes, safe in a comment."""
-    lines = [line.strip() for line in span.text.split("\n")]
+    lines = [line.strip() for line in re.split(r"\r\n?|\n", span.text)]
     at = next((at for at, line in enumerate(lines) if not line.startswith(("#[", "//"))), 0)
     first = f"{file_name(span.source.name)}:{span.line + at}: {lines[at].removesuffix('{').strip()}"
     return "".join(c if c.isprintable() else " " for c in first)
@@ -149,12 +151,13 @@ def _wrapped(indent: str, text: str, in_brackets: bool = False) -> list[str]:
     """`text` on one line if it fits. Else it is broken before its loosest operators, or inside its longest brackets."""
     if len(indent) + len(text) <= WIDTH:
         return [indent + text]
-    outermost = [at for at, depth in _depths(text) if depth == 0]
+    depths = list(_depths(text))
+    outermost = [at for at, depth in depths if depth == 0]
     for operator in (" & ", " + ") if in_brackets else ():
         if cuts := [at for at in outermost if text.startswith(operator, at)]:
             pieces = (text[start:stop].strip() for start, stop in pairwise([0, *cuts, len(text)]))
             return [row for piece in pieces for row in _wrapped(indent, piece)]
-    if not (groups := _bracket_groups(text)):
+    if not (groups := _bracket_groups(text, depths)):
         return [indent + text]
     marks = max(groups, key=lambda group: group[-1] - group[0])
     items = [text[start + 1 : stop].strip() for start, stop in pairwise(marks)]
@@ -167,18 +170,18 @@ def _wrapped(indent: str, text: str, in_brackets: bool = False) -> list[str]:
 
 
 def _depths(text: str) -> Iterator[tuple[int, int]]:
-    """Each position outside strings, with how many brackets enclose it. A bracket does not enclose itself."""
+    """Each place outside strings where a line may break, with how many brackets, other than itself, enclose it."""
     depth = 0
-    for token in re.finditer(r'"(?:\\.|[^"\\])*"|.', text):
+    for token in re.finditer(r'"(?:\\.|[^"\\])*"|[][(){},]| (?=[&+] )', text):
         depth -= token[0] in ")]}"
         yield token.start(), depth
         depth += token[0] in "([{"
 
 
-def _bracket_groups(text: str) -> list[list[int]]:
+def _bracket_groups(text: str, depths: list[tuple[int, int]]) -> list[list[int]]:
     """For each outermost pair of brackets that holds something: where it opens, has its commas, and closes."""
     groups: list[list[int]] = []
-    for at, depth in _depths(text):
+    for at, depth in depths:
         if depth == 0 and text[at] in "([{":
             groups.append([at])
         elif (depth == 0 and text[at] in ")]}") or (depth == 1 and text[at] == ","):

@@ -12,6 +12,17 @@ from tgc.dsl.symbols import Symbol
 
 Operation = Literal["/", "%", "cdiv", "min", "max"]
 
+MAX_PARTS = 200
+"""The atoms and terms of one dimension. With no bound, a few lines that square a sum would never be checked."""
+_MAX_SUBSTITUTED = 10 * MAX_PARTS
+
+
+class OversizedError(Exception):
+    """A dimension grew out of bounds while its symbols were replaced. `symbol` is one of them."""
+
+    def __init__(self, symbol: Symbol) -> None:
+        self.symbol = symbol
+
 
 @dataclass(frozen=True, slots=True)
 class Opaque:
@@ -55,6 +66,9 @@ class Dim:
         return found
 
     def substitute(self, values: Mapping[Symbol, "Dim"]) -> "Dim":
+        """Raises `OversizedError` well before the result grows too large to compute."""
+        if (symbols := self.symbols()).isdisjoint(values):
+            return self
         total = dim(0)
         for monomial, coefficient in self.terms:
             product = dim(coefficient)
@@ -63,6 +77,8 @@ class Dim:
                     product *= values.get(atom, dim(atom))
                 else:
                     product *= operate(atom.operation, atom.left.substitute(values), atom.right.substitute(values))
+                if _parts(product) + _parts(total) > _MAX_SUBSTITUTED or _is_huge(product):
+                    raise OversizedError(min(symbols & values.keys()))
             total += product
         return total
 
@@ -109,6 +125,35 @@ def operate(operation: Operation, left: Dim, right: Dim) -> Dim:
         quotient = abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
         return dim({"/": quotient, "%": a - quotient * b, "cdiv": -(-a // b)}[operation])
     return dim(Opaque(operation, left, right))
+
+
+def combine(operation: str, a: Dim, b: Dim) -> Dim | None:
+    """`a operation b`, if dimensions have that operation and the result is `manageable`."""
+    match operation:
+        case "+":
+            result = a + b
+        case "-":
+            result = a - b
+        case "*" if len(a.terms) * len(b.terms) <= MAX_PARTS:
+            result = a * b
+        case "/" | "%" | "cdiv" | "min" | "max":
+            result = operate(operation, a, b)
+        case _:
+            return None
+    return result if manageable(result) else None
+
+
+def manageable(size: Dim) -> bool:
+    return _parts(size) <= MAX_PARTS and all(abs(coefficient) < 2**63 for _, coefficient in size.terms)
+
+
+def _is_huge(size: Dim) -> bool:
+    return any(coefficient.bit_length() > _MAX_SUBSTITUTED for _, coefficient in size.terms)
+
+
+def _parts(size: Dim) -> int:
+    atoms = (atom for monomial, _ in size.terms for atom in monomial)
+    return len(size.terms) + sum(_parts(a.left) + _parts(a.right) if isinstance(a, Opaque) else 1 for a in atoms)
 
 
 def _collect(terms: Iterable[tuple[Monomial, int]]) -> Dim:

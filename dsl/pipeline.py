@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 from tgc.dsl import ir
 from tgc.dsl.checker.errors.habits import with_division_hints
+from tgc.dsl.checker.errors.items import too_complex
 from tgc.dsl.checker.modules import Find, Workspace
 from tgc.dsl.checker.program import check_program
 from tgc.dsl.checker.scope import Alias, Binding, Callee, Constant, Dimension, Element, Poison, Variable
+from tgc.dsl.dims import OversizedError
 from tgc.dsl.flatten import flatten, flatten_uncalled
 from tgc.dsl.pointers.configurations import check_configurations
 from tgc.dsl.safety import check_safety
@@ -42,12 +44,21 @@ class Checked:
 def check(source: Source, find: Find) -> Checked:
     """`find(importer, name)` gives the file for `use name::item`, and the same object each time for the same file."""
     workspace = Workspace(find)
+    try:
+        return _check(source, workspace)
+    except OversizedError as error:
+        refusal = too_complex(f"a dimension that is made from `{error.symbol.name}`", error.symbol.origin).diagnostic
+        assert refusal is not None
+        return Checked(None, [*workspace.diagnostics, refusal], workspace.mentions)
+
+
+def _check(source: Source, workspace: Workspace) -> Checked:
     typed = check_program(workspace, source)
     comments = [comment for module in workspace.modules.values() for comment in module.tree.comments]
     diagnostics = with_division_hints(workspace.diagnostics, comments)
     program, refusals = flatten(typed)
     helpers, more = flatten_uncalled(typed)
-    diagnostics += [*refusals, *more] or [*check_configurations(program), *check_safety(program, helpers)]
+    diagnostics += [*refusals, *more, *check_configurations(program), *check_safety(program, helpers)]
     ordered = sorted(dict.fromkeys(diagnostics), key=lambda d: (d.span.source is not source, d.file, d.span.start))
     return Checked(None if has_errors(ordered) else program, ordered, workspace.mentions)
 

@@ -41,12 +41,12 @@ class Control(Elementwise):
         return self.tensor(value)
 
     def body(self, statements: ir.Body) -> None:
+        assigns = ir.find(statements if any(getattr(each, "mutable", False) for each in statements) else (), ir.Assign)
+        varying = {assign.symbol for assign in assigns if not isinstance(assign.value, ir.Const)}
         for at, statement in enumerate(statements):
             self.statement(statement)
-            if isinstance(statement, ir.Let) and self._is_settled(statement.value):
-                assigns = ir.find(statements[at:], ir.Assign) if statement.mutable else ()
-                if all(isinstance(a.value, ir.Const) for a in assigns if a.symbol is statement.symbol):
-                    self._settled.add(statement.symbol)
+            if isinstance(statement, ir.Let) and statement.symbol not in varying and self._is_settled(statement.value):
+                self._settled.add(statement.symbol)
             if isinstance(statement, ir.Declare) and self._selects(statements[at + 1 :]):
                 self._assign(statement.symbol, self.literal(0, self.variables[statement.symbol].elem))
 

@@ -29,7 +29,7 @@ class Elementwise:
         self.lines = Lines()
         self.guards: list[Value] = []
         """The conditions of the arms that enclose the code at hand, where both arms run."""
-        self.reach: list[Dim] = []
+        self.reach: dict[Dim, None] = {}
         """Each bound that must fit in 32 bits for `INDEX` to be that narrow. See Note [Index width]."""
         self.checked = True
 
@@ -211,8 +211,8 @@ class Elementwise:
         bound = bounds[0] * bounds[1] if op == "*" else sum(bounds[1:], bounds[0])
         if len(bound.terms) > _MOST_TERMS or any(len(m) > _MOST_TERMS or c >= 2**30 for m, c in bound.terms):
             return None
-        if op in ("+", "-", "*") and bound not in self.reach:
-            self.reach.append(bound)
+        if op in ("+", "-", "*"):
+            self.reach[bound] = None
         return bound
 
     def _divisor(self, value: Value, node: ir.Node) -> Value:

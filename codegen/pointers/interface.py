@@ -65,7 +65,8 @@ def capture(function: ir.Function, launch: ir.Launch) -> Interface:
     always = [*launch.searched, *(setting.symbol for setting in launch.heuristics)]
     interface.constants |= {symbol: launch.settings[symbol].values[0].type for symbol in always}
     used = facts.used(interface.body)
-    interface.constants = {s: of for s, of in interface.constants.items() if s in used or s.name not in _OPTIONS}
+    options = {s for s, of in interface.constants.items() if s.name in _OPTIONS and of is not Plain.DTYPE}
+    interface.constants = {s: of for s, of in interface.constants.items() if s in used or s not in options}
     return interface
 
 

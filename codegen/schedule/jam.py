@@ -28,7 +28,7 @@ def jam_tail(kernel: ir.ParFor) -> Strategy | None:
     }
     if notes.forbids("jam", kernel, obstacles):
         return None
-    own = _dependents(kernel.body, last.symbol)
+    own = _dependents(kernel.body, last.symbol) if facts.holds(kernel, ir.Dot) else {last.symbol}
     tails = {symbol: symbol.fresh(f"{symbol.name}_tail") for symbol in sorted(own)}
     shared = [loop for loop in kernel.body if isinstance(loop, ir.For) and _is_shared(loop, own)]
     if not any(last.symbol in dot.axes for dot in ir.find(shared, ir.Dot)):

@@ -1,7 +1,5 @@
 """Bounds on what checking may build, so that its cost stays linear in the source. All are well above real use."""
 
-DIMENSION_PARTS = 200
-"""The atoms and terms of one dimension."""
 CONSTANT_NODES = 1000
 """The operations in one constant, with the constants that it names written out."""
 TYPE_PARTS = 256

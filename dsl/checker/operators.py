@@ -10,7 +10,7 @@ from tgc.dsl.checker.context import Context
 from tgc.dsl.checker.errors import flow, values
 from tgc.dsl.checker.literals import Flex
 from tgc.dsl.checker.structure import borrowed, borrows
-from tgc.dsl.dims import dim, operate
+from tgc.dsl.dims import combine, dim, operate
 from tgc.dsl.elements import INTEGRAL, UNSIGNED, Elem, Prim, possible
 from tgc.dsl.types import BOOL, USIZE, Borrow, Option, Plain, Tile, Type
 from tgc.grammar import Span, syntax
@@ -137,7 +137,7 @@ def fold(op: str, left: ir.Expr, right: ir.Expr, span: Span) -> ir.Expr | None:
             return ir.Const(literals.wrapped(exact or 0, prim), type=left.type, span=span)
         case ir.Size() | ir.Const(), ir.Size() | ir.Const(), Prim.USIZE if op in sizes.OPERATIONS:
             x, y = (value.size if isinstance(value, ir.Size) else dim(int(value.value or 0)) for value in (left, right))
-            size = sizes.combine(op, x, y)
+            size = combine(op, x, y)
             if size and not any(sizes.divisors(size)):
                 return sizes.size_value(size, span)
     return None
@@ -179,6 +179,9 @@ def is_some(cx: Context, option: ir.Expr, span: Span, holds: bool = True) -> ir.
 
 def integer_scalar(cx: Context, node: syntax.Expr) -> ir.Expr:
     """A scalar of any integer type, as a `usize`."""
-    value = cx.infer(node)
+    return as_position(cx, cx.infer(node))
+
+
+def as_position(cx: Context, value: ir.Expr) -> ir.Expr:
     require_among(cx, value, INTEGRAL, "a position")
     return cx.coerce(converted(cx, value, Prim.USIZE, value.span), USIZE)

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from tgc.dsl import ir
 from tgc.dsl.checker.context import Context
+from tgc.dsl.checker.errors import items
 from tgc.dsl.checker.functions import check_function
 from tgc.dsl.checker.gradients import with_backward
-from tgc.dsl.checker.modules import Module, Workspace
+from tgc.dsl.checker.modules import Workspace
 from tgc.dsl.checker.scope import Callee
 from tgc.dsl.pointers import functions as pointers
 from tgc.dsl.symbols import Symbol
@@ -15,18 +16,17 @@ from tgc.grammar import Source, syntax
 
 def check_program(workspace: Workspace, source: Source) -> ir.Program:
     """Each function of the result is free of type errors, and so are its callees. The diagnostics go to `workspace`."""
-    root = workspace.module(source)
-    checker = _Checker(workspace, root)
-    for callee in root.functions():
-        if workspace.homes[callee] is root:
-            checker.check(callee)
+    roots = workspace.module(source).functions()
+    checker = _Checker(workspace, set(roots))
+    for callee in roots:
+        checker.check(callee)
     checker.check_gradients()
     return ir.Program(source.name, checker.sound_functions())
 
 
 class _Checker:
-    def __init__(self, workspace: Workspace, root: Module) -> None:
-        self._workspace, self._root = workspace, root
+    def __init__(self, workspace: Workspace, roots: set[Callee]) -> None:
+        self._workspace, self._roots = workspace, roots
         self._started: set[Callee] = set()
         self._finished: list[Callee] = []
         self._differentiable: list[tuple[Callee, Context, syntax.Attribute]] = []
@@ -62,7 +62,9 @@ class _Checker:
     def _check_one(self, callee: Callee) -> None:
         module, marks = self._workspace.homes[callee], {each.name.text: each for each in callee.node.attributes}
         check = pointers.check_function if pointers.works_on_blocks(callee.node, module) else check_function
-        cx = check(module, callee, root=module is self._root)
+        cx = check(module, callee, root=callee in self._roots)
+        if callee.function and callee.function.exported:
+            cx.attempt(_require_ordinary, callee.node.name)
         self._workspace.absorb(cx)
         if "backward" in marks and callee.function:
             self._differentiable.append((callee, cx, marks["backward"]))
@@ -87,3 +89,8 @@ class _Checker:
         for callee in unsound:
             unsound += callers.pop(callee, ())
         return {callee.symbol: callee.function for callee in callers if callee.function}
+
+
+def _require_ordinary(name: syntax.Name) -> None:
+    if name.text.startswith("__") and name.text.endswith("__"):
+        raise items.special_name(name)

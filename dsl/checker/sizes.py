@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Mapping
 
 from tgc.dsl import ir
-from tgc.dsl.checker import limits
 from tgc.dsl.checker.context import Context
 from tgc.dsl.checker.errors import items, shapes
 from tgc.dsl.checker.scope import Obligation
-from tgc.dsl.dims import Dim, Opaque, dim, operate
+from tgc.dsl.dims import Dim, Opaque, combine, dim
 from tgc.dsl.prover import Claim, Verdict
 from tgc.dsl.types import BOOL, USIZE, Extent, Index
 from tgc.grammar import Span, syntax
@@ -42,17 +41,6 @@ def as_size(cx: Context, value: ir.Expr) -> Dim | None:
     return None
 
 
-def combine(operation: str, a: Dim, b: Dim) -> Dim | None:
-    """`a operation b`, unless it is too large to reason about."""
-    if operation == "*":
-        result = a * b if len(a.terms) * len(b.terms) <= limits.DIMENSION_PARTS else None
-    elif operation in ("+", "-"):
-        result = a + b if operation == "+" else a - b
-    else:
-        result = operate(operation, a, b)  # type: ignore[arg-type]
-    return result if result and manageable(result) else None
-
-
 def element_count(shape: tuple[Extent, ...], span: Span) -> Dim:
     total = dim(1)
     for extent in shape:
@@ -61,15 +49,6 @@ def element_count(shape: tuple[Extent, ...], span: Span) -> Dim:
             raise items.too_complex("the size of this tensor", span)
         total = product
     return total
-
-
-def manageable(size: Dim) -> bool:
-    return _parts(size) <= limits.DIMENSION_PARTS and all(abs(coefficient) < 2**63 for _, coefficient in size.terms)
-
-
-def _parts(size: Dim) -> int:
-    atoms = (atom for monomial, _ in size.terms for atom in monomial)
-    return len(size.terms) + sum(_parts(a.left) + _parts(a.right) if isinstance(a, Opaque) else 1 for a in atoms)
 
 
 def divisors(size: Dim) -> Iterator[Dim]:

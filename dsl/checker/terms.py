@@ -10,7 +10,7 @@ from tgc.dsl.checker.instance import Instance
 from tgc.dsl.checker.names import resolve
 from tgc.dsl.checker.scope import Alias, Binding, Constant, Dimension, Element, Variable
 from tgc.dsl.checker.structure import borrowed, parts
-from tgc.dsl.dims import Dim, dim
+from tgc.dsl.dims import Dim, combine, dim, manageable
 from tgc.dsl.elements import ANY, PROMOTABLE, Elem, Prim, possible
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import BOOL, USIZE, Axis, Borrow, Extent, Index, Option, Plain, Tensor, Tile, Tuple, Type
@@ -177,15 +177,15 @@ def _binding(cx: Context, term: syntax.Term | syntax.Pack, kind: str) -> Binding
 def size_of(cx: Context, term: syntax.Term) -> Dim:
     match term:
         case syntax.IntLiteral(value=number, suffix=None | "usize"):
-            size = sizes.combine("+", dim(number), dim(0))
+            size = combine("+", dim(number), dim(0))
         case syntax.TermBinary():
-            size = sizes.combine(term.op, size_of(cx, term.left), size_of(cx, term.right))
+            size = combine(term.op, size_of(cx, term.left), size_of(cx, term.right))
         case syntax.TermCall(callee=syntax.TermName(segments=(name,)), args=(a, b)) if name.text in (
             "cdiv",
             "min",
             "max",
         ):
-            size = sizes.combine(name.text, size_of(cx, a), size_of(cx, b))
+            size = combine(name.text, size_of(cx, a), size_of(cx, b))
         case _:
             return _named_size(cx, term)
     if size is None:
@@ -267,7 +267,7 @@ def _expand(cx: Context, alias: Alias, term: syntax.TermName) -> Type:
 
 def instantiated(instance: Instance, type: Type, span: Span) -> Type:
     type = instance.type(type)
-    if not all(sizes.manageable(extent.size) for extent in extents_in(type, span)):
+    if not all(manageable(extent.size) for extent in extents_in(type, span)):
         raise items.too_complex("a dimension here", span)
     return type
 

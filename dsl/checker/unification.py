@@ -12,7 +12,7 @@ from tgc.dsl.checker.context import Context, plain
 from tgc.dsl.checker.errors import calls, items, shapes
 from tgc.dsl.checker.instance import Instance
 from tgc.dsl.checker.scope import Callee, Obligation
-from tgc.dsl.dims import Dim, dim, operate
+from tgc.dsl.dims import Dim, dim, manageable, operate
 from tgc.dsl.elements import Elem, TypeVar
 from tgc.dsl.prover import Claim
 from tgc.dsl.symbols import Symbol
@@ -119,7 +119,7 @@ class Unifier:
             (symbol, factor, rest), wanted, found, span = min(solvable, key=lambda each: each[1].symbol is None)
             factor, excess = factor.substitute(self.instance.sizes), found - rest.substitute(self.instance.sizes)
             size = solving.exact_quotient(excess, factor) or operate("/", excess, factor)
-            if not sizes.manageable(size):
+            if not manageable(size):
                 raise items.too_complex("a dimension here", span)
             sizes.require_divisors(self.cx, size, span)
             self.instance.set(symbol, ir.Size(size, type=USIZE, span=span))

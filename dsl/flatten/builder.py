@@ -32,6 +32,8 @@ from tgc.grammar.source import Span
 
 _MAX_DEPTH = 32
 """Flattening joins no deeper expression to another: Python refuses too many nested parentheses."""
+_MAX_ARMS = 160
+"""Arms inside arms. Each level costs a walk of all below it, so this stops what is bound to be refused as too deep."""
 
 
 class Diverged(Exception):
@@ -54,17 +56,22 @@ class Builder:
         self._body: list[ir.Stmt] = []
         self._temporaries: set[Symbol] = set()
         self._unclaimed: Symbol | None = None
+        self._arms = 0
 
     def emit(self, *statements: ir.Stmt) -> None:
         self._body += statements
 
     def collect(self, lower: Callable[[], ir.Expr]) -> Arm:
         """What `lower` emits and gives, kept apart."""
+        if self._arms == _MAX_ARMS:
+            raise RecursionError
         outer, self._body = self._body, []
+        self._arms += 1
         try:
             value: ir.Expr | None = lower()
         except Diverged:
             value = None
+        self._arms -= 1
         body, self._body = self._body, outer
         return Arm(tuple(body), value)
 

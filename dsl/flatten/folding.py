@@ -6,7 +6,7 @@ from functools import reduce
 from typing import Any
 
 from tgc.dsl import ir
-from tgc.dsl.dims import Atom, Dim, Opaque, dim, operate
+from tgc.dsl.dims import Atom, Dim, Opaque, combine, dim
 from tgc.dsl.elements import INTEGRAL, Prim
 from tgc.dsl.flatten.effects import is_quiet
 from tgc.dsl.flatten.values import truth
@@ -59,21 +59,7 @@ def as_dim(value: ir.Expr, variables: Mapping[Symbol, Dim]) -> Dim | None:
             return variables.get(symbol)
         case ir.Binary(op, first, second) | ir.Apply(op, (first, second)):
             left, right = as_dim(first, variables), as_dim(second, variables)
-            return None if left is None or right is None else combined(op, left, right)
-    return None
-
-
-def combined(op: str, left: Dim, right: Dim) -> Dim | None:
-    """`left op right`, if dimensions have that operation."""
-    match op:
-        case "+":
-            return left + right
-        case "-":
-            return left - right
-        case "*":
-            return left * right
-        case "/" | "%" | "cdiv" | "min" | "max":
-            return operate(op, left, right)
+            return None if left is None or right is None else combine(op, left, right)
     return None
 
 

@@ -8,6 +8,10 @@ from tgc.grammar.diagnostics import Diagnostic
 
 MAX_OPERATIONS = 50_000
 """The nodes that inlining may add to one function."""
+MAX_GROWTH = 20
+"""All functions together may gain twice `MAX_OPERATIONS`, and this many nodes for each of their own."""
+MAX_CALLS = 200
+"""The longest chain of host functions that call each other. Each takes a frame of Python's stack, which has 1,000."""
 MAX_DEPTH = 32
 """The longest chain of helpers that call each other."""
 MAX_LOOPS = 12
@@ -19,9 +23,11 @@ def oversized(program: ir.Program) -> list[Diagnostic]:
     """An error at the first call that passes a limit, if one does."""
     sizes: dict[Symbol, int] = {}
     depths: dict[Symbol, int] = {}
-    for function in program.functions.values():
-        nodes = list(walk(function.body))
-        added = depth = 0
+    chains: dict[Symbol, int] = {}
+    bodies = [(function, list(walk(function.body))) for function in program.functions.values()]
+    allowance = 2 * MAX_OPERATIONS + MAX_GROWTH * sum(len(nodes) for _, nodes in bodies)
+    for function, nodes in bodies:
+        added = depth = chain = 0
         for call in nodes:
             if isinstance(call, ir.Call) and program.functions[call.callee].placement in INLINED:
                 added += sizes[call.callee]
@@ -30,6 +36,15 @@ def oversized(program: ir.Program) -> list[Diagnostic]:
                     return [_refusal(function, call, f"adds more than {MAX_OPERATIONS:,} operations to")]
                 if depth > MAX_DEPTH:
                     return [_refusal(function, call, f"nests more than {MAX_DEPTH} helpers in")]
+                if added > allowance:
+                    return [_refusal(function, call, "makes the whole program too large, counting up to")]
+            elif isinstance(call, ir.Call):
+                chain = max(chain, chains[call.callee] + 1)
+                if chain > MAX_CALLS:
+                    message = f"this starts a chain of more than {MAX_CALLS} calls"
+                    return [Diagnostic("error", "inline-limit", message, call.span, help="repeat work with a loop")]
+        allowance -= added
+        chains[function.symbol] = chain
         sizes[function.symbol], depths[function.symbol] = len(nodes) + added, depth
     return []
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from tgc.dsl.ir.expressions import Node, Subscript
 
 T = TypeVar("T")
-_FIELDS: dict[type, tuple[str, ...]] = {}
+_PARENTS = (Node, Subscript)
 
 
 def walk(root: object) -> Iterator[Node]:
@@ -15,12 +15,13 @@ def walk(root: object) -> Iterator[Node]:
     stack = [root]
     while stack:
         item = stack.pop()
-        if isinstance(item, Node):
-            yield item
-        if isinstance(item, Node | Subscript):
-            stack += (getattr(item, name) for name in reversed(_child_fields(item)))
-        elif isinstance(item, tuple | list):
-            stack += reversed(item)
+        if isinstance(item, _PARENTS):
+            if isinstance(item, Node):
+                yield item
+            for name in _FIELDS[type(item)][::-1]:
+                stack.append(getattr(item, name))
+        elif isinstance(item, (tuple, list)):
+            stack += item[::-1]
 
 
 def find(root: object, kind: type[T]) -> Iterator[T]:
@@ -35,8 +36,8 @@ def map_children(item: T, change: Callable[[Any], Any]) -> T:
 
     if isinstance(item, tuple):
         return tuple(map(visit, item))  # type: ignore[return-value]
-    if isinstance(item, Node | Subscript):
-        return replace(item, **{name: visit(getattr(item, name)) for name in _child_fields(item)})
+    if isinstance(item, _PARENTS):
+        return replace(item, **{name: visit(getattr(item, name)) for name in _FIELDS[type(item)]})
     return item
 
 
@@ -46,8 +47,10 @@ def rewrite(root: T, rule: Callable[[Node], Node]) -> T:
     return rule(rebuilt) if isinstance(rebuilt, Node) else rebuilt  # type: ignore[return-value]
 
 
-def _child_fields(item: Any) -> tuple[str, ...]:
-    kind = type(item)
-    if kind not in _FIELDS:
-        _FIELDS[kind] = tuple(field.name for field in fields(kind) if field.name not in ("span", "type"))
-    return _FIELDS[kind]
+class _ChildFields(dict[type, tuple[str, ...]]):
+    def __missing__(self, kind: type) -> tuple[str, ...]:
+        self[kind] = tuple(field.name for field in fields(kind) if field.name not in ("span", "type"))
+        return self[kind]
+
+
+_FIELDS = _ChildFields()

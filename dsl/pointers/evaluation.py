@@ -70,7 +70,8 @@ def evaluate(node: ir.Expr, known: Mapping[Symbol, Any]) -> Any:
 
 
 def _applied(function: Callable[..., Any], values: list[Any]) -> Any:
-    return UNKNOWN if any(value is UNKNOWN for value in values) else function(*values)
+    result = UNKNOWN if any(value is UNKNOWN for value in values) else function(*values)
+    return UNKNOWN if isinstance(result, int) and result.bit_length() > 64 else result
 
 
 def message_of(rule: ir.Assert, known: Mapping[Symbol, Any]) -> str:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from tgc.dsl import ir
 from tgc.dsl.checker import sizes
 from tgc.dsl.checker.errors import Code
-from tgc.dsl.dims import Dim, dim
+from tgc.dsl.dims import Dim, combine, dim
 from tgc.dsl.elements import Elem
 from tgc.dsl.pointers import errors
 from tgc.dsl.pointers.context import KernelContext, constant_call, test
@@ -50,7 +50,7 @@ def shape_arg(shape: Iterable[Dim], span: Span, keyword: str | None = None) -> i
 def count(shape: Shape, span: Span) -> Dim:
     total = ONE
     for size in shape:
-        product = sizes.combine("*", total, size)
+        product = combine("*", total, size)
         if product is None:
             raise errors.error(Code.TILE_SIZE, "this block's size is too complex", span)
         total = product

@@ -10,6 +10,7 @@ from dataclasses import replace
 from tgc.dsl import ir
 from tgc.dsl.ir.walk import find
 from tgc.dsl.safety.axes import Axes
+from tgc.dsl.safety.indices import Indices
 from tgc.dsl.safety.memory import check_memory
 from tgc.dsl.safety.races import check_races
 from tgc.dsl.safety.tile_size import check_tile_size
@@ -23,11 +24,12 @@ def check_safety(program: ir.Program, helpers: Iterable[ir.Function] = ()) -> li
     alone = [replace(helper, body=(ir.ParFor((), helper.body, span=helper.span),)) for helper in helpers]
     found: list[Diagnostic] = []
     for function in [*program.functions.values(), *alone]:
+        host = Indices(function)
         for kernel in find(function.body, ir.ParFor):
             axes = Axes(kernel)
             # A partial value that is stored also races. The first is the better account, and excuses its axes.
             found += check_tile_size(kernel, axes)
-            found += check_races(function, kernel, axes)
+            found += check_races(function, kernel, axes, host)
     found += check_memory(program)
     # One mistake may break several rules, or lie in a helper that is inlined more than once.
     by_line: dict[tuple[object, int], Diagnostic] = {}

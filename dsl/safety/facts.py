@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from tgc.dsl import ir
 from tgc.dsl.dims import dim
-from tgc.dsl.flatten.effects import assigned_in
 from tgc.dsl.prover import Claim, Facts
 from tgc.dsl.safety.indices import Indices
 from tgc.dsl.types import USIZE
@@ -16,10 +15,9 @@ def signature_facts(function: ir.Function, indices: Indices) -> Facts:
     for generic in function.generics:
         if generic.kind in sizes:
             facts = facts.assume(Claim(dim(generic.symbol), ">=", dim(0)))
-    changing = assigned_in(function.body)
     for fact in function.facts:
         for claim in _claims(fact.condition, indices):
-            if not claim.symbols() & changing:
+            if not claim.symbols() & indices.changing:
                 facts = facts.assume(claim)
     return facts
 

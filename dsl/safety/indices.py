@@ -4,13 +4,15 @@ A polynomial is exact modulo 2^64. Its symbols are the kernel's loop variables, 
 whole launch. Arithmetic in a narrower type may wrap, so it is opaque.
 """
 
+from collections import ChainMap
+from collections.abc import MutableMapping
+from copy import copy
 from dataclasses import dataclass, replace
 
 from tgc.dsl import ir
-from tgc.dsl.dims import Dim, dim
+from tgc.dsl.dims import Dim, combine, dim
 from tgc.dsl.elements import INTEGRAL, Prim, possible
 from tgc.dsl.flatten.effects import assigned_in, read_in
-from tgc.dsl.flatten.folding import combined
 from tgc.dsl.flatten.values import map_operands, operands_of
 from tgc.dsl.ir.walk import find, walk
 from tgc.dsl.symbols import Symbol
@@ -38,19 +40,30 @@ class Affine:
 
 
 class Indices:
-    def __init__(self, function: ir.Function, kernel: ir.ParFor, written: set[Symbol]) -> None:
-        self._forms: dict[Symbol, Dim | None] = dict.fromkeys(written)
+    """Made once for a function's host code. `within` then gives those of each of its kernels."""
+
+    def __init__(self, function: ir.Function) -> None:
+        self._forms: MutableMapping[Symbol, Dim | None] = {
+            param.symbol: None for param in function.params if getattr(param.type, "axes", None)
+        }
         self._moving: dict[Symbol, tuple[Symbol, bool]] = {}
         """For each symbol that is not the same for the whole launch, its variable and whether it numbers tiles."""
         self._tile_numbers: dict[Symbol, Symbol] = {}
         self._opaque: dict[ir.Expr, Symbol] = {}
-        self._forms |= {param.symbol: None for param in function.params if getattr(param.type, "axes", None)}
-        inside = {let.symbol for let in find(kernel, ir.Let)}
-        changing = assigned_in(function.body)
+        self.changing = assigned_in(function.body)
+        inside = {let.symbol for kernel in find(function.body, ir.ParFor) for let in find(kernel, ir.Let)}
         for let in find(function.body, ir.Let):
             # A host variable that changes is a constant of the launch, but not the one that an earlier `let` read.
-            if let.symbol not in inside and not ({let.symbol} | read_in(let.value)) & changing:
-                self._forms.setdefault(let.symbol, self.form(let.value) or dim(let.symbol))
+            if let.symbol not in inside and self.changing.isdisjoint({let.symbol} | read_in(let.value)):
+                self._forms[let.symbol] = self.form(let.value) or dim(let.symbol)
+
+    def within(self, kernel: ir.ParFor, written: set[Symbol]) -> "Indices":
+        own = copy(self)
+        own._forms, own._moving, own._tile_numbers = ChainMap(dict.fromkeys(written), self._forms), {}, {}
+        own._enter(kernel)
+        return own
+
+    def _enter(self, kernel: ir.ParFor) -> None:
         for node in walk(kernel):
             match node:
                 case ir.Range(symbol) | ir.Segments(run=symbol):
@@ -124,5 +137,5 @@ def _arithmetic(value: ir.Expr, operands: list[Dim]) -> Dim | None:
         case ir.Unary("-"):
             return -operands[0]
         case ir.Binary(op) | ir.Apply(op) if len(operands) == 2:
-            return combined(op, *operands)
+            return combine(op, *operands)
     return None

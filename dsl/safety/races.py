@@ -29,12 +29,12 @@ Position = tuple[int, int]
 """The first entry of a shape that an index addresses, and how many it does."""
 
 
-def check_races(function: ir.Function, kernel: ir.ParFor, axes: Axes) -> list[Diagnostic]:
+def check_races(function: ir.Function, kernel: ir.ParFor, axes: Axes, host: Indices) -> list[Diagnostic]:
     by_tensor: dict[Symbol, list[Use]] = defaultdict(list)
     for use in uses(kernel.body):
         by_tensor[use.tensor].append(use)
     written = {tensor: all_uses for tensor, all_uses in by_tensor.items() if any(use.writes for use in all_uses)}
-    check = _Check(function, kernel, axes, Indices(function, kernel, set(written)))
+    check = _Check(function, kernel, axes, host.within(kernel, set(written)))
     return [error for all_uses in written.values() if (error := next(check.races(all_uses), None))]
 
 

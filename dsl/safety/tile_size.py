@@ -38,15 +38,17 @@ _MERGES = {merge.value: merge for merge in Merge} | {"add": Merge.SUM, "+": Merg
 
 
 def check_tile_size(kernel: ir.ParFor, axes: Axes) -> list[Diagnostic]:
-    check = _Check(axes)
+    check = _Check(axes, [loop.span for loop in find(kernel.body, ir.For) if loop.any_tile_size])
     with check.loop(kernel.over, kernel.any_tile_size):
         check.body(kernel.body)
     return check.found
 
 
 class _Check:
-    def __init__(self, axes: Axes) -> None:
+    def __init__(self, axes: Axes, promises: list[Span]) -> None:
         self.axes = axes
+        self.promises = promises
+        """Where the promised loops are written. Flattening may move a part of a header before its loop."""
         self.found: list[Diagnostic] = []
         self.variables: dict[Symbol, Value] = {}
         self.enclosing: list[Symbol] = []
@@ -70,8 +72,11 @@ class _Check:
 
     def _statement(self, node: ir.Stmt) -> None:
         match node:
-            case ir.Let(symbol, value):
+            case ir.Let(symbol, value, mutable):
                 self.variables[symbol] = self._value(value)
+                if not mutable and self.variables[symbol] is Complete.VALUE:
+                    # That is the default, and each branch copies all that is listed.
+                    del self.variables[symbol]
             case ir.Declare(symbol):
                 self.variables[symbol] = Complete.ZERO
             case ir.Assign(symbol, value):
@@ -241,8 +246,11 @@ class _Check:
 
     def _asks_about_tile(self, axis: Symbol, query: str, span: Span) -> None:
         axis = self.axes.original(axis)
+        promised = self.in_promise or any(
+            loop.source is span.source and loop.start <= span.start < loop.end for loop in self.promises
+        )
         # The attribute that mends an earlier error would allow this too.
-        if axis in self.axes.free and not self.in_promise and not self.axes.blamed & {axis, *self.enclosing}:
+        if axis in self.axes.free and not promised and not self.axes.blamed & {axis, *self.enclosing}:
             self.found.append(errors.asks_about_free_tile(span, query, axis))
             self.axes.blamed |= {axis, *self.axes.checked(self.enclosing[-1:])}
 

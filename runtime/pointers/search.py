@@ -179,7 +179,10 @@ class KernelSearch(Search[int]):
             alert_unordered(self.device, self.name, "its float atomics")
 
     def _options(self, trial: Trial) -> tuple[int, int]:
-        warps, stages = trial.known.get("num_warps"), trial.known.get("num_stages")
+        # An ordinary parameter or a type may have one of these names too.
+        ordinary = {*self._kernel.integers, *self._kernel.values}
+        given = (None if name in ordinary else trial.known.get(name) for name in ("num_warps", "num_stages"))
+        warps, stages = (None if isinstance(value, torch.dtype) else value for value in given)
         if warps is not None and warps not in _WARPS:
             raise LaunchError(f"`num_warps` is {warps}, but must be a power of two from 1 to {_WARPS[-1]}")
         if stages is not None and not 0 <= stages <= 64:

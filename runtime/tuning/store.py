@@ -78,8 +78,13 @@ def replace_file(path: Path, text: str) -> None:
     """Readers see the old file or the new one, whole."""
     draft = path.with_name(f".tgc-{os.urandom(8).hex()}.tmp")
     try:
-        draft.write_text(text)
+        with draft.open("x") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
         os.replace(draft, path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         draft.unlink(missing_ok=True)
 

@@ -22,6 +22,11 @@ def test_only_what_is_reached_in_other_files_is_checked():
     assert (codes(checked), exported(checked)) == ([], ["four"])
 
 
+def test_what_the_root_file_passes_on_is_checked_and_exported():
+    assert exported(check_text("pub use ops::double;", ops=DOUBLE)) == ["double"]
+    assert codes(check_text("pub use ops::double;", ops=DOUBLE.replace("2.0", "two"))) == ["unknown-name"]
+
+
 def test_a_mistake_in_an_imported_function_is_reported_there_once():
     checked = check_text(USER, ops=DOUBLE.replace("2.0", "two"))
     assert [(d.file, d.code) for d in checked.diagnostics] == [("ops.tg", "unknown-name")]
@@ -41,9 +46,28 @@ def test_a_device_helper_is_not_exported():
     assert exported(check_text("pub fn first<N>(x: &DenseTensor<[N], f32>) -> f32 { x[0] }\n" + DOUBLE)) == ["double"]
 
 
-def test_a_type_error_does_not_hide_a_race_in_another_function():
+def test_a_kernel_that_lacks_its_par_gets_a_warning():
+    text = "pub fn clear<N>(y: &mut DenseTensor<[N], f32>) { for n in tiles(N) { y[n] = 0.0; } }"
+    assert codes(check_text(text)) == ["not-exported"]
+
+
+GUARDED_HELPER = """
+fn total<N>(x: &DenseTensor<[N], f32>) -> f32 { let d = whole(N); x[d].sum(d) }
+fn wrong<N>(x: &DenseTensor<[N], f32>, y: &mut DenseTensor<[N], f32>) {
+    par for n in tiles(N) { if n > 0 { y[n] = total(x); } }
+}
+pub fn caller<N>(x: &DenseTensor<[N], f32>, y: &mut DenseTensor<[N], f32>) { wrong(x, y); }
+"""
+
+
+@pytest.mark.parametrize(
+    ("wrong", "code"),
+    [("fn wrong() -> f32 { true }", "type-mismatch"), (GUARDED_HELPER, "helper-under-tile-condition")],
+    ids=["types", "inlining"],
+)
+def test_an_error_does_not_hide_a_race_in_another_function(wrong, code):
     racy = "pub fn racy<N>(y: &mut DenseTensor<[N], f32>) { par for i in 0..N { y[0] = i as f32; } }"
-    assert codes(check_text(f"fn wrong() -> f32 {{ true }}\n{racy}")) == ["type-mismatch", "write-race"]
+    assert codes(check_text(f"{wrong}\n{racy}")) == [code, "write-race"]
 
 
 def test_each_name_has_its_type_and_its_definition():
@@ -61,7 +85,7 @@ def test_each_name_has_its_type_and_its_definition():
 
 def test_a_long_chain_of_calls_needs_no_deep_stack():
     chain = "".join(f"fn f{i}() -> usize {{ f{i + 1}() + num_sms() }}\n" for i in range(1200))
-    assert codes(check_text(chain + "fn f1200() -> usize { num_sms() }")) == []
+    assert codes(check_text(chain + "fn f1200() -> usize { num_sms() }")) == ["inline-limit"]
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ pub fn {name}<T: Float, N>(x: &DenseTensor<[N], T>, {name}: f32) -> DenseTensor<
 """
 NAMES = """
     tl torch triton tg rt scalars lambda class range float num_warps device check
-    BLOCK_N INDEX x_stride0 n_ok tile _x __all__
+    BLOCK_N INDEX x_stride0 n_ok tile _x __x
 """
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from tgc.dsl import ir
 from tgc.dsl.checker.errors import Code, Rejected, counted, listing, mark, reject
 from tgc.dsl.checker.errors.names import suggestion
+from tgc.dsl.checker.scope import Deed
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import Tensor, Type
 from tgc.grammar import Diagnostic, Label, Span, syntax
@@ -83,6 +84,11 @@ def complex_default(span: Span) -> Rejected:
     return reject(Code.NOT_CONSTANT, "this cannot stand in a default", span, help=help)
 
 
+def special_name(name: syntax.Name) -> Rejected:
+    message = f"a Python module cannot export `{name.text}`"
+    return reject(Code.BAD_ITEM, message, name.span, help="Python keeps names of the form `__name__` for itself")
+
+
 def no_body(name: syntax.Name) -> Rejected:
     return reject(
         Code.BAD_ITEM, f"`{name.text}` has no body", name.span, help='only an `extern "torch" fn` ends in `;`'
@@ -103,6 +109,13 @@ def not_exported(name: syntax.Name, param: ir.Param, *, owned: bool) -> Diagnost
     return Diagnostic(
         "warning", Code.NOT_EXPORTED.value, f"`{name.text}` is not exported to Python", name.span, "", (label,), help
     )
+
+
+def helper_not_exported(name: syntax.Name, deed: Deed) -> Diagnostic:
+    message = f"`{name.text}` is a device helper, so it is not exported to Python"
+    label = Label(deed.span, "this stands outside a `par for`")
+    help = "to make it a kernel, write its outer loop as `par for`"
+    return Diagnostic("warning", Code.NOT_EXPORTED.value, message, name.span, "", (label,), help)
 
 
 def unknown_attribute(name: syntax.Name, allowed: Sequence[str], owner: str) -> Rejected:
