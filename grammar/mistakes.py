@@ -185,6 +185,10 @@ def _advice(machine: Machine, tokens: list[Token], at: int) -> str | None:
         return "comparisons do not chain; write `a < b && b < c`"
     if kind == "=" and machine.accepts("{") and tokens[first].kind in ("if", "while", "}"):
         return "`==` compares"
+    if kind == "where" and tokens[at + 1].kind == "(" and machine.accepts("FLOAT"):
+        return "write `if condition { a } else { b }`, or in a pointer kernel `triton::where`"
+    if kind == "::" and "use" in (token.kind for token in tokens[first:at]):
+        return "a path has one file and one item, as in `use ops::softmax;`. There is no `std`: builtins need no `use`"
     if kind in SPELLINGS and kind.isalpha() and not tokens[at].starts_line and machine.accepts("NAME"):
         return f"`{kind}` is reserved, so it cannot be a name"
     return None

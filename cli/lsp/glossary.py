@@ -47,7 +47,9 @@ MACROS = _entries(
     }
 )
 METHODS = {
-    name: Entry(f"x.{name}()", FUNCTIONS[name].doc) for name, row in ELEMENTWISE.items() if len(row.params) == 1
+    name: Entry(f"x.{name}({', '.join(row.params[1:])})", FUNCTIONS[name].doc)
+    for name, row in ELEMENTWISE.items()
+    if row.params[0] == "x"
 } | _entries(
     {
         "v.$sum$(n)": "The sum along the current tile of `n`, as `T::Acc`.",

@@ -126,7 +126,7 @@ class Lowering(Indices):
 
     def _is_per_element(self, node: ir.If) -> bool:
         """Whether the branch is that of a function over scalars, and meets a block."""
-        parts = list(ir.walk(node))
+        parts = [part for part in ir.walk(node) if not _is_scalar_where(part)]
         if any(isinstance(part, ir.Intrinsic | ir.For | ir.While | ir.Scan | ir.Assert) for part in parts):
             return not self.branches
         lifted = (isinstance(part, ir.Assign) and isinstance(part.value.type, Tile) for part in parts)
@@ -255,6 +255,10 @@ class Lowering(Indices):
         inputs = [self._screened(first, node.type.items[0]), *(operand.code for operand in operands[1:]), *extras]
         options = {"reverse": node.reverse or None, "keep_dims": node.keep_dims or None}
         return Value(call(node.function, tuple_of(inputs), node.position, name, **options), Prim.BOOL)
+
+
+def _is_scalar_where(node: ir.Node) -> bool:
+    return isinstance(node, ir.Intrinsic) and node.function == "where" and isinstance(node.type, Tile)
 
 
 def _called(node: ir.Intrinsic, codes: list[Code]) -> Code:

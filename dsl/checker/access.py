@@ -38,6 +38,7 @@ def get(cx: Context, tensor: ir.Expr, call: Invocation) -> ir.Expr:
 
 
 def store(cx: Context, node: syntax.Assign, target: syntax.Index) -> None:
+    literals.decide_by_write(cx, target.base, node.value)
     access = cx.attempt(_written, cx, target)
     if access is None:
         if not literals.flexibility(cx, node.value):
@@ -63,6 +64,7 @@ def atomic(cx: Context, target: syntax.Expr, call: Invocation) -> ir.Expr:
     if not isinstance(target, syntax.Index):
         raise shapes.atomic_without_element(name, target.span)
     (operand,) = call.take("value")
+    literals.decide_by_write(cx, target.base, operand)
     access = _written(cx, target)
     op, among = ATOMICS[name]
     type = Tile(access.tensor.elem, access.axes)

@@ -27,9 +27,9 @@ FUNCTIONS = (
     *("tiles", "segments", "whole", *ELEMENTWISE),
 )
 _TILE_METHODS = {"cumsum": tiles.cumsum, "at": tiles.at, "rename": tiles.rename}
-_UNARY = [name for name, row in ELEMENTWISE.items() if len(row.params) == 1]
+_MATHS = [name for name, row in ELEMENTWISE.items() if row.params[0] == "x"]
 METHODS: dict[type, tuple[str, ...]] = {
-    Tile: (*tiles.REDUCTIONS, *_TILE_METHODS, *access.ATOMICS, *_UNARY, "bitcast", "start", "end", "tile", "twin"),
+    Tile: (*tiles.REDUCTIONS, *_TILE_METHODS, *access.ATOMICS, *_MATHS, "bitcast", "start", "end", "tile", "twin"),
     Tensor: (*tensors.HOST_METHODS, "get", "numel"),
     Option: ("is_some", "is_none", "unwrap_or"),
 }
@@ -43,6 +43,8 @@ def call(cx: Context, node: syntax.Call, hint: Type | None) -> ir.Expr:
             return _function(cx, Invocation(name, node.args, node.span, path.generics), hint)
         case syntax.Path() as path if names.is_foreign(path):
             raise names.foreign_path(path, path.span)
+        case syntax.Index(base=syntax.Path(segments=(name,))) as launch if isinstance(cx.lookup(name), Callee):
+            raise names.launch_with_grid(name, launch.span)
     raise names.not_callable(cx.infer(node.callee))
 
 
@@ -127,8 +129,9 @@ def _method(cx: Context, base: syntax.Expr, call: Invocation, hint: Type | None)
         return bitcast(cx, receiver, call)
     if name in tiles.REDUCTIONS or name in _TILE_METHODS:
         return _TILE_METHODS.get(name, tiles.reduction)(cx, receiver, call)
-    call.take()
-    return apply(cx, ELEMENTWISE[name], [receiver], call.span)
+    row = ELEMENTWISE[name]
+    others = [cx.infer(node, Tile(cx.element(receiver))) for node in call.take(*row.params[1:])]
+    return apply(cx, row, [receiver, *others], call.span)
 
 
 def bitcast(cx: Context, value: ir.Expr, call: Invocation) -> ir.Expr:

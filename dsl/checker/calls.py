@@ -184,6 +184,8 @@ def _argument(
         return instance.values[param.symbol]
     if is_scalar(wanted) and isinstance(wanted, Tile) and applies_elementwise(callee) and not param.const:
         wanted = cx.elementwise(wanted.elem, [plain(value)])
+    elif is_scalar(param.type) and not param.const and plain(value).axes:
+        raise errors.tile_for_scalar(callee.symbol, param, plain(value))
     if param.broadcast:
         value = _broadcast(cx, value, wanted)
     settled = [s for s in sorted(symbols_in(param.type)) if instance.origins.get(s, value.span) != value.span]

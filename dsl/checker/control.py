@@ -10,10 +10,21 @@ from tgc.dsl.checker.context import Context
 from tgc.dsl.checker.errors import Rejected, flow, names, values
 from tgc.dsl.checker.literals import Flex
 from tgc.dsl.checker.loans import merged
-from tgc.dsl.checker.structure import borrowed, borrows, is_harmless, is_numeric, is_trivial, symbols_in, unit
-from tgc.dsl.elements import Prim
+from tgc.dsl.checker.structure import (
+    borrowed,
+    borrows,
+    is_harmless,
+    is_numeric,
+    is_safe,
+    is_trivial,
+    parts,
+    symbols_in,
+    unit,
+)
+from tgc.dsl.checker.tiles import REDUCTIONS
+from tgc.dsl.elements import Elem, Prim
 from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import BOOL, UNIT, Borrow, Option, Plain, Tile, Tuple, Type
+from tgc.dsl.types import BOOL, UNIT, Block, Borrow, Option, Plain, Tile, Tuple, Type
 from tgc.grammar import Span, syntax
 
 _UNGUARDABLE: dict[type, str] = {
@@ -123,16 +134,23 @@ def check_arms(
     hint: Type | None,
     arm: Callable[[syntax.Block | syntax.If, Type | None], ir.Expr | None],
 ) -> tuple[ir.Expr | None, ir.Expr | None]:
-    """The arm with the firmer type goes first, and lends it to the other."""
+    """The arm with the firmer type goes first, and lends it to the other. Tuples may lend both ways."""
     flexes = {node: literals.flexibility(cx, node) for node in (then, otherwise)}
     first, second = sorted(flexes, key=flexes.__getitem__)
     if flexes[first] is Flex.FLOAT and hint is None:
         hint = Tile(Prim.F32)
-    value = arm(first, hint)
+    failures, value = cx.failures, arm(first, hint)
     if value and value.type is not Plain.NEVER and not (flexes[first] is Flex.INTEGER and hint is None):
         hint = value.type
     other = arm(second, hint) if value or flexes[second] is not Flex.ANY else None
+    clash = value and other and isinstance(other.type, Tuple) and _elements(value.type) != _elements(other.type)
+    if clash and other and flexes[first] is Flex.ANY and cx.failures == failures:
+        value = arm(first, other.type)
     return (value, other) if first is then else (other, value)
+
+
+def _elements(type: Type) -> list[Elem]:
+    return [part.elem for part in parts(type) if isinstance(part, Tile | Block)]
 
 
 def compact(opening: list[ir.Stmt], value: ir.Expr) -> ir.Expr:
@@ -201,18 +219,31 @@ def require_guard_axes(cx: Context, axes: frozenset[Symbol], what: str, target: 
 
 
 def logical(cx: Context, node: syntax.Binary) -> ir.Expr:
-    both = node.op == "&&"
+    """The left side guards the right. A reduction cannot be guarded, so it runs in any case if that cannot show."""
+    both, reduces = node.op == "&&", _reduces(cx, node.right)
     left = operators.condition(cx, node.left)
-    with cx.guarded(left), cx.block() as opening:
+    with cx.guarded(None if reduces else left), cx.block() as opening:
+        facts = cx.facts
         sizes.assume(cx, left, both)
+        eager = reduces and cx.facts is facts
         right = compact(opening, operators.condition(cx, node.right))
     type = cx.elementwise(Prim.BOOL, (left, right))
-    if is_harmless(right):
+    if is_harmless(right) or (eager and is_safe(right)):
         return ir.Binary("&" if both else "|", left, right, type=type, span=node.span)
     if left.axes:
         require_guardable(left, (right,))
     settled = ir.Const(not both, type=BOOL, span=node.span)
     return ir.IfValue(left, right if both else settled, settled if both else right, type=type, span=node.span)
+
+
+def _reduces(cx: Context, node: syntax.Expr) -> bool:
+    callees = (part.callee for part in syntax.walk(node) if isinstance(part, syntax.Call))
+    return any(
+        callee.name.text in (*REDUCTIONS, "cumsum")
+        if isinstance(callee, syntax.Member)
+        else callee.span.text == "dot" and not cx.scopes.items.lookup("dot")
+        for callee in callees
+    )
 
 
 def require_unit(value: ir.Expr) -> None:

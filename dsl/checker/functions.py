@@ -9,7 +9,7 @@ from tgc.dsl.checker.context import Context, Memory
 from tgc.dsl.checker.errors import flow, items
 from tgc.dsl.checker.scope import Callee, Deed, Namespace, Signature, Variable
 from tgc.dsl.checker.signatures import signature
-from tgc.dsl.checker.structure import borrows, erased
+from tgc.dsl.checker.structure import borrows, erased, is_integer
 from tgc.dsl.types import UNIT, Borrow, Option, Plain, Tensor, Tile, Type
 from tgc.grammar import syntax
 
@@ -96,11 +96,20 @@ def _placement(cx: Context, node: syntax.Function, in_signature: Deed | None) ->
 
 def _is_exported(cx: Context, checked: Signature, placement: ir.Placement, name: syntax.Name) -> bool:
     if placement not in (ir.Placement.HOST, ir.Placement.EITHER):
+        if _lacks_par(checked) and cx.usage.loops and cx.usage.device:
+            cx.diagnostics.append(items.helper_not_exported(name, cx.usage.device))
         return False
     awkward = next((param for param in checked.params if not python_can_give(param.type)), None)
     if awkward and placement is ir.Placement.HOST:
         cx.diagnostics.append(items.not_exported(name, awkward, owned=Borrow.OWNED in borrows(awkward.type)))
     return awkward is None and all(generic.kind is not ir.GenericKind.AXIS for generic in checked.generics)
+
+
+def _lacks_par(helper: Signature) -> bool:
+    """Whether it only writes, and no argument tells one iteration of a `par for` from another."""
+    types = [param.type for param in helper.params]
+    positions = any(isinstance(type, Tile) and (type.axes or is_integer(type.elem)) for type in types)
+    return helper.result == UNIT and all(map(python_can_give, types)) and not positions
 
 
 def python_can_give(type: Type) -> bool:

@@ -76,7 +76,7 @@ def _range(cx: Context, node: syntax.Range, name: syntax.Name, parallel: bool) -
     bounds = (node.start, node.end)
     start, stop = _host_bounds(cx, bounds) if parallel else operators.operands(cx, bounds, None)
     type: Type = Tile(operators.common_element(cx, (start, stop), INTEGRAL, "a range"))
-    start, stop = cx.coerce(start, type), cx.coerce(stop, type)
+    start, stop = (cx.coerce(_uniform(bound), type) for bound in (start, stop))
     if node.inclusive:
         stop = operators.apply(cx, "+", stop, ir.Const(1, type=type, span=stop.span), stop.span)
     first, limit = sizes.as_size(cx, start), sizes.as_size(cx, stop)
@@ -92,6 +92,12 @@ def _range(cx: Context, node: syntax.Range, name: syntax.Name, parallel: bool) -
         if isinstance(type, Index):
             cx.facts = cx.facts.assume(Claim(dim(symbol), ">=", dim(0))).assume(Claim(dim(symbol), "<", type.extent))
     return ir.Range(symbol, start, stop, span=node.span)
+
+
+def _uniform(bound: ir.Expr) -> ir.Expr:
+    if bound.axes:
+        raise flow.bound_on_tile(bound)
+    return bound
 
 
 def _host_bounds(cx: Context, nodes: tuple[syntax.Expr, ...]) -> list[ir.Expr]:
@@ -172,7 +178,7 @@ def _tile_size(cx: Context, node: syntax.Expr) -> Dim:
 def _tile_range(cx: Context, node: syntax.Expr) -> tuple[ir.Expr | None, ir.Expr | None]:
     if not isinstance(node, syntax.Range):
         raise shapes.bad_tile_range(node.span)
-    lo, hi = (operators.integer_scalar(cx, end) if end else None for end in (node.start, node.end))
+    lo, hi = (operators.as_position(cx, _uniform(cx.infer(end))) if end else None for end in (node.start, node.end))
     if hi and node.inclusive:
         hi = operators.apply(cx, "+", hi, ir.Const(1, type=USIZE, span=hi.span), hi.span)
     return lo, hi

@@ -3,9 +3,14 @@
 Note [Undecided integers]
 `let i = 0;` makes `i` a `usize` for now. The first use that asks for an integer type decides it. If that is another
 type, the function is checked again with the decision known, and the mistakes of the earlier pass are dropped.
+
+Note [Blank values]
+`let y = empty([N]);` is a mistake for now, and `y` holds f32. The first use that asks for an element type, or writes a
+value that has one, decides it, and the function is checked again.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from enum import IntEnum
 
 from tgc.dsl import ir
@@ -121,8 +126,18 @@ def wrapped(value: int, prim: Prim) -> int:
     return (value + half) % (1 << prim.bits) - half
 
 
+def decide_by_write(cx: Context, target: syntax.Expr, value: syntax.Expr) -> None:
+    """If `target` names a blank variable, gives it the element type of `value`."""
+    variable = cx.scopes.local(target.segments[0].text) if isinstance(target, syntax.Path) else None
+    if isinstance(variable, Variable) and variable.blank and not flexibility(cx, value):
+        decide(cx, variable, cx.infer(value).type)
+
+
 def decide(cx: Context, variable: Variable, hint: Type | None) -> None:
-    """Gives an undecided variable the integer type that this use asks for."""
+    """Gives an undecided or blank variable the type that this use asks for."""
+    if variable.blank and isinstance(hint, Tile | Tensor) and isinstance(variable.type, Tile | Tensor):
+        cx.memory.decisions[variable.blank], cx.memory.changed = hint.elem, True
+        variable.type, variable.blank = replace(variable.type, elem=hint.elem), None
     if variable.undecided and isinstance(hint, Tile) and is_integer(hint.elem) and isinstance(variable.type, Tile):
         cx.memory.decisions[variable.undecided] = hint.elem
         cx.memory.changed |= hint.elem != variable.type.elem

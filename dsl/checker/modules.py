@@ -1,6 +1,6 @@
 """Files and their items. An imported file is parsed, and each of its items resolved, only when a name leads there."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from tgc.dsl.checker import constants, generics, limits
 from tgc.dsl.checker.body import BodyChecker
@@ -66,10 +66,14 @@ class Module:
     def names(self) -> list[str]:
         return list(self._items)
 
-    def functions(self) -> Iterator[Callee]:
-        """Resolves every item, and gives the functions among them."""
-        bindings = [self.lookup(name) for name in self._items]
-        return (binding for binding in bindings if isinstance(binding, Callee))
+    def functions(self) -> list[Callee]:
+        """Resolves every item, and gives the functions that the file defines, or passes on with `pub use`."""
+        bindings = [(self.lookup(name), item) for name, (_, item) in self._items.items()]
+        return [
+            binding
+            for binding, item in bindings
+            if isinstance(binding, Callee) and (not isinstance(item, syntax.Use) or item.public)
+        ]
 
     def lookup(self, name: str) -> Binding | None:
         if name in self._items and name not in self._bindings:

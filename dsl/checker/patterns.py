@@ -1,6 +1,6 @@
 """Binds the names of a pattern to a value, and records what each then stands for: a dimension, type or borrow."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from tgc.dsl import ir
 from tgc.dsl.checker import literals, ownership, sizes
@@ -11,7 +11,7 @@ from tgc.dsl.checker.literals import Flex
 from tgc.dsl.checker.scope import POISON, Dimension, Element, Variable
 from tgc.dsl.checker.structure import borrows, erased, is_numeric
 from tgc.dsl.dims import dim
-from tgc.dsl.elements import ANY, TypeVar, possible
+from tgc.dsl.elements import ANY, Prim, TypeVar, possible
 from tgc.dsl.types import USIZE, Axis, Borrow, Plain, Tensor, Tile, Tuple, Type
 from tgc.grammar import syntax
 
@@ -36,21 +36,38 @@ def require_distinct(pattern: syntax.Pattern) -> None:
             raise flow.bound_twice(leaf.name, seen[leaf.name.text])
 
 
-def decided_hint(cx: Context, pattern: syntax.Pattern) -> Type:
-    """The types that an earlier pass found for the pattern's integers. `INVALID` stands where it found none."""
+def decided_hint(cx: Context, pattern: syntax.Pattern, blank: Container[syntax.NamePattern]) -> Type:
+    """The types that an earlier pass found for the pattern's names. `INVALID` stands where it found none."""
     if isinstance(pattern, syntax.TuplePattern):
-        return Tuple(tuple(decided_hint(cx, item) for item in pattern.items))
-    elem = cx.memory.decisions.get(pattern)
+        return Tuple(tuple(decided_hint(cx, item, blank) for item in pattern.items))
+    elem = Prim.F32 if pattern in blank else cx.memory.decisions.get(pattern)
     return Tile(elem) if elem else Plain.INVALID
 
 
 def undecided(cx: Context, pattern: syntax.Pattern, value: syntax.Expr) -> list[syntax.NamePattern]:
     """The names of the pattern that get an integer with no type of its own."""
+    return [leaf for leaf, part in _open(cx, pattern, value) if literals.flexibility(cx, part) is Flex.INTEGER]
+
+
+def blank(cx: Context, pattern: syntax.Pattern, value: syntax.Expr) -> dict[syntax.NamePattern, syntax.Call]:
+    """The names of the pattern that get an `empty` or `zeros` with no element type."""
+    return {
+        leaf: part
+        for leaf, part in _open(cx, pattern, value)
+        if isinstance(part, syntax.Call)
+        and part.callee.span.text in ("empty", "zeros")
+        and literals.flexibility(cx, part) is Flex.ANY
+    }
+
+
+def _open(cx: Context, pattern: syntax.Pattern, value: syntax.Expr) -> Iterator[tuple[syntax.NamePattern, syntax.Expr]]:
+    """The names whose type a use may still decide, each with its value."""
     if isinstance(pattern, syntax.NamePattern):
-        waits = not cx.memory.final and pattern not in cx.memory.decisions
-        return [pattern] if waits and literals.flexibility(cx, value) is Flex.INTEGER else []
-    pairs = zip(pattern.items, value.items, strict=False) if isinstance(value, syntax.Tuple) else ()
-    return [leaf for item, part in pairs for leaf in undecided(cx, item, part)]
+        if not cx.memory.final and pattern not in cx.memory.decisions:
+            yield pattern, value
+    elif isinstance(value, syntax.Tuple):
+        for item, part in zip(pattern.items, value.items, strict=False):
+            yield from _open(cx, item, part)
 
 
 def bind(cx: Context, pattern: syntax.Pattern, value: ir.Expr, type: Type | None = None) -> None:

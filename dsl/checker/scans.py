@@ -1,6 +1,7 @@
 """`scan((a, b), n, f)`."""
 
 from tgc.dsl import ir
+from tgc.dsl.builtins import ELEMENTWISE
 from tgc.dsl.checker import calls, ownership, tiles
 from tgc.dsl.checker.arguments import Invocation
 from tgc.dsl.checker.coercion import broadcast, fields, tuple_of
@@ -61,6 +62,8 @@ def _unfit(callee: Callee, scalars: list[Tile], span: Span) -> Exception:
 def _callee(cx: Context, node: syntax.Expr) -> Callee:
     if not isinstance(node, syntax.Path) or len(node.segments) > 1 or node.generics:
         raise names.wrong_kind(node.span, "the name of a function")
+    if node.span.text in ELEMENTWISE and not cx.scopes.lookup(node.span.text):
+        raise errors.builtin_as_value(node.span)
     binding = resolve(cx, node.segments[0], "function")
     if not isinstance(binding, Callee):
         raise names.wrong_kind(node.span, "a function", binding)

@@ -20,6 +20,7 @@ class Variable:
     """A parameter, `let`, loop variable or axis, with the number of loops and tile conditions around its binding.
 
     `undecided` is its pattern while it is an integer whose type waits for a use. See Note [Undecided integers].
+    `blank` is the same for an `empty` or `zeros` with no element type. See Note [Blank values].
     """
 
     symbol: Symbol
@@ -28,6 +29,7 @@ class Variable:
     loops: int = 0
     guards: int = 0
     undecided: syntax.NamePattern | None = None
+    blank: syntax.NamePattern | None = None
 
     @property
     def origin(self) -> Span:

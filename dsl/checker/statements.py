@@ -5,7 +5,7 @@ from dataclasses import replace
 from tgc.dsl import ir
 from tgc.dsl.checker import access, constants, control, literals, macros, operators, ownership, patterns, sizes, terms
 from tgc.dsl.checker.context import AxisInfo, Context
-from tgc.dsl.checker.errors import Rejected, borrows, flow, mark, names
+from tgc.dsl.checker.errors import Rejected, borrows, calls, flow, mark, names
 from tgc.dsl.checker.names import resolve
 from tgc.dsl.checker.scope import POISON, Constant, Variable
 from tgc.dsl.checker.structure import borrows as held_by
@@ -39,12 +39,16 @@ def _let(cx: Context, node: syntax.Let, declared: Type | None) -> None:
         value = cx.expect(node.value, declared, Label(node.type.span, "declared here"))
         patterns.bind(cx, node.pattern, value, declared)
     elif not _new_axes(cx, node.pattern, node.value):
-        waiting = patterns.undecided(cx, node.pattern, node.value)
-        hint = patterns.decided_hint(cx, node.pattern)
+        waiting, blank = patterns.undecided(cx, node.pattern, node.value), patterns.blank(cx, node.pattern, node.value)
+        hint = patterns.decided_hint(cx, node.pattern, blank)
         patterns.bind(cx, node.pattern, cx.precise(node.value, None if hint is Plain.INVALID else hint))
         for leaf in waiting:
             if isinstance(variable := cx.mentions[leaf.name.span], Variable) and isinstance(variable.type, Tile):
                 variable.undecided = leaf
+        for leaf, call in blank.items():
+            cx.report(calls.unknown_element(call.callee.span.text, call.span))
+            if isinstance(variable := cx.mentions[leaf.name.span], Variable):
+                variable.blank = leaf
 
 
 def _new_axes(cx: Context, pattern: syntax.Pattern, value: syntax.Expr) -> bool:
@@ -130,6 +134,7 @@ def _assignable(cx: Context, name: syntax.Name) -> Variable:
 
 def _assign(cx: Context, node: syntax.Assign, variable: Variable) -> None:
     span = node.target.span
+    literals.decide_by_write(cx, node.target, node.value)
     hint = None if variable.undecided else variable.type
     if node.op and not variable.undecided:
         value = operators.right_operand(cx, node.op, ir.Var(variable.symbol, type=variable.type, span=span), node.value)

@@ -125,6 +125,16 @@ def is_harmless(value: ir.Expr) -> bool:
     return all(map(_is_harmless, ir.walk(value)))
 
 
+def is_safe(value: ir.Expr) -> bool:
+    """Whether `value` can neither raise nor write."""
+    return all(
+        (node.fill is not None or all(subscript.proven for subscript in node.access.subscripts))
+        if isinstance(node, ir.Load)
+        else isinstance(node, ir.Access | ir.Subscript | ir.Cumsum | ir.Dot) or _is_harmless(node)
+        for node in ir.walk(value)
+    )
+
+
 def _is_harmless(node: ir.Node) -> bool:
     match node:
         case ir.Binary("/" | "%" | "<<" | ">>", _, right) | ir.Apply("cdiv", (_, right)):

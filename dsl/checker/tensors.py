@@ -10,7 +10,7 @@ from tgc.dsl.checker.coercion import same_extent
 from tgc.dsl.checker.context import Context
 from tgc.dsl.checker.errors import calls, items, shapes, values
 from tgc.dsl.checker.scope import Obligation
-from tgc.dsl.checker.structure import borrows
+from tgc.dsl.checker.structure import borrows, has_effect
 from tgc.dsl.checker.tiles import axis_argument, is_axis
 from tgc.dsl.dims import Dim, dim
 from tgc.dsl.elements import Elem, Prim
@@ -49,6 +49,9 @@ def create(cx: Context, call: Invocation, hint: Type | None) -> ir.Expr:
 
 def create_like(cx: Context, call: Invocation) -> ir.Expr:
     like = cx.infer(call.take("tensor", generic=True)[0])
+    if isinstance(like.type, Tile) and call.name.text == "zeros_like" and not has_effect(like):
+        elem = terms.element_of(cx, call.generics[0].value) if call.generics else like.elem
+        return cx.coerce(_zero(elem, call.span), Tile(elem, like.axes))
     type = replace(require_tensor(like), borrow=Borrow.OWNED)
     if call.generics:
         type = replace(type, elem=terms.stored_element(cx, call.generics[0].value))

@@ -23,13 +23,13 @@ def drop_let(function: s.Function, context: Context) -> s.Function:
 
 
 def add_mut(function: s.Function, context: Context) -> s.Function:
-    """A `let` or a scalar parameter that is assigned to becomes `mut`."""
+    """A `let` or a parameter that is assigned to becomes `mut`."""
     scopes = resolve(function)
     replacements = {}
     for binding, targets in scopes.assignments.items():
         is_variable = isinstance(binding, s.NamePattern) and binding in scopes.initialised
-        is_scalar = isinstance(binding, s.Param) and not binding.const and not isinstance(binding.type, s.TermReference)
-        if isinstance(binding, s.NamePattern | s.Param) and (is_variable or is_scalar) and not binding.mutable:
+        is_parameter = isinstance(binding, s.Param) and not binding.const
+        if isinstance(binding, s.NamePattern | s.Param) and (is_variable or is_parameter) and not binding.mutable:
             name = binding.name
             message, advice = f"`{name.text}` is assigned to, but is not `mut`", f"write `mut {name.text}`"
             labels = (Label(targets[0].span, "assigned here"),)

@@ -13,16 +13,24 @@ _SIZE_POSITIONS = {
     "arange": (0, 1),
     "broadcast_to": range(1, 9),
     "full": (0,),
+    "histogram": (1,),
     "make_block_ptr": (4,),
     "make_tensor_descriptor": (3,),
     "max_constancy": (1,),
     "max_contiguous": (1,),
     "multiple_of": (1,),
     "reshape": range(1, 9),
+    "topk": (1,),
     "view": range(1, 9),
     "zeros": (0,),
 }
-_SIZE_KEYWORDS = {"arange": "end", "make_block_ptr": "block_shape", "make_tensor_descriptor": "block_shape"}
+_SIZE_KEYWORDS = {
+    "arange": "end",
+    "histogram": "num_bins",
+    "make_block_ptr": "block_shape",
+    "make_tensor_descriptor": "block_shape",
+    "topk": "k",
+}
 _SIZE_FUNCTIONS = ("cdiv", "max", "min", "next_power_of_2")
 _DTYPE_POSITIONS = {"cast": 1, "full": 2, "to": 1, "zeros": 1}
 
@@ -50,12 +58,14 @@ def borrow_mutably(function: s.Function, context: Context) -> s.Function:
 
 
 def make_constant(function: s.Function, context: Context) -> s.Function:
-    """A `usize` parameter that is used as a block size, condition, dtype or precision becomes such a constant."""
+    """A `usize` parameter used as a block size, loop setting, condition, dtype or precision becomes a constant."""
     scopes = resolve(function)
     roles: dict[s.Param, dict[str, s.Expr]] = {}
     seen: dict[str, set[s.Spanned]] = {}
     for role, use in _uses(function):
-        parts = {"block size": _size_parts, "condition": _condition_parts}.get(role, _choices)
+        parts = {"block size": _size_parts, "loop setting": _size_parts, "condition": _condition_parts}.get(
+            role, _choices
+        )
         if use:
             for param in _origins(use, parts, scopes, seen.setdefault(role, set())):
                 roles.setdefault(param, {})[role] = use
@@ -63,6 +73,8 @@ def make_constant(function: s.Function, context: Context) -> s.Function:
     for param in function.params:
         uses = roles.get(param, {})
         optional = uses.pop("option", None) is not None
+        if "block size" in uses:
+            uses.pop("loop setting", None)
         if param.const or param.mutable or plain_name(param.type) != "usize" or len(uses) != 1:
             continue
         [(role, use)] = uses.items()
@@ -91,7 +103,7 @@ def _constant_type(role: str, optional: bool, span: Span) -> tuple[str, s.Term]:
         return "Option<&str>", named("Option", s.TermReference(span, False, named("str")))
     if role == "dtype" and optional:
         return "Option<dtype>", named("Option", named("dtype"))
-    text = {"block size": "usize", "condition": "bool", "dtype": "dtype"}[role]
+    text = {"condition": "bool", "dtype": "dtype"}.get(role, "usize")
     return text, named(text)
 
 
@@ -138,6 +150,11 @@ def _uses(function: s.Function) -> Iterator[tuple[str, s.Expr | None]]:
                 yield "block size", argument(call, None, _SIZE_KEYWORDS.get(name, "shape"))
                 yield "dtype", argument(call, _DTYPE_POSITIONS.get(name), "dtype", "out_dtype")
                 yield "precision", argument(call, 3 if name == "dot" else None, "input_precision")
+                yield "condition", argument(call, 0 if name == "where" else None, "allow_tf32", "descending", "reverse")
+                yield "loop setting", argument(call, None, "num_stages")
+                yield "loop setting", argument(call, None, "loop_unroll_factor")
+                if name == "static_range":
+                    yield from (("loop setting", given.value) for given in call.args)
 
 
 def _origins(
@@ -172,6 +189,8 @@ def _size_parts(node: s.Spanned) -> Iterable[s.Spanned | None]:
 def _condition_parts(node: s.Spanned) -> Iterable[s.Spanned | None]:
     match node:
         case s.Unary(op="!" | "not") | s.Binary(op="&&" | "||"):
+            return s.children(node)
+        case s.Binary(op="&" | "|") if not any(isinstance(side, s.IntLiteral) for side in (node.left, node.right)):
             return s.children(node)
     return _choices(node)
 

@@ -1,6 +1,7 @@
 """From the checker's IR to the form that Note [Flat form] describes.
 
-Assumes a program with no error. The result is flat, and means the same, whenever no diagnostic comes with it.
+Assumes a program with no error. The result is flat and means the same, but lacks each function that has a diagnostic,
+and its callers.
 """
 
 from dataclasses import replace
@@ -10,6 +11,7 @@ from tgc.dsl.flatten.limits import nests_too_deeply, oversized, too_deeply_neste
 from tgc.dsl.flatten.lowering import INLINED, lower_function
 from tgc.dsl.flatten.validate import validate
 from tgc.dsl.ir.walk import find
+from tgc.dsl.symbols import Symbol
 from tgc.grammar.diagnostics import Diagnostic
 
 __all__ = ["flatten", "flatten_uncalled", "validate"]
@@ -35,13 +37,19 @@ def _lower_all(program: ir.Program, functions: list[ir.Function]) -> tuple[list[
         return [], refusals
     flat: list[ir.Function] = []
     diagnostics: list[Diagnostic] = []
+    refused: set[Symbol] = set()
     for function in functions:
+        earlier = len(diagnostics)
         try:
-            flat.append(lower_function(program, function, diagnostics))
-            too_deep = nests_too_deeply(flat[-1].body)
+            lowered = lower_function(program, function, diagnostics)
+            too_deep = nests_too_deeply(lowered.body)
         except RecursionError:
             too_deep = True
         if too_deep:
             diagnostics.append(too_deeply_nested(function))
+        if len(diagnostics) > earlier or (refused and any(c.callee in refused for c in find(lowered.body, ir.Call))):
+            refused.add(function.symbol)
+        else:
+            flat.append(lowered)
     # A helper that is inlined twice shows its mistake twice.
     return flat, list({(found.code, found.span): found for found in reversed(diagnostics)}.values())[::-1]

@@ -27,7 +27,8 @@ def elementwise(use: Use) -> ir.Expr:
     row, hint = ELEMENTWISE[use.row.triton], use.hint
     if row.among == REAL and not literals.is_float_hint(hint):
         hint = Tile(Prim.F32)
-    nodes = [use.nodes[name] for name in use.row.params.split()]
+    use.only("propagate_nan", "triton::PropagateNan::ALL", "NaN is always kept")
+    nodes = [use.nodes[name] for name in use.row.params.split() if not name.endswith("?")]
     return builtins.apply(use.cx, row, operators.operands(use.cx, nodes, hint), use.span)
 
 
@@ -57,6 +58,7 @@ def where(use: Use) -> ir.Expr:
 
 
 def cast(use: Use) -> ir.Expr:
+    use.only("fp_downcast_rounding", '"rtne"', "a cast always rounds to nearest even")
     value, elem = use.value("input"), use.dtype("dtype")
     return (
         bitcast(use.cx, value, elem, use.span)

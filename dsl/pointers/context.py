@@ -19,7 +19,7 @@ from tgc.dsl.checker.context import Memory
 from tgc.dsl.checker.errors import Code, values
 from tgc.dsl.checker.scope import Deed, Namespace, Variable
 from tgc.dsl.checker.structure import symbols_in
-from tgc.dsl.dims import Dim, dim
+from tgc.dsl.dims import Dim, Opaque, dim
 from tgc.dsl.elements import Elem, Prim, TypeVar, possible
 from tgc.dsl.pointers import errors
 from tgc.dsl.pointers.configurations import SIZE_RULES
@@ -177,7 +177,18 @@ class KernelContext(BodyChecker):
         if closed is None:
             raise errors.not_constant("a block size", value.span)
         size = sizes.as_size(self, closed)
-        return dim(self.derive(value.span.text, closed)) if size is None else size
+        return dim(self.derive(value.span.text, closed)) if size is None else self.rejoined(size, value.span)
+
+    def rejoined(self, size: Dim, span: Span) -> Dim:
+        """Two halves of `D` have the size `D`, and not `2 * (D / 2)`."""
+        match size.terms:
+            case [((Opaque("/", whole, parts),), count)] if parts.constant == count:
+                old, new = (sizes.size_value(each, span) for each in (size, whole))
+                self.require(
+                    Code.TILE_SIZE, test(old, "==", new), f"`{whole}` must be a multiple of {count}: it is ", new
+                )
+                return whole
+        return size
 
     # See Note [Deferred types].
 

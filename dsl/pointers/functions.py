@@ -76,6 +76,8 @@ def _check(cx: KernelChecker, callee: Callee, root: bool) -> None:
         cx.attempt(functions.check_body, cx, node)
     if is_kernel:
         cx.usage.host, cx.usage.device, cx.usage.pointers = Deed("launching a kernel", node.name.span), None, False
+    elif _is_elementwise(cx, checked, body):
+        cx.usage.device = None
     cx.usage.constants |= {p.symbol for p in (checked.params if checked else ()) if _is_constant(p)}
     cx.usage.constants |= {g.symbol for g in (checked.generics if checked else ()) if g.kind is ir.GenericKind.CONST}
     seen = callee.signature
@@ -98,6 +100,18 @@ def _check(cx: KernelChecker, callee: Callee, root: bool) -> None:
         node.doc or "",
         launch=launch,
         span=node.span,
+    )
+
+
+def _is_elementwise(cx: Context, checked: Signature | None, body: list[ir.Stmt]) -> bool:
+    """Whether a helper works on scalars alone, with nothing of Triton's but maths and `where`."""
+    types = [param.type for param in checked.params] if checked else []
+    types += [node.type for node in ir.find(body, ir.Expr)]
+    return (
+        not any(isinstance(part, Block | Pointers) for type in types for part in parts(type))
+        and all(call.function == "where" for call in ir.find(body, ir.Intrinsic))
+        and not any(ir.find(body, ir.Assert))
+        and not any(callee.usage.device for callee in cx.usage.callees)
     )
 
 

@@ -141,7 +141,7 @@ def _joined(use: Use, a: ir.Expr, b: ir.Expr) -> ir.Expr:
 def interleave(use: Use) -> ir.Expr:
     pairs = join(use)
     *leading, _ = shape_of(pairs.type)
-    return _reshaped(use, pairs, (*leading[:-1], leading[-1] * 2)) if leading else pairs
+    return _reshaped(use, pairs, (*leading[:-1], use.cx.rejoined(leading[-1] * 2, use.span))) if leading else pairs
 
 
 def cat(use: Use) -> ir.Expr:
@@ -150,7 +150,8 @@ def cat(use: Use) -> ir.Expr:
     use.flag("can_reorder")
     if len(shape_of(a.type)) != 1 or shape_of(a.type) != shape_of(b.type):
         raise errors.shapes_differ("`cat` takes two blocks of one dimension and the same size", (a, b), use.span)
-    return flattened(use, transposed(_joined(use, a, b), use.span))
+    size = use.cx.rejoined(shape_of(a.type)[0] * 2, use.span)
+    return _reshaped(use, transposed(_joined(use, a, b), use.span), (size,))
 
 
 def split(use: Use) -> ir.Expr:

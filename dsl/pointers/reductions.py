@@ -23,6 +23,7 @@ def plain(use: Use) -> ir.Expr:
 
 
 def extreme(use: Use) -> ir.Expr:
+    use.flag("return_indices_tie_break_left")
     if not use.flag("return_indices"):
         return plain(use)
     with use.cx.block() as body:
@@ -69,7 +70,8 @@ def running(use: Use) -> ir.Expr:
 
 
 def along(use: Use) -> ir.Expr:
-    """A function that keeps the type, along `dim`."""
+    """A function that keeps the type, along `dim`. `softmax` lines its sums up with or without `keep_dims`."""
+    use.flag("keep_dims")
     value = use.numbers("x")
     default = 0 if use.row.name == "softmax" else -1
     return use.call(value.type, value, use.option(use.axis("dim", len(shape_of(value.type)), default)))

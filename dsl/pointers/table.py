@@ -11,6 +11,7 @@ _SUMMED = NUMBER | {Prim.BOOL}
 _F32 = frozenset({Prim.F32})
 _ATOMIC = "pointer val mask? sem? scope?"
 _REDUCED = "input axis? keep_dims?"
+_EXTREME = "input axis? return_indices? return_indices_tie_break_left? keep_dims?"
 
 _ROWS = (
     # The grid, and new blocks
@@ -65,8 +66,8 @@ _ROWS = (
         "dot",
     ),
     Row("sum", f"{_REDUCED} dtype?", reductions.total, "tl.sum", _SUMMED),
-    Row("max", "input axis? return_indices? keep_dims?", reductions.extreme, "tg.block_max", NUMBER),
-    Row("min", "input axis? return_indices? keep_dims?", reductions.extreme, "tg.block_min", NUMBER),
+    Row("max", _EXTREME, reductions.extreme, "tg.block_max", NUMBER),
+    Row("min", _EXTREME, reductions.extreme, "tg.block_min", NUMBER),
     Row("argmax", "input axis? tie_break_left? keep_dims?", reductions.position, "tg.block_argmax", NUMBER),
     Row("argmin", "input axis? tie_break_left? keep_dims?", reductions.position, "tg.block_argmin", NUMBER),
     Row("xor_sum", _REDUCED, reductions.plain, "tl.xor_sum", INTEGRAL),
@@ -75,7 +76,7 @@ _ROWS = (
     Row("cumsum", "input axis? reverse? dtype?", reductions.running, "tl.cumsum", _SUMMED),
     Row("cumprod", "input axis? reverse?", reductions.running, "tl.cumprod", NUMBER),
     Row("associative_scan", "input axis combine_fn reverse?", reductions.combination, "tl.associative_scan"),
-    Row("softmax", "x dim?", reductions.along, "tg.softmax", REAL),
+    Row("softmax", "x dim? keep_dims?", reductions.along, "tg.softmax", REAL),
     Row("flip", "x dim?", reductions.along, "tg.flip", NUMBER),
     Row("sort", "x dim? descending?", reductions.sort, "tg.sort", NUMBER),
     Row("topk", "x k dim?", reductions.topk, "tg.topk", NUMBER),
@@ -87,9 +88,9 @@ _ROWS = (
         for name, builtin in ELEMENTWISE.items()
         if builtin.params == ("x",)
     ),
-    Row("minimum", "x y", arithmetic.elementwise, "min"),
-    Row("maximum", "x y", arithmetic.elementwise, "max"),
-    Row("clamp", "x min max", arithmetic.elementwise, "clamp"),
+    Row("minimum", "x y propagate_nan?", arithmetic.elementwise, "min"),
+    Row("maximum", "x y propagate_nan?", arithmetic.elementwise, "max"),
+    Row("clamp", "x min max propagate_nan?", arithmetic.elementwise, "clamp"),
     Row("cdiv", "x div", arithmetic.elementwise, "cdiv"),
     Row("fma", "x y z", arithmetic.elementwise, "fma"),
     Row("pow", "x y", arithmetic.elementwise, "powf"),
@@ -98,7 +99,7 @@ _ROWS = (
     Row("sqrt_rn", "x", arithmetic.function, "tl.sqrt_rn", _F32),
     Row("umulhi", "x y", arithmetic.function, "tl.umulhi", frozenset({Prim.U32, Prim.U64})),
     Row("where", "condition x y", arithmetic.where, "where", role="index"),
-    Row("cast", "input dtype bitcast?", arithmetic.cast),
+    Row("cast", "input dtype fp_downcast_rounding? bitcast?", arithmetic.cast),
     *(
         Row(name, "seed offset n_rounds?", arithmetic.random, f"tl.{name}", _WORDS | {Prim.USIZE})
         for name in ("rand", "randn", "randint", "rand4x", "randn4x", "randint4x")

@@ -117,6 +117,11 @@ class Use:
             raise errors.bad_argument(f"`{name}` must be `true` or `false`", self.nodes[name].span)
         return bool(value.value)
 
+    def only(self, name: str, spelling: str, reason: str) -> None:
+        """An option of Triton's that the language's rules for numbers settle."""
+        if name in self and self.nodes[name].span.text != spelling:
+            raise errors.bad_argument(f"`{name}` can only be `{spelling}`", self.nodes[name].span, reason)
+
     def text(self, name: str, options: Sequence[str]) -> ir.Expr:
         """One of `options`, or an `Option` of one."""
         value = self.cx.infer(self.nodes[name], Option(Plain.STR))

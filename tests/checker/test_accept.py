@@ -49,6 +49,29 @@ def test_element_types(tensor):
     assert [numbers.is_single(tensor([1], dtype)) for dtype in (torch.float32, torch.int8)] == [True, False]
 
 
+def test_empty_and_zeros_take_the_type_of_their_use(tensor):
+    sums, counts = program("inference").blanks(tensor([[1, -2], [3, 4]], torch.bfloat16))
+    assert (sums.dtype, sums.tolist(), counts.dtype, counts.tolist()) == (torch.bfloat16, [-1, 7], torch.int64, [2, 1])
+
+
+def test_tuple_arms_lend_each_other_their_types(tensor):
+    x = tensor([-2, 1, 5], torch.float16)
+    program("inference").magnitudes(x)
+    assert x.tolist() == [4, 1, 9]
+
+
+def test_a_reduction_may_follow_a_logical_operator(tensor):
+    inference, x = program("inference"), tensor([[1, -1, 2, 1, 5]])
+    inference.nucleus(x)
+    assert x.tolist() == [[1, 0, 2, 0, 5]]
+    assert inference.has_nan(tensor([[1, 2], [torch.nan, 3]])).tolist() == [False, True]
+
+
+def test_a_promise_covers_the_branches_of_its_header(tensor):
+    x, length = tensor([1, 2, 4]), tensor(2, torch.int32)
+    assert [program("inference").visible(x, length, on).tolist() for on in (True, False)] == [[1, 3, 7], [3, 3, 3]]
+
+
 def test_defaults_named_arguments_and_broadcasting(tensor):
     calls = program("calls")
     assert calls.rows(tensor([2, 4]), tensor([0, 0, 0])).tolist() == [[5, 10]] * 3

@@ -10,6 +10,7 @@ from tgc.grammar.edits import apply_edits
 X = "x: &DenseTensor<DynamicShape, f32>"
 Y = "y: &DenseTensor<DynamicShape, f32>"
 MUT_X, MUT_Y = X.replace("&", "&mut "), Y.replace("&", "&mut ")
+LOOP_AND_FLAGS = "for i in triton::static_range(n) { f(triton::where(a & b, 1, 2)); }"
 
 
 def kernel(body, params=""):
@@ -45,6 +46,11 @@ DRAFTS = {
         kernel("let a = 1;\nlet (mut a, b) = (2, 3);\nif b > 0 { a = 4; }"),
     ),
     "assigned parameter": (kernel("n -= 1;", "n: usize"), kernel("n -= 1;", "mut n: usize")),
+    "moved tensor": (kernel("let x += 1;", X), kernel("x += 1;", f"mut {X}")),
+    "loop settings and flags": (
+        kernel(LOOP_AND_FLAGS, "n: usize, a: usize, b: usize"),
+        kernel(LOOP_AND_FLAGS, "const n: usize, const a: bool, const b: bool"),
+    ),
     "arms": (
         kernel(
             "  if c {\n    let a = 1;\n    let b = 2\n  } else {\n"

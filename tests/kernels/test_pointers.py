@@ -63,6 +63,18 @@ def test_scans_and_reductions_with_a_function(device):
     assert_rows(out, [torch.stack(states), b.flip(0).cummax(0).values.flip(0), a.max()])
 
 
+def test_a_function_over_scalars_may_use_triton_and_apply_to_blocks(device):
+    x, out = randn(2, 8), rows(2)
+    kernels().activated(x, out)
+    assert_rows(out, [torch.nn.functional.elu(x).clamp(max=0.5), x.relu().softmax(1)])
+
+
+def test_two_halves_make_a_whole_block(device):
+    x, out = randn(8), rows(2)
+    kernels().halves(x, out, D=8)
+    assert_rows(out, [x.view(2, 4).T, x.roll(4)])
+
+
 def test_a_loop_reads_its_running_sum(device):
     x, out = randn(32, 4, 128), randn(32, 4)
     kernels().carried(x, out, 512)

@@ -54,7 +54,16 @@ def not_iterable(span: Span) -> Rejected:
 
 def variable_count(pattern: syntax.Pattern, found: int, iterable: syntax.Expr, wanted: int) -> Rejected:
     message = f"this loop has {counted(wanted, 'variable')}, but names {found}"
-    return reject(Code.BAD_LOOP, message, pattern.span, "", mark(iterable.span, f"this gives {wanted}"))
+    help = "each dimension of `tiles` gives a variable; a tile size is named, as in `tiles(N, size = 64)`"
+    label = mark(iterable.span, f"this gives {wanted}")
+    return reject(Code.BAD_LOOP, message, pattern.span, "", label, help=help if found < wanted else None)
+
+
+def bound_on_tile(bound: ir.Expr) -> Rejected:
+    axis = min(bound.axes).name
+    help = f"use the largest, as in `{axis}.end()` or `.max({axis})`, and mask with an `if`; or make `{axis}` a range"
+    message = "the bound of a loop must be a scalar"
+    return reject(Code.EXTRA_AXIS, message, bound.span, f"this varies along `{axis}`", help=help)
 
 
 def while_on_tile(test: ir.Expr) -> Rejected:
@@ -82,7 +91,8 @@ def ambiguous_break(span: Span, loop: Span) -> Rejected:
 
 def not_a_condition(value: ir.Expr) -> Rejected:
     text = quoted(value.span, "x")
-    help = f"write `{text} != 0`" if isinstance(value.type, Tile) else None
+    operand = f"({text})" if isinstance(value, ir.Binary) else text
+    help = f"write `{operand} != 0`" if isinstance(value.type, Tile) else None
     if isinstance(value.type, Option):
         help = f"write `if let Some(x) = {text}`, or `{text}.is_some()`"
     return reject(Code.TYPE_MISMATCH, f"expected `bool`, found `{value.type}`", value.span, help=help)

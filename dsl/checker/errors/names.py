@@ -93,5 +93,10 @@ def wrong_place(what: str, span: Span, place: str) -> Rejected:
     return reject(Code.WRONG_PLACE, f"`{what}` cannot stand here", span, help=f"it belongs in {place}")
 
 
+def launch_with_grid(kernel: syntax.Name, span: Span) -> Rejected:
+    help = f"give the kernel an attribute such as `#[grid(cdiv(n, BLOCK))]`, and call it as `{kernel.text}(..)`"
+    return reject(Code.TRITON_SPELLING, "only Python launches a kernel as `kernel[grid](..)`", span, help=help)
+
+
 def not_callable(value: ir.Expr) -> Rejected:
     return reject(Code.WRONG_KIND, f"a value of type `{value.type}` cannot be called", value.span)

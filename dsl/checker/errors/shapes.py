@@ -141,6 +141,8 @@ def axis_mismatch(index: ir.Expr, over: Dim, origin: Span | None, tensor: ir.Exp
         help = (
             f"use {kind} over `{extent.size}`, state `where {over} <= {extent.size}`, or read with `.get([..], fill)`"
         )
+        if over != extent.size and all(factor > 0 for _, factor in (over - extent.size).terms):
+            help = f"use {kind} over `{extent.size}`, or read with `.get([..], fill)`"
     labels = mark(extent.origin, f"the dimension is `{extent.size}`"), mark(origin, f"`{name}` runs over `{over}`")
     return reject(Code.AXIS_MISMATCH, message, index.span, f"does not fit `{extent.size}`", *labels, help=help)
 
@@ -161,6 +163,7 @@ def index_count(tensor: ir.Expr, found: int, wanted: int, span: Span) -> Rejecte
         span,
         "",
         mark(tensor.span, f"this is `{tensor.type}`"),
+        help="one pair of brackets holds an index for each dimension, as in `x[m, n]`; a pack takes one",
     )
 
 
@@ -200,7 +203,7 @@ def missing_axis(value: ir.Expr, axis: Symbol, span: Span) -> Rejected:
 
 
 def not_an_axis(value: ir.Expr) -> Rejected:
-    help = "axes have names, which `tiles` and `whole` bind"
+    help = "axes have names, not numbers or lengths: use the `n` of `for n in tiles(N)` or `let n = whole(N);`"
     return reject(Code.BAD_AXIS, f"expected an axis, found `{value.type}`", value.span, help=help)
 
 

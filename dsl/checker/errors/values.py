@@ -49,8 +49,8 @@ def mismatch(value: ir.Expr, wanted: Type, because: Label | None) -> Rejected:
 
 
 def mixed_types(what: str, left: ir.Expr, a: Elem, right: ir.Expr, b: Elem) -> Rejected:
-    def rank(elem: Elem) -> tuple[bool, int]:
-        return possible(elem) <= REAL, min(prim.bits for prim in possible(elem))
+    def rank(elem: Elem) -> tuple[bool, int, bool]:
+        return possible(elem) <= REAL, min(prim.bits for prim in possible(elem)), elem is Prim.USIZE
 
     advice = _cast(left, b) if rank(b) > rank(a) else _cast(right, a)
     message = f"{what} needs operands of one type, but these are `{a}` and `{b}`"
@@ -100,6 +100,8 @@ def not_a_number(value: ir.Expr) -> Rejected:
         )
     elif isinstance(value.type, Option):
         help = "take the value out with `if let Some(x) = x { .. }` or `.unwrap_or(default)`"
+        if isinstance(value.type.of, Tensor):
+            help = f"use the tensor inside `if let Some(x) = {quoted(value.span, 'x')} {{ .. }}`"
     return reject(Code.TYPE_MISMATCH, f"expected a scalar or a tile, found `{value.type}`", value.span, help=help)
 
 
