@@ -146,7 +146,7 @@ def _written(subject: Subject, text: str | None, values: dict[str, Any]) -> Poin
     if unused := [name for name, v in values.items() if type(v) is not int or not re.search(rf"\b{name}\b", text)]:
         raise UsageError(f"with a call, `--dims` gives only the sizes that it names, and not {listed(unused)}")
     module = cast(Any, SimpleNamespace(**{subject.name: subject.python}))
-    [call] = samples.parse(text, [f"{name}={value}" for name, value in values.items()], module)
+    [call] = samples.parse(text, {name: [value] for name, value in values.items()}, module)
     names = list(subject.spellings)
     if sum(isinstance(key, int) for key in call.args) > len(subject.function.params):
         raise UsageError(f"`{subject.name}` takes at most {len(subject.function.params)} arguments by position")
@@ -171,7 +171,7 @@ def _values(text: str) -> list[Any]:
     if found := re.fullmatch(r"(\d{1,18})\.\.(\d{1,18})", text):
         if (low := int(found[1])) > (high := int(found[2])):
             raise UsageError(f"the range `{text}` is empty")
-        return samples.doublings(low, high)
+        return sorted({low, high, *(2**n for n in range(high.bit_length()) if 2**n > low)})
     for number in (int, float):
         with suppress(ValueError):
             return [number(text)]

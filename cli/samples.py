@@ -3,8 +3,7 @@
 import ast
 import itertools
 import operator
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -77,7 +76,7 @@ class Call:
         torch.autograd.backward(results, [torch.ones_like(result) for result in results])
 
 
-def parse(text: str, sizes: Sequence[str], module: ModuleType) -> list[Call]:
+def parse(text: str, sizes: Mapping[str, Sequence[Any]], module: ModuleType) -> list[Call]:
     """One call for each combination of the values of the `sizes` that it names."""
     try:
         tree = ast.parse(text.strip(), mode="eval").body
@@ -91,7 +90,10 @@ def parse(text: str, sizes: Sequence[str], module: ModuleType) -> list[Call]:
     nodes: dict[int | str, ast.expr] = dict(enumerate(tree.args))
     nodes |= {str(keyword.arg): keyword.value for keyword in tree.keywords}
     names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
-    lists = {name: values for name, values in map(_size, sizes) if name in names}
+    lists = {name: values for name, values in sizes.items() if name in names}
+    for name, given in lists.items():
+        if not all(type(value) is int and value >= 0 for value in given):
+            raise UsageError(f"`{name}` stands in a call, so its values must be sizes")
     calls = []
     for values in itertools.product(*lists.values()):
         known = dict(zip(lists, values, strict=True))
@@ -106,20 +108,6 @@ def gpu() -> str:
     return "cuda"
 
 
-def _size(text: str) -> tuple[str, list[int]]:
-    if found := re.fullmatch(r"(\w+)=(\d{1,18}(?:,\d{1,18})*)", text.replace(" ", "")):
-        return found[1], list(map(int, found[2].split(",")))
-    found = re.fullmatch(r"(\w+)=(\d{1,18})\.\.(\d{1,18})", text.replace(" ", ""))
-    if not found or (low := int(found[2])) > (high := int(found[3])):
-        raise UsageError(f"`--size {text}` must be like `M=1,16,512` or `M=1..512`")
-    return found[1], doublings(low, high)
-
-
-def doublings(low: int, high: int) -> list[int]:
-    """Both ends, and the powers of two between."""
-    return sorted({low, high, *(2**n for n in range(high.bit_length()) if 2**n > low)})
-
-
 def _value(node: ast.expr, known: dict[str, int]) -> Any:
     match node:
         case ast.Constant(value):
@@ -129,7 +117,7 @@ def _value(node: ast.expr, known: dict[str, int]) -> Any:
         case ast.Name(name) if name in known or name in _TYPES:
             return known.get(name, _TYPES.get(name))
         case ast.Name(name):
-            raise UsageError(f"`{name}` has no value: give it one with `--size {name}=...`")
+            raise UsageError(f"`{name}` has no value: give it one with `--dims {name}=...`")
         case ast.Tuple(items):
             return tuple(_value(item, known) for item in items)
         case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:

@@ -6,8 +6,8 @@ Pin the file with TGC_TUNING_FILE or tgc.pin.
 
 examples:
   tgc tune matmul.tg "matmul(bf16[4096, 4096], bf16[4096, 4096])"
-  tgc tune ops "mm(bf16[M, 4096], bf16[14336, 4096].t())" --size M=1..512
-  tgc tune ops "rms_norm(bf16[M, 2048], bf16[2048])" --size M=64,4096 --backward
+  tgc tune ops "mm(bf16[M, 4096], bf16[14336, 4096].t())" --dims M=1..512
+  tgc tune ops "rms_norm(bf16[M, 2048], bf16[2048])" --dims M=64,4096 --backward
 """
 
 import os
@@ -24,21 +24,22 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="the .tg file, or `ops` for the library")
     parser.add_argument("calls", metavar="CALL", nargs="+", help="a call of one of its functions")
     sizes = "the values of a name in the calls: a list, or LOW..HIGH for both ends and the powers of two between"
-    parser.add_argument("--size", action="append", default=[], metavar="NAME=VALUES", help=sizes)
+    parser.add_argument("--dims", action="append", default=[], metavar="NAME=VALUES", help=sizes)
     parser.add_argument("--backward", action="store_true", help="also tune each call's backward pass")
     output = "the tuning file (default: tuning.json)"
     parser.add_argument("-o", "--output", default="tuning.json", metavar="OUTPUT", help=output)
 
 
 def run(arguments: Namespace) -> int:
-    from tgc.cli import samples
+    from tgc.cli import options, samples
 
     try:
         module = _module(arguments.file)
     except tgc.CompileError as error:
         show(error.diagnostics)
         return SOURCE_ERRORS
-    calls = [call for text in arguments.calls for call in samples.parse(text, arguments.size, module)]
+    dims = options.parse_dims(arguments.dims)
+    calls = [call for text in arguments.calls for call in samples.parse(text, dims, module)]
     # Meta tensors find each mistake in the calls before any time goes into tuning.
     for call in calls:
         call.run("meta", arguments.backward)

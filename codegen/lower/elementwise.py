@@ -148,7 +148,8 @@ class Elementwise:
         if compares:
             return Value(code, Prim.BOOL, order)
         zero = left.zero & right.zero if op in ("+", "*") else frozenset()
-        return Value(numbers.rounded(code, elem, self.type(elem)), elem, order, magnitude=magnitude, zero=zero)
+        code = numbers.rounded(code, elem, self.type(elem), is_sum=op in ("+", "-"))
+        return Value(code, elem, order, magnitude=magnitude, zero=zero)
 
     def where(self, condition: Value, then: Value, otherwise: Value) -> Value:
         magnitude = self._magnitude("max", [then, otherwise])

@@ -61,9 +61,11 @@ def widened(code: Code, elem: Elem) -> Code:
     return code.method("to", F32) if kinds <= elements.FLOAT else call("tg.widen", code)
 
 
-def rounded(code: Code, elem: Elem, target: Code) -> Code:
+def rounded(code: Code, elem: Elem, target: Code, is_sum: bool = False) -> Code:
     """The inverse of `widened`."""
-    return code.method("to", target) if possible(elem) & HALVES else code
+    if not possible(elem) & HALVES:
+        return code
+    return call("tg.round_sum", code, target) if is_sum else code.method("to", target)
 
 
 def operation(op: str, left: Code, right: Code, elem: Elem) -> Code:

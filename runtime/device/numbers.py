@@ -93,6 +93,17 @@ def _paired_shift(amount):
 
 
 @triton.jit
+def round_sum(x, T: tl.constexpr):
+    """A sum that was made in f32, as a `T`.
+
+    LLVM would narrow it and fuse it with a product, which then would not round.
+    """
+    if capability() > 0 and (T.is_fp16() or T.is_bf16()):
+        x = tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [x], tl.float32, is_pure=True, pack=1)
+    return x.to(T)
+
+
+@triton.jit
 def exp2(x):
     """On NVIDIA an f32 result under 2^-126 is 0. Keeping subnormals would take four instructions instead of one."""
     (value,) = typed(x)

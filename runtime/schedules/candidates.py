@@ -35,13 +35,18 @@ def total_estimate(problem: Problem, strategy: Strategy, config: Config, rounded
 def candidates(problem: Problem, strategies: Sequence[Strategy], read_only: set[str]) -> list[Config]:
     ranked = rank(problem, strategies, read_only)
     first = Workload(strategies[0].kernels[0], problem)
-    # A short kernel has little to gain, and products without the tensor cores are slow to compile.
+    # A short kernel has little to gain, and so has one that waits for memory. The other kinds are slow to compile.
     count = min(_CANDIDATES, max(_FEWEST, int(ranked[0][0]))) if ranked else 0
-    if any(first.is_by_lanes(dot, dtype) for dot, dtype in first.dots):
-        count //= 2
+    if not first.dots or first.chained or any(first.is_by_lanes(dot, dtype) for dot, dtype in first.dots):
+        count = min(count, max(_FEWEST, _CANDIDATES // 2))
     chosen = _varied(ranked, count)
     # The tuning will serve the whole size class, so it also tries what suits the largest call in it.
-    if first.dots and Workload(first.kernel, problem, rounded=True).extents != first.extents and len(chosen) > 1:
+    if (
+        first.dots
+        and not first.chained
+        and Workload(first.kernel, problem, rounded=True).extents != first.extents
+        and len(chosen) > 1
+    ):
         largest = _varied(rank(problem, [s for s in strategies if not s.parts], read_only, rounded=True), 2)
         chosen += [config for config in largest if config not in chosen]
     return chosen

@@ -126,7 +126,8 @@ def _memory(workload: Workload, config: KernelConfig, blocks: Blocks, tiles: int
         repeats = workload.repeats(access.loops, blocks)
         elements = repeats * math.prod(min(blocks[name], workload.extents[name]) for name in access.axes)
         traffic += elements * layout.dtype.itemsize * _waste(workload, access, layout, config, blocks)
-        footprints[access.tensor, access.kind] = min(elements * tiles, layout.span) * layout.dtype.itemsize
+        key, size = (access.tensor, access.kind), layout.dtype.itemsize
+        footprints[key] = min(footprints.get(key, 0) + elements * tiles * size, layout.span * size)
         steps = max(steps, repeats if access.loops else 0)
         if access.kind not in ("read", "write"):
             atomics += elements * tiles / ATOMIC_RATE

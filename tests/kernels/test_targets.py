@@ -71,3 +71,17 @@ def test_rows_of_1000_move_16_bytes_at_a_time():
 def test_e4m3_is_refused_where_the_gpu_lacks_it():
     with pytest.raises(tgc.LaunchError, match=r"f8e4m3.*sm_89"):
         searches("sm_80", ops.mixed_mm, meta(16, 64), meta(64, 64, dtype=E4M3))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_product_of_halves_is_not_fused_into_a_sum(dtype):
+    module = tgc.compile("""
+        pub fn update<T: Float, N>(y: &mut DenseTensor<[N], T>, a: &DenseTensor<[N], T>, b: &DenseTensor<[N], T>) {
+            par for n in tiles(N) {
+                y[n] -= a[n] * b[n];
+            }
+        }
+    """)
+    [kernel] = compiled("sm_90", module.update, *(meta(4096, dtype=dtype) for _ in range(3)))
+    assert "fma." not in assembly(kernel)
+    assert "sub.f32" in assembly(kernel)

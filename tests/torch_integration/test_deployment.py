@@ -197,8 +197,8 @@ def test_calls_of_the_command(kernels):
     [
         (["axpy(f32[2, 3], f32[2, 4])"], "dimension 1 of `x` is 4"),
         (["axpy(f32[2, 3])"], "missing 1 required"),
-        (["axpy(f32[M, 3], f32[M, 3])"], "--size M="),
-        (["axpy(f32[M, 3], f32[M, 3])", "--size", "M=9..1"], "must be like"),
+        (["axpy(f32[M, 3], f32[M, 3])"], "--dims M="),
+        (["axpy(f32[M, 3], f32[M, 3])", "--dims", "M=9..1"], "is empty"),
         (["axpy(open('x'))"], "is not a tensor"),
         (["axpy("], "is not a call"),
         (["other()"], "no exported function `other`"),
@@ -219,7 +219,7 @@ def test_the_command_needs_a_gpu(monkeypatch, capsys):
 
 def test_the_command_runs_each_call(monkeypatch, capsys, tmp_path):
     monkeypatch.setattr(samples, "gpu", lambda: "cpu")
-    arguments = ["powers(f64[N], f64[N])", "--size", "N=2,3", "--backward", "-o", str(tmp_path / "tuning.json")]
+    arguments = ["powers(f64[N], f64[N])", "--dims", "N=2,3", "--backward", "-o", str(tmp_path / "tuning.json")]
     with pytest.warns(UserWarning, match="nothing was tuned"):
         assert main(["tune", PROGRAMS, *arguments]) == 0
     assert capsys.readouterr().err.count("tuning powers") == 2
