@@ -13,7 +13,7 @@ import tgc
 from tests.kernels.compiling import compiled, meta, searches
 from tests.kernels.support import EXAMPLES
 from tests.torch_integration.pretend import MATMUL, Pretence
-from tgc.cli import main, samples
+from tgc.cli import main, options, samples
 from tgc.runtime.devices import absent_gpu
 from tgc.runtime.launch import backend, caches
 from tgc.runtime.tuning import pins
@@ -186,7 +186,8 @@ def test_tritons_cache_may_be_unwritable(kernels, tmp_path, monkeypatch):
 
 
 def test_calls_of_the_command(kernels):
-    calls = samples.parse("halves(bf16[2 * H, M].t(), Out=f32, SUBTRACT=True)", ["M=3..9", "H=5", "K=1,2"], kernels)
+    dims = options.parse_dims(["M=3..9,H=5", "K=1,2"])
+    calls = samples.parse("halves(bf16[2 * H, M].t(), Out=f32, SUBTRACT=True)", dims, kernels)
     tensors = [call.args[0].make("cpu") for call in calls]
     assert [(x.shape, x.stride()) for x in tensors] == [((m, 10), (1, m)) for m in (3, 4, 8, 9)]
     assert (calls[0].args["Out"], calls[0].args["SUBTRACT"]) == (torch.float32, True)
