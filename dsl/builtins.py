@@ -10,8 +10,8 @@ from tgc.dsl.elements import INTEGRAL, REAL, Prim
 class Builtin:
     """All arguments have one element type, out of `among`; those of `rand` may differ.
 
-    `triton` names the device function, which gets f16 and bf16 as f32. The host's function has the builtin's own name
-    in `tgc.runtime.scalars`.
+    `triton` names the device function, which gets f16 and bf16 as f32, but for `fma`. The host's function has the
+    builtin's own name in `tgc.runtime.scalars`.
     """
 
     name: str

@@ -138,8 +138,7 @@ class Elementwise:
             right = self._divisor(right, node)
         if op in ("<<", ">>"):
             right = self._shift_amount(right, elem, node)
-        # Zero padding on each axis marks what was read. Triton may shrink a broadcast to one element, which has no
-        # pair.
+        # Zero padding on each axis marks what was read. Triton may shrink a broadcast to one element, with no pair.
         if op == ">>" and elem == Prim.U16 and right.number is not None and left.axes and left.zero >= set(left.axes):
             return Value(call("tg.shift_right", left.code, right.code), elem, left.axes)
         magnitude = None if compares else self._magnitude(op, [left, right])
@@ -181,6 +180,9 @@ class Elementwise:
         magnitude = self._magnitude(name, args)
         if args[0].elem != Prim.F32 or args[0].constant:
             args = [self.exact(arg) if magnitude is None else self.tensor(arg) for arg in args]
+        if name == "fma":  # It rounds once, so halves are not widened.
+            order = self.common_order(args)
+            return Value(call(row.triton, *(arg.aligned(order) for arg in args)), node.elem, order)
         order, codes = self._operands(args, narrow=magnitude is not None)
         code = call(row.triton, *codes)
         if row.result == "same":

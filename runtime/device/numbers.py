@@ -1,14 +1,14 @@
 """The element-wise functions of tg that Triton lacks, or defines otherwise.
 
 Operands are scalars or blocks of one type, and a Python number among them takes that type. The functions on floats take
-f32 and f64; `minimum`, `maximum`, `clamp`, `divide` and `remainder` also take f16 and bf16.
+f32 and f64; `minimum`, `maximum`, `clamp`, `divide`, `remainder` and `fma` also take f16 and bf16.
 """
 
 import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 
-from tgc.runtime.device.casts import widen
+from tgc.runtime.device.casts import cast, widen
 from tgc.runtime.device.constants import capability, typed
 
 
@@ -137,7 +137,11 @@ def fma(a, b, c):
     x, y = tl.broadcast(x, y)
     x, z = tl.broadcast(x, z)
     x, y = tl.broadcast(x, y)
-    return tl.fma(x, y, z)
+    if x.dtype.primitive_bitwidth == 16 and capability() < 80:
+        result = cast(tl.fma(cast(x, tl.float64), cast(y, tl.float64), cast(z, tl.float64)), x.dtype)
+    else:
+        result = tl.fma(x, y, z)
+    return result
 
 
 @triton.jit
