@@ -72,6 +72,9 @@ class Axes(Control):
     def masks(self, axes: Iterable[Symbol]) -> list[Value]:
         return [replace(mask, axes=(axis,)) for axis in axes if (mask := self.axes[axis].mask)]
 
+    def vary_together(self, left: Value, right: Value) -> bool:
+        return bool(set(left.axes) & set(right.axes))
+
     def shape(self, order: Order) -> Code:
         return tuple_of(self.axes[axis].block for axis in order)
 

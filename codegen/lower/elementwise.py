@@ -32,6 +32,8 @@ class Elementwise:
         self.reach: dict[Dim, None] = {}
         """Each bound that must fit in 32 bits for `INDEX` to be that narrow. See Note [Index width]."""
         self.checked = True
+        self._counting: set[Elem] = {Prim.USIZE}
+        """The types in which positions are held. See Note [Sums of positions]."""
 
     def expression(self, node: ir.Expr) -> Value:
         match node:
@@ -66,6 +68,10 @@ class Elementwise:
     def masks(self, axes: Iterable[Symbol]) -> list[Value]:
         """For each of `axes` that may have padding, which lanes are real."""
         return []
+
+    def vary_together(self, left: Value, right: Value) -> bool:
+        """Whether both are known to change along one axis."""
+        return False
 
     # Values
 
@@ -127,6 +133,8 @@ class Elementwise:
     def cast(self, value: Value, elem: Elem) -> Value:
         if value.elem == elem:
             return value
+        if value.axes and value.elem in self._counting and possible(elem) & INTEGRAL:
+            self._counting.add(elem)
         code = numbers.conversion(self.tensor(value).code, value.elem, elem, self.type(elem))
         return Value(code, elem, value.axes, zero=value.zero)
 
@@ -144,6 +152,8 @@ class Elementwise:
         magnitude = None if compares else self._magnitude(op, [left, right])
         order, codes = self._operands([left, right], narrow=compares or magnitude is not None)
         code = numbers.operation(op, codes[0], codes[1], elem)
+        if elem in self._counting and (right.axes if op == "-" else op == "+" and self.vary_together(left, right)):
+            code = call("tg.add_positions" if op == "+" else "tg.subtract_positions", *codes)
         if compares:
             return Value(code, Prim.BOOL, order)
         zero = left.zero & right.zero if op in ("+", "*") else frozenset()
@@ -170,6 +180,8 @@ class Elementwise:
         if op == "!":
             return Value(prefix("~", self.exact(value).code), value.elem, value.axes)
         value = self.tensor(value)
+        if value.axes and value.elem in self._counting and possible(value.elem) <= INTEGRAL:
+            return value.spelt(call("tg.subtract_positions", 0, value.code))
         code = numbers.negation(numbers.widened(value.code, value.elem), value.elem)
         return value.spelt(numbers.rounded(code, value.elem, self.type(value.elem)))
 

@@ -70,6 +70,7 @@ from tgc.runtime.device.reductions import (
 from tgc.runtime.device.tiles import (
     INF,
     NAN,
+    add_positions,
     below,
     coordinate,
     detached,
@@ -79,6 +80,7 @@ from tgc.runtime.device.tiles import (
     pack_offset,
     pick,
     store_tile,
+    subtract_positions,
     within,
 )
 
@@ -86,6 +88,7 @@ __all__ = [
     "INF",
     "NAN",
     "acc_type",
+    "add_positions",
     "advance",
     "all",
     "among",
@@ -159,6 +162,7 @@ __all__ = [
     "sort",
     "spread",
     "store_tile",
+    "subtract_positions",
     "tanh",
     "topk",
     "turns",

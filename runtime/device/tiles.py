@@ -24,6 +24,23 @@ def within(index, size):
     return (index >= 0) & (index < size)
 
 
+# Note [Sums of positions]
+# Triton 3.6 knows that a tile's first position is a multiple of 16. Where a sum or difference no longer counts up by
+# ones, as in `2 - n` or `n + n`, it goes on to believe that of each element, and then computes one comparison for
+# several.
+# It assumes nothing about a complement, and LLVM folds these forms back.
+
+
+@triton.jit
+def add_positions(a, b):
+    return a - ~b - 1 if b.dtype.is_int() else a + b
+
+
+@triton.jit
+def subtract_positions(a, b):
+    return a + ~b + 1 if b.dtype.is_int() else a - b
+
+
 @triton.jit
 def pack_offset(index, stride):
     """The offset of a position in leading dimensions.

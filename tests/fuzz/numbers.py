@@ -198,7 +198,8 @@ APPROXIMATE = {
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "erf": np.vectorize(math.erf, otypes=[np.float64]),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-    "powf": np.power,
+    # With a scalar exponent of 0.5, NumPy takes a square root, which differs at minus infinity.
+    "powf": lambda a, b: np.power(*map(np.array, np.broadcast_arrays(a, b))),
 }
 _FLOAT = {**_SHARED, **APPROXIMATE, "/": np.divide, "sqrt": np.sqrt, "fma": lambda a, b, c: a.astype("g") * b + c}
 _INTEGER = {**_SHARED, "/": _quotient, "cdiv": _cdiv}

@@ -1,5 +1,7 @@
 """Miscompilations and compiler crashes that were found once, each as its smallest program."""
 
+import re
+
 import pytest
 import torch
 
@@ -158,3 +160,21 @@ def test_a_tile_of_indices_is_not_read_by_tma():
         [kernel] = compiled("sm_90", f, *args)
     assert "tensordesc<tensor<32x32xsi32" not in kernel.asm["ttir"]
     assert "cp.async.bulk.tensor" in kernel.asm["ptx"]
+
+
+@pytest.mark.parametrize("bound", ["2 - n", "-n + 16", "n + n", "n + 16 * ids[n] as usize", "(32 - n as i32) as usize"])
+def test_a_sum_of_positions_is_compared_for_each_element(bound):
+    f = tgc.compile(f"""
+        pub fn f<M, N>(y: &mut DenseTensor<[N, M], i32>, ids: &DenseTensor<[N], i32>) {{
+            par for (n, m) in (tiles(N, size = 32), tiles(M, size = 64)) {{
+                y[n, m] = if m >= {bound} {{ 7 }} else {{ 9 }};
+            }}
+        }}
+    """).f
+    y, ids = torch.zeros(64, 64, dtype=torch.int32, device=DEVICE), torch.ones(64, dtype=torch.int32, device=DEVICE)
+    f(y, ids)
+    limit = re.sub(r" as \w+", "", bound).replace("ids[n]", "1")
+    assert y.tolist() == [[7 if m >= eval(limit, {"n": n}) else 9 for m in range(64)] for n in range(64)]
+    [kernel] = compiled("sm_90", f, y.to("meta"), ids.to("meta"))
+    [stored, *_] = re.findall(r"st\.global\.v4\.b32 \[.*?\], \{ (.*?) \}", kernel.asm["ptx"])
+    assert len(set(stored.split(", "))) >= (2 if bound == "n + n" else 4)
