@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from tgc.dsl import ir, types
 from tgc.dsl.elements import Prim
-from tgc.dsl.ir.walk import map_children
+from tgc.dsl.ir.walk import children, map_children
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import Option, Tensor, Tile, Type
 from tgc.grammar.source import Span
@@ -48,12 +48,8 @@ def map_operands(node: N, change: Callable[[ir.Expr], ir.Expr]) -> N:
 
 def operands_of(node: ir.Node) -> list[ir.Expr]:
     found: list[ir.Expr] = []
-
-    def note(operand: ir.Expr) -> ir.Expr:
-        found.append(operand)
-        return operand
-
-    map_operands(node, note)
+    for part in children(node):
+        found += [part] if isinstance(part, ir.Expr) else operands_of(part)
     return found
 
 
