@@ -110,7 +110,8 @@ class Function:
 
     def _differentiate_operator(self, below: Callable[..., Any], encoded: Sequence[Any]) -> Any:
         if not self._derivative:
-            return self._failing(below, encoded)
+            # AOTAutograd takes a write under `no_grad` for one that gradients pass through unchanged.
+            return self._failing(torch.enable_grad()(below), encoded)
         count = len(self._schema.args)
         return self._operator_node((below, encoded[count:]), *encoded[:count])
 

@@ -158,6 +158,18 @@ def test_a_missing_gradient_raises_only_when_the_backward_pass_runs(kernels, ran
             y.sum().backward()
 
 
+@pytest.mark.parametrize("part", [..., slice(1)], ids=["whole", "view"])
+@pytest.mark.parametrize("trained", [(True, False), (False, True), (True, True)], ids=str)
+def test_a_write_to_an_input_of_the_graph_drops_no_gradient(kernels, randn, compiled, trained, part):
+    start, x = (randn(2, 3, requires_grad=each) for each in trained)
+    y, want = start * 1, start * 1
+    compiled(lambda y, x: kernels.axpy(y[part], x[part]))(y, x)
+    want[part] += x[part]
+    assert_close(y, want)
+    with pytest.raises(RuntimeError, match="`axpy` has no gradient"):
+        (y + x).sum().backward()
+
+
 def test_each_function_compiles_to_its_own_graph(kernels, randn, compiled):
     """Both have one parameter, and a break in the caller makes each the root of a graph."""
     x = randn(2, 3)
