@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tgc.dsl import ir
-from tgc.dsl.checker import attributes, calls
+from tgc.dsl.checker import attributes, calls, needs_grad
 from tgc.dsl.checker.arguments import Invocation
 from tgc.dsl.checker.coercion import fits
 from tgc.dsl.checker.context import Context
@@ -16,6 +16,9 @@ from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import Borrow, Option, Tensor, Tuple, Type
 from tgc.grammar import Span, syntax
 
+_Offer = dict[str, tuple[Symbol | str, ir.Expr]]
+"""What `g` may take, by name: its entry in `Backward.arguments`, and a value of its type."""
+
 
 def with_backward(cx: Context, forward: ir.Function, attribute: syntax.Attribute) -> ir.Function:
     """`cx` is the context in which `forward` was checked. What `g` needs of the dimensions joins its launch checks."""
@@ -27,11 +30,18 @@ def with_backward(cx: Context, forward: ir.Function, attribute: syntax.Attribute
     wrt = _wrt(forward, options.get("wrt"), span)
     saved = _saved(results, options.get("saved"))
     callee = _callee(cx, target)
-    offered = _offered(cx, forward, results, saved, target.span)
+    of_results = _offered_results(cx, forward, results, saved, target.span)
+    offered = of_results | _offered_parameters(cx, forward, target.span)
     signature = calls.signature_of(cx, callee, target.span)
+    namesakes = {param.symbol.name: param.symbol for param in forward.params if param.symbol.name in of_results}
     for param in signature.params:
-        if param.symbol.name not in offered:
+        name = param.symbol.name
+        if name not in offered:
             raise items.backward_parameter(param.symbol, forward.symbol, list(offered), span)
+        if name in namesakes:
+            raise items.ambiguous_backward_parameter(param.symbol, namesakes[name])
+        if name in of_results and isinstance(offered[name][1].type, Tuple):
+            raise items.nested_backward_parameter(param.symbol)
     taken = [offered[param.symbol.name] for param in signature.params]
     if not any(isinstance(source, str) and source.startswith("grad_") for source, _ in taken):
         raise items.bad_backward(
@@ -43,6 +53,9 @@ def with_backward(cx: Context, forward: ir.Function, attribute: syntax.Attribute
     _require_gradients(cx, call.type, wrt, callee, target.span)
     if not isinstance(call, ir.Call) or not all(isinstance(a, ir.Var | ir.Size | ir.TypeValue) for a in call.args):
         raise items.bad_backward(target.span, f"`{callee.symbol.name}` must declare each tensor's shape as it is")
+    for at, question in needs_grad.asked_by(forward, cx.usage.callees)[callee.symbol].items():
+        if isinstance(taken[at][0], str):
+            raise items.needs_grad_of_derived(signature.params[at].symbol.origin, question)
     generics = tuple(_from_parameter(forward, g) if isinstance(g, ir.PackShape) else g for g in call.generics)
     backward = ir.Backward(
         callee.symbol, generics, tuple(s for s, _ in taken), tuple(p.symbol for p in wrt), saved, span=span
@@ -101,16 +114,20 @@ def _chosen(node: syntax.Expr, known: list[str], kind: str) -> list[str]:
     return list(found)
 
 
-def _offered(
+def _offered_results(
     cx: Context, forward: ir.Function, results: tuple[Type, ...], saved: tuple[int, ...], span: Span
-) -> dict[str, tuple[Symbol | str, ir.Expr]]:
-    """What `g` may take, by name: its entry in `Backward.arguments`, and a value of its type."""
-    offered: dict[str, tuple[Symbol | str, ir.Expr]] = {}
+) -> _Offer:
+    offered: _Offer = {}
     for i, type in enumerate(results):
         for prefix in ["out", *["grad_out"] * (_is_floating(type) and i not in saved)]:
             with cx.block():
                 value = cx.spill(ir.Const(None, type=borrowed(type, Borrow.SHARED), span=span), f"{prefix}{i}")
             offered[f"{prefix}{i}" if isinstance(forward.result, Tuple) else prefix] = value.symbol.name, value
+    return offered
+
+
+def _offered_parameters(cx: Context, forward: ir.Function, span: Span) -> _Offer:
+    offered: _Offer = {}
     for param in forward.params:
         cx.loans.restore(param.symbol)
         named = syntax.Path(param.symbol.origin, (syntax.Name(param.symbol.origin, param.symbol.name),))

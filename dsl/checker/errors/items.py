@@ -138,6 +138,18 @@ def backward_parameter(param: Symbol, forward: Symbol, offered: Sequence[str], a
     return reject(Code.BAD_BACKWARD, message, param.origin, "", mark(attribute, "named here"), help=help)
 
 
+def ambiguous_backward_parameter(param: Symbol, namesake: Symbol) -> Rejected:
+    other = "the gradient of a result" if param.name.startswith("grad_") else "a result"
+    message = f"`{param.name}` could be a parameter of the forward function, or {other}"
+    help = "rename the forward function's parameter"
+    return reject(Code.BAD_BACKWARD, message, param.origin, "", mark(namesake.origin, "the parameter"), help=help)
+
+
+def nested_backward_parameter(param: Symbol) -> Rejected:
+    message = f"`{param.name}` is a tuple, which cannot be saved for a backward function"
+    return reject(Code.BAD_BACKWARD, message, param.origin, help="return its items as results of their own")
+
+
 def gradient_count(callee: Symbol, found: int, wrt: Sequence[str], span: Span, declared: Span) -> Rejected:
     message = f"`{callee.name}` returns {counted(found, 'value')}, but must return the gradients of {listing(wrt)}"
     return reject(
@@ -154,3 +166,9 @@ def gradient_type(param: ir.Param, wanted: Type, found: Type, span: Span, declar
 
 def needs_grad_of_other(span: Span) -> Rejected:
     return reject(Code.BAD_BACKWARD, "`needs_grad` takes a tensor parameter of the backward function", span)
+
+
+def needs_grad_of_derived(span: Span, question: Span) -> Rejected:
+    message = "`needs_grad` is asked of a tensor that is not an argument of the forward function"
+    help = "a view, a copy or a result has no answer: ask about the argument itself, and pass the `bool` on"
+    return reject(Code.BAD_BACKWARD, message, span, "", mark(question, "asked here"), help=help)
