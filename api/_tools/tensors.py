@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from tgc._tools.subject import Unfit
+
 LAYOUTS = ("contiguous", "transposed", "padded", "offset", "strided", "expanded", "broadcast")
 _SMALL = 8
 """Integers that index nothing lie within this of 0."""
@@ -82,6 +84,24 @@ def literal(value: Any) -> str:
     if isinstance(value, float) and not math.isfinite(value):
         return "torch.nan" if math.isnan(value) else "torch.inf" if value > 0 else "-torch.inf"
     return repr(value)
+
+
+def as_tensor(value: Any, what: str) -> torch.Tensor:
+    """A value from the user's code. Raises `Unfit`, calling it `what`, unless it has real elements to read."""
+    try:
+        tensor = torch.as_tensor(value)
+    except (TypeError, ValueError, RuntimeError, OverflowError):
+        raise Unfit(f"{what} is of type `{type(value).__name__}`, and makes no tensor") from None
+    flaws = {
+        "nested": tensor.is_nested,
+        "sparse": tensor.layout is not torch.strided,
+        "meta": tensor.is_meta,
+        "quantised": tensor.is_quantized,
+        "complex": tensor.is_complex(),
+    }
+    if flaw := next((word for word, has in flaws.items() if has), None):
+        raise Unfit(f"{what} is a {flaw} tensor, but must be a dense one of real numbers")
+    return tensor.detach()
 
 
 def twin(value: Any) -> Any:
