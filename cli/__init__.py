@@ -35,10 +35,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    arguments = _parser().parse_args(argv)
+    arguments = _parse(sys.argv[1:] if argv is None else argv)
     try:
         status: int = _COMMANDS[arguments.command].run(arguments)
-        sys.stdout.flush()
+        # The language server closes it on the way out.
+        if sys.stdout and not sys.stdout.closed:
+            sys.stdout.flush()
         return status
     except KeyboardInterrupt:
         return 130
@@ -55,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return INTERNAL_ERROR
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
     description = "Compiles tg, a typed tile language, to Triton."
     parser = argparse.ArgumentParser(prog="tgc", description=description, epilog=_EXIT_STATUS, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"tgc {__version__}")
@@ -66,4 +68,7 @@ def _parser() -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=summary, description=doc, epilog=_EXIT_STATUS, allow_abbrev=False)
         command.formatter_class = argparse.RawDescriptionHelpFormatter
         module.configure(command)
-    return parser
+    # Only intermixed parsing takes positionals on both sides of an option. It refuses subcommands, and loses a `--`.
+    if argv and argv[0] in _COMMANDS and "--" not in argv:
+        return commands.choices[argv[0]].parse_intermixed_args(argv[1:], argparse.Namespace(command=argv[0]))
+    return parser.parse_args(argv)

@@ -11,6 +11,9 @@ from importlib.util import find_spec
 
 from tgc.cli.report import SUCCESS, UsageError
 
+_NOT_SHUT_DOWN = 1
+"""The status that the protocol asks for."""
+
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--stdio", action="store_true", help="changes nothing; some editors always pass it")
@@ -24,4 +27,4 @@ def run(arguments: Namespace) -> int:
     # A sweep over all that the imports made would take longer than a check.
     gc.freeze()
     server.start_io()
-    return SUCCESS
+    return SUCCESS if server.was_shut_down else _NOT_SHUT_DOWN

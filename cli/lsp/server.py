@@ -21,6 +21,7 @@ class Server(LanguageServer):
         # Whole texts, since pygls would misplace a partial edit that follows a form feed or U+2028.
         super().__init__("tgc", __version__, text_document_sync_kind=types.TextDocumentSyncKind.Full)
         self.documents = Documents()
+        self.was_shut_down = False
         self._unpublished: list[str] = []
         self._timer: asyncio.TimerHandle | None = None
 
@@ -122,3 +123,8 @@ def formatting(params: types.DocumentFormattingParams) -> list[types.TextEdit]:
     if text is None or text == source.text:
         return []
     return [types.TextEdit(server.positions.range(Span(source, 0, len(source.text))), text)]
+
+
+@server.feature(types.SHUTDOWN)
+def shut_down(_: None) -> None:
+    server.was_shut_down = True

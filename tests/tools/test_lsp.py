@@ -1,8 +1,10 @@
 """`tgc lsp`, as an editor meets it: one server process, over standard input and output."""
 
 import asyncio
+import json
 import sys
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 import pytest_asyncio
@@ -232,3 +234,13 @@ async def test_formatting(edit):
     assert await buffer.formatted() == MATMUL + "// 🚀\n"
     buffer.type("fn  f( {")
     assert await buffer.formatted() == "fn  f( {"
+
+
+@pytest.mark.parametrize(("last", "status"), [([{"id": 2, "method": "shutdown"}], 0), ([], 1)])
+async def test_exit_status(last, status):
+    first = {"id": 1, "method": "initialize", "params": {"capabilities": {}}}
+    bodies = [json.dumps({"jsonrpc": "2.0", **message}) for message in (first, *last, {"method": "exit"})]
+    stream = "".join(f"Content-Length: {len(body)}\r\n\r\n{body}" for body in bodies).encode()
+    server = await asyncio.create_subprocess_exec(sys.executable, "-m", "tgc", "lsp", stdin=PIPE, stderr=PIPE)
+    _, errors = await server.communicate(stream)
+    assert (server.returncode, errors) == (status, b"")
