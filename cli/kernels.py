@@ -20,10 +20,11 @@ def add_subject(parser: ArgumentParser, function: str, dims: str) -> None:
 
 def reporting(action: Callable[[], int]) -> int:
     """Runs a command, and words what the user can mend as the other commands do."""
+    from tgc._tools.limits import within_limits
     from tgc._tools.subject import Unfit
 
     try:
-        with warnings.catch_warnings():
+        with within_limits(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(str(message).strip(), file=sys.stderr)
             return action()
     except tgc.CompileError as error:

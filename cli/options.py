@@ -16,7 +16,7 @@ from typing import Any, cast
 import torch
 
 from tgc._tools.calls import Arguments, Calls, launches, shown
-from tgc._tools.signature import DEFAULT, TYPES, Unknown
+from tgc._tools.signature import DEFAULT, Unknown
 from tgc._tools.subject import Subject, listed, subjects_in
 from tgc.cli import samples
 from tgc.cli.report import UsageError
@@ -24,7 +24,6 @@ from tgc.runtime.errors import LaunchError
 
 Dims = dict[str, list[Any]]
 
-_WORDS = {"true": True, "false": False, "none": None, **TYPES}
 _USUAL_TYPES = (torch.bfloat16, torch.float16, torch.float32, torch.float8_e4m3fn, torch.int32)
 _USUAL_SCALARS = {"bool": False, "int": 1, "float": 1.0}
 _USUAL_SIZE, _USUAL_CONSTANT, _USUAL_COUNTED = 4096, 128, 256
@@ -63,7 +62,7 @@ def imported(reference: str, option: str) -> Any:
     sys.path.insert(0, os.path.dirname(os.path.abspath(home)) if home.endswith(".py") else os.getcwd())
     try:
         module = _run_file(home) if home.endswith(".py") else importlib.import_module(home)
-    except Exception as error:  # The module is the user's.
+    except (Exception, SystemExit) as error:  # The module is the user's.
         raise UsageError(f"cannot import `{home}`: {type(error).__name__}: {error}") from None
     try:
         return reduce(getattr, name.split("."), module)
@@ -168,14 +167,14 @@ def _usual(unknown: Unknown) -> Any:
 
 
 def _values(text: str) -> list[Any]:
-    if found := re.fullmatch(r"(\d{1,18})\.\.(\d{1,18})", text):
+    if found := re.fullmatch(r"(\d{1,19})\.\.(\d{1,19})", text):
         if (low := int(found[1])) > (high := int(found[2])):
             raise UsageError(f"the range `{text}` is empty")
         return sorted({low, high, *(2**n for n in range(high.bit_length()) if 2**n > low)})
     for number in (int, float):
         with suppress(ValueError):
             return [number(text)]
-    return [_WORDS.get(text.lower(), text)]
+    return [samples.WORDS.get(text.lower(), text)]
 
 
 def _run_file(path: str) -> Any:

@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,11 +12,14 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
+from tgc._tools.limits import LARGEST_SIZE, within_limits
 from tgc.cli.report import UsageError
 from tgc.runtime.calls.gradients import MissingGradient
 from tgc.runtime.dtypes import NAMES
 
 _TYPES = {name: dtype for dtype, name in NAMES.items()}
+WORDS = {"true": True, "false": False, "none": None, "nan": math.nan, "inf": math.inf, **_TYPES}
+"""What names mean, in a call as in `--dims`."""
 _ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.FloorDiv: operator.floordiv}
 
 
@@ -44,10 +48,11 @@ class Call:
 
     def run(self, device: str, backward: bool) -> None:
         try:
-            args = {key: arg.make(device) if isinstance(arg, _Tensor) else arg for key, arg in self.args.items()}
-            self._call(args)
-            if backward:
-                self._differentiate(args)
+            with within_limits():
+                args = {key: arg.make(device) if isinstance(arg, _Tensor) else arg for key, arg in self.args.items()}
+                self._call(args)
+                if backward:
+                    self._differentiate(args)
         except (ValueError, TypeError, RuntimeError) as error:
             raise UsageError(f"in `{self.text}`: {error}") from None
 
@@ -112,10 +117,11 @@ def _value(node: ast.expr, known: dict[str, int]) -> Any:
     match node:
         case ast.Constant(value):
             return value
-        case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as value)):
-            return -value
-        case ast.Name(name) if name in known or name in _TYPES:
-            return known.get(name, _TYPES.get(name))
+        case ast.UnaryOp(ast.USub(), operand):
+            if isinstance(number := _value(operand, known), int | float):
+                return -number
+        case ast.Name(name) if name in known or name in WORDS:
+            return known.get(name, WORDS.get(name))
         case ast.Name(name):
             raise UsageError(f"`{name}` has no value: give it one with `--dims {name}=...`")
         case ast.Tuple(items):
@@ -127,6 +133,8 @@ def _value(node: ast.expr, known: dict[str, int]) -> Any:
         case ast.Subscript(ast.Name(name), index) if name in _TYPES:
             shape = sizes if isinstance(sizes := _value(index, known), tuple) else (sizes,)
             if all(type(size) is int and size >= 0 for size in shape):
+                if math.prod(max(size, 1) for size in shape) * _TYPES[name].itemsize > LARGEST_SIZE:
+                    raise UsageError(f"`{ast.unparse(node)}` is too large: it would take 2^63 bytes or more")
                 return _Tensor(_TYPES[name], shape)
         case ast.Call(ast.Attribute(inner, "t"), [], []):
             if isinstance(tensor := _value(inner, known), _Tensor) and len(tensor.shape) >= 2:

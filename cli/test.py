@@ -12,6 +12,7 @@ examples:
   tgc test gather.tg --against refs:gather --inputs refs:INPUTS
 """
 
+import math
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
 from functools import partial
@@ -37,8 +38,8 @@ def run(arguments: Namespace) -> int:
         raise UsageError("`tgc test` needs hypothesis: pip install 'tgc-lang[test]'")
     if arguments.examples is not None and arguments.examples < 1:
         raise UsageError("`--examples` must be at least 1")
-    if arguments.tolerance is not None and not arguments.tolerance >= 0:
-        raise UsageError("`--tolerance` cannot be negative")
+    if arguments.tolerance is not None and not 0 <= arguments.tolerance < math.inf:
+        raise UsageError("`--tolerance` must be a finite number, 0 or more")
     return reporting(partial(_test, arguments))
 
 

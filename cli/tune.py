@@ -2,6 +2,7 @@
 
 A call is written as in Python. A tensor is its element type and shape, and
 .t() swaps its last two dimensions. Floats are random, and integers are 0.
+true, false and none may be in lower case.
 Pin the file with TGC_TUNING_FILE or tgc.pin.
 
 examples:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from tgc._tools.indices import index_uses
+from tgc._tools.limits import within_limits
 from tgc._tools.signature import DEFAULT, Assignment, Signature, spelt
 from tgc._tools.subject import Subject, Unfit, listed
 from tgc._tools.tensors import Sample
@@ -69,7 +70,7 @@ class Calls(Signature):
             try:
                 values = self.solve(trial, fixed)
                 return math.inf if values is None else _weight(self.subject, self.arguments(trial, values), target)
-            except LaunchError:
+            except (LaunchError, Unfit):
                 return math.inf
 
         current = weigh(wishes)
@@ -106,7 +107,7 @@ def allocating_on(device: str, arguments: Arguments) -> AbstractContextManager[A
 
 def launches(call: Callable[[dict[str, Any]], Any], arguments: Arguments, target: str) -> list[Search[Any]]:
     """The launches of a call, as they would be on such a GPU. Of the arms of a `fastest!`, only the first is run."""
-    with dry_run(target) as searches, allocating_on("meta", arguments):
+    with within_limits(), dry_run(target) as searches, allocating_on("meta", arguments):
         call(made(arguments, "meta"))
     return searches
 

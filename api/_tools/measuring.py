@@ -1,5 +1,6 @@
 """One row of `tgc bench`: a call is tuned, checked against the reference, timed, and set against the roofline."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -45,8 +46,8 @@ class Row:
     difference: str | None
 
     def as_json(self) -> dict[str, Any]:
-        dims = {n: spelt(v) if isinstance(v, torch.dtype) else v for n, v in self.dims.items()}
-        return asdict(self) | {"dims": {n: v[0] if isinstance(v, tuple) else v for n, v in dims.items()}}
+        dims = {name: value[0] if isinstance(value, tuple) else value for name, value in self.dims.items()}
+        return {name: _as_json(value) for name, value in (asdict(self) | {"dims": dims}).items()}
 
 
 def measure(
@@ -91,6 +92,16 @@ def measure(
         against_microseconds=times.get("against"),
         difference=found,
     )
+
+
+def _as_json(value: Any) -> Any:
+    """JSON has no types, NaN or infinities, so they are spelt as in `--dims`."""
+    if isinstance(value, Mapping):
+        return {key: _as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_as_json, value))
+    is_word = isinstance(value, torch.dtype) or (isinstance(value, float) and not math.isfinite(value))
+    return spelt(value) if is_word else value
 
 
 def _disagreement(

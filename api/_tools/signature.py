@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 import torch
 
+from tgc._tools.limits import LARGEST_SIZE
 from tgc._tools.subject import Subject, Unfit
 from tgc.codegen.host.expressions import HostExpressions
 from tgc.codegen.interface import type_symbols, unwrapped
@@ -51,7 +52,8 @@ class Unknown:
         if self.kind == "pack" and type(value) is int:
             value = (value,)
         if self.kind == "float" and type(value) is int:
-            value = float(value)
+            with suppress(OverflowError):
+                value = float(value)
         fits, wanted = {
             "type": (value in self.types, " or ".join(NAMES[dtype] for dtype in self.types)),
             "size": (type(value) is int and value >= 0, "a size"),
@@ -65,6 +67,9 @@ class Unknown:
         }[self.kind]
         if not fits and not (value is None and self.optional):
             raise Unfit(f"`{self.name}` must be {wanted}, but is given as {spelt(value)}")
+        sizes = {"size": (value,), "pack": value}.get(self.kind, ()) if fits else ()
+        if math.prod(sizes) > LARGEST_SIZE:
+            raise Unfit(f"`{self.name}` must be less than 2^63, but is given as {spelt(value)}")
         return value
 
 

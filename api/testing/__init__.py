@@ -6,12 +6,14 @@
 `check` needs hypothesis, which the extra `tgc-lang[test]` brings.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from importlib.util import find_spec
 from typing import Any
 
 from tgc._tools.calls import Calls
 from tgc._tools.comparison import Reference
+from tgc._tools.limits import within_limits
 from tgc._tools.subject import subject_of
 from tgc.testing._report import Report
 from tgc.testing._trial import Trial, preference_of
@@ -47,7 +49,9 @@ def check(
     if examples is not None and examples < 1:
         raise ValueError(f"the number of examples is {examples}, but must be at least 1")
     choices = {name: list(v) if isinstance(v, list | range) else [v] for name, v in (dims or {}).items()}
-    report, failure = Search(_trial(function, against, tolerance), inputs or {}, choices, device).run(examples, seed)
+    search = Search(_trial(function, against, tolerance), inputs or {}, choices, device)
+    with within_limits():
+        report, failure = search.run(examples, seed)
     if failure:
         raise AssertionError(failure)
     return report
@@ -75,8 +79,8 @@ def compare(
 
 
 def _trial(function: Callable[..., Any], against: Callable[..., Any] | None, tolerance: float | None) -> Trial:
-    if tolerance is not None and not tolerance >= 0:
-        raise ValueError(f"the tolerance is {tolerance}, but cannot be negative")
+    if tolerance is not None and not 0 <= tolerance < math.inf:
+        raise ValueError(f"the tolerance is {tolerance}, but must be a finite number, 0 or more")
     if against is not None and not callable(against):
         raise TypeError(f"the reference must be a function, but is of type {type(against).__name__}")
     calls = Calls(subject_of(function))

@@ -16,7 +16,7 @@ from hypothesis.errors import NoSuchExample, Unsatisfiable
 from tgc._tools.calls import Arguments, allocating_on, extent, halved, launches, made, shown
 from tgc._tools.signature import Assignment, spelt
 from tgc._tools.subject import Unfit, listed
-from tgc._tools.tensors import Sample, literal
+from tgc._tools.tensors import Sample, as_tensor, literal
 from tgc.dsl import ir
 from tgc.runtime.errors import LaunchError
 from tgc.runtime.schedules.loop import LoopSearch
@@ -181,7 +181,10 @@ class Search:
         if callable(supplier):
             known = {**values, **arguments}
             known |= {"shape": wanted.shape, "dtype": wanted.dtype} if isinstance(wanted, Sample) else {}
-            params = inspect.signature(supplier).parameters.values()
+            try:
+                params = inspect.signature(supplier).parameters.values()
+            except ValueError:
+                raise Unfit(f"the input `{name}` does not name its parameters: wrap it in a lambda") from None
             needed = [
                 p.name for p in params if p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
             ]
@@ -191,11 +194,12 @@ class Search:
                 with torch.random.fork_rng(devices=[]):
                     torch.default_generator.manual_seed(seed)
                     supplier = supplier(**made({each: known[each] for each in needed}, "cpu"))
-            except Exception as error:  # As for the reference.
+            except (Exception, SystemExit) as error:  # As for the reference.
                 self._skip(f"the input `{name}` raised", error)
         if name not in self._calls.tensors or supplier is None:
             return supplier
-        tensor = torch.as_tensor(supplier).to(self._calls.dtype(self._calls.tensors[name].elem, values))
+        dtype = self._calls.dtype(self._calls.tensors[name].elem, values)
+        tensor = as_tensor(supplier, f"the input `{name}`").to(dtype)
         return Sample(tuple(tensor.shape), tensor.dtype, elements=literal(tensor.flatten().tolist()))
 
     def _schedule(self, drawn: dict[str, Any] | None, values: Assignment, searches: list[Any]) -> dict[str, Any] | None:

@@ -115,6 +115,31 @@ def test_cancellation_is_no_failure_unless_a_tolerance_is_given(kernels):
         compare(kernels.total, arguments, **options, tolerance=1e-3)
 
 
+@pytest.mark.parametrize("fill", [-1e9, -100.0, 1e200])
+@pytest.mark.parametrize("kept", [1, 32])
+def test_large_elements_excuse_no_error_in_the_others(fill, kept):
+    masked = tgc.compile("""
+        pub fn masked<N>(x: &DenseTensor<[N], f64>, kept: usize, fill: f64) -> DenseTensor<[N], f64> {
+            let mut y = empty_like(x);
+            par for n in tiles(N) { y[n] = if n < kept { x[n] } else { x[n] + fill }; }
+            y
+        }""").masked
+
+    def off_by(factor):
+        return lambda x, kept, fill: torch.cat([x[:kept] * factor, x[kept:] + fill])
+
+    arguments = {"x": torch.linspace(1, 2, 64, dtype=torch.float64), "kept": kept, "fill": fill}
+    compare(masked, arguments, off_by(1.01), tolerance=0.02)
+    with pytest.raises(AssertionError, match=f"{kept} of 64 elements differ"):
+        compare(masked, arguments, off_by(1.5), tolerance=0.02)
+
+
+def test_an_element_that_cancels_keeps_the_scale_of_its_terms(matmul):
+    a = torch.tensor([[1e4, 1e-4, -1e4], [1e4, 1e4, 1e4]])
+    arguments = {"a": a, "b": torch.ones(3, 1)}
+    compare(matmul, arguments, lambda a, b: a.double() @ b.double(), schedule={"tile": 1}, tolerance=1e-6)
+
+
 def test_nan_and_shapes_must_match(kernels):
     assert "should be nan" in failure(kernels.total, lambda x: x.sum() * torch.nan)
     assert "has the shape [], but should have [1]" in failure(kernels.total, lambda x: x.sum()[None])
@@ -136,6 +161,14 @@ def test_what_cannot_be_tested_never_passes(kernels):
         (kernels.total, {"dims": {"Q": 5}}, "has no `Q`; it has `N`"),
         (kernels.add_to, {"dims": {"T": torch.float64}}, "`T` must be"),
         (kernels.take, {"inputs": {"ids": lambda W: W}}, "asks for `W`"),
+        (kernels.total, {"against": lambda x: "a"}, "of type `str`, and makes no tensor"),
+        (kernels.total, {"against": lambda x: x.to_sparse()}, "is a sparse tensor"),
+        (kernels.total, {"against": lambda x: x.sum().to("meta")}, "is a meta tensor"),
+        (kernels.total, {"against": lambda x: x.sum() + 1j}, "is a complex tensor"),
+        (kernels.total, {"against": lambda x: sys.exit(0)}, "tried to end the process"),
+        (kernels.total, {"inputs": {"x": "a"}}, "the input `x` is of type `str`"),
+        (kernels.total, {"dims": {"N": 10**17}}, "too large for this machine's memory"),
+        (kernels.total, {"tolerance": torch.nan}, "must be a finite number"),
         (kernels.clear, {}, "only one way to run"),
         (add, {}, "has no `#\\[grid\\]`"),
         (torch.add, {}, "has no tg source"),
