@@ -25,7 +25,8 @@ _DEPENDENCIES = frozenset({"numpy", "tgc", "torch", "triton"})
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="the .tg file")
-    parser.add_argument("-o", "--output", metavar="OUTPUT", help="the file to write (default: NAME.py beside NAME.tg)")
+    output = "the file to write, or - for standard output (default: NAME.py beside NAME.tg)"
+    parser.add_argument("-o", "--output", metavar="OUTPUT", help=output)
     parser.add_argument("--standalone", action="store_true", help="include the runtime, so that the file needs no tgc")
 
 
@@ -35,22 +36,29 @@ def run(arguments: Namespace) -> int:
     show(diagnostics)
     if code is None:
         return SOURCE_ERRORS
-    output = arguments.output or os.path.splitext(arguments.file)[0] + ".py"
-    if os.path.isdir(output) or output.endswith(os.sep):
-        raise UsageError(f"`{output}` is a folder; `-o` takes the name of a file")
-    if os.path.exists(output) and not (os.path.isfile(output) and is_generated(output)):
-        raise UsageError(f"`{output}` exists, and tgc did not generate it; move it, or name another file with `-o`")
     if arguments.standalone:
         from tgc._tools.standalone import standalone
 
         code = standalone(code)
+    if arguments.output == "-":
+        # Python reads its source as UTF-8, whatever the terminal's encoding.
+        sys.stdout.buffer.write(code.encode())
+    else:
+        _write(arguments.output or os.path.splitext(arguments.file)[0] + ".py", code)
+    return SUCCESS
+
+
+def _write(output: str, code: str) -> None:
+    if os.path.isdir(output) or output.endswith(os.sep):
+        raise UsageError(f"`{output}` is a folder; `-o` takes the name of a file")
+    if os.path.exists(output) and not (os.path.isfile(output) and is_generated(output)):
+        raise UsageError(f"`{output}` exists, and tgc did not generate it; move it, or name another file with `-o`")
     write_atomically(output, code.encode())
     # Python trusts its bytecode while the size and the second of the last change match, as after a quick edit.
     with suppress(OSError):
         os.unlink(cache_from_source(output))
     print(f"wrote {output}", file=sys.stderr)
     _note_awkward_name(output)
-    return SUCCESS
 
 
 def _note_awkward_name(output: str) -> None:

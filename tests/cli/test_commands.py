@@ -47,6 +47,11 @@ def test_compile_writes_beside_the_source_and_is_deterministic():
     assert Path("other.py").read_bytes() == Path("sub/matmul.py").read_bytes()
 
 
+def test_compile_writes_to_standard_output(capsys):
+    assert main(["compile", "matmul.tg", "-o", "-"]) == main(["compile", "matmul.tg"]) == 0
+    assert capsys.readouterr().out == Path("matmul.py").read_text() and not Path("-").exists()
+
+
 @pytest.mark.parametrize("output", ["mine.py", "matmul.tg"])
 def test_compile_never_replaces_a_file_of_the_user(capsys, output):
     Path("mine.py").write_text("mine = 1")
@@ -77,6 +82,8 @@ def test_a_full_disk_loses_nothing(capsys, monkeypatch):
         ("check draft.tg --deny-warnings", 1, "warning[draft-jit]"),
         ("check matmul.tg broken.tg", 1, "--> broken.tg:2:13"),
         ("check absent.tg broken.tg", 2, "cannot read `absent.tg`"),
+        ("check matmul.tg --deny-warnings draft.tg", 1, "warning[draft-jit]"),
+        ("check -- -absent.tg", 2, "cannot read `-absent.tg`"),
         ("check .", 2, "directory"),
         ("compile broken.tg", 1, "1 error"),
         ("compile absent.tg", 2, "cannot read"),
