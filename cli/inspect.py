@@ -4,7 +4,7 @@ For each kernel it lists the strategies and rewrites that apply, and why the
 others do not. Then it compiles the cost model's best configuration of each
 strategy, and shows its registers, spills and shared memory. Sizes that are
 not given get usual values, which it prints. FUNCTION may be a call, as for
-`tgc tune`.
+`tgc tune`. The exit status is 1 if a kernel does not compile.
 
 examples:
   tgc inspect matmul.tg --target sm_90
@@ -12,11 +12,12 @@ examples:
   tgc inspect ops "mm(bf16[64, 4096], bf16[4096, 4096].t())" --emit ptx
 """
 
+import sys
 from argparse import ArgumentParser, Namespace
 from functools import partial
 
 from tgc.cli.kernels import add_subject, reporting
-from tgc.cli.report import SUCCESS, UsageError
+from tgc.cli.report import SOURCE_ERRORS, SUCCESS, UsageError
 
 _TARGETS = ("sm_80", "sm_86", "sm_87", "sm_89", "sm_90", "sm_100", "sm_103", "sm_120", "gfx90a", "gfx942", "gfx950")
 
@@ -43,14 +44,16 @@ def _inspect(arguments: Namespace) -> int:
     subjects, dims = options.subjects_of(arguments.file, arguments.function), options.parse_dims(arguments.dims)
     if len(subjects) > 1 and not dims.keys() <= {name for subject in subjects for name in subject.names}:
         options.only(subjects)
-    failures = []
+    failures, status = [], SUCCESS
     for subject in subjects:
         own = {name: values for name, values in dims.items() if name in subject.names or len(subjects) == 1}
         try:
             for point in options.points(subject, arguments.function, own, arguments.target, guess=True):
-                listing.show(subject, point, arguments.target, arguments.emit, arguments.strategy)
+                for message in listing.show(subject, point, arguments.target, arguments.emit, arguments.strategy):
+                    print(f"error: {message}", file=sys.stderr)
+                    status = SOURCE_ERRORS
         except UsageError as error:
             failures.append(str(error))
     if failures:
         raise UsageError("\nerror: ".join(failures))
-    return SUCCESS
+    return status

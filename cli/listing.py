@@ -2,23 +2,21 @@
 
 from collections.abc import Iterator
 
-from triton.compiler import CompiledKernel
-
 from tgc._tools.calls import shown
-from tgc._tools.inspection import Plan, Site, sites
+from tgc._tools.inspection import Plan, Refusal, Site, sites
 from tgc._tools.schedules import describe, resources
 from tgc._tools.subject import Subject, listed
 from tgc.cli.kernels import painted, table
 from tgc.cli.options import Point
 from tgc.cli.report import UsageError
-from tgc.runtime.launch.recipe import Launch
 
 _COMMENTS = {"triton": "#", "ttir": "//", "ptx": "//"}
 _HEADING = ("kernel", "programs", "registers", "spilled", "shared", "model", "schedule")
 _USELESS = "is legal, but the cost model has no configuration of it for these sizes"
 
 
-def show(subject: Subject, point: Point, target: str, emit: str | None, strategy: str | None) -> None:
+def show(subject: Subject, point: Point, target: str, emit: str | None, strategy: str | None) -> list[str]:
+    """Returns a message for each kernel that does not compile."""
     found = sites(subject, point.arguments, target)
     title = f"{subject.name} for {target}" + f", with {shown(point.values)}" * bool(point.values)
     names = list(dict.fromkeys(plan.strategy for site in found for plan in site.plans if plan.config is not None))
@@ -27,27 +25,30 @@ def show(subject: Subject, point: Point, target: str, emit: str | None, strategy
     print(f"{_COMMENTS[emit]} {title}" if emit else painted(title, "bold"))
     if not found:
         print(f"{_COMMENTS[emit] if emit else ' '} it launches no kernel")
+    errors: list[str] = []
     for site in found:
         plans = [plan for plan in site.plans if strategy in (None, plan.strategy)]
-        for block in _code(site, plans, emit) if emit else _account(site, plans):
+        for block in _code(site, plans, emit, errors) if emit else _account(site, plans, errors):
             print(f"\n{block}", flush=True)
     print()
+    return list(dict.fromkeys(errors))
 
 
-def _code(site: Site, plans: list[Plan], emit: str) -> Iterator[str]:
+def _code(site: Site, plans: list[Plan], emit: str, errors: list[str]) -> Iterator[str]:
     for plan in [plan for plan in plans if plan.config is not None][:1]:
         assert site.search is not None
         for launch in site.launches(plan):
             if emit == "triton":
                 code = f"@triton.jit\n{launch.kernel.src}"
-            elif isinstance(kernel := _compiled(site, launch), str):
-                raise UsageError(f"{site.name}: {kernel}")
+            elif isinstance(kernel := site.compiled(launch), Refusal):
+                errors.append(f"{site.name} {kernel.reason}")
+                continue
             else:
                 code = kernel.asm[emit]
             yield f"{_COMMENTS[emit]} {site.name}: {describe(site.search, plan.config)}\n{code.rstrip()}"
 
 
-def _account(site: Site, plans: list[Plan]) -> Iterator[str]:
+def _account(site: Site, plans: list[Plan], errors: list[str]) -> Iterator[str]:
     lines = [painted(site.name, "bold") + ": this call does not launch it" * (site.search is None)]
     if site.notes:
         lines.append(f"  {painted('yes', 'green')}  direct   the loop as it is written")
@@ -64,9 +65,12 @@ def _account(site: Site, plans: list[Plan]) -> Iterator[str]:
         about = [f"{plan.estimate:.1f} us", describe(site.search, plan.config)]
         for launch in site.launches(plan):
             name, programs = launch.kernel.__name__.lstrip("_"), launch.grid[0] * launch.grid[1] * launch.grid[2]
-            if isinstance(kernel := _compiled(site, launch), str):
+            if isinstance(kernel := site.compiled(launch), Refusal):
                 needs = ["-"] * 3
-                remarks.append(f"  `{name}` {kernel}")
+                if kernel.is_error:
+                    errors.append(f"{site.name} {kernel.reason}")
+                else:
+                    remarks.append(f"  `{name}` {kernel.reason}")
             else:
                 registers, spilled, shared = resources(kernel)
                 needs = [f"{registers or '?'}", "?" if spilled is None else f"{spilled} B", f"{shared / 1024:.1f} KiB"]
@@ -76,10 +80,3 @@ def _account(site: Site, plans: list[Plan]) -> Iterator[str]:
             about = ["", ""]
     if rows or remarks:
         yield "\n".join([*[table([_HEADING, *rows], left=(0, 6), indent="  ")] * bool(rows), *remarks])
-
-
-def _compiled(site: Site, launch: Launch) -> CompiledKernel | str:
-    try:
-        return site.compiled(launch)
-    except Exception as error:  # Triton reports what does not fit in many ways, from each of its stages.
-        return "does not compile at these sizes: " + str(error).strip().rpartition("\n")[2]

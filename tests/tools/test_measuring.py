@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 import torch
+from triton.runtime.errors import PTXASError
 
+from tgc._tools import inspection
 from tgc.cli import main
 
 AUTHORED = str(Path(__file__).with_name("authored.tg"))
@@ -61,6 +63,13 @@ def test_bench_draws_a_table_and_a_plot(run, no_gpu, tmp_path):
     assert "torch:mm" in picture.read_text()
 
 
+def test_bench_takes_words_in_a_call_and_gives_them_in_json(bench, no_gpu):
+    assert bench("ops", "attention(f32[1, 1, 4, 4], f32[1, 1, 4, 4], f32[1, 1, 4, 4], causal=true)")
+    assert bench(AUTHORED, "affine(f32[2, 3], none, -inf)")
+    rows = bench(AUTHORED, "affine", "--dims", "B=2,N=3,scale=nan,-inf")
+    assert [row["dims"]["scale"] for row in rows] == ["nan", "-inf"]
+
+
 def test_bench_reports_a_reference_that_disagrees(run, no_gpu):
     assert "should be" in run("bench", MATMUL, "--dims", "M=4,K=4,N=4", "--against", "torch:mul", status=1)
 
@@ -78,6 +87,11 @@ def test_bench_reports_a_reference_that_disagrees(run, no_gpu):
         ([MATMUL, "--against", "no_such_module:f"], "cannot import"),
         ([MATMUL, "--plot", "a.txt"], "must name a .png"),
         ([AUTHORED, "repeat", "--dims", "N=4,G=2,K=5"], "K % 96"),
+        ([AUTHORED, "total", "--dims", f"N={10**17}"], "too large for this machine's memory"),
+        ([AUTHORED, "total", "--dims", f"N={2**62}"], "2^63 bytes"),
+        ([AUTHORED, "total", "--dims", f"N={2**63}"], "`N` must be less than 2^63"),
+        ([MATMUL, f"matmul(f32[{2**40}, 1], f32[1, {2**40}])"], "2^63 bytes"),
+        ([AUTHORED, f"total(f32[{2**64}])"], "2^63 bytes"),
         (ADD[:1], "with the grid first"),
     ],
 )
@@ -108,6 +122,23 @@ def test_inspect_finds_sizes_that_satisfy_the_facts(run):
 @pytest.mark.parametrize(("emit", "part"), [("triton", "@triton.jit"), ("ttir", "tt.func"), ("ptx", ".target sm_90")])
 def test_inspect_emits(run, emit, part):
     assert part in run("inspect", *ADD, "--emit", emit)
+
+
+def test_a_function_may_follow_an_option(run):
+    assert "total for sm_80" in run("inspect", AUTHORED, "--target", "sm_80", "total", "--emit", "triton")
+
+
+@pytest.mark.parametrize("options", [[], ["--emit", "ptx"]])
+def test_inspect_gives_the_error_of_ptxas(capsys, monkeypatch, options):
+    def fail(launch, device):
+        print("All the PTX")
+        log = "ptxas /a.ptx, line 3; error   : Bad modifier\nptxas fatal   : Ptx assembly aborted due to errors\n"
+        raise PTXASError(f"Internal Triton PTX codegen error\n`ptxas` stderr:\n{log}\nRepro command: ptxas /a.ptx\n")
+
+    monkeypatch.setattr(inspection, "compile_launch", fail)
+    assert main(["inspect", *ADD, *options]) == 1
+    out, err = capsys.readouterr()
+    assert re.fullmatch(r"error: add_kernel .* does not compile: ptxas: Bad modifier\n", err) and "PTX" not in out
 
 
 def test_bench_on_a_gpu(gpu, bench):
