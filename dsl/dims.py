@@ -15,6 +15,8 @@ Operation = Literal["/", "%", "cdiv", "min", "max"]
 MAX_PARTS = 200
 """The atoms and terms of one dimension. With no bound, a few lines that square a sum would never be checked."""
 _MAX_SUBSTITUTED = 10 * MAX_PARTS
+_MAX_CANCELLED = 2**24
+"""A larger factor is not cancelled against a divisor: as a value, the product may have wrapped before the division."""
 
 
 class OversizedError(Exception):
@@ -119,7 +121,7 @@ def operate(operation: Operation, left: Dim, right: Dim) -> Dim:
         if gap is not None:
             return left if (gap <= 0) == (operation == "min") else right
         left, right = sorted((left, right), key=_dim_order)
-    elif b and all(coefficient % b == 0 for _, coefficient in left.terms):
+    elif b and all(c % b == 0 and (abs(c) <= _MAX_CANCELLED or not monomial) for monomial, c in left.terms):
         return dim(0) if operation == "%" else _collect((monomial, c // b) for monomial, c in left.terms)
     elif b and a is not None:
         quotient = abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)

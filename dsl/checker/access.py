@@ -134,4 +134,5 @@ def _subscript(cx: Context, tensor: ir.Expr, value: ir.Expr, extent: Extent, may
             raise shapes.axis_mismatch(value, value.type.extent, variable.origin if variable else None, tensor, extent)
         return ir.Subscript(plain(value), proven)
     operators.require_among(cx, value, INTEGRAL, "indexing")
-    return ir.Subscript(value, sizes.lies_below(cx, value, extent.size))
+    # A mask costs less than a launch check, and works for a helper's arguments too. See Note [Wrapping conditions].
+    return ir.Subscript(value, not cx.provisos and sizes.lies_below(cx, value, extent.size))

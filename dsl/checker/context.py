@@ -57,6 +57,15 @@ class Guard:
     span: Span
 
 
+@dataclass(frozen=True, slots=True)
+class Proviso:
+    """A fact holds only if `value` equals `size`. `before` was known without it. See Note [Wrapping conditions]."""
+
+    value: ir.Expr
+    size: Dim
+    before: Facts
+
+
 @dataclass(slots=True)
 class Memory:
     """What one pass over a function leaves to the next. See Note [Undecided integers]."""
@@ -79,6 +88,7 @@ class Context(ABC):
         self.result: Type | None = None
         self.result_span: Span | None = None
         self.facts = Facts()
+        self.provisos: tuple[Proviso, ...] = ()
         self.obligations: list[Obligation] = []
         self.variables: dict[Symbol, Variable] = {}
         self.declared: dict[Symbol, int] = {}
@@ -197,13 +207,13 @@ class Context(ABC):
     @contextmanager
     def block(self) -> Iterator[list[ir.Stmt]]:
         """Collects what is emitted inside. Names and facts that arise there end with it."""
-        outer, facts = self.pending, self.facts
+        outer = self.pending, self.facts, self.provisos
         self.pending = []
         try:
             with self.scopes.nested():
                 yield self.pending
         finally:
-            self.pending, self.facts = outer, facts
+            self.pending, self.facts, self.provisos = outer
 
     @contextmanager
     def guarded(self, condition: ir.Expr | None) -> Iterator[None]:

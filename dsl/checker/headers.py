@@ -85,7 +85,8 @@ def _range(cx: Context, node: syntax.Range, name: syntax.Name, parallel: bool) -
         sizes.require_divisors(cx, limit, node.end.span)
         type, stop = Index(limit), sizes.size_value(limit, stop.span)
     symbol = cx.declare(name, type).symbol
-    if limit and first and sizes.at_most(cx, dim(0), first):
+    exact = not any(end and sizes.may_wrap(cx, end) for end in (first, limit))
+    if limit and first and exact and sizes.at_most(cx, dim(0), first):
         cx.limits[symbol] = limit
     if not cx.kernel and stop.type == USIZE:
         cx.sizes[symbol] = dim(symbol)

@@ -1,9 +1,15 @@
-"""Dimensions in a body: which values are dimensions, and what must be proven of them or checked at launch."""
+"""Dimensions in a body: which values are dimensions, and what must be proven of them or checked at launch.
+
+Note [Wrapping conditions]
+A dimension is exact, but the value of the same expression wraps at 64 bits. So `if p * 4 <= N` teaches its fact with a
+proviso: that `p * 4` did not overflow. The launch checks that only where a proof needs the fact, so other conditions,
+such as one on a hash, wrap freely.
+"""
 
 from collections.abc import Iterator, Mapping
 
 from tgc.dsl import ir
-from tgc.dsl.checker.context import Context
+from tgc.dsl.checker.context import Context, Proviso
 from tgc.dsl.checker.errors import items, shapes
 from tgc.dsl.checker.scope import Obligation
 from tgc.dsl.dims import Dim, Opaque, combine, dim
@@ -53,13 +59,17 @@ def element_count(shape: tuple[Extent, ...], span: Span) -> Dim:
 
 def divisors(size: Dim) -> Iterator[Dim]:
     """Each divisor in `size` that may be zero, inner ones first."""
+    divisions = (part for part in _opaque_parts(size) if part.operation not in ("min", "max"))
+    return (part.right for part in divisions if not part.right.constant)
+
+
+def _opaque_parts(size: Dim) -> Iterator[Opaque]:
     for monomial, _ in size.terms:
         for atom in monomial:
             if isinstance(atom, Opaque):
-                yield from divisors(atom.left)
-                yield from divisors(atom.right)
-                if atom.operation not in ("min", "max") and not atom.right.constant:
-                    yield atom.right
+                yield from _opaque_parts(atom.left)
+                yield from _opaque_parts(atom.right)
+                yield atom
 
 
 def dimension(cx: Context, node: syntax.Expr) -> Dim:
@@ -103,6 +113,7 @@ def require(cx: Context, need: Obligation, shown: Mapping[str, Dim] | None = Non
     claim, span = need.claim, need.span
     verdict = cx.facts.decide(claim)
     if verdict is Verdict.YES:
+        _check_provisos(cx, claim)
         return
     if verdict is Verdict.NO:
         raise shapes.never_holds(need.reason, claim, span, origin)
@@ -126,11 +137,36 @@ def check(cx: Context, condition: ir.Expr, reason: str, shown: Mapping[str, ir.E
 
 
 def equal(cx: Context, left: Dim, right: Dim) -> bool:
-    return left == right or cx.facts.proves(Claim(left, "==", right))
+    return left == right or _proves(cx, Claim(left, "==", right))
 
 
 def at_most(cx: Context, left: Dim, right: Dim) -> bool:
-    return left == right or cx.facts.proves(Claim(left, "<=", right))
+    return left == right or _proves(cx, Claim(left, "<=", right))
+
+
+def _proves(cx: Context, claim: Claim) -> bool:
+    if proven := cx.facts.proves(claim):
+        _check_provisos(cx, claim)
+    return proven
+
+
+def _check_provisos(cx: Context, proven: Claim) -> None:
+    if not cx.provisos or cx.provisos[0].before.proves(proven):
+        return
+    waiting, cx.provisos = cx.provisos, ()
+    for proviso in waiting:
+        value, exact = proviso.value, size_value(proviso.size, proviso.value.span)
+        if cx.kernel or cx.usage.host or proviso.size.symbols() <= cx.generics | cx.usage.dimensions:
+            same = ir.Binary("==", value, exact, type=BOOL, span=value.span)
+            check(cx, same, f"`{proviso.size}` must fit 64 bits", {"it": exact})
+        else:  # A helper may compare values of the device, which no launch can check.
+            cx.provisos += (proviso,)
+
+
+def may_wrap(cx: Context, size: Dim) -> bool:
+    """Whether computing it may overflow. Arithmetic on sizes of tensors, and on positions in them, is trusted."""
+    others = (cx.variables.get(symbol) for symbol in size.symbols() - cx.generics)
+    return not size.symbol and any(not (other and isinstance(other.type, Index)) for other in others)
 
 
 def lies_below(cx: Context, value: ir.Expr, limit: Dim) -> bool:
@@ -140,7 +176,10 @@ def lies_below(cx: Context, value: ir.Expr, limit: Dim) -> bool:
     if isinstance(value, ir.Var) and value.symbol in cx.limits:
         return at_most(cx, cx.limits[value.symbol], limit)
     size = as_size(cx, value)
-    return size is not None and at_most(cx, dim(0), size) and at_most(cx, size + 1, limit)
+    # Sums and products are right modulo 2^64, so overflow shows only in the operands of other operations.
+    if size is None or any(may_wrap(cx, side) for part in _opaque_parts(size) for side in (part.left, part.right)):
+        return False
+    return at_most(cx, dim(0), size) and at_most(cx, size + 1, limit)
 
 
 def assume(cx: Context, condition: ir.Expr, holds: bool = True) -> None:
@@ -154,4 +193,7 @@ def assume(cx: Context, condition: ir.Expr, holds: bool = True) -> None:
         case ir.Binary("==" | "!=" | "<" | "<=" | ">" | ">=" as op, left, right) if not cx.kernel:
             a, b = as_size(cx, left), as_size(cx, right)
             if a and b:
+                for value, size in (left, a), (right, b):
+                    if not (isinstance(value, ir.Size) or size.symbol or size.constant is not None):
+                        cx.provisos += (Proviso(value, size, cx.facts),)
                 cx.facts = cx.facts.assume(Claim(a, op, b) if holds else Claim(a, op, b).negated())
