@@ -56,6 +56,18 @@ def counts_tiles(span: Span, axis: Symbol) -> Diagnostic:
     )
 
 
+def updates_once_for_each_tile(span: Span, axis: Symbol) -> Diagnostic:
+    return Diagnostic(
+        "error",
+        "counts-tiles",
+        f"this is updated once for each tile of `{axis.name}`",
+        span,
+        label=f"the indices lack `{axis.name}`, and the loop also reads this tensor",
+        labels=(_free(axis),),
+        help=f"`unsafe` waives only the rules on races; index by `{axis.name}`, or {_ways_out(axis)}",
+    )
+
+
 def pairs_within_tile(span: Span, first: Symbol, second: Symbol, axis: Symbol) -> Diagnostic:
     return Diagnostic(
         "error",

@@ -93,7 +93,7 @@ def merged(merge: Merge, left: Value, right: Value, span: Span) -> Value:
     if not isinstance(left, Running):
         return _merged(merge, left, right)
     if isinstance(right, Partial) and right.merge is not merge:
-        raise Escapes(right, f"merged as a {merge.value}")
+        raise Escapes(right, f"merged by `{merge.value}`")
     if left.merge not in (None, merge):
         raise Escapes(left, "updated in two ways")
     covers_tile = right is Complete.ZERO or (isinstance(right, Partial) and left.axis in right.axes)
@@ -137,7 +137,7 @@ def _merged(merge: Merge, left: Complete | Partial, right: Complete | Partial) -
         return Complete.ZERO if left is right is Complete.ZERO else Complete.VALUE
     for value in left, right:
         if isinstance(value, Partial) and (value.merge is not merge or merge is Merge.NONE):
-            raise Escapes(value, f"merged as a {merge.value}")
+            raise Escapes(value, f"merged by `{merge.value}`")
     if merge is Merge.SUM and right is not Complete.ZERO and axes_of(right) != left.axes:
         raise Escapes(left, "added to anything but a partial sum over the same axes")
     # The other merges are idempotent, so it does no harm that a term comes once for each tile.

@@ -15,6 +15,7 @@ from tgc.dsl.flatten.jumps import JumpState
 from tgc.dsl.flatten.values import operands_of
 from tgc.dsl.ir.walk import find
 from tgc.dsl.safety import errors
+from tgc.dsl.safety.accesses import Use, uses
 from tgc.dsl.safety.axes import Axes
 from tgc.dsl.safety.partials import (
     Complete,
@@ -41,6 +42,7 @@ def check_tile_size(kernel: ir.ParFor, axes: Axes) -> list[Diagnostic]:
     check = _Check(axes, [loop.span for loop in find(kernel.body, ir.For) if loop.any_tile_size])
     with check.loop(kernel.over, kernel.any_tile_size):
         check.body(kernel.body)
+    check.repeated_updates(kernel)
     return check.found
 
 
@@ -69,6 +71,21 @@ class _Check:
         for statement in body:
             with self._reporting(statement.span):
                 self._statement(statement)
+
+    def repeated_updates(self, kernel: ir.ParFor) -> None:
+        """An `unsafe` write whose indices lack a free axis runs once for each tile, which a read there would show."""
+        every = list(uses(kernel.body))
+        for write in every:
+            if write.action != "write" or not any(isinstance(scope, ir.Unsafe) for scope in write.scopes):
+                continue
+            for axis in sorted(self._around(kernel, write) - self.axes.checked(write.access.axes)):
+                same = (use for use in every if use.tensor is write.tensor and use.action == "read")
+                if any(axis in self._around(kernel, read) for read in same):
+                    self._blame({axis}, errors.updates_once_for_each_tile(write.access.span, axis))
+
+    def _around(self, kernel: ir.ParFor, use: Use) -> frozenset[Symbol]:
+        headers = [*kernel.over, *(scope.over for scope in use.scopes if isinstance(scope, ir.For))]
+        return self.axes.checked(header.symbol for header in headers)
 
     def _statement(self, node: ir.Stmt) -> None:
         match node:
@@ -183,8 +200,12 @@ class _Check:
                 return Complete.ZERO
             case ir.Var(symbol):
                 return self._held(symbol)
-            case ir.Broadcast(operand) | ir.Field(operand) | ir.Rename(operand):
+            case ir.Broadcast(operand) | ir.Field(operand):
                 return self._value(operand)
+            case ir.Rename(operand):
+                if isinstance(value := self._value(operand), Running):
+                    raise Escapes(value, "renamed")
+                return value
             case ir.Select(condition, then, otherwise):
                 self._complete(condition, "a condition")
                 return joined(*self._values(then, otherwise))
