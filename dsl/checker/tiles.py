@@ -7,7 +7,7 @@ from tgc.dsl.builtins import NUMBER
 from tgc.dsl.checker import constants, operators, sizes
 from tgc.dsl.checker.arguments import Invocation
 from tgc.dsl.checker.context import Context
-from tgc.dsl.checker.errors import calls, names, shapes, values
+from tgc.dsl.checker.errors import calls, flow, names, shapes, values
 from tgc.dsl.dims import operate
 from tgc.dsl.elements import FP8, REAL, Prim, acc, possible
 from tgc.dsl.symbols import Symbol
@@ -78,7 +78,10 @@ def at(cx: Context, value: ir.Expr, call: Invocation) -> ir.Expr:
     node, position = call.take("axis", "position")
     axis = own_axis(cx, value, node)
     type = Tile(value.elem, value.axes - {axis})
-    return ir.At(value, axis, operators.integer_scalar(cx, position), type=type, span=call.span)
+    index = cx.infer(position)
+    if index.axes:
+        raise flow.position_on_tile(index)
+    return ir.At(value, axis, operators.as_position(cx, index), type=type, span=call.span)
 
 
 def rename(cx: Context, value: ir.Expr, call: Invocation) -> ir.Expr:

@@ -66,6 +66,12 @@ def bound_on_tile(bound: ir.Expr) -> Rejected:
     return reject(Code.EXTRA_AXIS, message, bound.span, f"this varies along `{axis}`", help=help)
 
 
+def position_on_tile(position: ir.Expr) -> Rejected:
+    help = "to read a position for each element, index the tensor with it"
+    label = f"this varies along `{min(position.axes).name}`"
+    return reject(Code.EXTRA_AXIS, "`at` takes one position, not a tile of them", position.span, label, help=help)
+
+
 def while_on_tile(test: ir.Expr) -> Rejected:
     help = f"reduce it with `.any({min(test.axes).name})`"
     return reject(
