@@ -144,7 +144,7 @@ class Accesses(Axes):
                 index = self.named(self.tensor(index), f"{tensor.name}_index")
                 if checked:
                     what = f"{place(access.span)}: dimension {at} of `{tensor.name}`"
-                    self.check("check_index", index, self.size(entry.size).code, what=what)
+                    self.check("check_index", index, self.size(entry.size).code, of=access, what=what)
             indices.append(index)
         return indices
 

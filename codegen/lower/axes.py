@@ -53,6 +53,8 @@ class Axes(Control):
         self.shapes: list[Order] = []
         """The axes of each block that the kernel holds."""
         self._orders = _orders(kernel)
+        self._wholes = {whole.axis for whole in ir.find(kernel, ir.Whole)}
+        self._renames = facts.holds(kernel, ir.Rename)
         for node in ir.walk(kernel):
             if isinstance(node, ir.Tiles | ir.Segments | ir.Whole):
                 self._add_axis(node, kernel)
@@ -63,6 +65,7 @@ class Axes(Control):
                 self._add_axis(ir.Whole(node.run, node.runs, span=node.span), kernel)
             elif isinstance(node, ir.Twin):
                 self.axes[node.axis] = self.axes[node.of]
+                self._wholes |= {node.axis} if node.of in self._wholes else set()
 
     def order(self, axes: Iterable[Symbol]) -> Order:
         wanted = frozenset(axes)
@@ -71,6 +74,10 @@ class Axes(Control):
 
     def masks(self, axes: Iterable[Symbol]) -> list[Value]:
         return [replace(mask, axes=(axis,)) for axis in axes if (mask := self.axes[axis].mask)]
+
+    def occupied(self, axes: Iterable[Symbol]) -> list[Value]:
+        wholes = (self.axes[axis] for axis in sorted(axes) if axis in self._wholes)
+        return [Value(infix(state.stop, ">", literal(0)), Prim.BOOL) for state in wholes if not state.extent.constant]
 
     def vary_together(self, left: Value, right: Value) -> bool:
         return bool(set(left.axes) & set(right.axes))
@@ -127,6 +134,10 @@ class Axes(Control):
                 self.enter_tile(axis, None, even=True)
             case ir.Twin():
                 pass
+            case ir.Assign(symbol) if self._may_be_transposed(self.variables[symbol]):
+                super().statement(node)
+                name = self.variables[symbol].code
+                self.lines.add(f"{name} = {call('tg.anchored', name)}")
             case _:
                 super().statement(node)
 
@@ -156,6 +167,10 @@ class Axes(Control):
             )
             bounds = facts.bounding_axes(node, kernel) if isinstance(node, ir.Tiles) else None
             self.axes[axis] = AxisState(name, node.extent, ranged, bounds)
+
+    def _may_be_transposed(self, variable: Value) -> bool:
+        """Each set of axes has one order, so only `rename` between two of its own can transpose a variable."""
+        return self._renames and len({self.axes[axis].name for axis in variable.axes}) < len(variable.axes)
 
     def _position(self, code: Code, axis: Symbol, axes: Order = ()) -> Value:
         return Value(code, Prim.USIZE, axes, magnitude=self.bound(self.axes[axis].extent))

@@ -69,6 +69,10 @@ class Elementwise:
         """For each of `axes` that may have padding, which lanes are real."""
         return []
 
+    def occupied(self, axes: Iterable[Symbol]) -> list[Value]:
+        """For each of `axes` whose tile may be all padding, whether any lane is real."""
+        return []
+
     def vary_together(self, left: Value, right: Value) -> bool:
         """Whether both are known to change along one axis."""
         return False
@@ -121,11 +125,12 @@ class Elementwise:
         yield
         self.guards.pop()
 
-    def check(self, function: str, value: Value, *args: object, what: str) -> None:
-        """A check that raises on the CPU, for the lanes that are real and chosen."""
+    def check(self, function: str, value: Value, *args: object, of: ir.Node, what: str) -> None:
+        """A check that raises on the CPU, for the lanes of the operation `of` that are real and chosen."""
         if self.checked:
             order = self.common_order([value, *self.guards])
-            active = self.conjunction([*self.guards, *self.masks(order)], order)
+            others = of.axes - set(order) if isinstance(of, ir.Expr | ir.Access) else ()
+            active = self.conjunction([*self.guards, *self.masks(order), *self.occupied(others)], order)
             self.lines.add(call(f"tg.{function}", self.tensor(value).aligned(order), *args, active, literal(what)))
 
     # Operations
@@ -234,12 +239,13 @@ class Elementwise:
         if value.number or not possible(value.elem) & INTEGRAL:
             return value
         value = self.named(value, "divisor")
-        self.check("check_divisor", value, what=place(node.span))
+        self.check("check_divisor", value, of=node, what=place(node.span))
         return value
 
     def _shift_amount(self, value: Value, shifted: Elem, node: ir.Node) -> Value:
         if value.number is not None and 0 <= value.number < min(prim.bits for prim in possible(shifted)):
             return self.literal(value.number, shifted)
         value = self.named(value, "amount")
-        self.check("check_shift", value, self.type(shifted).then(".primitive_bitwidth"), what=place(node.span))
+        bits = self.type(shifted).then(".primitive_bitwidth")
+        self.check("check_shift", value, bits, of=node, what=place(node.span))
         return self.cast(value, shifted)

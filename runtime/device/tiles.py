@@ -131,6 +131,20 @@ def dot(a, b, total=None, precision: tl.constexpr = None, fast: tl.constexpr = F
 
 
 @triton.jit
+def anchored(x):
+    """`x`, behind a reduction over one element, which Triton's search for layouts does not follow.
+
+    That search never ends where a loop carries a tile through a transposition.
+    """
+    return tl.reduce(tl.expand_dims(x, len(x.shape)), len(x.shape), _earlier)
+
+
+@triton.jit
+def _earlier(a, b):
+    return a
+
+
+@triton.jit
 def detached(operand):
     """An operand of `dot`, cut off from the reads behind it. Triton crashes on an f64 one that a narrow read led to."""
     if capability() > 0 and operand.dtype.is_fp64():

@@ -1,6 +1,7 @@
 """Miscompilations and compiler crashes that were found once, each as its smallest program."""
 
 import re
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -178,3 +179,73 @@ def test_a_sum_of_positions_is_compared_for_each_element(bound):
     [kernel] = compiled("sm_90", f, y.to("meta"), ids.to("meta"))
     [stored, *_] = re.findall(r"st\.global\.v4\.b32 \[.*?\], \{ (.*?) \}", kernel.asm["ptx"])
     assert len(set(stored.split(", "))) >= (2 if bound == "n + n" else 4)
+
+
+@pytest.mark.parametrize(
+    ("opening", "p"),
+    [
+        ('assert!(p + 1 <= N, "too long"); if true', 2**63 - 1),
+        ("if p * p <= N && p >= 1", 2**32),
+        ("let q = p * 4; if q <= N", 2**62),
+    ],
+)
+def test_a_condition_that_wraps_proves_no_bound(opening, p):
+    f = tgc.compile(f"""pub fn f<N>(y: &mut DenseTensor<[N], f32>, p: usize) {{
+        {opening} {{ par for n in tiles(min(p, 7)) {{ y[n] = 1.0; }} }}
+    }}""").f
+    y = torch.zeros(8, device=DEVICE)
+    with pytest.raises(tgc.LaunchError, match="must fit 64 bits"):
+        f(y[:4], p)
+    f(y[:4], 1)
+    assert y.tolist() == [1] + [0] * 7
+
+
+def test_a_condition_that_proves_nothing_may_wrap():
+    f = tgc.compile("pub fn f(p: usize) -> usize { if p * 4 < 0 { 1 } else { 2 } }").f
+    assert f(2**61) == 1
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if p >= 0 && N >= 1 { par for n in 0..1 { y[min(p * 4, N - 1)] = 1.0; } }",
+        "if p >= 0 && N >= 3 { par for n in 0..1 { for i in 3 * p + 3 * p..N { y[i] = 1.0; break; } } }",
+    ],
+)
+def test_an_index_that_wraps_is_checked(body):
+    f = tgc.compile(f"pub fn f<N>(y: &mut DenseTensor<[N], f32>, p: usize) {{ {body} }}").f
+    y = torch.zeros(8, device=DEVICE)
+    with pytest.raises(IndexError, match="dimension 0 of `y`") if y.is_cpu else nullcontext():
+        f(y, 2**61)
+    assert not y.any()
+
+
+def test_a_tile_of_padding_alone_raises_nothing():
+    f = tgc.compile("""pub fn f<M, N>(x: &DenseTensor<[M, N], f32>, y: &mut DenseTensor<[M], f32>) {
+        par for m in tiles(M) {
+            let n = whole(N);
+            y[m] = x[m + (N == 0) as usize, (n + 1) % N].sum(n);
+        }
+    }""").f
+    y = torch.ones(3, device=DEVICE)
+    f(torch.empty(3, 0, device=DEVICE), y)
+    assert not y.any()
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("f32", torch.float32), ("bool", torch.bool), ("f8e4m3", E4M3)])
+def test_a_loop_may_transpose_the_tile_that_it_carries(name, dtype):
+    f = tgc.compile(f"""pub fn f<N>(x: &DenseTensor<[N], {name}>, y: &mut DenseTensor<[], f32>, turns: usize) {{
+        par for once in 0..1 {{
+            let i = whole(N);
+            let (j, k) = (i.twin(), i.twin());
+            let mut v = if i < j {{ x[i] }} else {{ x[0] }};
+            for turn in 0..turns {{
+                v = v.rename(i, k).rename(j, i).rename(k, j);
+            }}
+            y[] = (v as f32 * i as f32).sum(i).sum(j);
+        }}
+    }}""").f
+    x, y = (torch.arange(37, device=DEVICE) % 2).to(dtype), torch.zeros((), device=DEVICE)
+    f(x, y, 3)
+    assert y.item() == sum(j for i in range(1, 37, 2) for j in range(i + 1, 37))
+    assert compiled("sm_90", f, x.to("meta"), y.to("meta"), 3)
