@@ -68,6 +68,12 @@ def test_addmm_ignores_its_input_when_beta_is_zero():
     assert_close(ops.addmm(c, a, b, beta=0), a.double() @ b.double())
 
 
+@pytest.mark.parametrize(("k", "alpha"), [(7, 0), (0, torch.inf)])
+def test_addmm_ignores_a_product_that_counts_for_nothing(k, alpha):
+    a, b, c = torch.full((5, k), torch.nan, device=DEVICE), randn(k, 3), randn(5, 3)
+    assert torch.equal(ops.addmm(c, a, b, beta=2, alpha=alpha), 2 * c)
+
+
 def test_addmm_refuses_an_input_that_does_not_broadcast():
     with pytest.raises(tgc.LaunchError, match=r"`input` is 4, but must be `N`, which is 3, or 1"):
         ops.addmm(randn(4), randn(5, 7), randn(7, 3))

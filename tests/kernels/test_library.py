@@ -179,3 +179,14 @@ def test_causal_attention_does_not_read_past_its_range(tma):
     k[:, :, 20:] = v[:, :, 20:] = math.nan
     with forced(Preference(tile=32, tma=tma)):
         assert_close(ops.attention(q, k, v, causal=True), want)
+
+
+@pytest.mark.parametrize("tile", [16, 64])
+def test_attention_skips_keys_that_score_minus_infinity(tile):
+    q, k, v = (randn(1, 1, 40, 16).abs() + 0.1 for _ in range(3))
+    want = attention(q, k[:, :, 16:], v[:, :, 16:], False, None)
+    k[:, :, :16, 0] = -math.inf
+    with forced(Preference(tile=tile)):
+        assert_close(ops.attention(q, k, v), want)
+        packed = (x[0].transpose(0, 1) for x in (q, k, v))
+        assert_close(ops.varlen_attention(*packed, torch.tensor([0, 40]).to(q.device)), want[0].transpose(0, 1))
