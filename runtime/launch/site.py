@@ -66,6 +66,11 @@ class Site(ABC):
             if run := dry.current.get():
                 run.searches.append(self.search(run.device, tensors, values, selectors))
             return _nothing
+        # The two zeros are equal as keys. A plan for either is kept where only a miss looks, so no other call pays.
+        if zeros := [str(each) for each in selectors if isinstance(each, float) and each == 0]:
+            key = (key, *zeros)
+            if found := self._plans.get(key):
+                return found
         search = self.search(device, tensors, values, selectors)
         plan, final = choose_plan(search, tensors, values)
         plan = self.finish(search, plan)
