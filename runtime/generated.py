@@ -14,7 +14,7 @@ from tgc.runtime.calls.arguments import DEFAULT, GridParam, ScalarParam, TensorP
 from tgc.runtime.calls.function import Function
 from tgc.runtime.calls.gradients import Backward
 from tgc.runtime.calls.host import carried, counting, failure, needs_grad, num_sms, shape_at, stride_at, turns
-from tgc.runtime.calls.operators import Operator
+from tgc.runtime.calls.operators import Operator, Perhaps
 from tgc.runtime.calls.schema import Schema
 from tgc.runtime.calls.tensors import converted, copied, empty, empty_like, expand, filled, permute, reshape, shaped
 from tgc.runtime.dtypes import FP8, NAMES, acc_type, promote
@@ -46,6 +46,7 @@ __all__ = [
     "Launchable",
     "Loop",
     "Operator",
+    "Perhaps",
     "PointerKernel",
     "ScalarParam",
     "Schema",

@@ -10,7 +10,7 @@ from tgc.codegen.site import emit_site
 from tgc.codegen.text import Code, Lines, call, citation, list_of, literal, place, prefix, tuple_of
 from tgc.dsl import ir, types
 from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Tensor, Type
+from tgc.dsl.types import Borrow, Tensor, Type
 from tgc.grammar.diagnostics import InternalError
 
 
@@ -61,13 +61,23 @@ class _Body(HostStatements):
         function = self.function
         operator = self._output.names.fresh(f"{function.symbol.name}_operator")
         own_names = list_of(literal(param.symbol.name) for param in function.params)
-        declaration = call("rt.Operator", literal(place(function.span)), literal(function.symbol.name), own_names)
+        where, name = literal(place(function.span)), literal(function.symbol.name)
+        shared = [
+            p for p in function.params if isinstance(t := unwrapped(p.type), Tensor) and t.borrow is Borrow.SHARED
+        ]
+        declaration = call(
+            "rt.Operator", where, name, own_names, shared=list_of(literal(p.symbol.name) for p in shared)
+        )
         self._output.add_table(operator, declaration)
         self.lines.add(f"return {call(f'{operator}.call', tuple_of(params), self._expected(function.result))}")
 
     def _expected(self, result: Type) -> Code:
         if isinstance(result, types.Tuple):
             return list_of(map(self._expected, result.items))
+        if isinstance(result, types.Option):
+            return call("rt.Perhaps", self._expected(result.of))
+        if isinstance(result, types.Tile):
+            return self.type(result.elem)
         if not isinstance(result, Tensor):
             return literal(None)
         return tuple_of(
