@@ -143,11 +143,10 @@ class Arguments:
             if surely(size != wanted) and (not param.broadcast or surely(size != 1)):
                 entry = at + missing
                 entry = entry if pack is None or entry < pack else max(pack, entry + len(param.shape) - len(shape))
-                raise LaunchError(
-                    f"dimension {at} of `{name}` is {size}, but must be `{param.shape[entry]}`, which is {wanted}"
-                    + (", or 1" if param.broadcast else "")
-                    + self._why(param.shape[entry])
-                )
+                spelling = param.shape[entry]
+                allowed = spelling if spelling == str(wanted) else f"`{spelling}`, which is {wanted}"
+                allowed += ", or 1" * (param.broadcast and str(wanted) != "1")
+                raise LaunchError(f"dimension {at} of `{name}` is {size}, but must be {allowed}{self._why(spelling)}")
 
     def scalar(self, name: str, value: object, dtype: torch.dtype, optional: bool = False) -> Any:
         return scalar(name, _given(name, value), dtype, optional)

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from itertools import permutations
 from typing import Any
 
-import torch
-
 from tgc.runtime.calls.aliasing import byte_span, may_overlap
 from tgc.runtime.calls.arguments import Arguments, GridParam, ScalarParam, TensorParam, scalar
 from tgc.runtime.devices import Device, device_of
@@ -59,9 +57,16 @@ class Signature:
         except LaunchError as error:
             raise LaunchError(f"{self.name}: {error}") from None
 
-    def before_writing(self, binding: Binding, args: Sequence[Any]) -> None:
+    def check_apart(self, binding: Binding, args: Sequence[Any]) -> None:
         for a, a_span, b, b_span in binding.spans:
             if -b_span < args[b].data_ptr() - args[a].data_ptr() < a_span and may_overlap(args[a], args[b]):
                 written, other = self.params[a].name, self.params[b].name
                 raise LaunchError(f"{self.name}: `{written}` is written, but may share memory with `{other}`")
-        torch._C._increment_version([args[at] for at in self.written if args[at] is not None])
+
+    def refuse_inference(self, binding: Binding, at: int) -> None:
+        """An inference tensor has no version to count a write, so torch too allows one only in inference mode."""
+        if not binding.device.traced:
+            raise LaunchError(
+                f"{self.name}: `{self.params[at].name}` is an inference tensor, which can be written only under "
+                "`torch.inference_mode()`: clone it first"
+            )

@@ -30,7 +30,10 @@ class Entry:
             "body": body,
             "lookup": table.get,
             "convert": signature.scalar,
-            "before_writing": signature.before_writing,
+            "check_apart": signature.check_apart,
+            "refuse_inference": signature.refuse_inference,
+            "is_inference_mode": torch.is_inference_mode_enabled,
+            "increment_version": torch._C._increment_version,
             "pack": _F32.pack,
             "unpack": _F32.unpack,
             "current_gpu": dispatch.current_gpu,
@@ -94,9 +97,21 @@ class Entry:
             "if device.gpu is not None and device.gpu != current_gpu():",
             "    with on_gpu(device.gpu):",
             f"        {give}(run(binding, {self._listed})){picked}",
-            *[f"before_writing(binding, ({self._listed}))"] * bool(self._signature.written),
+            *self._writing(),
             f"{give}(body(device, *binding.generics, {passed})){picked}",
         ]
+
+    def _writing(self) -> list[str]:
+        signature = self._signature
+        lines = [f"check_apart(binding, ({self._listed}))"] * (bool(signature.written) and len(signature.tensors) > 1)
+        for at in signature.written:
+            steps = [
+                f"if not a{at}.is_inference(): increment_version((a{at},))",
+                f"elif not is_inference_mode(): refuse_inference(binding, {at})",
+            ]
+            is_optional = signature.tensors[at].optional
+            lines += [f"if a{at} is not None:", *(f"    {step}" for step in steps)] if is_optional else steps
+        return lines
 
     def _key(self, at: int, arg: str) -> str:
         """All that `bind` may read of one argument. Python finds 1, 1.0 and True equal, and so the two zeros."""

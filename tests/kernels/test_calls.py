@@ -149,6 +149,65 @@ def test_a_write_is_seen_by_autograd(kernels):
         product.backward()
 
 
+def test_an_inference_tensor_is_written_only_in_inference_mode(kernels):
+    y, x = torch.zeros(2, 2, device=DEVICE), torch.ones(2, 2, device=DEVICE)
+    with torch.inference_mode():
+        kernels.axpy(made := y.clone(), x)
+    kernels.axpy(y, made)
+    with pytest.raises(tgc.LaunchError, match="`y` is an inference tensor"):
+        kernels.axpy(made, x)
+    assert made.tolist() == y.tolist() == [[1, 1], [1, 1]]
+
+
+def test_a_fixed_size_is_named_once():
+    module = tgc.compile("pub fn f<N>(x: &DenseTensor<[N], f32>, #[broadcast] s: &DenseTensor<[2, 1], f32>) {}")
+    for shape, allowed in [((2, 3), "1"), ((3, 1), "2, or 1")]:
+        with pytest.raises(tgc.LaunchError, match=f"is 3, but must be {allowed}$"):
+            module.f(randn(1), randn(*shape))
+
+
+def test_the_two_zeros_are_different_constants():
+    module = tgc.compile("""
+        pub fn invert<N>(y: &mut DenseTensor<[N], f32>, const S: f32) {
+            par for n in tiles(N) { y[n] = 1.0 / S; }
+        }
+    """)
+    for zero, want in [(0.0, torch.inf), (-0.0, -torch.inf)] * 2:
+        module.invert(y := randn(1), zero)
+        assert y.item() == want
+
+
+def extern(name, params, result="()"):
+    """A function that only calls the ATen operator. `V` is a vector."""
+    signature = f"<N>({params}) -> {result}".replace("V", "DenseTensor<[N], f32>")
+    args = ", ".join(param.partition(":")[0] for param in params.split(", "))
+    return tgc.compile(f'extern "torch" fn {name}{signature}; pub fn f{signature} {{ {name}({args}) }}').f
+
+
+def test_an_extern_writes_only_what_is_lent_for_writing():
+    x, y = -torch.ones(2, device=DEVICE), torch.zeros(2, device=DEVICE)
+    with pytest.raises(tgc.LaunchError, match="`relu_` writes `x`, which is declared with `&`"):
+        extern("relu_", "x: &V")(x)
+    with pytest.raises(tgc.LaunchError, match="`neg` writes `out`"):
+        extern("neg", "x: &V, out: &V")(x, y)
+    extern("add_", "y: &mut V, x: &V")(y, x)
+    assert x.tolist() == y.tolist() == [-1, -1]
+    with pytest.raises(tgc.LaunchError, match=r"changed the shape of `x`, from \[2\] to \[1, 2\]"):
+        extern("unsqueeze_", "x: &mut V, at: i64")(x, 0)
+
+
+def test_an_extern_returns_what_is_declared():
+    x = torch.full((1,), 300.1, device=DEVICE)
+    assert (extern("item", "x: &V", "f16")(x), extern("numel", "x: &V", "usize")(x)) == (300, 1)
+    for name, result, message in [
+        ("item", "i32", "must be an integer"),
+        ("sum", "f32", "must be a number"),
+        ("sum", "Option<V>", r"of shape \[\], not"),
+    ]:
+        with pytest.raises(tgc.LaunchError, match=message):
+            extern(name, "x: &V", result)(x)
+
+
 def test_meta_tensors_give_shapes(matmul):
     c = matmul(torch.empty(3, 4, device="meta"), torch.empty(4, 5, device="meta"))
     assert (c.shape, c.device.type) == ((3, 5), "meta")
