@@ -15,7 +15,7 @@ def schema(kinds: Sequence[str], function: ir.Function, program: ir.Program, omi
     return call(
         "rt.Schema",
         list_of(map(literal, kinds)),
-        _result(function.result, nests=function.backward is None),
+        _result(function.result),
         omissible=list_of(omissible) if omissible else None,
         asks=asks or None,
         timed=any(ir.find(bodies, ir.Fastest)) or None,
@@ -53,9 +53,8 @@ def generic_kind(generic: ir.Generic) -> str:
     return "SymInt[]" if generic.kind is ir.GenericKind.PACK else kind(generic.type)
 
 
-def _result(of: Type, nests: bool, depth: int = 0) -> Code:
-    """Autograd numbers the results of a differentiable function, so a tuple inside those has no operator."""
-    if isinstance(of, types.Tuple) and (nests or not depth):
-        return tuple_of(_result(item, nests, depth + 1) for item in of.items)
+def _result(of: Type) -> Code:
+    if isinstance(of, types.Tuple):
+        return tuple_of(map(_result, of.items))
     found = kind(of).replace("!", "")
     return literal(found if found.removesuffix("?") in ("Tensor", "bool", "SymInt", "float") else "other")

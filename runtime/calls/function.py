@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from tgc.runtime.calls import dispatch
 from tgc.runtime.calls.arguments import ScalarParam, TensorParam
@@ -47,7 +48,7 @@ class Function:
         shown = None
         if backward:
             self._differentiate = node(name, self._forward, self._backward)
-            self._operator_node = node(name, self._forward_operator, self._backward)
+            self._operator_node = node(name, self._forward_operator, self._backward_operator)
             shown = [at for at in range(len(schema.result)) if at not in backward.saved] if backward.saved else None
         self.call = entry.public(
             shown,
@@ -129,9 +130,13 @@ class Function:
         tensors = tuple(map(own, tensors)) if isinstance(tensors, tuple) else own(tensors)
         args, result = self._schema.decode_arguments((*encoded, *extras), False), self._schema.decode_result(tensors)
         results = result if isinstance(result, tuple) else (result,)
-        self._derivative.keep(ctx, self._signature.bind(args, traced=True), args, results, hidden=False)
+        nested = [leaf for each in results if isinstance(each, tuple) for leaf in tree_leaves(each)]
+        self._derivative.keep(ctx, self._signature.bind(args, traced=True), args, [*results, *nested], hidden=False)
         return tensors
 
     def _backward(self, ctx: Any, *grads: Any) -> tuple[Any, ...]:
         assert self._derivative
         return None, *self._derivative.gradients(ctx, grads)
+
+    def _backward_operator(self, ctx: Any, *grads: Any) -> tuple[Any, ...]:
+        return self._backward(ctx, *self._schema.by_result(grads))

@@ -14,6 +14,8 @@ from tgc.runtime.calls.schema import Schema
 from tgc.runtime.devices import Device, device_of
 from tgc.runtime.errors import LaunchError
 
+_has_storage = torch._C._has_storage
+
 
 class MissingGradient(RuntimeError):
     """A backward pass needs a gradient that no function computes."""
@@ -51,6 +53,7 @@ class Derivative:
         """Saves what the backward function takes, and no more.
 
         `saved` results that are `hidden` from callers stay in the graph, so that a second derivative finds its error.
+        Any further outputs of the node follow the `results`.
         """
         taken: list[Any] = [None] * len(self._backward.takes)
         for at, param in self._scalars:
@@ -92,10 +95,11 @@ class Derivative:
                 taken[at] = tensor
         for at, result in self._grads:
             if (grad := grads[result]) is not None:
-                taken[at] = grad.resolve_neg() if grad.is_neg() else grad
+                is_plain = _has_storage(grad) and not grad.is_neg() and not grad._is_zerotensor()
+                taken[at] = grad if is_plain else self._in_memory(grad)
             elif result in ctx.layouts:
                 shape, dtype = ctx.layouts[result]
-                taken[at] = given.new_zeros((), dtype=dtype).expand(shape)
+                taken[at] = _zeros(shape, dtype, given.device)
         if torch.is_grad_enabled():
             message = f"`{self._signature.name}` has no second derivative: its `#[backward]` function has no gradient"
             found = without_gradient(message, partial(self._run, given, generics), taken, {})
@@ -106,6 +110,17 @@ class Derivative:
             if needed[at]:
                 gradients[at] = gradient
         return gradients
+
+    def _in_memory(self, grad: torch.Tensor) -> torch.Tensor:
+        """Autograd also makes gradients whose values do not lie at their address."""
+        if torch._C._functorch.is_legacy_batchedtensor(grad):
+            raise NotImplementedError(
+                f"`{self._signature.name}` does not support batched gradients, as from `is_grads_batched=True` or "
+                "`vectorize=True`"
+            )
+        if grad._is_zerotensor():
+            return _zeros(grad.shape, grad.dtype, grad.device)
+        return grad.to_dense().resolve_neg()
 
     def _run(self, grad: torch.Tensor, generics: Sequence[Any], *taken: Any) -> Any:
         if dispatch.is_watched(taken):
@@ -198,6 +213,10 @@ class _NoGradient(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: torch.Tensor) -> tuple[Any, ...]:
         return None, *(missing and missing.gradient(grads[0]) for missing in ctx.missing)
+
+
+def _zeros(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    return torch.zeros((), dtype=dtype, device=device).expand(shape)
 
 
 def _type_of(tensor: torch.Tensor | None) -> object:

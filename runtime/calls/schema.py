@@ -3,10 +3,13 @@
 Dynamo traces `encode_arguments` and `decode_result`, so they keep to plain Python.
 
 Note [Scalar results]
-An operator that writes may return only tensors. An integer or a bool depends on shapes and scalars alone, so it travels
-as the shape of an empty tensor, where tracers follow it exactly. A float travels as a CPU tensor of rank 0.
+An operator that writes may return only tensors. A scalar result depends on shapes and scalars alone, so it travels as
+the shape of an empty tensor, where tracers follow it exactly; to them an element would be an unknown. An integer's
+sizes are its positive and negative parts, and a float's are the three fields of an f64.
 """
 
+import math
+import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -81,6 +84,14 @@ class Schema:
     def decode_result(self, encoded: Any) -> Any:
         return _decoded(self.result, list(encoded) if isinstance(encoded, (tuple, list)) else [encoded])
 
+    def by_result(self, flat: Sequence[Any]) -> list[Any]:
+        """From an item for each tensor that the operator gives, one for each result. That of a nested tuple is None."""
+        found, at = [], 0
+        for part in self.result if isinstance(self.result, tuple) else (self.result,):
+            found.append(flat[at] if isinstance(part, str) else None)
+            at += len(leaves(part))
+        return found
+
     def _tensors(self, kind: Result, value: Any) -> Iterator[torch.Tensor | None]:
         """See Note [Scalar results]."""
         if isinstance(kind, tuple):
@@ -88,12 +99,9 @@ class Schema:
                 yield from self._tensors(part, item)
         elif value is None or isinstance(value, torch.Tensor):
             yield value.contiguous() if self.timed and value is not None else value
-        elif kind.startswith("float"):
-            yield torch.full((), value, dtype=torch.float64, device="cpu")
         else:
-            number = int(bool(value)) if kind.startswith("bool") else value
-            sizes = (0, scalars.max(number, 0), scalars.max(-number, 0))
-            yield torch.empty_strided(sizes, (0, 0, 0), dtype=torch.uint8, device="cpu")
+            sizes = (0, *_as_sizes(kind, value))
+            yield torch.empty_strided(sizes, [0] * len(sizes), dtype=torch.uint8, device="cpu")
 
 
 def leaves(result: Result) -> list[str]:
@@ -110,6 +118,22 @@ def _encoded(kind: str, value: Any) -> Any:
     return as_torch(value) if kind.startswith("ScalarType") and not isinstance(value, torch.dtype) else value
 
 
+def _as_sizes(kind: str, value: Any) -> tuple[int, ...]:
+    if kind.startswith("float"):
+        [bits] = struct.unpack("Q", struct.pack("d", value))
+        return bits >> 63, (bits >> 52) % 2**11, bits % 2**52
+    number = int(bool(value)) if kind.startswith("bool") else value
+    return scalars.max(number, 0), scalars.max(-number, 0)
+
+
+def _float_of(sign: int, exponent: int, fraction: int) -> float:
+    if exponent == 2**11 - 1:
+        size = math.nan if fraction else math.inf
+    else:
+        size = (2**52 + fraction) * 2.0 ** (exponent - 1075) if exponent else fraction * 2.0**-1074
+    return -size if sign else size
+
+
 def _decoded(kind: Result, tensors: list[Any]) -> Any:
     if isinstance(kind, tuple):
         return tuple([_decoded(part, tensors) for part in kind]) if kind else None
@@ -117,5 +141,5 @@ def _decoded(kind: Result, tensors: list[Any]) -> Any:
     if tensor is None or kind.startswith("Tensor"):
         return tensor
     if kind.startswith("float"):
-        return tensor.item()
+        return _float_of(*tensor.shape[1:])
     return tensor.shape[1] == 1 if kind.startswith("bool") else tensor.shape[1] - tensor.shape[2]

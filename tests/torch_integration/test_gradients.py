@@ -129,3 +129,13 @@ def test_batched_gradients_are_refused(kernels, leaf):
     y = kernels.head(x, 2)
     with pytest.raises(NotImplementedError, match=r"torch\.func"):
         torch.vmap(lambda grad: torch.autograd.grad(y, x, grad))(leaf(4, 2).detach())
+    with pytest.raises(NotImplementedError, match="`head` does not support batched gradients"):
+        torch.autograd.functional.jacobian(lambda x: kernels.head(x, 2), x, vectorize=True)
+
+
+def test_gradients_that_do_not_lie_in_memory(kernels, leaf):
+    x = leaf(3)
+    assert torch.autograd.grad(kernels.head(x, 2).sgn().sum(), x)[0].tolist() == [0, 0, 0]
+    dense, once = leaf(3).detach(), kernels.powers(x, torch.zeros_like(x))[0]
+    for grad in (dense.to_sparse(), torch.complex(dense, -dense).conj().imag):
+        assert_close(torch.autograd.grad(once, x, grad, retain_graph=True)[0], dense * once)

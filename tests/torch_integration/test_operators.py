@@ -1,6 +1,7 @@
 """Functions under `torch.compile`, `torch.export`, fake tensors, dispatch modes and subclasses."""
 
 import io
+import math
 import subprocess
 import sys
 from pathlib import Path
@@ -98,6 +99,19 @@ def test_scalar_results(kernels, randn, compiled):
     graph = compiled(f, dynamic=True)
     for x in (randn(5, 3), randn(3, 5), randn(20, 2)):
         assert_close(graph(x), f(x))
+
+
+@pytest.mark.parametrize("options", [{}, {"fullgraph": False}, {"backend": "inductor", "dynamic": True}], ids=str)
+def test_nested_and_float_results_with_a_gradient(kernels, randn, compiled, options):
+    x = randn(3, dtype=torch.float64, requires_grad=True)
+    (blank, count), y, by = compiled(lambda x: kernels.stretch(x, -0.1), **options)(x)
+    assert (blank.requires_grad, count, by) == (False, 3, -0.1)
+    assert torch.autograd.grad(y.sum(), x)[0].tolist() == [-0.1] * 3
+
+
+@pytest.mark.parametrize("value", [-0.0, 5e-324, sys.float_info.min, sys.float_info.max, -math.inf, math.nan])
+def test_a_float_result_is_exact(kernels, randn, compiled, value):
+    assert repr(compiled(lambda x: kernels.stretch(x, value))(randn(0, dtype=torch.float64))[2]) == repr(value)
 
 
 def test_writing_and_returning(kernels, randn, compiled):
@@ -210,6 +224,21 @@ def test_export(kernels, randn):
         assert_close(torch.export.load(stored).module()(x, y.clone()), Model()(x, y))
 
 
+def test_another_process_loads_an_export_once_it_has_the_functions(tmp_path):
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return tgc.ops.softmax(x)
+
+    torch.export.save(torch.export.export(Model(), (torch.ones(2, 4),)), tmp_path / "model.pt2")
+    script = """
+import torch
+from tgc.ops import softmax
+assert torch.export.load("model.pt2").module()(torch.ones(2, 4)).tolist() == [[0.25] * 4] * 2
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
 def test_opcheck(kernels, randn):
     with Recorder() as recorder:
         x, w = randn(3, 4, requires_grad=True), randn(4, requires_grad=True)
@@ -217,8 +246,9 @@ def test_opcheck(kernels, randn):
         kernels.powers(randn(3, dtype=torch.float64, requires_grad=True), randn(3, dtype=torch.float64))
         kernels.axpy(randn(2, 3), randn(3, 2).t())
         kernels.exchange(randn(3), None)
+        kernels.stretch(randn(3, dtype=torch.float64, requires_grad=True), 0.5)
     names = [operator.name().rpartition("_")[0] for operator, _ in recorder.calls]
-    assert names == ["tgc::affine", "tgc::affine_backward", "tgc::powers", "tgc::axpy", "tgc::exchange"]
+    assert names == [f"tgc::{name}" for name in ("affine", "affine_backward", "powers", "axpy", "exchange", "stretch")]
     for name, (operator, args) in zip(names, recorder.calls, strict=True):
         if name.endswith("backward"):
             args = [arg.detach() if isinstance(arg, torch.Tensor) else arg for arg in args]
