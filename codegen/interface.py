@@ -1,6 +1,4 @@
-"""What a `par for` takes from the host: its tensors, sizes, constants and other scalars, under the names that its
-kernels use.
-"""
+"""What a `par for` takes from the host: tensors, sizes, constants and other scalars, under its kernels' names."""
 
 import re
 from dataclasses import dataclass, field, replace
@@ -66,9 +64,7 @@ def unwrapped(of: Type) -> Type:
 
 
 def capture(loop: ir.ParFor, function: ir.Function, module: Names) -> tuple[ir.ParFor, Interface]:
-    """`loop`, with what only the host can work out replaced by variables, and ranges that count from 0; and its
-    interface.
-    """
+    """`loop` and its interface. What only the host can work out becomes a variable, and ranges count from 0."""
     interface = Interface(module, Names(taken=OPTIONS))
 
     def hoist(node: ir.Node) -> ir.Node:

@@ -153,7 +153,7 @@ class _Table:
         name = self._name(symbol)
         self._axes[name] = call("rt.Axis", literal(name), _size(extent, self._interface), literal(role), **more)
 
-    def _add_axis(self, over: ir.Range | ir.Tiles | ir.Segments, role: str) -> None:
+    def _add_axis(self, over: ir.Header, role: str) -> None:
         if isinstance(over, ir.Segments):
             self._add(over.symbol, over.extent, role, runs=literal(self._name(over.run)))
             self._add(over.run, over.runs, "whole")

@@ -1,6 +1,4 @@
-"""Softmax, the norms and cross-entropy of `tgc.ops` in bf16, beside eager torch, `torch.compile` and, if it is
-installed, Liger.
-"""
+"""Softmax, the norms and cross-entropy in bf16, beside eager torch, `torch.compile` and, if installed, Liger."""
 
 from collections.abc import Callable, Iterator
 from functools import partial

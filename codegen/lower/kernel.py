@@ -116,7 +116,7 @@ class _Grid(Loops):
                 else:
                     self.lines.add(conversion)
 
-    def _count(self, over: ir.Range | ir.Tiles | ir.Segments) -> Code:
+    def _count(self, over: ir.Header) -> Code:
         """How many values a parallel variable takes."""
         if isinstance(over, ir.Range):
             return self.tensor(self.expression(over.stop)).code
@@ -151,7 +151,7 @@ class _Grid(Loops):
         self.lines.add(f"{row}, {column} = {call('tg.grouped', numbers[-1], *counts[-2:], 'GROUP')}")
         return [*numbers[:-1], row, column]
 
-    def _enter(self, over: ir.Range | ir.Tiles | ir.Segments, number: Code, loop: ir.ParFor) -> None:
+    def _enter(self, over: ir.Header, number: Code, loop: ir.ParFor) -> None:
         if isinstance(over, ir.Range):
             assert isinstance(over.stop, ir.Size | ir.Var)
             extent = over.stop.size if isinstance(over.stop, ir.Size) else dim(over.stop.symbol)

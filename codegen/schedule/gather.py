@@ -63,9 +63,7 @@ def _sites(body: ir.Body, local: set[Symbol], conditions: tuple[tuple[ir.Expr, b
 
 
 def _is_movable(atomic: ir.Atomic, kernel: ir.ParFor, inner: set[Symbol]) -> bool:
-    """Whether its indices are known before the body runs and cannot stray, and nothing sees the tensor's values
-    meanwhile.
-    """
+    """Whether its indices are known before the body and cannot stray, and nothing reads the tensor meanwhile."""
     tensor = facts.tensor_of(atomic.access)
     alike = [w for w in ir.find(kernel, ir.Atomic) if facts.tensor_of(w.access) is tensor and w.type == UNIT]
     count = sum(facts.tensor_of(access) is tensor for access in ir.find(kernel, ir.Access))

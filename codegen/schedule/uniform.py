@@ -1,6 +1,4 @@
-"""Uniform indices: where the tile size of `n` divides 128, `x[n / 128]` is one element for the whole tile, and is read
-once.
-"""
+"""Uniform indices: where the tile size of `n` divides 128, `x[n / 128]` is one element, read once for the tile."""
 
 from dataclasses import replace
 

@@ -17,7 +17,6 @@ from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import BOOL, USIZE, Axis, Index, Tile, Type
 from tgc.grammar import Span, syntax
 
-Over = ir.Range | ir.Tiles | ir.Segments
 _OFFSETS = frozenset({Prim.I32, Prim.I64})
 
 
@@ -34,7 +33,7 @@ def variable_count(node: syntax.Expr) -> int:
     return 1
 
 
-def over(cx: Context, node: syntax.Expr, variables: list[syntax.Name], parallel: bool) -> list[Over]:
+def over(cx: Context, node: syntax.Expr, variables: list[syntax.Name], parallel: bool) -> list[ir.Header]:
     """Checks one part of a header, and binds the `variables` that belong to it."""
     match node:
         case syntax.Range():
@@ -52,7 +51,7 @@ def over(cx: Context, node: syntax.Expr, variables: list[syntax.Name], parallel:
 
 def _adapted(
     cx: Context, base: syntax.Expr, call: Invocation, variables: list[syntax.Name], parallel: bool
-) -> list[Over]:
+) -> list[ir.Header]:
     if call.name.text == "step_by" and isinstance(base, syntax.Range):
         (node,) = call.take("step")
         step = sizes.host_size(cx, cx.expect(node, USIZE))
@@ -62,7 +61,7 @@ def _adapted(
     if call.name.text != "rev" or isinstance(base, syntax.Tuple):
         raise flow.not_iterable(call.span)
     call.take()
-    turned: list[Over] = []
+    turned: list[ir.Header] = []
     for part in over(cx, base, variables, parallel):
         if isinstance(part, ir.Segments) or (isinstance(part, ir.Range) and part.step):
             raise flow.not_iterable(call.span)

@@ -47,7 +47,7 @@ def for_loop(cx: Context, node: syntax.For) -> None:
     cx.pending += body
 
 
-def _header(cx: Context, node: syntax.For, leaves: list[syntax.NamePattern]) -> list[tuple[ir.Body, headers.Over]]:
+def _header(cx: Context, node: syntax.For, leaves: list[syntax.NamePattern]) -> list[tuple[ir.Body, ir.Header]]:
     """Each part of the header, after the statements that it needs."""
     patterns.require_distinct(node.pattern)
     for leaf in leaves:
@@ -58,7 +58,7 @@ def _header(cx: Context, node: syntax.For, leaves: list[syntax.NamePattern]) -> 
     if sum(counts) != len(leaves):
         raise flow.variable_count(node.pattern, len(leaves), node.iterable, sum(counts))
     names = [leaf.name for leaf in leaves]
-    found: list[tuple[ir.Body, headers.Over]] = []
+    found: list[tuple[ir.Body, ir.Header]] = []
     for iterable, count in zip(iterables, counts, strict=True):
         first, *others = headers.over(cx, iterable, names[:count], node.parallel)
         found += [(tuple(cx.pending), first), *(((), part) for part in others)]

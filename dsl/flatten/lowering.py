@@ -40,7 +40,6 @@ from tgc.grammar.source import Span
 
 INLINED = frozenset({ir.Placement.DEVICE, ir.Placement.EITHER})
 
-Header = ir.Range | ir.Tiles | ir.Segments
 
 _UNGUARDABLE: dict[type, str] = {
     **dict.fromkeys((ir.For, ir.While), "a loop"),
@@ -186,7 +185,7 @@ class _Lowering:
         else:
             self.out.emit(_with_operands(node, [condition, *values]))
 
-    def _header(self, header: Header, parallel: bool) -> Header:
+    def _header(self, header: ir.Header, parallel: bool) -> ir.Header:
         if parallel and isinstance(header, ir.Tiles):
             header = map_operands(header, self._parallel_bound)
         else:

@@ -164,6 +164,10 @@ class Segments(Node):
     offsets: Expr
 
 
+Header = Range | Tiles | Segments
+"""What one variable of a loop runs over."""
+
+
 @dataclass(frozen=True, slots=True)
 class For(Stmt):
     """A loop in order, over one variable."""

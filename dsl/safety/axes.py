@@ -49,7 +49,7 @@ class Axes:
         """The checked axes that these are, or subdivide."""
         return frozenset(ancestor for axis in axes for ancestor in self.ancestry(axis) if self.is_checked(ancestor))
 
-    def _add(self, header: ir.Range | ir.Tiles | ir.Segments, promised: bool) -> None:
+    def _add(self, header: ir.Header, promised: bool) -> None:
         if isinstance(header, ir.Range):
             return
         parent = self.original(header.parent) if isinstance(header, ir.Tiles) and header.parent else None

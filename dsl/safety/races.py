@@ -24,7 +24,6 @@ from tgc.dsl.safety.indices import Affine, Indices
 from tgc.dsl.symbols import Symbol
 from tgc.grammar.diagnostics import Diagnostic
 
-Header = ir.Range | ir.Tiles | ir.Segments
 Position = tuple[int, int]
 """The first entry of a shape that an index addresses, and how many it does."""
 
@@ -52,7 +51,7 @@ class _Check:
     def __init__(self, function: ir.Function, kernel: ir.ParFor, axes: Axes, indices: Indices) -> None:
         self.kernel, self.axes, self.indices = kernel, axes, indices
         self.facts = signature_facts(function, indices)
-        self.headers: dict[Symbol, Header] = {header.symbol: header for header in kernel.over}
+        self.headers: dict[Symbol, ir.Header] = {header.symbol: header for header in kernel.over}
 
     def races(self, all_uses: list[Use]) -> Iterator[Diagnostic]:
         first_write = next(use for use in all_uses if use.writes)
@@ -89,7 +88,7 @@ class _Check:
         indices = frozenset((position, form) for position, form in forms if form)
         return _Place(indices, owners, use.access.axes, use.writes)
 
-    def _runs_once(self, header: Header) -> bool:
+    def _runs_once(self, header: ir.Header) -> bool:
         sizes = ((stop - start).constant for start, stop in self._ranges(header, of_tile=False))
         return any(size is not None and size <= 1 for size in sizes)
 
@@ -129,7 +128,7 @@ class _Check:
                     return True
         return False
 
-    def _ranges(self, header: Header, of_tile: bool) -> list[tuple[Dim, Dim]]:
+    def _ranges(self, header: ir.Header, of_tile: bool) -> list[tuple[Dim, Dim]]:
         """Ranges that each hold all the values of the header's variable, or all the numbers of its tiles."""
         uniform = self.indices.uniform
         if isinstance(header, ir.Range):

@@ -57,7 +57,7 @@ class _Check:
         self.in_promise = False
 
     @contextmanager
-    def loop(self, headers: Iterable[ir.Range | ir.Tiles | ir.Segments], promised: bool) -> Iterator[None]:
+    def loop(self, headers: Iterable[ir.Header], promised: bool) -> Iterator[None]:
         outer = self.enclosing, self.in_promise
         self.in_promise |= promised
         for header in headers:

@@ -27,8 +27,7 @@ def within(index, size):
 # Note [Sums of positions]
 # Triton 3.6 knows that a tile's first position is a multiple of 16. Where a sum or difference no longer counts up by
 # ones, as in `2 - n` or `n + n`, it goes on to believe that of each element, and then computes one comparison for
-# several.
-# It assumes nothing about a complement, and LLVM folds these forms back.
+# several. It assumes nothing about a complement, and LLVM folds these forms back.
 
 
 @triton.jit
@@ -154,9 +153,7 @@ def detached(operand):
 
 @triton.constexpr_function
 def _is_by_lanes(rows, inner, columns, bits):
-    """Whether a product is too short for the tensor cores, or so narrow and long that it would not fit in shared
-    memory.
-    """
+    """Whether a product is too short for the tensor cores, or too narrow and long to fit in shared memory."""
     return inner < (32 if bits == 8 else 16) or (
         rows * columns < 256 and rows * inner * columns <= 2**20 and inner > 256
     )

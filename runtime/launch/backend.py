@@ -149,9 +149,7 @@ def _remembering(arg: Described, encode: Callable[[Any], list[object]]) -> Calla
 
 
 def _with_scratch(run: Callable[..., None], *args: object) -> None:
-    """A kernel that makes descriptors itself needs memory for them, from an allocator that Triton keeps for each
-    thread.
-    """
+    """A kernel that makes its own descriptors needs memory, from an allocator that Triton keeps for each thread."""
 
     def launch() -> None:
         triton.set_allocator(lambda size, _alignment, _stream: allocate((size,), (1,), torch.int8))

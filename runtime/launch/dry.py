@@ -22,9 +22,7 @@ current: ContextVar[DryRun | None] = ContextVar("dry_run", default=None)
 
 @contextmanager
 def dry_run(gpu: str) -> Iterator[list[Search[Any]]]:
-    """Inside, a call on meta tensors adds its launches to the list, as they would be on a GPU such as `sm_90` or
-    `gfx942`.
-    """
+    """Inside, a call on meta tensors lists the launches that it would make on a GPU such as `sm_90` or `gfx942`."""
     run = DryRun(absent_gpu(gpu))
     token = current.set(run)
     try:

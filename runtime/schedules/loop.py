@@ -27,9 +27,7 @@ from tgc.runtime.tuning.search import Search
 
 
 class Loop(Site):
-    """`values` has the Triton type of each scalar that is only passed on; with None, it is 64 bits of whichever kind it
-    is.
-    """
+    """`values` has the Triton type of each scalar that is only passed on. None means 64 bits of its own kind."""
 
     def __init__(
         self,

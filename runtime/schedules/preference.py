@@ -1,6 +1,4 @@
-"""Configurations by rule instead of by tuning: for the CPU, and for tests that must reach each strategy and several
-tile sizes.
-"""
+"""Configurations by rule instead of by tuning: for the CPU, and for tests that must reach each schedule."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

@@ -22,9 +22,7 @@ Stride = int | tuple[int, ...]
 
 @dataclass(frozen=True)
 class Layout:
-    """A pack of dimensions that do not merge has, for its stride, their sizes and strides in pairs, the innermost
-    first.
-    """
+    """The stride of a pack whose dimensions do not merge is their sizes and strides in pairs, innermost first."""
 
     dtype: torch.dtype
     shape: tuple[int, ...]

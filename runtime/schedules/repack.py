@@ -1,6 +1,4 @@
-"""Repacking: an operand that is read many times, and that TMA or the tensor cores cannot take as it lies, is copied
-once.
-"""
+"""Repacking: one copy of an operand that is read many times, but lies badly for TMA or the tensor cores."""
 
 import math
 

@@ -1,6 +1,4 @@
-"""The configurations that one kernel admits: tile sizes, and for each the sensible warps, stages and ways to reach
-memory.
-"""
+"""The configurations that one kernel admits: tile sizes, with the sensible warps, stages and access for each."""
 
 import math
 from collections.abc import Callable, Iterator
