@@ -13,6 +13,7 @@ from tgc.dsl.dims import OversizedError
 from tgc.dsl.flatten import flatten, flatten_uncalled
 from tgc.dsl.pointers.configurations import check_configurations
 from tgc.dsl.safety import check_safety
+from tgc.dsl.shadowing import check_shadows
 from tgc.dsl.types import USIZE, Tile, Type
 from tgc.grammar import Diagnostic, Source, Span, has_errors
 
@@ -56,6 +57,7 @@ def _check(source: Source, workspace: Workspace) -> Checked:
     typed = check_program(workspace, source)
     comments = [comment for module in workspace.modules.values() for comment in module.tree.comments]
     diagnostics = with_division_hints(workspace.diagnostics, comments)
+    diagnostics += [warning for module in workspace.modules.values() for warning in check_shadows(module.tree)]
     program, refusals = flatten(typed)
     helpers, more = flatten_uncalled(typed)
     diagnostics += [*refusals, *more, *check_configurations(program), *check_safety(program, helpers)]

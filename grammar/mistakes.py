@@ -53,9 +53,9 @@ def unexpected(machine: Machine, tokens: list[Token], at: int) -> Diagnostic:
 
 def missing_semicolon(place: Span) -> Diagnostic:
     edits = (Edit(place, ";"),)
-    return Diagnostic(
-        "error", "missing-semicolon", "expected `;` at the end of this line", place, "add `;`", edits=edits
-    )
+    closes = place.source.line_text(place.line)[place.column - 1 :].lstrip().startswith("}")
+    message = "expected `;` before this `}`" if closes else "expected `;` at the end of this line"
+    return Diagnostic("error", "missing-semicolon", message, place, "add `;`", edits=edits)
 
 
 def semicolon_before_comment(place: Span) -> Diagnostic:

@@ -81,7 +81,8 @@ class _ItemParser:
         return at
 
     def supply_semicolon(self, at: int) -> bool:
-        if at == 0 or not self.tokens[at].starts_line or not self.machine.accepts(";", self.tokens[at].kind):
+        token = self.tokens[at]
+        if at == 0 or not (token.starts_line or token.kind == "}") or not self.machine.accepts(";", token.kind):
             return False
         place = self.tokens[at - 1].span.after()
         if _LINE_COMMENT.match(place.source.text, place.start):

@@ -6,14 +6,13 @@ applied together. No repair touches a valid program. Outside a pointer kernel, a
 
 from dataclasses import replace
 
-from tgc.dsl.drafts import bindings, branches, endings, headers, parameters
+from tgc.dsl.drafts import bindings, branches, divisors, endings, headers, parameters
 from tgc.dsl.drafts.context import Context
 from tgc.grammar import Diagnostic, syntax
 
 # Names are resolved afresh for each repair, since the earlier ones change what they mean.
 _REPAIRS = (
     endings.add_semicolons,
-    endings.flag_lost_divisors,
     headers.mark_as_kernel,
     bindings.drop_let,
     branches.lift_out_of_if,
@@ -29,6 +28,7 @@ def repair(module: syntax.Module) -> tuple[syntax.Module, list[Diagnostic]]:
     context = Context(module, diagnostics)
     items: list[syntax.Item] = []
     for item in module.items:
+        divisors.flag_lost_divisors(item, context)
         if isinstance(item, syntax.Function) and headers.is_kernel(item, context):
             for step in _REPAIRS:
                 item = step(item, context)

@@ -13,12 +13,14 @@ Binding = s.Spanned
 @dataclass
 class Scopes:
     """`binding` lacks the names that nothing in the function binds. `values` has what each `let` variable or
-    parameter is given, at first or later, and `assignments` the targets of the later ones."""
+    parameter is given, at first or later, and `assignments` the targets of the later ones. `hidden` has, for a
+    `let` of an inner block, the binding outside that block which has the same name."""
 
     binding: dict[s.Spanned, Binding] = field(default_factory=dict)
     values: dict[Binding, list[s.Expr]] = field(default_factory=dict)
     assignments: dict[Binding, list[s.Expr]] = field(default_factory=dict)
     initialised: set[Binding] = field(default_factory=set)
+    hidden: dict[s.NamePattern, Binding] = field(default_factory=dict)
 
 
 @lru_cache(maxsize=1)
@@ -48,6 +50,10 @@ def _visit(node: s.Spanned, visible: ChainMap[str, Binding], scopes: Scopes) -> 
         case s.Let(pattern=pattern, value=value):
             for part in filter(None, (node.type, value)):
                 _visit(part, visible, scopes)
+            # The last two scopes are the function's own block, and its parameters.
+            if len(visible.maps) > 2:
+                outer = visible.parents
+                scopes.hidden |= {new: outer[new.name.text] for new in names_in(pattern) if new.name.text in outer}
             visible.update(_bindings(pattern))
             if value:
                 scopes.initialised.update(names_in(pattern))

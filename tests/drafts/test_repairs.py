@@ -61,6 +61,10 @@ DRAFTS = {
             "    let b = 3;\n    let t = 0;\n    let a = t;\n    (a, b)\n  };\n  a = b;"
         ),
     ),
+    "arms on one line": (
+        kernel("if c { let a = 1 } else { let a = 2 }\nf(a);"),
+        kernel("let a = if c { let a = 1; a } else { let a = 2; a };\nf(a);"),
+    ),
     "nested arms": (
         kernel(
             "if c { if d { let a = 1; } else { let a = 2; }} else if e { let a = 3; f(a) } else { let a = 4; }\nf(a);"
@@ -138,6 +142,7 @@ def test_no_repair(text):
     ("text", "code"),
     [
         ("fn f() {\n let a = 1\n let b = 2;\n}", "missing-semicolon"),
+        ("fn f() { let a = 1 }", "missing-semicolon"),
         ("fn f() { let a += 1; }", "syntax"),
         ("@inline\nfn f() { }", "python-syntax"),
     ],
@@ -154,3 +159,23 @@ def test_a_draft_is_an_error_outside_a_kernel(text, code):
 def test_a_divisor_lost_at_the_end_of_a_block(comment, warns):
     _, _, diagnostics = repaired(kernel(f"let mut p = 8;\nif p > 0 {{\np = p // {comment}\n}}", "width: usize"))
     assert [(d.code, d.edits) for d in diagnostics] == [("python-syntax", ())] * warns
+
+
+@pytest.mark.parametrize(
+    ("text", "warns"),
+    [
+        ("fn half(n: usize) -> usize {\nn // 2\n}", True),
+        ("fn rows<M, N>() -> usize {\nM // cdiv(N, 4)\n}", True),
+        ("#[jit]\n#[grid(\nn // 4,\n)]\npub fn k(n: usize) { }", True),
+        (kernel("let g = (n // 2\n+ 1);", "n: usize"), True),
+        (kernel("f(n // x.shape[0]\n);", f"n: usize, {X}"), True),
+        (kernel("f(n, // 2\nn);", "n: usize"), False),
+        (kernel("let g = n; // 2\n// 2", "n: usize"), False),
+        (kernel("f(\nn, // 0\nn // 1\n);", "n: usize"), False),
+        ("fn f<M, N>() -> usize {\ng() // (M, N)\n}", False),
+        ("fn f<M, N>() -> usize {\ng() // M x N\n}", False),
+        ("fn f(\nn: usize // n\n) { }", False),
+    ],
+)
+def test_a_divisor_lost_elsewhere(text, warns):
+    assert [d.code for d in repaired(text)[2]] == ["python-syntax"] * warns

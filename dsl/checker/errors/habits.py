@@ -11,7 +11,7 @@ MODULES = frozenset({"tl", "triton", "torch", "np", "math", "libdevice"})
 SPELLINGS = {
     "True": "write `true`",
     "False": "write `false`",
-    "float": "write `f32`, and convert with `x as f32`",
+    "float": 'write `f32`, and convert with `x as f32`; `float("-inf")` is `f32::NEG_INFINITY`',
     "int": "write `usize`, `i32` or `i64`, and convert with `x as i32`",
     "isize": "write `usize`, which is signed here",
     "float16": "write `f16`",
@@ -65,17 +65,19 @@ _OPERAND_END = re.compile(r"[\w)\]]\s*$")
 
 
 def with_division_hints(diagnostics: Iterable[Diagnostic], comments: Iterable[Span]) -> list[Diagnostic]:
-    """Marks each `//` that looks like Python's division, on the line of an error."""
+    """Marks each `//` that looks like Python's division, on the line of an error, and drops its own warning."""
     found = list(diagnostics)
     if not found:
         return found
     suspects = {(comment.source, comment.line): comment for comment in comments if _divides(comment)}
+    marked = set()
     for position, diagnostic in enumerate(found):
         comment = suspects.get((diagnostic.span.source, diagnostic.line))
         if comment and diagnostic.severity == "error" and "`//`" not in f"{diagnostic.message}{diagnostic.help}":
             label = Label(comment, "`//` starts a comment: integer division is `/`")
             found[position] = replace(diagnostic, labels=(*diagnostic.labels, label))
-    return found
+            marked.add((comment.source, comment.start))
+    return [each for each in found if each.severity == "error" or (each.span.source, each.span.start) not in marked]
 
 
 def _divides(comment: Span) -> bool:
