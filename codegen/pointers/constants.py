@@ -1,6 +1,13 @@
-"""Lowering of constants. Their code is plain Python, so it means the same in a kernel and in its outline."""
+"""Lowering of constants. Their code is plain Python, so it means the same in a kernel and in its outline.
 
-from collections.abc import Iterable
+Note [Faults in constants]
+A division of constants by zero, or a shift out of range, fails the launch if each program reaches it, or if Triton
+needs the result for a size or an option. Any other is like the fault of a run-time value: it raises on the CPU when it
+is reached, and gives some number on a GPU.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from tgc.codegen.lower.control import Control
 from tgc.codegen.lower.values import Value
@@ -26,6 +33,28 @@ class Constants(Control):
         """See Note [Outlines]."""
         self._tests: list[Code] = []
         """The conditions under which the constant at hand is evaluated."""
+        self._doubts = 0
+        """How many run-time branches and loops enclose the code at hand."""
+        self._deferring = False
+
+    @property
+    def is_reached(self) -> bool:
+        """Whether constants alone decide if the code at hand runs."""
+        return not self._doubts and not self.guards
+
+    @contextmanager
+    def perhaps(self) -> Iterator[None]:
+        """Around code that may not run."""
+        self._doubts += 1
+        yield
+        self._doubts -= 1
+
+    def computed(self, node: ir.Expr) -> Code:
+        """A constant that serves as an ordinary value. See Note [Faults in constants]."""
+        self._deferring = not self.is_reached
+        code = self.static(node)
+        self._deferring = False
+        return code
 
     def is_static(self, node: ir.Expr) -> bool:
         return is_static(node, lambda symbol: self.variables[symbol].constant)
@@ -85,7 +114,18 @@ class Constants(Control):
             return infix(a, _LOGIC.get(op, op) if node.elem is Prim.BOOL else op, b)
         number = right.value if isinstance(right, ir.Const) else None
         if op in ("<<", ">>") and number not in range(64):
-            self.require(Code(f"0 <= {b} < 64", 4), node, literal("a shift must be by 0 to 63 bits"))
+            if self._deferring:
+                self._check_when_reached("check_shift", b, node, 64)
+            else:
+                self.require(Code(f"0 <= {b} < 64", 4), node, literal("a shift must be by 0 to 63 bits"))
         elif op in ("/", "%", "cdiv") and not number:
-            self.require(infix(b, "!=", literal(0)), node, literal("division by zero"))
+            if self._deferring:
+                self._check_when_reached("check_divisor", b, node)
+            else:
+                self.require(infix(b, "!=", literal(0)), node, literal("division by zero"))
         return call("tg.folded", literal(op), a, b)
+
+    def _check_when_reached(self, function: str, operand: Code, at: ir.Node, *args: object) -> None:
+        for test in reversed(self._tests):
+            operand = conditional(test, operand, literal(1))
+        self.check(function, Value(operand, Prim.USIZE, constant=True), *args, of=at, what=place(at.span))

@@ -45,7 +45,7 @@ class Indices(Constants):
         if isinstance(node, ir.Const | ir.Var) or not self.is_static(node):
             return super().expression(node)
         of = node.type.of if isinstance(node.type, Option) else node.type
-        code, elem = self.static(node), of.elem if isinstance(of, Tile) else Prim.BOOL
+        code, elem = self.computed(node), of.elem if isinstance(of, Tile) else Prim.BOOL
         is_index = elem is Prim.USIZE and of is node.type
         return Value(code, elem, constant=True, magnitude=self.interval(code) if is_index else None)
 
@@ -95,13 +95,13 @@ class Indices(Constants):
             turn, counter = name, None
         else:
             # Triton's loops count in signed integers, in a direction that is known when they are compiled.
-            first, step = (self.named(hold(value), wish) for value, wish in ((start, "first"), (step, "step")))
+            first, step = self._copied(hold(start), "first"), self._copied(hold(step), "step")
             turns = self.named(Value(call("tg.count", first.code, hold(stop).code, step.code), Prim.USIZE), "turns")
             turn, header = self.names.fresh("turn"), call("tl.range", turns.code, **options)
             steps = Code(f"({turns.code} - 1 - {turn})" if over.reverse else turn).method("to", self.held_type(first))
             counter = f"{name} = {first.code} + {steps} * {step.code}"
         image = f"with {call(f'{OUTLINE}.loop', *bounds)}" + f" as {name}" * narrow
-        with self.lines.block(f"for {turn} in {header}"), self.outline.block(image):
+        with self.lines.block(f"for {turn} in {header}"), self.outline.block(image), self.perhaps():
             if counter:
                 self.lines.add(counter)
             magnitude = self.interval(Code(name), held=True) if narrow else None
@@ -115,10 +115,13 @@ class Indices(Constants):
         return replace(result, magnitude=self._magnitude("-", [self.literal(0), value]))
 
     def _divisor(self, value: Value, node: ir.Node) -> Value:
-        if not value.constant or value.number or value.elem is not Prim.USIZE or self.guards:
+        if not value.constant or value.number or value.elem is not Prim.USIZE:
             return super()._divisor(value, node)
-        self.require(infix(value.code, "!=", literal(0)), node, literal("division by zero"))
-        return value
+        if self.is_reached:
+            self.require(infix(value.code, "!=", literal(0)), node, literal("division by zero"))
+            return value
+        # Triton may fold a division by a constant, so it never gets a 0.
+        return super()._divisor(value, node).spelt(infix(value.code, "or", literal(1)))
 
     def _magnitude(self, op: str, values: list[Value]) -> Dim | None:
         ring = op in ("+", "-", "*")

@@ -4,7 +4,8 @@ Triton lines blocks up by itself, so all that a value need say of its shape is w
 one axis `lanes`, and the rules for tile conditions serve the functions over scalars that are applied to blocks.
 """
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from itertools import takewhile
 
@@ -16,15 +17,17 @@ from tgc.codegen.names import Names
 from tgc.codegen.pointers.constants import OUTLINE
 from tgc.codegen.pointers.indices import Indices
 from tgc.codegen.schedule import facts
-from tgc.codegen.text import Code, call, citation, infix, literal, place, tuple_of
+from tgc.codegen.text import Code, call, citation, conditional, infix, literal, place, prefix, tuple_of
 from tgc.dsl import ir, types
 from tgc.dsl.elements import REAL, Prim, possible
-from tgc.dsl.pointers.static import is_static
+from tgc.dsl.pointers.static import is_static, may_be
 from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Block, Descriptor, Pointers, Tile, Type
+from tgc.dsl.types import BOOL, Block, Descriptor, Pointers, Tile, Type
 
 _ACCESSES = ("load", "store", "atomic")
 _REDUCTIONS = ("tl.sum", "tg.block_max", "tg.block_min")
+_LONGEST_CONDITION = 256
+"""In nodes. A chain of variables could double a condition at each link."""
 
 
 class Lowering(Indices):
@@ -36,6 +39,7 @@ class Lowering(Indices):
         self._module, self._function = module, function
         self._lanes = Symbol("lanes", function.span)
         self._looping = False
+        self._conditions: dict[tuple[Symbol, bool], ir.Expr] = {}
         self._crowded = False
         """Whether the statement at hand has several accesses, each of which then needs a line of its own."""
 
@@ -53,6 +57,12 @@ class Lowering(Indices):
                 lowered = self.expression(value)
                 self._declare(symbol, Tile(lowered.elem))
                 self._assign(symbol, lowered)
+            case ir.Let(symbol, value) if value.type == BOOL:
+                super().statement(node)
+                for outcome in (True, False):
+                    constant = may_be(value, outcome, self.is_static, self._conditions)
+                    if constant is not None and len(list(ir.walk(constant))) <= _LONGEST_CONDITION:
+                        self._conditions[symbol, outcome] = constant
             case ir.Declare(symbol, of) if not isinstance(of, Tile):
                 self._declare(symbol, Tile(self._value(Code(""), of).elem))
             case ir.Evaluate(ir.Intrinsic(role="store" | "atomic" | "effect") as effect):
@@ -61,8 +71,9 @@ class Lowering(Indices):
                 self._looping = True
                 super().statement(node)
                 self._looping = False
-            case ir.While():
-                with self.outline.block(f"with {OUTLINE}.loop()"):
+            case ir.While(condition):
+                entered = self._may_be(condition, True)
+                with self._only_if(entered), self.outline.block(f"with {OUTLINE}.loop()"), self.perhaps():
                     super().statement(node)
             case _:
                 super().statement(node)
@@ -87,11 +98,14 @@ class Lowering(Indices):
         return super().expression(node)
 
     def _assert(self, node: ir.Assert) -> None:
-        """A launch check if the host has what it reads. A helper's may read more: then only the CPU checks it."""
+        """A launch check if the host has what it reads, and knows that a check of parameters is reached.
+
+        Only the CPU checks any other, which stands in a helper.
+        """
         shown = [part for part in node.message if isinstance(part, ir.Expr)]
+        given = self.given if self.is_reached else set()
         if all(
-            is_static(part, lambda s: self.variables[s].constant or s in self.given)
-            for part in (node.condition, *shown)
+            is_static(part, lambda s: self.variables[s].constant or s in given) for part in (node.condition, *shown)
         ):
             parts = (literal(part) if isinstance(part, str) else self.static(part) for part in node.message)
             self.require(self.static(node.condition), node, *parts)
@@ -138,16 +152,50 @@ class Lowering(Indices):
     def _branch(self, node: ir.If) -> None:
         if not self.is_static(node.condition):
             outer, self.branches = self.branches, not self._is_per_element(node)
-            super()._branch(node)
+            self._branch_at_run_time(node)
             self.branches = outer
             return
-        test = self.static(node.condition)
+        test = self.computed(node.condition)
         self.flush()
         for header, arm in [(f"if {test}", node.then), *[("else", node.otherwise)] * bool(node.otherwise)]:
-            with ExitStack() as stack:
-                stack.enter_context(self.lines.block(header))
-                stack.enter_context(self.outline.block(header))
+            with self.lines.block(header), self.outline.block(header):
                 self.body(arm)
+
+    def _branch_at_run_time(self, node: ir.If) -> None:
+        """See Note [Partly constant conditions]."""
+        condition = self.expression(node.condition)
+        holds, fails = (self._may_be(node.condition, outcome) for outcome in (True, False))
+        self.flush()
+        if not condition.constant and (not self.branches or condition.axes):
+            condition = self._copied(condition, "condition")
+            negated = condition.spelt(prefix("~", condition.code))
+            for guard, feasible, arm in ((condition, holds, node.then), (negated, fails, node.otherwise)):
+                with self._only_if(feasible if arm else None), self.guarded(guard):
+                    self.body(arm)
+            return
+        plain = condition.constant or self._is_settled(node.condition)
+        test = condition.code if plain else self._at_run_time(condition)
+        # The whole test becomes a constant, since Triton drops a variable that only one arm of a real branch assigns.
+        for feasible, settled in ((holds, False), (fails, True)):
+            test = conditional(feasible, test, literal(settled)) if feasible else test
+        arms = [(f"if {test}", holds, node.then), *[("else", fails, node.otherwise)] * bool(node.otherwise)]
+        for header, feasible, arm in arms:
+            image = self.outline.block(f"if {feasible}") if feasible else nullcontext()
+            with self.lines.block(header), image, self.perhaps():
+                self.body(arm)
+
+    def _may_be(self, condition: ir.Expr, outcome: bool) -> Code | None:
+        constant = may_be(condition, outcome, self.is_static, self._conditions)
+        return None if constant is None else self.computed(constant)
+
+    @contextmanager
+    def _only_if(self, constant: Code | None) -> Iterator[None]:
+        if constant is None:
+            yield
+            return
+        self.flush()
+        with self.lines.block(f"if {constant}"), self.outline.block(f"if {constant}"):
+            yield
 
     # Intrinsics
 

@@ -41,7 +41,11 @@ def function(use: Use) -> ir.Expr:
 
 def divide(use: Use) -> ir.Expr:
     x, y = use.alike("x", "y")
-    return operators.apply(use.cx, "/", x, y, use.span)
+    if not use.flag("ieee_rounding"):
+        return operators.apply(use.cx, "/", x, y, use.span)
+    operators.require_among(use.cx, x, frozenset({Prim.F32}), "`ieee_rounding`")
+    shape = shapes.common(use.cx, (x, y))
+    return use.call(shapes.block(shape, x.elem), shapes.filled(x, shape), shapes.filled(y, shape), function="tl.div_rn")
 
 
 def where(use: Use) -> ir.Expr:
@@ -114,7 +118,12 @@ def static_assert(use: Use) -> ir.Expr:
 
 
 def device_assert(use: Use) -> ir.Expr:
-    return use.call(UNIT, use.truths("cond"), use.place(f": {_message(use)}"))
+    holds = use.truths("cond")
+    if "mask" in use:
+        mask = use.truths("mask")
+        masked = ir.Unary("!", mask, type=mask.type, span=mask.span)
+        holds = ir.Binary("|", holds, masked, type=use.cx.elementwise(Prim.BOOL, (holds, mask)), span=use.span)
+    return use.call(UNIT, holds, use.place(f": {_message(use)}"))
 
 
 def _message(use: Use) -> str:

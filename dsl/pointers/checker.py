@@ -13,7 +13,7 @@ from tgc.dsl.checker.scope import Callee
 from tgc.dsl.checker.structure import is_scalar
 from tgc.dsl.dims import Dim
 from tgc.dsl.elements import Elem, Prim, possible
-from tgc.dsl.pointers import arithmetic, errors, flow, layouts, memory, shapes
+from tgc.dsl.pointers import arithmetic, conditions, effects, errors, flow, layouts, memory, shapes
 from tgc.dsl.pointers.context import KernelContext, constant_call, is_among, type_value
 from tgc.dsl.pointers.shapes import Shape, shape_of
 from tgc.dsl.pointers.static import is_static
@@ -25,6 +25,13 @@ from tgc.grammar import Label, syntax
 
 _TILE_FUNCTIONS = ("zeros", "full", "dot", "zeros_like", "where", "scan")
 _REPLACED = {"make_block_ptr": "make_tensor_descriptor", "advance": "make_tensor_descriptor"}
+_MODULES = {
+    "triton": ("language", "math", "random", "extra", "libdevice"),
+    "language": ("math", "random", "extra"),
+    "extra": ("cuda", "libdevice"),
+    "cuda": ("libdevice",),
+}
+"""The modules inside each of Triton's. All hold the same functions here."""
 
 
 class KernelChecker(KernelContext):
@@ -47,7 +54,7 @@ class KernelChecker(KernelContext):
             case syntax.Unary(op="-", operand=syntax.IntLiteral(suffix=None) | syntax.FloatLiteral(suffix=None)):
                 return self._literal(node, hint)
             case syntax.Binary(op="&&" | "||"):
-                return flow.logical(self, node)
+                return conditions.logical(self, node)
             case syntax.Binary() if any(
                 isinstance(of, Pointers | Tensor) for of in self.preview((node.left, node.right))
             ):
@@ -64,6 +71,13 @@ class KernelChecker(KernelContext):
         return super().precise(node, hint)
 
     def statement(self, node: syntax.Statement) -> bool:
+        start = len(self.pending)
+        leaves = self._emit_statement(node)
+        if not leaves and not self.may_have_returned and "return" in node.span.text:
+            self.may_have_returned = any(effects.may_skip_the_rest(self, each) for each in self.pending[start:])
+        return leaves
+
+    def _emit_statement(self, node: syntax.Statement) -> bool:
         match node:
             case syntax.Assign():
                 flow.assign(self, node)
@@ -71,11 +85,10 @@ class KernelChecker(KernelContext):
             case syntax.For() if call := flow.range_call(self, node.iterable):
                 flow.range_loop(self, node, call)
                 return False
-        done = super().statement(node)
-        match self.pending[-1:]:
-            case [ir.While(condition)] if isinstance(node, syntax.While) and shape_of(condition.type):
-                raise errors.block_condition(condition)
-        return done
+            case syntax.While():
+                conditions.while_loop(self, node)
+                return False
+        return super().statement(node)
 
     def coerce(self, value: ir.Expr, wanted: Type, because: Label | None = None) -> ir.Expr:
         if isinstance(wanted, Pointers):
@@ -143,12 +156,15 @@ class KernelChecker(KernelContext):
     def _assertion(self, node: syntax.MacroCall) -> ir.Expr:
         """`assert!` is a launch check, so it reads only what the host has."""
         value = macros.assertion(self, node)
-        always_reached = not self.loops and all(self.branches)
+        always_reached = not self.loops and all(self.branches) and not self.may_have_returned
         for part in (part for check in ir.find(value, ir.Assert) for part in (check.condition, *check.message)):
             if isinstance(part, str) or self.is_static(part) or (always_reached and is_static(part, self._is_given)):
                 continue
             message = "the launch checks `assert!`, so it reads constants, or integer parameters outside branches"
-            raise errors.error(Code.NOT_CONSTANT, message, part.span, "`triton::device_assert` is checked on the CPU")
+            help = "`triton::device_assert` is checked on the CPU"
+            if self.may_have_returned:
+                help = f"a `return` may skip this, so move it up, with the condition of the `return`; or {help}"
+            raise errors.error(Code.NOT_CONSTANT, message, part.span, help)
         return value
 
     def _is_given(self, symbol: Symbol) -> bool:
@@ -165,6 +181,7 @@ class KernelChecker(KernelContext):
         if isinstance(value.type, Tensor):
             with self.asking_the_host():
                 return self._asked(tensors.shape_entry(self, value, node))
+        effects.require_none(self, value, "shape")
         shape, index = shape_of(value.type), node.indices[0] if len(node.indices) == 1 else None
         position = (
             None if index is None or isinstance(index, syntax.FullSlice) else self.closed(self.expect(index, USIZE))
@@ -188,6 +205,7 @@ class KernelChecker(KernelContext):
         if name == "T":
             return layouts.transposed(value, node.span)
         if name in ("dtype", "type") and isinstance(value.type, Tile | Block | Pointers | Tensor | Descriptor):
+            effects.require_none(self, value, name)
             return type_value(value.type.elem, node.span)
         if name == "element_ty" and isinstance(value, ir.TypeValue):
             return replace(value, span=node.span)
@@ -207,7 +225,8 @@ class KernelChecker(KernelContext):
     def _call(self, node: syntax.Call, hint: Type | None) -> ir.Expr | None:
         """None for a call that means the same as in tile code."""
         match node.callee:
-            case syntax.Path(segments=(syntax.Name(text="triton"), *_, name)) as path:
+            case syntax.Path(segments=(syntax.Name(text="triton"), *modules, name)) as path:
+                _require_modules(modules)
                 if name.text in _REPLACED:
                     raise errors.bad_argument(
                         "block pointers are not supported", path.span, f"use `triton::{_REPLACED[name.text]}`"
@@ -277,3 +296,11 @@ class KernelChecker(KernelContext):
             items = tuple(self._spread(item, shape) for item in fields(ownership.temporary(self, value)))
         result = tuple_of(items, value.span)
         return ir.Block(tuple(body), result, type=result.type, span=value.span)
+
+
+def _require_modules(path: list[syntax.Name]) -> None:
+    outer = "triton"
+    for module in path:
+        if module.text not in _MODULES.get(outer, ()):
+            raise names.unknown_name(module, "Triton module", _MODULES.get(outer, ()))
+        outer = module.text

@@ -65,5 +65,7 @@ def _broken(body: ir.Body, known: Known, certain: bool) -> Iterator[ir.Assert]:
                 test = evaluate(condition, known)
                 for arm in (then, otherwise) if test is UNKNOWN else (then if test else otherwise,):
                     yield from _broken(arm, known, certain and test is not UNKNOWN)
+            case ir.While(condition) if evaluate(condition, known) is False:
+                pass
             case ir.For(_, inner) | ir.While(_, inner) | ir.Unsafe(inner):
                 yield from _broken(inner, known, certain)

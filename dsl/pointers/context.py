@@ -73,6 +73,8 @@ class KernelContext(BodyChecker):
         """Attributes run on the host, where all that they read is known."""
         self.branches: list[bool] = []
         """For each enclosing `if`, whether the kernel's constants alone decide it."""
+        self.may_have_returned = False
+        """Whether a `return` so far depends on more than the kernel's constants."""
         self.depths: dict[Variable, int] = {}
         self.counters: set[Symbol] = set()
         """Those of `static_range`: constants, but no block size or type may depend on them."""
@@ -177,7 +179,15 @@ class KernelContext(BodyChecker):
         if closed is None:
             raise errors.not_constant("a block size", value.span)
         size = sizes.as_size(self, closed)
-        return dim(self.derive(value.span.text, closed)) if size is None else self.rejoined(size, value.span)
+        if size is not None:
+            return self.rejoined(size, value.span)
+        # The name is given at the top of the body, where an option that is narrowed here may still be `None`.
+        for var in dict.fromkeys(ir.find(closed, ir.Var)):
+            declared = self.variables[var.symbol].type if var.symbol in self.variables else None
+            if isinstance(declared, Option) and var.type != declared and not any(ir.find(value, ir.IsSome)):
+                present = ir.IsSome(replace(var, type=declared), type=BOOL, span=var.span)
+                closed = constant_call("choose", [present, closed, sizes.size_value(dim(1), var.span)], USIZE, var.span)
+        return dim(self.derive(value.span.text, closed))
 
     def rejoined(self, size: Dim, span: Span) -> Dim:
         """Two halves of `D` have the size `D`, and not `2 * (D / 2)`."""

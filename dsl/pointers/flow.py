@@ -4,7 +4,6 @@ An assignment under an `if` on constants may change a variable's element type. T
 symbol, so that each symbol of the IR keeps one type. See Note [Deferred types].
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from tgc.dsl import ir
@@ -13,10 +12,10 @@ from tgc.dsl.checker.arguments import Invocation
 from tgc.dsl.checker.coercion import fields, tuple_of
 from tgc.dsl.checker.context import Loop
 from tgc.dsl.checker.errors import Rejected, flow, values
-from tgc.dsl.checker.scope import Element, Variable
-from tgc.dsl.checker.structure import is_harmless, is_numeric, unit
-from tgc.dsl.elements import ANY, INTEGRAL, Prim, TypeVar
-from tgc.dsl.pointers import errors, memory, shapes
+from tgc.dsl.checker.scope import Variable
+from tgc.dsl.checker.structure import is_numeric, unit
+from tgc.dsl.elements import INTEGRAL
+from tgc.dsl.pointers import conditions, errors, memory, shapes
 from tgc.dsl.pointers.context import KernelContext, constant_call, type_value
 from tgc.dsl.pointers.shapes import shape_of
 from tgc.dsl.types import BOOL, UNIT, USIZE, Block, Option, Plain, Pointers, Tile, Tuple, Type
@@ -54,7 +53,7 @@ def _conditional(cx: KernelContext, node: syntax.If, hint: Type | None) -> ir.Ex
                 if body is node.then:
                     _unwrap(cx, node.condition.pattern, test)
             else:
-                _narrow(cx, node.condition, body is node.then)
+                conditions.narrow(cx, node.condition, body is node.then)
             value = cx.attempt(cx.infer, body, hint)
         cx.branches.pop()
         ends[body] = _snapshot(cx, node.span)
@@ -80,7 +79,7 @@ def _conditional(cx: KernelContext, node: syntax.If, hint: Type | None) -> ir.Ex
     pair = [_Arm(_fitted(cx, then, type), ends[node.then]), _Arm(_fitted(cx, otherwise, type), ends[node.otherwise])]
     changed = [variable for variable, var in start.items() if any(each.variables[variable] != var for each in pair)]
     if not changed:
-        return ir.IfValue(test, pair[0].value, pair[1].value, type=type, span=node.span)
+        return conditions.choice(cx, test, pair[0].value, pair[1].value, type, node.span)
     return _merged(cx, test, pair, changed, type, node.span)
 
 
@@ -153,61 +152,9 @@ def _test(cx: KernelContext, node: syntax.Expr | syntax.LetCondition) -> ir.Expr
 
 def _unwrap(cx: KernelContext, pattern: syntax.Pattern, test: ir.Expr | None) -> None:
     if isinstance(test, ir.IsSome) and isinstance(test.option.type, Option):
-        cx.attempt(patterns.bind, cx, pattern, _inside(cx, test.option, test.option.type))
+        cx.attempt(patterns.bind, cx, pattern, conditions.inside(cx, test.option, test.option.type))
     else:
         patterns.poison(cx, pattern)
-
-
-def _inside(cx: KernelContext, option: ir.Expr, type: Option) -> ir.Expr:
-    closed = cx.closed(option)
-    if type.of is not Plain.DTYPE or closed is None or cx.in_attribute:
-        return replace(option, type=type.of)
-    return type_value(TypeVar(cx.derive(option.span.text, closed, ANY), ANY), option.span)
-
-
-def _narrow(cx: KernelContext, condition: syntax.Expr, holds: bool) -> None:
-    """Where `D is not None`, `D` is the value inside."""
-    for name in _present(condition, holds):
-        variable = cx.scopes.lookup(name.text)
-        if isinstance(variable, Variable) and isinstance(variable.type, Option) and not variable.mutable:
-            inside = _inside(cx, ir.Var(variable.symbol, type=variable.type, span=name.span), variable.type)
-            narrowed = (
-                Element(inside.of, name.span)
-                if isinstance(inside, ir.TypeValue)
-                else replace(variable, type=inside.type)
-            )
-            cx.scopes.bind(name.text, narrowed)
-
-
-def _present(condition: syntax.Expr, holds: bool) -> Iterator[syntax.Name]:
-    match condition:
-        case syntax.IsNone(operand=syntax.Path(segments=(name,))) if condition.negated == holds:
-            yield name
-        case syntax.Unary(op="!" | "not"):
-            yield from _present(condition.operand, not holds)
-        case syntax.Binary(op="&&" | "||") if (condition.op == "&&") == holds:
-            yield from _present(condition.left, holds)
-            yield from _present(condition.right, holds)
-
-
-def logical(cx: KernelContext, node: syntax.Binary) -> ir.Expr:
-    """On blocks both sides are always evaluated, as in Triton."""
-    both, left = node.op == "&&", operators.condition(cx, node.left)
-    cx.branches.append(False)
-    try:
-        with cx.block() as opening:
-            _narrow(cx, node.left, both)
-            right = control.compact(opening, operators.condition(cx, node.right))
-    finally:
-        cx.branches.pop()
-    type, settled = cx.elementwise(Prim.BOOL, (left, right)), ir.Const(not both, type=BOOL, span=node.span)
-    tests_option = any(ir.find(left, ir.IsSome))
-    if shape_of(left.type) or (is_harmless(right) and not tests_option):
-        return ir.Binary("&" if both else "|", left, right, type=type, span=node.span)
-    arms = [right, shapes.filled(settled, shape_of(type))][:: 1 if both else -1]
-    if cx.is_static(left) and cx.is_static(right):
-        return constant_call("choose", [left, *arms], BOOL, node.span)
-    return ir.IfValue(left, *arms, type=type, span=node.span)
 
 
 def assign(cx: KernelContext, node: syntax.Assign) -> None:

@@ -15,6 +15,7 @@ from tgc.dsl.checker.structure import erased, needs, parts, symbols_in
 from tgc.dsl.pointers import errors
 from tgc.dsl.pointers.attributes import OPTIONS, read_launch
 from tgc.dsl.pointers.checker import KernelChecker
+from tgc.dsl.pointers.conditions import with_else_after_jumps
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import UNIT, USIZE, Block, Option, Plain, Pointers
 from tgc.grammar import syntax
@@ -42,11 +43,11 @@ def works_on_blocks(node: syntax.Function, namespace: Namespace) -> bool:
 
 def check_function(namespace: Namespace, callee: Callee, *, root: bool) -> Context:
     """Fills in `callee`, and returns the context of the last pass. See Note [Undecided integers]."""
-    memory = Memory()
+    memory, node = Memory(), with_else_after_jumps(callee.node)
     for remaining in reversed(range(limits.PASSES)):
         memory.final, memory.changed = remaining == 0, False
-        cx = KernelChecker(namespace, memory, callee.node)
-        _check(cx, callee, root)
+        cx = KernelChecker(namespace, memory, node)
+        _check(cx, callee, node, root)
         if not memory.changed:
             break
     return cx
@@ -61,8 +62,8 @@ def _is_kernel(node: syntax.Function) -> bool:
     return "jit" in marks and (len(marks) > 1 or (node.public and node.result is None and not named & _BLOCK_TYPES))
 
 
-def _check(cx: KernelChecker, callee: Callee, root: bool) -> None:
-    node, is_kernel = callee.node, _is_kernel(callee.node)
+def _check(cx: KernelChecker, callee: Callee, node: syntax.Function, root: bool) -> None:
+    is_kernel = _is_kernel(node)
     callee.signature = checked = signature(cx, node)
     callee.usage, callee.function = cx.usage, None
     facts = tuple(ir.find(cx.pending, ir.Assert))

@@ -3,9 +3,9 @@
 from tgc.dsl import ir
 from tgc.dsl.checker import operators, sizes
 from tgc.dsl.checker.errors import Code
-from tgc.dsl.dims import dim
+from tgc.dsl.dims import combine, dim
 from tgc.dsl.elements import FP8, INTEGRAL, Elem, Prim, possible
-from tgc.dsl.pointers import errors, shapes
+from tgc.dsl.pointers import effects, errors, shapes
 from tgc.dsl.pointers.context import test, type_value
 from tgc.dsl.pointers.shapes import Shape, layout, reshaped, shape_arg, shape_of
 from tgc.dsl.pointers.uses import Use
@@ -22,12 +22,17 @@ def arange(use: Use) -> ir.Expr:
     start, end = (cx.block_size(cx.infer(use.nodes[name], USIZE)) for name in ("start", "end"))
     if "step" in use and cx.expect(use.nodes["step"], USIZE) != ir.Const(1, type=USIZE, span=use.span):
         raise errors.bad_argument("the step of `arange` is 1", use.nodes["step"].span, "multiply the result instead")
-    shapes.require_valid(cx, (end - start,), use.span)
+    length = end - start
+    if start.constant is None and start == combine("/", end, dim(2)):
+        # The upper half has the size of the lower one, which holds if the whole is even.
+        cx.rejoined(start * 2, use.span)
+        length = start
+    shapes.require_valid(cx, (length,), use.span)
     first, last, zero, most = (sizes.size_value(size, use.span) for size in (start, end, dim(0), dim(2**31)))
     if start != dim(0):
         inside = test(test(first, ">=", zero), "&", test(last, "<", most))
         cx.require(Code.TILE_SIZE, inside, "`arange` must lie in 0..2^31, but is ", first, "..", last)
-    return use.call(shapes.block([end - start], Prim.USIZE), use.option(first), use.option(last))
+    return use.call(shapes.block([length], Prim.USIZE), use.option(first), use.option(last))
 
 
 def zeros(use: Use) -> ir.Expr:
@@ -36,7 +41,10 @@ def zeros(use: Use) -> ir.Expr:
 
 def zeros_like(use: Use) -> ir.Expr:
     like = use.value("input")
-    return _zeros(use, shape_of(like.type), use.cx.element(like))
+    result = _zeros(use, shape_of(like.type), use.cx.element(like))
+    if not effects.has_effect(use.cx, like):
+        return result
+    return ir.Block((ir.Evaluate(like, span=like.span),), result, type=result.type, span=use.span)
 
 
 def _zeros(use: Use, shape: Shape, elem: Elem) -> ir.Expr:
@@ -90,7 +98,7 @@ def reshape(use: Use) -> ir.Expr:
 def ravel(use: Use) -> ir.Expr:
     value = use.block("x")
     use.flag("can_reorder")
-    return flattened(use, value)
+    return _reshaped(use, value, (use.cx.rejoined(shapes.count(shape_of(value.type), use.span), use.span),))
 
 
 def flattened(use: Use, value: ir.Expr) -> ir.Expr:

@@ -1,13 +1,17 @@
 """The rules for pointer arithmetic, loads, stores, atomics and tensor descriptors."""
 
+from itertools import combinations
+
 from tgc.dsl import ir
 from tgc.dsl.checker import operators, sizes
 from tgc.dsl.checker.errors import Code
 from tgc.dsl.elements import INTEGRAL, REAL, Prim
 from tgc.dsl.pointers import errors, shapes
 from tgc.dsl.pointers.context import KernelContext, constant_call, test, type_value
+from tgc.dsl.pointers.evaluation import evaluate
+from tgc.dsl.pointers.static import negation
 from tgc.dsl.pointers.uses import Use
-from tgc.dsl.types import UNIT, USIZE, Descriptor, Plain, Pointers, Tile
+from tgc.dsl.types import BOOL, UNIT, USIZE, Descriptor, Option, Plain, Pointers, Tile
 from tgc.grammar import Label, Span
 
 _EVICTIONS = ("", "evict_first", "evict_last")
@@ -44,12 +48,14 @@ def load(use: Use) -> ir.Expr:
         # Triton leaves a masked lane undefined, which would differ between devices.
         zero = ir.Const(False if type.elem is Prim.BOOL else 0, type=Tile(type.elem), span=use.span)
         args.append(use.arg(_stored(use, "other", pointer, type) if "other" in use else zero, "other"))
-    return use.call(shapes.block(type.shape, type.elem), pointer, *args, *_texts(use), *use.switch("volatile"))
+    options = _at_most_one(use, [*_texts(use), *use.switch("volatile")])
+    return use.call(shapes.block(type.shape, type.elem), pointer, *args, *options)
 
 
 def store(use: Use) -> ir.Expr:
     pointer, type = _pointers(use)
-    return use.call(UNIT, pointer, _stored(use, "value", pointer, type), *_mask(use, pointer, type), *_texts(use))
+    value, mask = _stored(use, "value", pointer, type), _mask(use, pointer, type)
+    return use.call(UNIT, pointer, value, *mask, *_at_most_one(use, _texts(use)))
 
 
 def atomic(use: Use) -> ir.Expr:
@@ -103,6 +109,7 @@ def through_descriptor(use: Use) -> ir.Expr:
         return use.call(shapes.block(type.shape, type.elem), descriptor, offsets)
     _require_writable(descriptor, type)
     value = shapes.filled(_stored(use, "value", descriptor, type), type.shape)
+    operators.require_among(use.cx, value, use.row.among, use.what)
     return use.call(UNIT, descriptor, offsets, use.arg(value, "value"))
 
 
@@ -138,6 +145,28 @@ def _because(pointer: ir.Expr) -> Label:
 
 def _texts(use: Use) -> list[ir.Arg]:
     return [use.option(use.text(name, known), name) for name, known in _TEXTS[use.row.role].items() if name in use]
+
+
+def _at_most_one(use: Use, options: list[ir.Arg]) -> list[ir.Arg]:
+    """PTX has no access with two of a cache modifier, an eviction policy and `volatile`."""
+    for first, second in combinations(options, 2):
+        message = f"`{first.keyword}` and `{second.keyword}` cannot be combined in one {use.what}"
+        apart = test(_is_unset(second), "|", _is_unset(first))
+        if evaluate(apart, {}) is False:
+            raise errors.bad_argument(message, apart.span, "the GPU has no such instruction: keep one of them")
+        use.cx.require(Code.BAD_ARGUMENTS, apart, message)
+    return options
+
+
+def _is_unset(option: ir.Arg) -> ir.Expr:
+    value = option.value
+    assert isinstance(value, ir.Expr)
+    if value.type == BOOL:
+        return negation(value)
+    empty = test(value, "==", ir.Const("", type=Plain.STR, span=value.span))
+    if not isinstance(value.type, Option):
+        return empty
+    return test(empty, "|", negation(ir.IsSome(value, type=BOOL, span=value.span)))
 
 
 def _integers(use: Use, name: str, count: int) -> list[ir.Expr]:

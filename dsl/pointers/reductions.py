@@ -1,5 +1,7 @@
 """The rules for the functions that combine or reorder the elements of a block along an axis."""
 
+from dataclasses import replace
+
 from tgc.dsl import ir
 from tgc.dsl.checker import operators, ownership, scans, sizes
 from tgc.dsl.checker.coercion import fields, tuple_of
@@ -10,7 +12,7 @@ from tgc.dsl.pointers.context import test
 from tgc.dsl.pointers.shapes import ONE, Shape, shape_of
 from tgc.dsl.pointers.uses import Use
 from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import USIZE, Tile, Tuple
+from tgc.dsl.types import BOOL, USIZE, Tile, Tuple
 from tgc.grammar import syntax
 
 
@@ -72,6 +74,7 @@ def running(use: Use) -> ir.Expr:
 def along(use: Use) -> ir.Expr:
     """A function that keeps the type, along `dim`. `softmax` lines its sums up with or without `keep_dims`."""
     use.flag("keep_dims")
+    use.only("ieee_rounding", "false", "for an exactly rounded quotient, use `triton::div_rn`")
     value = use.numbers("x")
     default = 0 if use.row.name == "softmax" else -1
     return use.call(value.type, value, use.option(use.axis("dim", len(shape_of(value.type)), default)))
@@ -130,6 +133,7 @@ def combination(use: Use) -> ir.Expr:
     scalars, shape = [Tile(cx.element(operand)) for operand in operands], shapes.common(cx, operands)
     if not shape:
         raise errors.bad_argument(f"{use.what} takes a block, or a tuple of blocks", node.span)
+    reverse = use.constant("reverse", BOOL) if "reverse" in use else ir.Const(False, type=BOOL, span=use.span)
     axis, keeps, count = use.axis("axis", len(shape)), use.flag("keep_dims"), len(operands)
     symbols, combine = scans.combining(cx, use.nodes["combine_fn"], scalars)
     result = _without(shape, axis, keeps) if use.row.name == "reduce" else shape
@@ -139,11 +143,14 @@ def combination(use: Use) -> ir.Expr:
         symbols[:count],
         symbols[count:],
         combine,
-        use.flag("reverse"),
+        False,
         use.row.triton,
         axis,
         keeps,
         type=Tuple(tuple(shapes.block(result, scalar.elem) for scalar in scalars)),
         span=use.span,
     )
-    return found if isinstance(node, syntax.Tuple) else fields(found)[0]
+    chosen: ir.Expr = ir.IfValue(reverse, replace(found, reverse=True), found, type=found.type, span=use.span)
+    if isinstance(reverse, ir.Const):
+        chosen = replace(found, reverse=bool(reverse.value))
+    return chosen if isinstance(node, syntax.Tuple) else fields(chosen)[0]

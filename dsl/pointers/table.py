@@ -8,6 +8,7 @@ from tgc.dsl.pointers.uses import Row
 _WORDS = frozenset({Prim.I32, Prim.I64, Prim.U32, Prim.U64})
 _WIDE = _WORDS | {Prim.F32, Prim.F64}
 _SUMMED = NUMBER | {Prim.BOOL}
+_ADDED = HALVES | {Prim.I32, Prim.U32, Prim.U64, Prim.F32}
 _F32 = frozenset({Prim.F32})
 _ATOMIC = "pointer val mask? sem? scope?"
 _REDUCED = "input axis? keep_dims?"
@@ -66,8 +67,8 @@ _ROWS = (
         "dot",
     ),
     Row("sum", f"{_REDUCED} dtype?", reductions.total, "tl.sum", _SUMMED),
-    Row("max", _EXTREME, reductions.extreme, "tg.block_max", NUMBER),
-    Row("min", _EXTREME, reductions.extreme, "tg.block_min", NUMBER),
+    Row("max", _EXTREME, reductions.extreme, "tg.block_max", _SUMMED),
+    Row("min", _EXTREME, reductions.extreme, "tg.block_min", _SUMMED),
     Row("argmax", "input axis? tie_break_left? keep_dims?", reductions.position, "tg.block_argmax", NUMBER),
     Row("argmin", "input axis? tie_break_left? keep_dims?", reductions.position, "tg.block_argmin", NUMBER),
     Row("xor_sum", _REDUCED, reductions.plain, "tl.xor_sum", INTEGRAL),
@@ -76,7 +77,7 @@ _ROWS = (
     Row("cumsum", "input axis? reverse? dtype?", reductions.running, "tl.cumsum", _SUMMED),
     Row("cumprod", "input axis? reverse?", reductions.running, "tl.cumprod", NUMBER),
     Row("associative_scan", "input axis combine_fn reverse?", reductions.combination, "tl.associative_scan"),
-    Row("softmax", "x dim? keep_dims?", reductions.along, "tg.softmax", REAL),
+    Row("softmax", "x dim? keep_dims? ieee_rounding?", reductions.along, "tg.softmax", REAL),
     Row("flip", "x dim?", reductions.along, "tg.flip", NUMBER),
     Row("sort", "x dim? descending?", reductions.sort, "tg.sort", NUMBER),
     Row("topk", "x k dim?", reductions.topk, "tg.topk", NUMBER),
@@ -94,10 +95,10 @@ _ROWS = (
     Row("cdiv", "x div", arithmetic.elementwise, "cdiv"),
     Row("fma", "x y z", arithmetic.elementwise, "fma"),
     Row("pow", "x y", arithmetic.elementwise, "powf"),
-    Row("fdiv", "x y", arithmetic.divide, among=REAL),
+    Row("fdiv", "x y ieee_rounding?", arithmetic.divide, among=REAL),
     Row("div_rn", "x y", arithmetic.function, "tl.div_rn", _F32),
     Row("sqrt_rn", "x", arithmetic.function, "tl.sqrt_rn", _F32),
-    Row("umulhi", "x y", arithmetic.function, "tl.umulhi", frozenset({Prim.U32, Prim.U64})),
+    Row("umulhi", "x y", arithmetic.function, "tl.umulhi", _WORDS),
     Row("where", "condition x y", arithmetic.where, "where", role="index"),
     Row("cast", "input dtype fp_downcast_rounding? bitcast?", arithmetic.cast),
     *(
@@ -111,14 +112,16 @@ _ROWS = (
     ),
     Row("assume", "cond", arithmetic.effect, "tl.assume", role="effect"),
     Row("debug_barrier", "", arithmetic.effect, "tl.debug_barrier", role="effect"),
-    Row("device_assert", "cond msg?", arithmetic.device_assert, "tg.check", role="effect"),
+    Row("device_assert", "cond msg? mask?", arithmetic.device_assert, "tg.check", role="effect"),
     Row("static_assert", "cond msg?", arithmetic.static_assert),
     Row("next_power_of_2", "n", arithmetic.next_power_of_2, "tg.next_power_of_2"),
 )
 
 ROWS = {row.name: row for row in _ROWS}
 METHODS = ROWS | {"to": ROWS["cast"]}
-DESCRIPTOR_METHODS = {name: ROWS[f"{name}_tensor_descriptor"] for name in ("load", "store")}
+DESCRIPTOR_METHODS = {name: ROWS[f"{name}_tensor_descriptor"] for name in ("load", "store")} | {
+    "atomic_add": Row("atomic_add", "desc offsets value", memory.through_descriptor, ".atomic_add", _ADDED, "atomic")
+}
 
 TYPES = {
     "int1": Prim.BOOL,

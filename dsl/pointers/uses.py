@@ -7,7 +7,7 @@ from tgc.dsl import ir
 from tgc.dsl.checker import operators
 from tgc.dsl.checker.arguments import Invocation
 from tgc.dsl.elements import Elem, Prim
-from tgc.dsl.pointers import errors, shapes
+from tgc.dsl.pointers import effects, errors, shapes
 from tgc.dsl.pointers.context import KernelContext
 from tgc.dsl.pointers.shapes import Shape
 from tgc.dsl.types import BOOL, USIZE, Block, Option, Plain, Pointers, Tile, Type
@@ -144,6 +144,7 @@ class Use:
             value = self.cx.infer(node.base)
             if not isinstance(value.type, Tile | Block | Pointers):
                 raise errors.expected("a block", value)
+            effects.require_none(self.cx, value, "shape")
             return shapes.shape_of(value.type)
         shape = tuple(self.cx.block_size(self.cx.infer(item, USIZE)) for item in self.items(name))
         shapes.require_valid(self.cx, shape, node.span)

@@ -12,7 +12,7 @@ from triton._C.libtriton import ir
 from triton.runtime.interpreter import InterpreterBuilder, InterpreterOptions
 
 from tgc.runtime.cpu.arithmetic import INSTRUCTIONS
-from tgc.runtime.cpu.memory import Memory
+from tgc.runtime.cpu.memory import Memory, StrayAccess
 from tgc.runtime.cpu.values import Array, Value, constant, decode, encode, storage
 
 _OPTIONS = InterpreterOptions(sanitize_overflow=False)
@@ -149,6 +149,12 @@ class Builder(InterpreterBuilder):  # type: ignore[misc]
         pointer, mask = _window(descriptor, offsets)
         self.create_masked_store(pointer, value, mask)
 
+    def create_descriptor_reduce(self, kind: Any, descriptor: Any, value: Value, offsets: list[Value]) -> None:
+        assert kind == ir.DESCRIPTOR_REDUCE_KIND.ADD
+        pointer, mask = _window(descriptor, offsets)
+        op = ir.ATOMIC_OP.FADD if value.dtype.is_floating() else ir.ATOMIC_OP.ADD
+        self.create_atomic_rmw(op, pointer, value, mask)
+
 
 def _spread(value: Value, pointer: Value) -> Array:
     """The data of `value`, with a lane for each of `pointer`."""
@@ -158,6 +164,9 @@ def _spread(value: Value, pointer: Value) -> Array:
 
 def _window(descriptor: Any, offsets: list[Value]) -> tuple[Value, Value]:
     """The pointers of a descriptor's block, and the mask of those inside its tensor."""
+    start = int(offsets[-1].data.item())
+    if start * storage(descriptor.base.dtype.element_ty).itemsize % 16:
+        raise StrayAccess(f"a descriptor's last offset must be a multiple of 16 bytes, but is element {start}")
     pointer, mask = descriptor.materialize_pointers(offsets)
     return pointer, Value(mask, tl.int1) if isinstance(mask, np.ndarray) else mask
 

@@ -18,7 +18,7 @@ _SPACING = 48
 
 
 class StrayAccess(Exception):
-    """A lane that is not masked off points outside its tensor's storage."""
+    """A lane that is not masked off points outside its tensor's storage, or TMA cannot make an access."""
 
 
 class Memory:

@@ -11,9 +11,14 @@ from tgc.runtime.device.reductions import argmax, argmin, larger, smaller, with_
 
 @triton.constexpr_function
 def folded(operation, a, b):
-    """`a operation b` for two `usize` constants, where Python's operator means something else."""
+    """`a operation b` for two `usize` constants, where Python's operator means something else.
+
+    A fault gives 0, since it may stand in code that never runs. See Note [Faults in constants].
+    """
     if operation in ("min", "max"):
         return a if (a < b) == (operation == "min") else b
+    if not (0 <= b < 64 if operation in ("<<", ">>") else b):
+        return 0
     if operation in ("<<", ">>"):
         return ((a << b) + 2**63) % 2**64 - 2**63 if operation == "<<" else a >> b
     quotient = -(-a // b) if operation == "cdiv" or (a < 0) != (b < 0) else a // b

@@ -1,0 +1,151 @@
+"""Conditions in pointer kernels: `&&`, `||`, `while`, and the options that a condition narrows.
+
+See Note [Partly constant conditions].
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tgc.dsl import ir
+from tgc.dsl.checker import attributes, control, loops, operators
+from tgc.dsl.checker.context import Loop
+from tgc.dsl.checker.errors import Rejected, flow
+from tgc.dsl.checker.scope import Element, Variable
+from tgc.dsl.checker.structure import is_harmless, unit
+from tgc.dsl.drafts.context import substitute
+from tgc.dsl.elements import ANY, Prim, TypeVar
+from tgc.dsl.flatten.effects import JUMPS
+from tgc.dsl.flatten.values import placeholder
+from tgc.dsl.pointers import errors, shapes
+from tgc.dsl.pointers.context import KernelContext, constant_call, type_value
+from tgc.dsl.pointers.shapes import shape_of
+from tgc.dsl.pointers.static import may_be, negation
+from tgc.dsl.types import BOOL, Option, Plain, Type
+from tgc.grammar import Span, syntax
+
+
+def logical(cx: KernelContext, node: syntax.Binary) -> ir.Expr:
+    """On blocks both sides are evaluated, as in Triton, unless the constants of the left side settle the result."""
+    both, left, span = node.op == "&&", operators.condition(cx, node.left), node.span
+    cx.branches.append(False)
+    try:
+        with cx.block() as opening:
+            narrow(cx, node.left, both)
+            right = control.compact(opening, operators.condition(cx, node.right))
+    finally:
+        cx.branches.pop()
+    type, settled = cx.elementwise(Prim.BOOL, (left, right)), ir.Const(not both, type=BOOL, span=span)
+    eager = ir.Binary("&" if both else "|", left, right, type=type, span=span)
+    if is_harmless(right) and not any(ir.find(left, ir.IsSome)):
+        return eager
+
+    def right_if(test: ir.Expr) -> ir.Expr:
+        arms = [right, shapes.filled(settled, shape_of(right.type))][:: 1 if both else -1]
+        if cx.is_static(test) and cx.is_static(right):
+            return constant_call("choose", [test, *arms], BOOL, span)
+        return ir.IfValue(test, *arms, type=right.type, span=span)
+
+    if not shape_of(left.type):
+        value = right_if(left)
+    elif undecided := may_be(left, both, cx.is_static):
+        value = replace(eager, right=right_if(undecided if both else negation(undecided)))
+    else:
+        return eager
+    return value if cx.is_static(value) else _showing_constants(cx, value, eager)
+
+
+def _showing_constants(cx: KernelContext, value: ir.Expr, meaning: ir.Expr) -> ir.Expr:
+    """`value`, joined with what constants say of `meaning`: flat code hides the operands of a choice in a variable."""
+    if holds := may_be(meaning, True, cx.is_static):
+        value = ir.Binary("&", holds, value, type=value.type, span=value.span)
+    if fails := may_be(meaning, False, cx.is_static):
+        value = ir.Binary("|", negation(fails), value, type=value.type, span=value.span)
+    return value
+
+
+def choice(cx: KernelContext, test: ir.Expr, then: ir.Expr, otherwise: ir.Expr, type: Type, span: Span) -> ir.Expr:
+    """An `if`. Beside an arm that leaves by jumps of two kinds, the other repeats the constants of its condition.
+
+    Flat code reaches that one through flags, which Triton cannot fold.
+    """
+
+    def guarded(arm: ir.Expr, other: ir.Expr, outcome: bool) -> ir.Expr:
+        if other.type is not Plain.NEVER or sum(any(ir.find(other, kind)) for kind in JUMPS) < 2:
+            return arm
+        constant = may_be(test, outcome, cx.is_static)
+        if constant is None:
+            return arm
+        if arm.type is Plain.NEVER:
+            return ir.Block((ir.If(constant, control.effects(arm), span=span),), unit(span), type=arm.type, span=span)
+        return ir.IfValue(constant, arm, placeholder(arm.type, span), type=arm.type, span=span)
+
+    return ir.IfValue(test, guarded(then, otherwise, True), guarded(otherwise, then, False), type=type, span=span)
+
+
+def while_loop(cx: KernelContext, node: syntax.While) -> None:
+    with loops.turns(cx, Loop(node.condition.span)):
+        with cx.block() as before:
+            test = cx.attempt(operators.condition, cx, node.condition)
+        with cx.block():
+            narrow(cx, node.condition, True)
+            body = loops.body_of(cx, node.body)
+    attributes.by_name(node.attributes, [], "a `while`")
+    if test is None:
+        raise Rejected
+    if shape_of(test.type):
+        raise errors.block_condition(test)
+    for part in ir.walk((*before, test)):
+        if isinstance(part, ir.Break | ir.Continue):
+            raise flow.outside_loop(part.span.text.rstrip(";"), part.span)
+    cx.emit(ir.While(control.compact(before, test), body, span=node.span))
+
+
+def with_else_after_jumps(function: syntax.Function) -> syntax.Function:
+    """What follows `if x is None { return; }` becomes its `else`, where `x` is narrowed."""
+    replacements = {}
+    for block in syntax.walk(function) if "None" in function.span.text else ():
+        if isinstance(block, syntax.Block) and (nested := _nested(block)) is not block:
+            replacements[block] = nested
+    return substitute(function, replacements)
+
+
+def _nested(block: syntax.Block) -> syntax.Block:
+    for at, statement in reversed(list(enumerate(block.statements))):
+        match statement:
+            case syntax.ExprStatement(value=syntax.If(otherwise=None) as choice):
+                then, rest = choice.then, block.statements[at + 1 :]
+                jumps = any(isinstance(each, syntax.Jump) for each in then.statements)
+                if jumps and (rest or block.tail) and any(_present(choice.condition, False)):
+                    otherwise = syntax.Block(block.span, rest, block.tail)
+                    block = syntax.Block(block.span, block.statements[:at], replace(choice, otherwise=otherwise))
+    return block
+
+
+def narrow(cx: KernelContext, condition: syntax.Expr, holds: bool) -> None:
+    """Where `D is not None`, `D` is the value inside."""
+    for name in _present(condition, holds):
+        variable = cx.scopes.lookup(name.text)
+        if isinstance(variable, Variable) and isinstance(variable.type, Option) and not variable.mutable:
+            value = inside(cx, ir.Var(variable.symbol, type=variable.type, span=name.span), variable.type)
+            narrowed = (
+                Element(value.of, name.span) if isinstance(value, ir.TypeValue) else replace(variable, type=value.type)
+            )
+            cx.scopes.bind(name.text, narrowed)
+
+
+def inside(cx: KernelContext, option: ir.Expr, type: Option) -> ir.Expr:
+    closed = cx.closed(option)
+    if type.of is not Plain.DTYPE or closed is None or cx.in_attribute:
+        return replace(option, type=type.of)
+    return type_value(TypeVar(cx.derive(option.span.text, closed, ANY), ANY), option.span)
+
+
+def _present(condition: syntax.Expr | syntax.LetCondition, holds: bool) -> Iterator[syntax.Name]:
+    match condition:
+        case syntax.IsNone(operand=syntax.Path(segments=(name,))) if condition.negated == holds:
+            yield name
+        case syntax.Unary(op="!" | "not"):
+            yield from _present(condition.operand, not holds)
+        case syntax.Binary(op="&&" | "||") if (condition.op == "&&") == holds:
+            yield from _present(condition.left, holds)
+            yield from _present(condition.right, holds)
