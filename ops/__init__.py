@@ -28,8 +28,10 @@ def __getattr__(name: str) -> _Any:
     module = _loader.load(_homes()[name])
     if not hasattr(module, name):
         raise AttributeError(f"`ops::{name}` serves tg code alone, and cannot be used from Python")
-    globals()[name] = getattr(module, name)
-    return globals()[name]
+    function = globals()[name] = getattr(module, name)
+    # A pickle names a function by its module, and no other process can import the generated one.
+    function.__module__ = __name__
+    return function
 
 
 def __dir__() -> list[str]:

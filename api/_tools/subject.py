@@ -79,7 +79,8 @@ class Subject:
 
 
 def subject_of(python: Callable[..., Any]) -> Subject:
-    module = sys.modules.get(getattr(python, "__module__", None) or "")
+    # Not `__module__`, which for a function of the library is `tgc.ops`.
+    module = sys.modules.get(getattr(inspect.unwrap(python), "__globals__", {}).get("__name__", ""))
     origin = module and _loader.origin(module)
     if module and not origin and (path := getattr(module.__spec__, "origin", None) or "").endswith(".tg"):
         files = Files()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import socket
 import subprocess
 import sys
@@ -10,6 +11,8 @@ from pathlib import Path
 
 import torch
 from torch.testing import assert_close
+
+import tgc
 
 
 def test_two_ranks_train_and_share_one_tuning(tmp_path):
@@ -29,6 +32,12 @@ def test_two_ranks_train_and_share_one_tuning(tmp_path):
     reports = [json.loads((tmp_path / f"rank{rank}.json").read_text()) for rank in range(2)]
     assert sorted(report.pop("timed") for report in reports) == [0, 1]
     assert reports == [{"choice": "last", "w": [9] * 4, "bias": [6] * 4}] * 2
+
+
+def test_a_function_of_the_library_unpickles_in_a_new_process():
+    script = "import pickle, sys; f = pickle.load(sys.stdin.buffer); import tgc; assert f is tgc.ops.softmax"
+    done = subprocess.run([sys.executable, "-c", script], input=pickle.dumps(tgc.ops.softmax, 2), capture_output=True)
+    assert done.returncode == 0, done.stderr
 
 
 def test_threads_differentiate_at_once(kernels, device):
