@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from tgc._tools.calls import shown
-from tgc._tools.inspection import Plan, Refusal, Site, sites
+from tgc._tools.inspection import Plan, Site, sites
+from tgc._tools.refusals import Refusal
 from tgc._tools.schedules import describe, resources
 from tgc._tools.subject import Subject, listed
 from tgc.cli.kernels import painted, table

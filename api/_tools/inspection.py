@@ -1,22 +1,18 @@
 """What the compiler makes of one call, for a GPU that need not be there. Nothing is run or timed."""
 
-import io
-import re
 from collections.abc import Iterator
-from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from typing import Any
 
-from triton import OutOfResources
-from triton.compiler import CompilationError, CompiledKernel
+from triton.compiler import CompiledKernel
 
 from tgc import _pipeline
 from tgc._tools.calls import Arguments, launches
+from tgc._tools.refusals import Refusal, attempt
 from tgc._tools.subject import Subject
 from tgc._tools.work import first_choice
 from tgc.codegen.schedule import notes
 from tgc.codegen.schedule.notes import Note
-from tgc.runtime.launch.backend import compile_launch
 from tgc.runtime.launch.recipe import Launch
 from tgc.runtime.schedules.candidates import rank
 from tgc.runtime.schedules.config import Config
@@ -39,14 +35,6 @@ class Plan:
 
 
 @dataclass(frozen=True, slots=True)
-class Refusal:
-    """Why a launch has no compiled kernel, in words that follow its name."""
-
-    reason: str
-    is_error: bool
-
-
-@dataclass(frozen=True, slots=True)
 class Site:
     """One that the call does not launch has no `search`. The plans come best first."""
 
@@ -61,14 +49,7 @@ class Site:
 
     def compiled(self, launch: Launch) -> CompiledKernel | Refusal:
         assert self.search is not None
-        try:
-            # When ptxas fails, Triton prints all the PTX.
-            with redirect_stdout(io.StringIO()):
-                return compile_launch(launch, self.search.device)
-        except OutOfResources as error:
-            return Refusal(f"needs more {error.name} than there is, so the tuner would skip it", is_error=False)
-        except Exception as error:  # Each of Triton's stages has errors of its own.
-            return Refusal(f"does not compile: {_cause(error)}", is_error=True)
+        return attempt(launch, self.search.device)
 
 
 def sites(subject: Subject, arguments: Arguments, target: str) -> list[Site]:
@@ -88,16 +69,6 @@ def sites(subject: Subject, arguments: Arguments, target: str) -> list[Site]:
     return found + [
         Site(name, each) for name, each in known.items() if name not in searches and name.startswith(reached)
     ]
-
-
-def _cause(error: BaseException) -> str:
-    """One line. Triton wraps an error in an excerpt of each calling function, and ptxas's in a command to repeat it."""
-    while isinstance(error, CompilationError) and error.__cause__:
-        error = error.__cause__
-    text = (error.error_message if isinstance(error, CompilationError) else str(error)) or type(error).__name__
-    if complaints := re.findall(r"^ptxas\b.*?\b(?:error|fatal) *: (.*)", text, re.MULTILINE):
-        return f"ptxas: {complaints[0]}"
-    return " ".join(text.partition("Repro command:")[0].split())
 
 
 def _plans(search: Search[Any]) -> list[Plan]:

@@ -1,6 +1,7 @@
 """`tgc bench` and `tgc inspect`."""
 
 import json
+import os
 import re
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 import torch
 from triton.runtime.errors import PTXASError
 
-from tgc._tools import inspection
+from tgc._tools import refusals
 from tgc.cli import main
 
 AUTHORED = str(Path(__file__).with_name("authored.tg"))
@@ -135,10 +136,20 @@ def test_inspect_gives_the_error_of_ptxas(capsys, monkeypatch, options):
         log = "ptxas /a.ptx, line 3; error   : Bad modifier\nptxas fatal   : Ptx assembly aborted due to errors\n"
         raise PTXASError(f"Internal Triton PTX codegen error\n`ptxas` stderr:\n{log}\nRepro command: ptxas /a.ptx\n")
 
-    monkeypatch.setattr(inspection, "compile_launch", fail)
+    monkeypatch.setattr(refusals, "compile_launch", fail)
     assert main(["inspect", *ADD, *options]) == 1
     out, err = capsys.readouterr()
     assert re.fullmatch(r"error: add_kernel .* does not compile: ptxas: Bad modifier\n", err) and "PTX" not in out
+
+
+def test_inspect_gives_the_error_of_a_pass(capfd, monkeypatch):
+    def fail(launch, device):
+        os.write(2, b"a.py:2:6: error: bad encoding\nmodule {}\na.py:1:0: error: Failures have been detected\n")
+        raise RuntimeError("PassManager::run failed")
+
+    monkeypatch.setattr(refusals, "compile_launch", fail)
+    assert main(["inspect", *ADD]) == 1
+    assert re.fullmatch(r"error: add_kernel .* does not compile: Triton: bad encoding\n", capfd.readouterr().err)
 
 
 def test_bench_on_a_gpu(gpu, bench):
