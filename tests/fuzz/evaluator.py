@@ -49,6 +49,23 @@ def _poison(dtype):
     return np.full(_ONE, np.nan if dtype.kind == "f" else 0x5B, dtype)
 
 
+def _viewed(view, source):
+    shape = [extent.size for extent in view.shape]
+    match view.op:
+        case "t":
+            return source.T
+        case "permute":
+            return source.transpose(view.args)
+        case "narrow":
+            at, start = view.args
+            return source.take(np.arange(start.size, start.size + shape[at]), at)
+        case "reshape":
+            return source.reshape(shape)
+        case "expand":
+            return np.broadcast_to(source, shape)
+    return source.astype(numbers.dtype_of(view.type.prim))
+
+
 def _extreme(value, op, slot, real):
     """The largest or the smallest of the lanes that are `real`."""
     pick = numbers.greatest if op == "max" else numbers.least
@@ -88,6 +105,8 @@ class _Evaluator:
     def __init__(self, program, gpu):
         self.program, self.gpu = program, gpu
         self.outcome = Outcome({t: Span(t.data.copy(), t.data.copy()) for t in program.tensors})
+        for view in program.views:
+            self.outcome.tensors[view] = exactly(_viewed(view, self.outcome.tensors[view.source].lo))
         self.values = {var: _scalar(value, var.type.prim) for var, value, _ in program.scalars if value is not None}
         self.tiles = {}
         """For each axis: where its tile starts and ends, and which lanes are real."""
@@ -216,6 +235,8 @@ class _Evaluator:
                 for arm, holds in ((then, True), (otherwise, False)):
                     with self._guarded(chosen, condition.axes, holds):
                         self._body(arm)
+            case stmt.Unsafe(body):
+                self._body(body)
             case stmt.Jump(word):
                 raise _Jump(word)
             case stmt.For(over, body):

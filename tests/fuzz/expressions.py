@@ -7,6 +7,7 @@ import numpy as np
 
 from tests.fuzz import data, numbers, tree
 from tests.fuzz.tree import BOOL, F32, F64, FLOATS, FP8S, I32, I64, INTS, NO_AXES, TYPES, USIZE, Const, Extent, Load, Op
+from tests.fuzz.views import draw_view
 
 _UNARY = [*(name for name in numbers.APPROXIMATE if name != "powf"), "sqrt", "floor", "ceil", "round"]
 _REALS = [0.0, 1.0, 2.0, 0.5, -1.0, -0.0, 0.1, 3.0, -2.75, 1e-7, 257.0, 1 / 3, 300.3]
@@ -71,6 +72,11 @@ def arithmetic(left, op, right):
     return Op(op, [left, number(right, left.type) if isinstance(right, int) else right], left.type)
 
 
+def tile_of(axis):
+    """The number of the axis's tile, and the extent that it indexes."""
+    return tree.Method("tile", None, axis, USIZE), Extent(axis.dim, per=axis.size)
+
+
 def in_order(axes):
     return sorted(axes, key=lambda axis: axis.slot)
 
@@ -122,6 +128,9 @@ class Expressions:
         return self.pick(options) if options else None
 
     def tensor(self, of, shape, **flags):
+        if not flags and shape and self.chance(0.2):
+            self.program.views.append(view := draw_view(self, of, shape))
+            return view
         if not flags:
             for tensor in self.program.tensors:
                 plain = not (tensor.written or tensor.optional)
@@ -182,7 +191,8 @@ class Expressions:
     def _position(self, scope):
         fixed = [axis for axis in scope.axes if axis.size]
         if fixed and self.chance(0.4):
-            return tree.Method(self.pick(["start", "end"]), None, self.pick(fixed), USIZE)
+            axis = self.pick(fixed)
+            return tree.Method(self.pick(["start", "end", *["tile"] * 2 * axis.numbered]), None, axis, USIZE)
         return self.parameter(USIZE) if self.chance(0.3) else size(self.pick(self.program.dims))
 
     def _neighbour(self, scope, place):
@@ -207,7 +217,16 @@ class Expressions:
             at = self.random.randrange(len(along))
             fill = self.literal(of) if self.chance(0.4) else None
             indices[at], shape[at] = self.index(scope, along[at], frozenset(axes), strays=bool(fill))
+        self.add_tile(scope, indices, shape)
         return Load(self.tensor(of, shape, **flags), indices, fill)
+
+    def add_tile(self, scope, indices, shape):
+        """May give an access one more index: the number of a tile."""
+        numbered = [axis for axis in scope.axes if axis.numbered]
+        if numbered and len(indices) < 4 and self.chance(0.25):
+            at, (index, extent) = self.random.randint(0, len(indices)), tile_of(self.pick(numbered))
+            indices.insert(at, index)
+            shape.insert(at, extent)
 
     def index(self, scope, position, axes, strays):
         """An index computed from `position`, and its dimension. Unless it `strays`, it is nearly always in range."""
@@ -381,11 +400,15 @@ class Expressions:
             var for var in (*scope.variables, *(var for var, _, _ in self.program.scalars)) if var.name in words
         ]
         used = [axis for axis in scope.axes if axis.name in words or any(axis in var.axes for var in variables)]
-        tensors = [tensor for tensor in self.program.tensors if tensor.name in words]
+        tensors = [tensor for tensor in (*self.program.tensors, *self.program.views) if tensor.name in words]
+        # Where a view has a pack, and whether it still is one, depends on its sources.
+        packed = [t.packed or (t in self.program.views and any(e.dim.pack for e in t.shape)) for t in tensors]
         bound = {axis.dim for axis in used} | {e.dim for t in tensors for e in t.shape if e == Extent(e.dim)}
         needed = {dim for dim in self.program.dims if dim.name in words} | {e.dim for t in tensors for e in t.shape}
         needed |= {var.dim for var in variables if var.dim}
-        if not used or "Some" in words or not needed <= bound or any(t.written or t.packed for t in tensors):
+        # An `Axis` parameter has no `tile()`.
+        stays = words & {"Some", "tile"} or any(packed) or any(tensor.written for tensor in tensors)
+        if stays or not used or not needed <= bound:
             return value
         helper = tree.Outlined(self.name("f"), self.program.generic, value, [*tensors, *used, *variables])
         self.program.helpers.append(helper)

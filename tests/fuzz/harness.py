@@ -24,6 +24,7 @@ _DTYPES = {
     **{f"u{bits}": getattr(torch, f"uint{bits}") for bits in (8, 16, 32, 64)},
 }
 _GUARD_ELEMENTS = 64
+_FEATURES = {"a scatter": "unsafe", "a view": "let w", "a tile's number": ".tile()"}
 
 
 def check(program, random, device, compile_for=None):
@@ -57,6 +58,8 @@ def check(program, random, device, compile_for=None):
         if tensor.written:
             counts.update({"elements": span.lo.size, "exact elements": int((span.exact | (span.lo == span.hi)).sum())})
             counts["unconstrained elements"] += int(span.unknown.sum())
+    source = str(program)
+    counts.update(f"programs with {feature}" for feature, text in _FEATURES.items() if text in source)
     return counts + Counter(programs=1)
 
 

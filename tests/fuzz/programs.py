@@ -7,7 +7,7 @@ import numpy as np
 
 from tests.fuzz import statements as stmt
 from tests.fuzz import tree
-from tests.fuzz.expressions import Expressions, Scope, arithmetic, in_order, number, size
+from tests.fuzz.expressions import Expressions, Scope, arithmetic, in_order, number, size, tile_of
 from tests.fuzz.tree import BOOL, F32, F64, I32, I64, NO_AXES, TYPES, USIZE, Axis, Const, Extent, Load, Op, Var
 
 _BOUNDS = {
@@ -25,7 +25,8 @@ def draw_program(random):
 
 def _as_value(node):
     """A `let` of a bare axis or `Index` would give it a second name."""
-    return arithmetic(node, "+", 0) if getattr(node, "dim", None) else node
+    is_index = getattr(node, "dim", None) or getattr(node, "op", None) == "tile"
+    return arithmetic(node, "+", 0) if is_index else node
 
 
 class _Programs(Expressions):
@@ -100,7 +101,8 @@ class _Programs(Expressions):
             over = stmt.Segments(Var(self.name("e"), USIZE, dim=runs), axis, offsets)
             scope.variables.append(over.run)
         else:
-            over = stmt.Tiles(self._axis(scope, "m", size=self.program.scale if kind == "fixed" else None))
+            fixed = kind == "fixed"
+            over = stmt.Tiles(self._axis(scope, "m", size=self.program.scale if fixed else None, numbered=fixed))
             if self.chance(0.12):
                 self._bound(over, Scope(variables=scope.variables), depth=0)
         scope.owners.append(over.var)
@@ -112,6 +114,7 @@ class _Programs(Expressions):
                 return self.expression(scope, USIZE, NO_AXES, depth)
             return typical if self.chance(0.7) else None
 
+        over.var.numbered = False
         over.lo = end(number(self.pick([1, 3, self.program.scale, -2])))
         over.hi = end(arithmetic(size(over.var.dim), "-", self.pick([1, 2, -3])))
 
@@ -179,11 +182,14 @@ class _Programs(Expressions):
         indices, shape = [], []
         for var in self.shuffled(dict.fromkeys([*scope.owners, *in_order(axes), *counters])):
             index, extent = var, Extent(var.dim)
-            if self.chance(0.1):
+            if isinstance(var, Axis) and var.numbered and var not in axes and self.chance(0.6):
+                index, extent = tile_of(var)
+            elif self.chance(0.1):
                 odd, upper = arithmetic(arithmetic(number(2), "*", var), "+", 1), arithmetic(var, "+", size(var.dim))
                 index, extent = self.pick([odd, upper]), Extent(var.dim, 2)
             indices.append(index)
             shape.append(extent)
+        self.add_tile(scope, indices, shape)
         return Load(self.tensor(of, shape, written=True), indices)
 
     def _store(self, scope, value=None):
@@ -201,12 +207,28 @@ class _Programs(Expressions):
         if len(axes | owned) > 4:
             return []
         place = self._place(scope, of, axes)
+        if self.chance(0.15) and self._permute(place):
+            # The checker cannot tell who owns such an element, so no other statement comes back to it.
+            return [stmt.Unsafe([stmt.Assign(place, value or self.expression(scope, of, place.axes, 2))])]
         if value is None and self.chance(0.3):
             scope.places.append(place)
             return self._update(scope, place)
         statement = stmt.Assign(place, value or self.expression(scope, of, frozenset(in_order(place.axes)[-3:]), 3))
         scope.places.append(place)
         return [statement]
+
+    def _permute(self, place):
+        """Sends one bare index of `place` through a permutation, which may depend on another. False if it has none."""
+        bare = [index for index in place.indices if isinstance(index, Var | Axis)]
+        if not bare:
+            return False
+        moved, *others = self.shuffled(bare)
+        along = [*others[: self.chance(0.3)], moved]
+        of = self.pick([I32, I64, TYPES["u8"], TYPES["i16"]])
+        table = self.tensor(of, [Extent(index.dim) for index in along], written=False)
+        table.data[:] = np.random.default_rng(self.random.getrandbits(32)).random(table.data.shape).argsort(-1)
+        place.indices[place.indices.index(moved)] = Load(table, along)
+        return True
 
     def _atomic(self, scope):
         of, op = self.pick(_ATOMIC), self.pick(["+", "+", "max", "min"])
@@ -295,6 +317,7 @@ class _Programs(Expressions):
     def _tiles(self, scope, inside, **kind):
         dim = self.pick(self.closed)[1].dim if self.closed and self.chance(0.6) else None
         over = stmt.Tiles(self._axis(inside, "k", dim, **kind), reverse=self.chance(0.12))
+        over.var.numbered = not over.var.free
         if self.chance(0.25):
             self._bound(over, scope, depth=1)
         return over

@@ -11,8 +11,8 @@ _LEAVES = (tree.Var, tree.Axis, tree.Const, tree.Tensor, tree.Dim, tree.Type, tr
 def shrink(program, still_fails):
     while any([_attempt(program, change, still_fails) for change in _changes(program, program.body)]):  # noqa: C419
         pass
-    for items in (program.helpers, program.tensors, program.scalars):
-        for item in list(items):
+    for items in (program.helpers, program.views, program.tensors, program.scalars):
+        for item in items[::-1]:
             name = (item[0] if isinstance(item, tuple) else item).name
             if len(re.findall(rf"\b{name}\b", str(program))) == 1:
                 _attempt(program, (items, items.index(item), []), still_fails)

@@ -127,6 +127,14 @@ class If:
 
 
 @node
+class Unsafe:
+    body: list
+
+    def __str__(self):
+        return f"unsafe {block(self.body)}"
+
+
+@node
 class Jump:
     word: str
 
@@ -160,7 +168,10 @@ class While:
 
 @node
 class Program:
-    """One `par for`, and the arguments of one call. `scalars` holds (variable, value, whether it is an `Option`)."""
+    """Views, one `par for`, and the arguments of one call.
+
+    `scalars` holds (variable, value, whether it is an `Option`).
+    """
 
     scale: int
     """A tile size at which its dimensions take a few tiles each."""
@@ -169,6 +180,8 @@ class Program:
     body: list = field(default_factory=list)
     dims: list = field(default_factory=list)
     tensors: list = field(default_factory=list)
+    views: list = field(default_factory=list)
+    """Each comes after its source."""
     scalars: list = field(default_factory=list)
     helpers: list = field(default_factory=list)
 
@@ -188,6 +201,6 @@ class Program:
         names = [v for over in self.over for v in ((over.run, over.var) if isinstance(over, Segments) else (over.var,))]
         loop = f"par for {tupled(names)} in {tupled(self.over)} {block(self.body)}"
         signature = f"pub fn kernel{f'<{listed(generics)}>' * bool(generics)}{block(params, '()')}"
-        return "\n\n".join(
-            [*(str(getattr(helper, "definition", helper)) for helper in self.helpers), f"{signature} {block([loop])}\n"]
-        )
+        body = block([*(view.definition for view in self.views), loop])
+        helpers = [str(getattr(helper, "definition", helper)) for helper in self.helpers]
+        return "\n\n".join([*helpers, f"{signature} {body}\n"])

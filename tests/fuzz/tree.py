@@ -81,6 +81,33 @@ class Tensor:
         return f"&{'mut ' * self.written}DenseTensor<[{shape}], {self.type}>"
 
 
+@dataclass(eq=False, kw_only=True)
+class View(Tensor):
+    """What host code makes of `source` by the method `op`. It has no data of its own.
+
+    `args` is the order of a `permute`, or the position and the start of a `narrow`.
+    """
+
+    source: Tensor
+    op: str
+    args: tuple
+
+    @property
+    def definition(self):
+        match self.op, self.args:
+            case "permute", order:
+                call = f"permute([{listed(order)}])"
+            case "narrow", (at, start):
+                call = f"narrow({at}, {start}, {self.shape[at]})"
+            case "reshape" | "expand", _:
+                call = f"{self.op}([{listed(self.shape)}])"
+            case "to", _:
+                call = f"to::<{self.type}>()"
+            case op, _:
+                call = f"{op}()"
+        return f"let {self.name} = {self.source.name}.{call};"
+
+
 class Expr:
     """Each has a `type`, and `axes`."""
 
@@ -107,6 +134,8 @@ class Axis(Expr):
     slot: int
     size: int | None = None
     whole: bool = False
+    numbered: bool = False
+    """Whether it has a `tile()`: its size is fixed, and its loop has no `range`."""
     type = USIZE
 
     def __str__(self):
