@@ -36,7 +36,12 @@ def _in_body(body: ir.Body, pending: _Touches) -> tuple[ir.Body, _Touches]:
 
 
 def _steps(statement: ir.Stmt) -> list[ir.Stmt]:
-    """A write that also reads its tensor reads first, into a variable, so that a barrier can follow."""
+    """A write that also reads its tensor reads first, into a variable, so that a barrier can follow.
+
+    `unsafe` waives races between iterations, not the order within one, so its statements count as any others.
+    """
+    if isinstance(statement, ir.Unsafe):
+        return [step for inner in statement.body for step in _steps(inner)]
     write = statement.value if isinstance(statement, ir.Evaluate | ir.Let) else statement
     if not isinstance(write, ir.Store | ir.Atomic) or not _conflict(
         _touches(statement), _touches(statement), ("read",)

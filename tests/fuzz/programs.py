@@ -209,7 +209,7 @@ class _Programs(Expressions):
         place = self._place(scope, of, axes)
         if self.chance(0.15) and self._permute(place):
             # The checker cannot tell who owns such an element, so no other statement comes back to it.
-            return [stmt.Unsafe([stmt.Assign(place, value or self.expression(scope, of, place.axes, 2))])]
+            return [stmt.Unsafe([stmt.Assign(place, value)] if value else self._update(scope, place))]
         if value is None and self.chance(0.3):
             scope.places.append(place)
             return self._update(scope, place)

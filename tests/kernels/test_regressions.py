@@ -249,3 +249,15 @@ def test_a_loop_may_transpose_the_tile_that_it_carries(name, dtype):
     f(x, y, 3)
     assert y.item() == sum(j for i in range(1, 37, 2) for j in range(i + 1, 37))
     assert compiled("sm_90", f, x.to("meta"), y.to("meta"), 3)
+
+
+def test_an_unsafe_update_reads_before_any_thread_writes():
+    f = tgc.compile("""pub fn f<N>(y: &mut DenseTensor<[N], f32>, p: &DenseTensor<[N], i64>) {
+        par for n in tiles(N) { unsafe { y[p[n]] += 1.0; y[p[n]] *= 3.0; } }
+    }""").f
+    y, p = torch.arange(5.0, device=DEVICE), torch.tensor([3, 0, 4, 1, 2], device=DEVICE)
+    f(y, p)
+    assert y.tolist() == [3, 6, 9, 12, 15]
+    [kernel] = compiled("sm_90", f, y.to("meta"), p.to("meta"))
+    steps = re.findall(r"tt\.store|gpu\.barrier|ttg\.barrier", kernel.asm["ttir"])
+    assert [step.split(".")[1] for step in steps] == ["barrier", "store", "barrier", "barrier", "store"]
