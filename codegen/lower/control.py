@@ -32,13 +32,14 @@ class Control(Elementwise):
         self._depths: dict[Symbol, int] = {}
         self._numbers_of_tests = count(1)
         self._settled = {symbol for symbol, value in variables.items() if value.constant}
-        """The variables that hold only what constants give them, so that Triton's first pass removes any arm that is
-        dead.
-        """
+        """The variables that hold only what constants give them, so that Triton's first pass removes a dead arm."""
 
     def spread(self, value: Value, order: Order) -> Value:
         """`value`, as a full block over `order`."""
         return self.tensor(value)
+
+    def condition(self, node: ir.If | ir.Select) -> Value:
+        return self.expression(node.condition)
 
     def body(self, statements: ir.Body) -> None:
         assigns = ir.find(statements if any(getattr(each, "mutable", False) for each in statements) else (), ir.Assign)
@@ -80,7 +81,7 @@ class Control(Elementwise):
     def expression(self, node: ir.Expr) -> Value:
         if not isinstance(node, ir.Select):
             return super().expression(node)
-        condition = self.expression(node.condition)
+        condition = self.condition(node)
         if condition.constant:
             result = Symbol("chosen", node.span)
             self._declare(result, Tile(node.elem, node.axes))
@@ -164,7 +165,7 @@ class Control(Elementwise):
         return call("tg.at_run_time", condition.code, next(self._numbers_of_tests))
 
     def _branch(self, node: ir.If) -> None:
-        condition = self.expression(node.condition)
+        condition = self.condition(node)
         if condition.constant or (self.branches and not condition.axes):
             plain = condition.constant or self._is_settled(node.condition)
             with self.lines.block(f"if {condition.code if plain else self._at_run_time(condition)}"):

@@ -9,7 +9,7 @@ from tgc.codegen.interface import Interface
 from tgc.codegen.lower.accesses import Accesses
 from tgc.codegen.lower.combine import combine_function
 from tgc.codegen.lower.values import Order, Value
-from tgc.codegen.schedule import nodes
+from tgc.codegen.schedule import facts, nodes
 from tgc.codegen.text import Code, call, citation, infix, literal, place, tuple_of
 from tgc.dsl import ir
 from tgc.dsl.dims import dim
@@ -37,7 +37,18 @@ class Tiles(Accesses):
         """The functions that the kernel's scans call."""
         self._scanned: dict[Symbol, list[Value]] = {}
         self._fixed = {over.symbol for over in ir.find(kernel, ir.Tiles) if over.size}
-        self._whole = {whole.axis for whole in ir.find(kernel, ir.Whole)}
+        subscripts = (each for load in ir.find(kernel, ir.Load) for each in load.access.subscripts)
+        self._gathers_and_multiplies = facts.holds(kernel, ir.Dot) and any(
+            not each.proven and each.value.axes and _is_data(each.value) for each in subscripts
+        )
+
+    def condition(self, node: ir.If | ir.Select) -> Value:
+        """Triton 3.6 crashes when it repeats a gather in the layout of a product, for the mask of another read."""
+        value = super().condition(node)
+        masks_a_read = self._gathers_and_multiplies and facts.holds((node.then, node.otherwise), ir.Load)
+        if masks_a_read and value.axes and _is_data(node.condition):
+            return value.spelt(call("tg.anchored", value.code))
+        return value
 
     def _expression(self, node: ir.Expr) -> Value:
         match node:
@@ -157,7 +168,7 @@ class Tiles(Accesses):
         self.products.append(Product(rows, columns, node.axis, left.elem, precision, tuple(self.loops)))
         accumulator = [self.spread(total, order).code] if total else []
         # Free axes get sizes that the hardware takes. Other sizes, and other types, are the helper's business.
-        if kinds <= FLOAT and not any(self.axes[node.axis] is self.axes[axis] for axis in self._fixed | self._whole):
+        if kinds <= FLOAT and not any(self.axes[node.axis] is self.axes[axis] for axis in self._fixed | self._wholes):
             return Value(call("tl.dot", a, b, *accumulator, input_precision=precision), node.elem, order)
         fast = self.expression(node.fast_accum).code if kinds & FP8 else None
         return Value(call("tg.dot", a, b, *accumulator, precision=precision, fast=fast), node.elem, order)
@@ -169,6 +180,11 @@ class Tiles(Accesses):
         if isinstance(node, ir.Cast):
             return self.cast(self._operand(node.operand, order), node.elem)
         return self.expression(node)
+
+
+def _is_data(value: ir.Expr) -> bool:
+    """Whether it may hold more than arithmetic on positions and scalars."""
+    return any(isinstance(node, ir.Load | ir.Var) and node.axes for node in ir.walk(value))
 
 
 def _outside(node: ir.At) -> Code:

@@ -261,3 +261,23 @@ def test_an_unsafe_update_reads_before_any_thread_writes():
     [kernel] = compiled("sm_90", f, y.to("meta"), p.to("meta"))
     steps = re.findall(r"tt\.store|gpu\.barrier|ttg\.barrier", kernel.asm["ttir"])
     assert [step.split(".")[1] for step in steps] == ["barrier", "store", "barrier", "barrier", "store"]
+
+
+def test_a_gather_may_decide_what_is_read_beside_a_product():
+    f = tgc.compile("""pub fn f<N>(
+        y: &mut DenseTensor<[N, N], f32>, x: &DenseTensor<[N, N], bf16>, v: &DenseTensor<[N, N], i64>,
+        c: &DenseTensor<[N], f32>, t: &DenseTensor<[N], f32>, i: &DenseTensor<[N], i64>, u: &DenseTensor<[N], i64>,
+    ) {
+        par for (m, n) in tiles(N, N) {
+            let mut s = (if c[n] < t[i[n]] { u[n] } else { v[n, m] }) as f32;
+            for k in tiles(N) { s += dot(x[n, k], x[m, k]); }
+            y[m, n] = s;
+        }
+    }""").f
+    i = torch.arange(64, device=DEVICE)
+    y, x = torch.empty(64, 64, device=DEVICE), torch.ones(64, 64, dtype=torch.bfloat16, device=DEVICE)
+    args = y, x, i.repeat(64, 1), i.float(), i.float(), i.flip(0), -i
+    with forced(Preference(tile=64)):
+        f(*args)
+        assert compiled("sm_90", f, *(arg.to("meta") for arg in args))
+    assert torch.equal(y, 64.0 + torch.where(i < 32, -i, i[:, None]))
