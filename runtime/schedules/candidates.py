@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 from tgc.runtime.schedules import model
-from tgc.runtime.schedules.config import Config, KernelConfig
+from tgc.runtime.schedules.config import Config, KernelConfig, Sizes
 from tgc.runtime.schedules.problem import Problem, cdiv
 from tgc.runtime.schedules.repack import repackable
-from tgc.runtime.schedules.space import Sizes, best_variant, grow, variants
+from tgc.runtime.schedules.space import best_variant, grow, variants
 from tgc.runtime.schedules.table import Strategy
 from tgc.runtime.schedules.workload import Workload
 
@@ -16,9 +16,9 @@ _FEWEST = 8
 _CANDIDATES = max(_FEWEST, min(28, 2 * len(os.sched_getaffinity(0))))
 """They compile side by side, so a machine with more cores can afford more."""
 _WORST_RATIO = 1.6
+"""How much slower than the best a candidate may be, by the model."""
 _CROWDING = 0.025
 """By how much each chosen candidate makes those like it look slower."""
-"""How much slower than the best a candidate may be, by the model."""
 _MOST_WORKSPACE = 2**28
 
 Ranked = list[tuple[float, Config]]
@@ -27,7 +27,7 @@ Ranked = list[tuple[float, Config]]
 def total_estimate(problem: Problem, strategy: Strategy, config: Config, rounded: bool = False) -> float:
     own = problem.under(strategy, config.parts, config.repack)
     kernels = zip(strategy.kernels, config.kernels, strict=True)
-    return _repack_time(problem, config) + sum(
+    return _repack_time(problem, config.repack) + sum(
         model.estimate(Workload(k, own, config.parts, rounded), c) for k, c in kernels
     )
 
@@ -82,8 +82,8 @@ def _traits(config: Config) -> list[object]:
     ]
 
 
-def _repack_time(problem: Problem, config: Config) -> float:
-    layouts = [layout for name, _ in config.repack if (layout := problem.layouts[name])]
+def _repack_time(problem: Problem, repack: tuple[tuple[str, int], ...]) -> float:
+    layouts = [layout for name, _ in repack if (layout := problem.layouts[name])]
     return sum(
         model.LAUNCH + 1 + 2.6 * layout.elements * layout.dtype.itemsize / model.MEMORY_RATE for layout in layouts
     )
@@ -99,6 +99,7 @@ class _Growth:
         self, problem: Problem, strategy: Strategy, repack: tuple[tuple[str, int], ...], rounded: bool
     ) -> None:
         self._problem, self._strategy, self._repack, self._rounded = problem, strategy, repack, rounded
+        self._copying = _repack_time(problem, repack)
         self._workloads: dict[int, Workload] = {}
         self._rests: dict[int, tuple[float, tuple[KernelConfig, ...]]] = {}
 
@@ -120,9 +121,7 @@ class _Growth:
             for first in variants(workload, sizes):
                 if not self._repack or first.tma != "none":
                     config = Config(self._strategy.name, (first, *rest), parts, self._repack)
-                    found.append(
-                        (model.estimate(workload, first) + later + _repack_time(self._problem, config), config)
-                    )
+                    found.append((model.estimate(workload, first) + later + self._copying, config))
         return found
 
     def _parts(self, sizes: Sizes) -> list[int]:

@@ -3,13 +3,14 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+Sizes = tuple[tuple[str, int], ...]
 Tma = Literal["none", "loads", "all", "halves"]
 """Which accesses use TMA, where they can. With `halves`, a tile is stored in two steps."""
 
 
 @dataclass(frozen=True, slots=True)
 class KernelConfig:
-    blocks: tuple[tuple[str, int], ...]
+    blocks: Sizes
     """The tile size of each free axis."""
     num_warps: int = 4
     num_stages: int = 1

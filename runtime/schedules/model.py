@@ -6,11 +6,12 @@ are in microseconds.
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import torch
 
 from tgc.runtime.devices import Device
-from tgc.runtime.schedules.config import KernelConfig
+from tgc.runtime.schedules.config import KernelConfig, Sizes, Tma
 from tgc.runtime.schedules.problem import Layout, cdiv
 from tgc.runtime.schedules.table import Access, Dot
 from tgc.runtime.schedules.workload import Blocks, Workload
@@ -42,6 +43,9 @@ _SAME_ADDRESS = 0.004
 REGISTER_FILE = 65536
 MOST_REGISTERS = 255
 
+_for_each_tiling = lru_cache(maxsize=16)
+"""The search tries all warps and stages of one tiling in a row, and most of the work is the same for them."""
+
 
 @dataclass(frozen=True, slots=True)
 class Needs:
@@ -54,19 +58,7 @@ class Needs:
 
 def needs(workload: Workload, config: KernelConfig, blocks: Blocks) -> Needs:
     threads = 32 * config.num_warps
-    staged = outside = stored = addressed = 0
-    for access, layout in workload.accesses:
-        elements = math.prod(blocks[name] for name in access.axes)
-        size, by_tma = elements * layout.dtype.itemsize, workload.uses_tma(access, layout, config, blocks)
-        if access.kind == "write":
-            stored += size // (2 if config.tma == "halves" else 1) if by_tma else 0
-        elif access.kind != "read":
-            continue
-        elif access.loops and (workload.dots or config.num_stages > 1):
-            staged += size
-            addressed += 0 if by_tma else elements // _vector(layout)
-        elif by_tma or any(dot.inner in access.axes and len(access.axes) == 2 for dot, _ in workload.dots):
-            outside += size
+    staged, outside, stored, addressed = _buffers(workload, config.blocks, config.tma, config.num_stages > 1)
     shared = staged * config.num_stages + outside
     shared = shared + stored if config.persistent else max(shared, stored)
     if workload.dots:
@@ -79,21 +71,40 @@ def needs(workload: Workload, config: KernelConfig, blocks: Blocks) -> Needs:
     return Needs(shared, registers, min(resident, (workload.device.shared_memory + 1024) // (shared + 1024)))
 
 
+@_for_each_tiling
+def _buffers(workload: Workload, sizes: Sizes, tma: Tma, pipelined: bool) -> tuple[int, int, int, int]:
+    """The shared bytes of one stage, of reads outside loops and of writes, and how many addresses a stage needs."""
+    config, blocks = KernelConfig(sizes, tma=tma), workload.blocks(sizes)
+    staged = outside = stored = addressed = 0
+    for access, layout in workload.accesses:
+        elements = math.prod(blocks[name] for name in access.axes)
+        size, by_tma = elements * layout.dtype.itemsize, workload.uses_tma(access, layout, config, blocks)
+        if access.kind == "write":
+            stored += size // (2 if tma == "halves" else 1) if by_tma else 0
+        elif access.kind != "read":
+            continue
+        elif access.loops and (workload.dots or pipelined):
+            staged += size
+            addressed += 0 if by_tma else elements // _vector(layout)
+        elif by_tma or any(dot.inner in access.axes and len(access.axes) == 2 for dot, _ in workload.dots):
+            outside += size
+    return staged, outside, stored, addressed
+
+
 def estimate(workload: Workload, config: KernelConfig) -> float:
     blocks, sms = workload.blocks(config.blocks), workload.device.sms
     need, tiles = needs(workload, config, blocks), max(workload.tiles(blocks), 1)
     each = cdiv(tiles, sms)
     together = max(min(each, need.resident, config.persistent or each), 1)
     rounds = cdiv(each, together)
-    memory = _memory(workload, config, blocks, tiles)
+    memory = _memory(workload, config.blocks, config.tma, tiles)
     moving = memory.traffic / min(SM_RATE, L2_RATE / min(tiles, sms))
     spill = max(1.0, need.registers / min(MOST_REGISTERS, REGISTER_FILE // (32 * config.num_warps))) ** 2
     waiting = rounds * LATENCY * (1 + memory.steps * _LOADED / max(config.num_stages - 1, 0.85))
     if not workload.dots:
         lanes = workload.largest(blocks) * max(memory.steps, 1) / LANE_RATE
         work = blend(moving, lanes) * spill + PROGRAM * config.num_warps / 8
-        # Several middling programs keep the memory busier than a large one, which waits at its barriers, or many tiny
-        # ones.
+        # Middling programs keep the memory busier than a large one, which waits at its barriers, or many tiny ones.
         per_thread = workload.largest(blocks) / (32 * config.num_warps)
         shape = 1 + 0.01 * (abs(math.log2(config.num_warps / 5)) + abs(math.log2(per_thread / 24)))
         return LAUNCH + LATENCY + blend(each * work, waiting, memory.floor) * shape
@@ -119,7 +130,9 @@ class _Memory:
     """The time that the whole launch needs of memory."""
 
 
-def _memory(workload: Workload, config: KernelConfig, blocks: Blocks, tiles: int) -> _Memory:
+@_for_each_tiling
+def _memory(workload: Workload, sizes: Sizes, tma: Tma, tiles: int) -> _Memory:
+    config, blocks = KernelConfig(sizes, tma=tma), workload.blocks(sizes)
     traffic = atomics = contended = 0.0
     steps, footprints = 0, dict[tuple[str, str], int]()
     for access, layout in workload.accesses:

@@ -6,12 +6,11 @@ from dataclasses import replace
 from typing import TypeVar
 
 from tgc.runtime.schedules import model
-from tgc.runtime.schedules.config import KernelConfig, Tma
+from tgc.runtime.schedules.config import KernelConfig, Sizes, Tma
 from tgc.runtime.schedules.problem import next_power_of_two
 from tgc.runtime.schedules.workload import MOST_ELEMENTS, Blocks, Workload
 
 T = TypeVar("T")
-Sizes = tuple[tuple[str, int], ...]
 
 _BEAM = 10
 _LARGEST_TILE = 2**15
