@@ -69,7 +69,7 @@ def _terminated(span: Span, simple: Any) -> s.Statement:
 
 def _binary(span: Span, left: s.Expr, operator: Any, right: s.Expr) -> s.Binary:
     op: Any = _SYMBOLS.get(operator.kind, operator.kind)
-    return s.Binary(span, op, left, right, operator.span)
+    return s.Binary(span, op, left, right)
 
 
 def _array(span: Span, items: Any) -> s.Array:

@@ -169,12 +169,11 @@ class Unary(Spanned):
 
 
 class Binary(Spanned):
-    """`and` and `or` arrive as `&&` and `||`; `op_span` has the spelling."""
+    """`and` and `or` arrive as `&&` and `||`."""
 
     op: BinaryOp
     left: Expr
     right: Expr
-    op_span: Span
 
 
 class IsNone(Spanned):

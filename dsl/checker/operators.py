@@ -1,9 +1,9 @@
 """Operators and casts. Operands agree in element type, and an operation must exist for each instance of a generic."""
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
-from tgc.dsl import ir
+from tgc.dsl import folds, ir
 from tgc.dsl.builtins import NUMBER
 from tgc.dsl.checker import literals, ownership, sizes, terms
 from tgc.dsl.checker.context import Context
@@ -19,18 +19,7 @@ _BITS = INTEGRAL | {Prim.BOOL}
 _DOMAINS = {"&": _BITS, "|": _BITS, "^": _BITS, "<<": INTEGRAL, ">>": INTEGRAL} | dict.fromkeys(
     ("==", "!="), NUMBER | _BITS
 )
-_FOLDS: dict[str, Callable[[int, int], int]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "&": operator.and_,
-    "|": operator.or_,
-    "^": operator.xor,
-    "<<": operator.lshift,
-    ">>": operator.rshift,
-    "min": min,
-    "max": max,
-}
+_FOLDS = folds.ARITHMETIC | {"<<": operator.lshift, ">>": operator.rshift}
 
 
 def element(value: ir.Expr) -> Elem:

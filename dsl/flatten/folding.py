@@ -1,11 +1,9 @@
 """What is known about a value at compile time, and the translation between values and dimensions."""
 
-import operator
 from collections.abc import Callable, Mapping
 from functools import reduce
-from typing import Any
 
-from tgc.dsl import ir
+from tgc.dsl import folds, ir
 from tgc.dsl.dims import Atom, Dim, Opaque, combine, dim
 from tgc.dsl.elements import INTEGRAL, Prim
 from tgc.dsl.flatten.effects import is_quiet
@@ -13,15 +11,6 @@ from tgc.dsl.flatten.values import truth
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import BOOL, USIZE, Option, Plain, Tile
 from tgc.grammar.source import Span
-
-_COMPARE: dict[str, Callable[[Any, Any], bool]] = {
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
 
 
 def folded(node: ir.Expr) -> ir.Expr:
@@ -39,10 +28,10 @@ def folded(node: ir.Expr) -> ir.Expr:
                     return other
                 if isinstance(known, ir.Const) and is_quiet(other):
                     return known
-        case ir.Binary(op, left, right) if op in _COMPARE and node.type == BOOL:
+        case ir.Binary(op, left, right) if op in folds.COMPARISONS and node.type == BOOL:
             a, b = _exact_literal(left), _exact_literal(right)
             if a is not None and b is not None:
-                return truth(_COMPARE[op](a, b), node.span)
+                return truth(folds.COMPARISONS[op](a, b), node.span)
     return node
 
 

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tgc.dsl import elements, ir
+from tgc.dsl import elements, folds, ir
 from tgc.dsl.dims import dim, operate
 from tgc.dsl.elements import Prim
 from tgc.dsl.flatten.folding import as_arithmetic
@@ -14,20 +14,8 @@ from tgc.dsl.types import BOOL, USIZE
 UNKNOWN: Any = object()
 
 _OPERATIONS: dict[str, Callable[..., Any]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "&": operator.and_,
-    "|": operator.or_,
-    "^": operator.xor,
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-    "min": min,
-    "max": max,
+    **folds.ARITHMETIC,
+    **folds.COMPARISONS,
     "<<": lambda a, b: a << b if 0 <= b < 64 else UNKNOWN,
     ">>": lambda a, b: a >> b if 0 <= b < 64 else UNKNOWN,
     "/": lambda a, b: operate("/", dim(a), dim(b)).constant if b else UNKNOWN,
