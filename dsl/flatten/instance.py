@@ -5,7 +5,7 @@ from dataclasses import fields, is_dataclass, replace
 from typing import Any, TypeVar
 
 from tgc.dsl import elements, ir, types
-from tgc.dsl.dims import Dim, dim
+from tgc.dsl.dims import Dim, dim, operate
 from tgc.dsl.flatten.effects import assigned_in
 from tgc.dsl.ir.walk import find
 from tgc.dsl.symbols import Symbol
@@ -66,7 +66,7 @@ class Instance:
             parts = self._parts(extent)
             if not parts and not subscript.proven:
                 refuse(subscript.value)
-            subscripts += [subscript] if len(parts) == 1 else _digits(subscript, parts)
+            subscripts += [subscript] if len(parts) == 1 else digits(subscript, parts)
         return replace(access, subscripts=tuple(subscripts))
 
     def _parts(self, extent: Extent) -> tuple[Extent, ...]:
@@ -101,15 +101,20 @@ def _product(extents: tuple[Extent, ...]) -> Dim:
     return product
 
 
-def _digits(subscript: ir.Subscript, parts: tuple[Extent, ...]) -> Iterator[ir.Subscript]:
+def digits(subscript: ir.Subscript, parts: tuple[Extent, ...]) -> Iterator[ir.Subscript]:
     """One index into several dimensions. If it is out of range, so is one of its digits."""
     index, span = subscript.value, subscript.value.span
     wide = Tile(elements.Prim.USIZE, index.axes)
     index = index if index.type == wide else ir.Cast(index, type=wide, span=span)
+
+    def divisor(size: Dim) -> ir.Expr:
+        # An index that may stray may also meet an empty dimension, where each digit is out of range.
+        return ir.Size(size if subscript.proven else operate("max", size, dim(1)), type=USIZE, span=span)
+
     for at, part in enumerate(parts):
         digit = index
         if inner := parts[at + 1 :]:
-            digit = ir.Binary("/", digit, ir.Size(_product(inner), type=USIZE, span=span), type=wide, span=span)
+            digit = ir.Binary("/", digit, divisor(_product(inner)), type=wide, span=span)
         if at:
-            digit = ir.Binary("%", digit, ir.Size(part.size, type=USIZE, span=span), type=wide, span=span)
+            digit = ir.Binary("%", digit, divisor(part.size), type=wide, span=span)
         yield ir.Subscript(digit, subscript.proven)

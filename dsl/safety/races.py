@@ -9,12 +9,13 @@ needs each axis of its indices to stand at a position of its own.
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import groupby, product
+from dataclasses import dataclass, replace
+from itertools import product
 from math import gcd
 
 from tgc.dsl import ir
 from tgc.dsl.dims import Dim, dim, operate
+from tgc.dsl.flatten.instance import digits
 from tgc.dsl.prover import Claim
 from tgc.dsl.safety import errors
 from tgc.dsl.safety.accesses import Use, header_reads, uses
@@ -22,6 +23,7 @@ from tgc.dsl.safety.axes import Axes
 from tgc.dsl.safety.facts import signature_facts
 from tgc.dsl.safety.indices import Affine, Indices
 from tgc.dsl.symbols import Symbol
+from tgc.dsl.types import Tensor
 from tgc.grammar.diagnostics import Diagnostic
 
 Position = tuple[int, int]
@@ -143,12 +145,19 @@ class _Check:
 
 
 def _indices(access: ir.Access) -> Iterator[tuple[Position, ir.Expr]]:
-    """Each index as its author wrote it. Inlining cuts the index of a pack into digits, which keep its span."""
+    """Each index as its author wrote it. Inlining cuts the index of a pack into digits, which this joins again."""
     at = 0
-    for _, group in groupby((subscript.value for subscript in access.subscripts), key=lambda index: index.span):
-        match digits := list(group):
-            case [ir.Binary("/"), *_, ir.Binary("%", index)]:
-                yield (at, len(digits)), index
-            case _:
-                yield from (((at + offset, 1), index) for offset, index in enumerate(digits))
-        at += len(digits)
+    while at < len(access.subscripts):
+        joins = ((stop, _joined(access, at, stop)) for stop in range(len(access.subscripts), at + 1, -1))
+        stop, index = next(((stop, index) for stop, index in joins if index), (at + 1, access.subscripts[at].value))
+        yield (at, stop - at), index
+        at = stop
+
+
+def _joined(access: ir.Access, start: int, stop: int) -> ir.Expr | None:
+    """The index whose digits these subscripts are, if there is one."""
+    given, tensor = access.subscripts[start:stop], access.tensor.type
+    match given[-1].value, tensor:
+        case ir.Binary("%", index), Tensor(tuple(shape)):
+            return index if tuple(digits(replace(given[-1], value=index), shape[start:stop])) == given else None
+    return None
