@@ -9,7 +9,8 @@ from tgc.dsl import elements, ir, types
 from tgc.dsl.dims import Dim, dim
 from tgc.dsl.elements import Prim
 from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import USIZE, Tensor, Tile, Type
+from tgc.dsl.types import BOOL, USIZE, Tensor, Tile, Type
+from tgc.grammar.source import Span
 
 _WORDS = {"+": "plus", "-": "minus", "*": "x", "/": "div", "%": "mod"}
 OPTIONS = ("INDEX", "PERSISTENT", "FLATTEN", "GROUP", "STAGES", "PRECISION")
@@ -90,12 +91,11 @@ def capture(loop: ir.ParFor, function: ir.Function, module: Names) -> tuple[ir.P
     for size in dims:
         if size.constant is None and not size.symbol and size not in interface.dims:
             symbol = interface.dims[size] = Symbol(_spelling(size), loop.span)
-            interface.computed[symbol] = ir.Size(size, type=USIZE, span=loop.span)
+            interface.computed[symbol] = _unless_undefined(size, loop.span)
             fixed |= {symbol} if size.symbols() <= fixed else set()
     sizes = {held for size in dims if isinstance(held := interface.size(size), Symbol)}
     captured |= dict.fromkeys(sizes, USIZE) | dict.fromkeys(type_symbols(loop), types.Plain.DTYPE)
-    # A parameter that is only computed with, such as a random offset, may change at each call, and must not select a
-    # plan.
+    # A parameter that is only computed with, such as a random offset, may change at each call: it selects no plan.
     offsets = facts.used([s.value for access in ir.find(loop, ir.Access) for s in access.subscripts if s.value.axes])
     varying = {param.symbol for param in function.params} - sizes - offsets
     for symbol, of in sorted(captured.items()):
@@ -109,6 +109,15 @@ def capture(loop: ir.ParFor, function: ir.Function, module: Names) -> tuple[ir.P
         else:
             interface.values[symbol] = of
     return loop, interface
+
+
+def _unless_undefined(size: Dim, span: Span) -> ir.Expr:
+    """`size`, or 0 if it divides by zero. The launch checks allow that only where the kernel never reaches it."""
+    value, zero = nodes.usize(size, span), nodes.usize(0, span)
+    for divisor in reversed(dict.fromkeys(size.divisors())):
+        defined = ir.Binary("!=", nodes.usize(divisor, span), zero, type=BOOL, span=span)
+        value = ir.Select(defined, value, zero, type=USIZE, span=span)
+    return value
 
 
 def _counted(loop: ir.ParFor, interface: Interface) -> ir.ParFor:

@@ -4,7 +4,7 @@ Two dimensions that differ only by the ring laws compare equal. What follows fro
 business.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -66,6 +66,20 @@ class Dim:
             for atom in monomial:
                 found |= {atom} if isinstance(atom, Symbol) else atom.left.symbols() | atom.right.symbols()
         return found
+
+    def opaque_parts(self) -> Iterator[Opaque]:
+        """Inner ones first."""
+        for monomial, _ in self.terms:
+            for atom in monomial:
+                if isinstance(atom, Opaque):
+                    yield from atom.left.opaque_parts()
+                    yield from atom.right.opaque_parts()
+                    yield atom
+
+    def divisors(self) -> Iterator["Dim"]:
+        """Each that may be zero, inner ones first."""
+        divisions = (part for part in self.opaque_parts() if part.operation not in ("min", "max"))
+        return (part.right for part in divisions if not part.right.constant)
 
     def substitute(self, values: Mapping[Symbol, "Dim"]) -> "Dim":
         """Raises `OversizedError` well before the result grows too large to compute."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from tgc.codegen.schedule.barriers import place_barriers
 from tgc.codegen.schedule.defer import defer_reductions
+from tgc.codegen.schedule.exits import exit_early
 from tgc.codegen.schedule.gather import gather_atomics
 from tgc.codegen.schedule.jam import jam_tail
 from tgc.codegen.schedule.peel import peel_loops
@@ -25,7 +26,9 @@ def strategies(loop: ir.ParFor) -> list[Strategy]:
     found = [_rewritten(s, _ordered) for s in (direct, split_loop(loop), gather_atomics(loop)) if s]
     # Jamming and peeling copy statements, and come after the barriers: the copies need none between them.
     found += filter(None, [jam_tail(found[0].kernels["direct"])])
-    return [_rewritten(strategy, lambda kernel: peel_loops(find_uniform_loads(kernel))) for strategy in found]
+    return [
+        _rewritten(strategy, lambda kernel: peel_loops(find_uniform_loads(exit_early(kernel)))) for strategy in found
+    ]
 
 
 def _ordered(kernel: ir.ParFor) -> ir.ParFor:

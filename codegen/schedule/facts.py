@@ -108,6 +108,13 @@ def plain_tiles(over: ir.Node) -> bool:
     return type(over) is ir.Tiles and not (over.lo or over.hi or over.parent or over.reverse)
 
 
+def extent(over: ir.Header) -> Dim | None:
+    """The dimension that a parallel variable covers from end to end, if it does."""
+    if isinstance(over, ir.Range):
+        return over.stop.size if isinstance(over.stop, ir.Size) else None
+    return over.extent if plain_tiles(over) else None
+
+
 def wholes(body: ir.Body) -> dict[Symbol, Dim]:
     """The `whole` axes that the statements of `body` themselves bind."""
     return {statement.axis: statement.extent for statement in body if isinstance(statement, ir.Whole)}

@@ -10,8 +10,10 @@ from dataclasses import dataclass, replace
 from tgc.codegen.schedule import facts, nodes, notes
 from tgc.codegen.schedule.strategy import Strategy
 from tgc.dsl import ir
+from tgc.dsl.dims import Dim, dim
+from tgc.dsl.prover import Claim, Facts
 from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import UNIT, Tile
+from tgc.dsl.types import UNIT, Tensor, Tile
 
 _COMBINE: dict[ir.AtomicOp, nodes.Combine] = {"add": "sum", "max": "max", "min": "min"}
 
@@ -23,6 +25,8 @@ class _Site:
     statement: ir.Evaluate
     atomic: ir.Atomic
     conditions: tuple[tuple[ir.Expr, bool], ...]
+    sheltered: bool
+    """Whether it would leave a loop or a condition, on which the proof of an index may rest."""
 
 
 def gather_atomics(kernel: ir.ParFor) -> Strategy | None:
@@ -35,7 +39,7 @@ def gather_atomics(kernel: ir.ParFor) -> Strategy | None:
         return None
     local = facts.bound(kernel)
     inner = facts.bound(kernel.body) - facts.wholes(kernel.body).keys()
-    sites = [site for site in _sites(kernel.body, local, ()) if _is_movable(site.atomic, kernel, inner)]
+    sites = [site for site in _sites(kernel.body, local, ()) if _is_movable(site, kernel, inner)]
     for walked in kernel.over:
         if chosen := [site for site in sites if walked.symbol not in facts.used(site.atomic.access)]:
             assert not isinstance(walked, ir.Segments)
@@ -49,21 +53,25 @@ def gather_atomics(kernel: ir.ParFor) -> Strategy | None:
     return None
 
 
-def _sites(body: ir.Body, local: set[Symbol], conditions: tuple[tuple[ir.Expr, bool], ...]) -> Iterator[_Site]:
+def _sites(
+    body: ir.Body, local: set[Symbol], conditions: tuple[tuple[ir.Expr, bool], ...], sheltered: bool = False
+) -> Iterator[_Site]:
     for statement in body:
         match statement:
             case ir.Evaluate(ir.Atomic() as atomic) if atomic.type == UNIT:
-                yield _Site(statement, atomic, conditions)
+                yield _Site(statement, atomic, conditions, sheltered)
             case ir.If(condition, then, otherwise):
                 uniform = not facts.used(condition) & local and not facts.holds(condition, ir.Load, ir.Binary)
                 for arm, taken in ((then, True), (otherwise, False)):
-                    yield from _sites(arm, local, (*conditions, (condition, taken)) if uniform else conditions)
+                    kept = (*conditions, (condition, taken)) if uniform else conditions
+                    yield from _sites(arm, local, kept, sheltered or not uniform)
             case ir.For():
-                yield from _sites(statement.body, local, conditions)
+                yield from _sites(statement.body, local, conditions, sheltered=True)
 
 
-def _is_movable(atomic: ir.Atomic, kernel: ir.ParFor, inner: set[Symbol]) -> bool:
+def _is_movable(site: _Site, kernel: ir.ParFor, inner: set[Symbol]) -> bool:
     """Whether its indices are known before the body and cannot stray, and nothing reads the tensor meanwhile."""
+    atomic = site.atomic
     tensor = facts.tensor_of(atomic.access)
     alike = [w for w in ir.find(kernel, ir.Atomic) if facts.tensor_of(w.access) is tensor and w.type == UNIT]
     count = sum(facts.tensor_of(access) is tensor for access in ir.find(kernel, ir.Access))
@@ -71,7 +79,25 @@ def _is_movable(atomic: ir.Atomic, kernel: ir.ParFor, inner: set[Symbol]) -> boo
         count == sum(other.op == atomic.op for other in alike)
         and all(subscript.proven for subscript in atomic.access.subscripts)
         and not facts.used(atomic.access) & inner
+        and (not site.sheltered or _fits_everywhere(atomic.access, kernel))
     )
+
+
+def _fits_everywhere(access: ir.Access, kernel: ir.ParFor) -> bool:
+    """Whether the indices lie in range by the kernel's own extents, with no further fact."""
+    extents = facts.wholes(kernel.body) | {over.symbol: facts.extent(over) for over in kernel.over}
+    tensor = access.tensor.type
+    assert isinstance(tensor, Tensor)
+
+    def fits(index: ir.Expr, size: Dim) -> bool:
+        match index:
+            case ir.Positions(symbol) | ir.Var(symbol) if extent := extents.get(symbol):
+                return Facts().assume(Claim(extent, ">=", dim(0))).proves(Claim(extent, "<=", size))
+            case ir.Const(int(number)):
+                return 0 <= number < (size.constant or 0)
+        return False
+
+    return all(fits(each.value, entry.size) for each, entry in zip(access.subscripts, tensor.shape or (), strict=True))
 
 
 def _gathered(kernel: ir.ParFor, walked: ir.Range | ir.Tiles, sites: list[_Site]) -> Strategy:

@@ -23,8 +23,11 @@ def jam_tail(kernel: ir.ParFor) -> Strategy | None:
         return None
     obstacles = {
         "the `par for` is `#[any_tile_size]` or has `#[autotune]`": kernel.any_tile_size or kernel.tuning,
-        # A tail may lie wholly past the end, and must then write nothing.
+        # A tail may lie wholly past the end, and must then write nothing, and has no position.
         f"a write lacks the axis `{name}`": any(last.symbol not in write.access.axes for write in facts.writes(kernel)),
+        f"the body asks where a tile of `{name}` lies": any(
+            isinstance(node, ir.AxisQuery | ir.At) and node.axis is last.symbol for node in ir.walk(kernel)
+        ),
     }
     if notes.forbids("jam", kernel, obstacles):
         return None

@@ -101,7 +101,7 @@ def _is_axis(term: ir.Expr, axis: Symbol) -> bool:
 def _is_known_before(term: ir.Expr, varying: set[Symbol]) -> bool:
     """Whether the extremes of `term` can be computed ahead of the loop, with no effect."""
     divides = any(binary.op not in "+-*" for binary in ir.find(term, ir.Binary))
-    simple = isinstance(term, ir.Positions) or not (term.axes or divides or facts.holds(term, ir.Load, ir.Apply))
+    simple = isinstance(term, ir.Positions) or not (term.axes or divides or facts.holds(term, ir.Load, ir.Apply, ir.At))
     return simple and not facts.used(term) & varying
 
 

@@ -93,15 +93,8 @@ def _obstacles_in(loop: ir.Stmt) -> dict[str, bool]:
 
 def _grid(kernel: ir.ParFor) -> dict[Symbol, Dim] | None:
     """The extent of each parallel variable, if each covers its dimension."""
-    extents = {}
-    for over in kernel.over:
-        if isinstance(over, ir.Range) and isinstance(over.stop, ir.Size):
-            extents[over.symbol] = over.stop.size
-        elif isinstance(over, ir.Tiles) and facts.plain_tiles(over):
-            extents[over.symbol] = over.extent
-        else:
-            return None
-    return extents
+    extents = {over.symbol: extent for over in kernel.over if (extent := facts.extent(over))}
+    return extents if len(extents) == len(kernel.over) else None
 
 
 def _needed(statements: ir.Body, wanted: set[Symbol]) -> ir.Body:

@@ -74,6 +74,9 @@ class Memory:
     decisions: dict[syntax.NamePattern, Elem] = field(default_factory=dict)
     final: bool = False
     changed: bool = False
+    trusts: bool = False
+    """Whether a proviso went unchecked, since the function did not yet look like a host function."""
+    on_host: bool = False
 
 
 class Context(ABC):
@@ -96,6 +99,8 @@ class Context(ABC):
         self.axes: dict[Symbol, AxisInfo] = {}
         self.sizes: dict[Symbol, Dim] = {}
         """The value of each immutable `usize` that may stand in a dimension."""
+        self.inexact: set[Symbol] = set()
+        """Those of them whose value may have wrapped."""
         self.limits: dict[Symbol, Dim] = {}
         """For a counter that is no `Index`, a dimension that it stays below. It is never negative."""
         self.generics: set[Symbol] = set()
@@ -106,7 +111,7 @@ class Context(ABC):
         self.pending: list[ir.Stmt] = []
         """The statements of the current block so far."""
         self.launch: list[ir.Stmt] | None = None
-        """Inside a `par for`, the host statements before it."""
+        """Inside a `par for`, and under no scalar condition there, the host statements before it."""
 
     # The recursion, and what another kind of function may override.
 
@@ -217,13 +222,17 @@ class Context(ABC):
 
     @contextmanager
     def guarded(self, condition: ir.Expr | None) -> Iterator[None]:
-        depth = len(self.guards)
+        depth, launch = len(self.guards), self.launch
         if condition and condition.axes:
             self.guards.append(Guard(condition.axes, condition.span))
+        elif condition:
+            # A launch check stays in its arm, so that flattening can keep it under a condition that the host knows.
+            self.launch = None
         try:
             yield
         finally:
             del self.guards[depth:]
+            self.launch = launch
 
     @property
     def guard_axes(self) -> frozenset[Symbol]:

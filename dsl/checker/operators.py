@@ -127,7 +127,7 @@ def fold(op: str, left: ir.Expr, right: ir.Expr, span: Span) -> ir.Expr | None:
         case ir.Size() | ir.Const(), ir.Size() | ir.Const(), Prim.USIZE if op in sizes.OPERATIONS:
             x, y = (value.size if isinstance(value, ir.Size) else dim(int(value.value or 0)) for value in (left, right))
             size = combine(op, x, y)
-            if size and not any(sizes.divisors(size)):
+            if size and not any(size.divisors()):
                 return sizes.size_value(size, span)
     return None
 

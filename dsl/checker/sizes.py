@@ -6,13 +6,13 @@ proviso: that `p * 4` did not overflow. The launch checks that only where a proo
 such as one on a hash, wrap freely.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from tgc.dsl import ir
 from tgc.dsl.checker.context import Context, Proviso
 from tgc.dsl.checker.errors import items, shapes
 from tgc.dsl.checker.scope import Obligation
-from tgc.dsl.dims import Dim, Opaque, combine, dim
+from tgc.dsl.dims import Dim, combine, dim
 from tgc.dsl.prover import Claim, Verdict
 from tgc.dsl.types import BOOL, USIZE, Extent, Index
 from tgc.grammar import Span, syntax
@@ -57,21 +57,6 @@ def element_count(shape: tuple[Extent, ...], span: Span) -> Dim:
     return total
 
 
-def divisors(size: Dim) -> Iterator[Dim]:
-    """Each divisor in `size` that may be zero, inner ones first."""
-    divisions = (part for part in _opaque_parts(size) if part.operation not in ("min", "max"))
-    return (part.right for part in divisions if not part.right.constant)
-
-
-def _opaque_parts(size: Dim) -> Iterator[Opaque]:
-    for monomial, _ in size.terms:
-        for atom in monomial:
-            if isinstance(atom, Opaque):
-                yield from _opaque_parts(atom.left)
-                yield from _opaque_parts(atom.right)
-                yield atom
-
-
 def dimension(cx: Context, node: syntax.Expr) -> Dim:
     """The value of `node`, as the length of something."""
     size = host_size(cx, cx.infer(node, USIZE))
@@ -104,7 +89,7 @@ def require_length(cx: Context, size: Dim, span: Span) -> None:
 
 
 def require_divisors(cx: Context, size: Dim, span: Span) -> None:
-    for divisor in divisors(size):
+    for divisor in size.divisors():
         require(cx, Obligation(Claim(divisor, "!=", dim(0)), f"the divisor in `{size}` must not be zero", span))
 
 
@@ -156,11 +141,17 @@ def _check_provisos(cx: Context, proven: Claim) -> None:
     waiting, cx.provisos = cx.provisos, ()
     for proviso in waiting:
         value, exact = proviso.value, size_value(proviso.size, proviso.value.span)
-        if cx.kernel or cx.usage.host or proviso.size.symbols() <= cx.generics | cx.usage.dimensions:
+        if cx.usage.host or cx.memory.on_host or proviso.size.symbols() <= cx.generics | cx.usage.dimensions:
             same = ir.Binary("==", value, exact, type=BOOL, span=value.span)
             check(cx, same, f"`{proviso.size}` must fit 64 bits", {"it": exact})
         else:  # A helper may compare values of the device, which no launch can check.
             cx.provisos += (proviso,)
+            cx.memory.trusts = True
+
+
+def is_exact(cx: Context, value: ir.Expr) -> bool:
+    """Whether no arithmetic that wraps lies between the value and the dimension that it equals."""
+    return isinstance(value, ir.Const | ir.Size) or (isinstance(value, ir.Var) and value.symbol not in cx.inexact)
 
 
 def may_wrap(cx: Context, size: Dim) -> bool:
@@ -177,7 +168,7 @@ def lies_below(cx: Context, value: ir.Expr, limit: Dim) -> bool:
         return at_most(cx, cx.limits[value.symbol], limit)
     size = as_size(cx, value)
     # Sums and products are right modulo 2^64, so overflow shows only in the operands of other operations.
-    if size is None or any(may_wrap(cx, side) for part in _opaque_parts(size) for side in (part.left, part.right)):
+    if size is None or any(may_wrap(cx, side) for part in size.opaque_parts() for side in (part.left, part.right)):
         return False
     return at_most(cx, dim(0), size) and at_most(cx, size + 1, limit)
 
@@ -194,6 +185,6 @@ def assume(cx: Context, condition: ir.Expr, holds: bool = True) -> None:
             a, b = as_size(cx, left), as_size(cx, right)
             if a and b:
                 for value, size in (left, a), (right, b):
-                    if not (isinstance(value, ir.Size) or size.symbol or size.constant is not None):
+                    if not is_exact(cx, value):
                         cx.provisos += (Proviso(value, size, cx.facts),)
                 cx.facts = cx.facts.assume(Claim(a, op, b) if holds else Claim(a, op, b).negated())

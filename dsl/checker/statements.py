@@ -157,7 +157,8 @@ def _emit_assignment(cx: Context, variable: Variable, value: ir.Expr, target: Sp
     if held := held_by(type):
         before = cx.loans.lineage(symbol)
         ownership.hold(cx, symbol, value, type)
-        if len(cx.loops) > variable.loops and held != {Borrow.OWNED} and cx.loans.lineage(symbol) != before:
+        gained = (held_by(cx.variables[lender].type) for lender in cx.loans.lineage(symbol) - before)
+        if len(cx.loops) > variable.loops and held != {Borrow.OWNED} and any(each - {Borrow.SHARED} for each in gained):
             raise borrows.borrow_outlives_turn(variable, value.span)
     cx.emit(ir.Assign(symbol, value, span=span))
 

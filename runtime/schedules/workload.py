@@ -95,5 +95,6 @@ class Workload:
 
     def _fixed_size(self, axis: Axis) -> int:
         if axis.size is not None:
-            return self.problem.size(axis.size)
+            # Any other size than a power of two has passed the launch checks only if its loop is never reached.
+            return next_power_of_two(self.problem.size(axis.size))
         return max(next_power_of_two(self.extents[axis.name]), self.least[axis.name])

@@ -1,7 +1,6 @@
 """Miscompilations and compiler crashes that were found once, each as its smallest program."""
 
 import re
-from contextlib import nullcontext
 
 import pytest
 import torch
@@ -179,45 +178,6 @@ def test_a_sum_of_positions_is_compared_for_each_element(bound):
     [kernel] = compiled("sm_90", f, y.to("meta"), ids.to("meta"))
     [stored, *_] = re.findall(r"st\.global\.v4\.b32 \[.*?\], \{ (.*?) \}", kernel.asm["ptx"])
     assert len(set(stored.split(", "))) >= (2 if bound == "n + n" else 4)
-
-
-@pytest.mark.parametrize(
-    ("opening", "p"),
-    [
-        ('assert!(p + 1 <= N, "too long"); if true', 2**63 - 1),
-        ("if p * p <= N && p >= 1", 2**32),
-        ("let q = p * 4; if q <= N", 2**62),
-    ],
-)
-def test_a_condition_that_wraps_proves_no_bound(opening, p):
-    f = tgc.compile(f"""pub fn f<N>(y: &mut DenseTensor<[N], f32>, p: usize) {{
-        {opening} {{ par for n in tiles(min(p, 7)) {{ y[n] = 1.0; }} }}
-    }}""").f
-    y = torch.zeros(8, device=DEVICE)
-    with pytest.raises(tgc.LaunchError, match="must fit 64 bits"):
-        f(y[:4], p)
-    f(y[:4], 1)
-    assert y.tolist() == [1] + [0] * 7
-
-
-def test_a_condition_that_proves_nothing_may_wrap():
-    f = tgc.compile("pub fn f(p: usize) -> usize { if p * 4 < 0 { 1 } else { 2 } }").f
-    assert f(2**61) == 1
-
-
-@pytest.mark.parametrize(
-    "body",
-    [
-        "if p >= 0 && N >= 1 { par for n in 0..1 { y[min(p * 4, N - 1)] = 1.0; } }",
-        "if p >= 0 && N >= 3 { par for n in 0..1 { for i in 3 * p + 3 * p..N { y[i] = 1.0; break; } } }",
-    ],
-)
-def test_an_index_that_wraps_is_checked(body):
-    f = tgc.compile(f"pub fn f<N>(y: &mut DenseTensor<[N], f32>, p: usize) {{ {body} }}").f
-    y = torch.zeros(8, device=DEVICE)
-    with pytest.raises(IndexError, match="dimension 0 of `y`") if y.is_cpu else nullcontext():
-        f(y, 2**61)
-    assert not y.any()
 
 
 def test_a_tile_of_padding_alone_raises_nothing():

@@ -1,0 +1,131 @@
+"""No rewrite and no launch check takes code out from under the condition that makes it right."""
+
+from contextlib import nullcontext
+
+import pytest
+import torch
+
+import tgc
+from tests.kernels.compiling import compiled, meta, searches
+from tests.kernels.support import DEVICE, program
+from tgc.runtime.schedules.preference import Preference, forced
+
+guarded = program("guarded")
+
+
+def ones(*shape):
+    return torch.ones(shape, device=DEVICE)
+
+
+def strategies(function, *args):
+    return {config.strategy for search in searches("sm_90", function, *args) for config in search.candidates()}
+
+
+def test_an_atomic_stays_under_the_test_of_its_index():
+    y = ones(8)
+    with forced(Preference(strategy="gather")):
+        guarded.leading_column_sums(ones(5, 8), y[:3])
+    assert y.tolist() == [6] * 3 + [1] * 5
+
+
+def test_an_atomic_whose_index_always_fits_is_still_gathered():
+    x, y = meta(4096, 8, dtype=torch.float32), meta(8, dtype=torch.float32)
+    assert "gather" in strategies(guarded.positive_column_sums, x, y)
+    assert "gather" not in strategies(guarded.leading_column_sums, x, y)
+
+
+@pytest.mark.parametrize(("parts", "size", "total"), [(0, 0, 0), (2, -1, 3), (0, 4, 6)])
+def test_a_loop_that_is_not_reached_needs_no_extent_and_no_size(parts, size, total):
+    y = ones(1)
+    guarded.shares(ones(6), y, parts, size)
+    assert y.item() == total
+
+
+def test_a_launch_check_stays_under_a_condition_of_the_host():
+    y = ones(1)
+    guarded.fourth_if_any(2 * ones(2), y, False)
+    assert y.item() == 1
+    with pytest.raises(tgc.LaunchError, match="N >= 4"):
+        guarded.fourth_if_any(ones(2), y, True)
+
+
+@pytest.mark.parametrize(("columns", "want"), [(0, [7, 7, 7]), (1, [1, 1, 7])])
+def test_a_read_may_stray_from_an_empty_pack(columns, want):
+    y = ones(3)
+    guarded.flattened(ones(2, columns), y)
+    assert y.tolist() == want
+
+
+def test_break_ends_a_loop():
+    x, y = torch.tensor([7, 33], device=DEVICE), torch.zeros(2, 2, dtype=torch.int64, device=DEVICE)
+    guarded.first_multiples(x, y)
+    assert y.tolist() == [[105, 98], [132, 99]]
+    assert compiled("sm_90", guarded.first_multiples, x.to("meta"), y.to("meta"))
+
+
+def test_peeling_does_not_take_a_slice_ahead_of_its_condition():
+    y = ones(20, 4)
+    guarded.masked_product(ones(20, 4), torch.zeros(4, dtype=torch.int64, device=DEVICE), y, -1)
+    assert (y == 20).all()
+
+
+def test_no_tail_past_the_end_is_asked_where_it_starts():
+    y = ones(70, 70)
+    with forced(Preference(strategy="jam", tile=32)):
+        guarded.product_that_asks(ones(70, 70), y)
+    assert (y == 70).all()
+
+
+def test_a_loop_may_swap_shared_borrows():
+    y = ones(3)
+    guarded.alternating(10 * ones(3), 100 * ones(3), y)
+    assert (y == 121).all()
+
+
+@pytest.mark.parametrize(
+    ("opening", "p"),
+    [
+        ('assert!(p + 1 <= N, "too long"); if true', 2**63 - 1),
+        ("if p * p <= N && p >= 1", 2**32),
+        ("let q = p * 4; if q <= N", 2**62),
+        ("let q = p * 8 / 8; if q <= N", 2**61),
+        ("if p >= 0 && p * 8 < N * 8", 2**61),
+    ],
+)
+def test_a_condition_that_wraps_proves_no_bound(opening, p):
+    f = tgc.compile(f"""pub fn f<N>(y: &mut DenseTensor<[N], f32>, p: usize) {{
+        {opening} {{ par for n in tiles(min(p, 7)) {{ y[n] = 1.0; }} }}
+    }}""").f
+    y = torch.zeros(8, device=DEVICE)
+    with pytest.raises(tgc.LaunchError, match="must fit 64 bits"):
+        f(y[:4], p)
+    f(y[:4], 1)
+    assert y.tolist() == [1] + [0] * 7
+
+
+def test_a_condition_that_proves_nothing_may_wrap():
+    f = tgc.compile("pub fn f(p: usize) -> usize { if p * 4 < 0 { 1 } else { 2 } }").f
+    assert f(2**61) == 1
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if p >= 0 && N >= 1 { par for n in 0..1 { y[min(p * 4, N - 1)] = 1.0; } }",
+        "if p >= 0 && N >= 3 { par for n in 0..1 { for i in 3 * p + 3 * p..N { y[i] = 1.0; break; } } }",
+    ],
+)
+def test_an_index_that_wraps_is_checked(body):
+    f = tgc.compile(f"pub fn f<N>(y: &mut DenseTensor<[N], f32>, p: usize) {{ {body} }}").f
+    y = torch.zeros(8, device=DEVICE)
+    with pytest.raises(IndexError, match="dimension 0 of `y`") if y.is_cpu else nullcontext():
+        f(y, 2**61)
+    assert not y.any()
+
+
+def test_a_condition_that_wraps_makes_no_index_before_the_first_launch():
+    f = tgc.compile("""pub fn f<N>(y: &mut DenseTensor<[N], f32>, p: usize) {
+        if p >= 0 && p * 8 < N { let i: Index<N> = p; par for n in 0..1 { y[i] = 2.0; } }
+    }""").f
+    with pytest.raises(tgc.LaunchError, match="must fit 64 bits"):
+        f(ones(5), 2**61)
