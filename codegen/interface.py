@@ -8,6 +8,7 @@ from tgc.codegen.schedule import Strategy, facts, nodes
 from tgc.dsl import elements, ir, types
 from tgc.dsl.dims import Dim, dim
 from tgc.dsl.elements import Prim
+from tgc.dsl.flatten.hoisting import inlined
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import BOOL, USIZE, Tensor, Tile, Type
 from tgc.grammar.source import Span
@@ -122,34 +123,34 @@ def _unless_undefined(size: Dim, span: Span) -> ir.Expr:
 
 def _counted(loop: ir.ParFor, interface: Interface) -> ir.ParFor:
     """Each parallel range becomes one from 0 to a `Size`."""
-    overs, lets = [], []
+    overs, lets = [], dict[Symbol, ir.Let]()
     for over in loop.over:
-        if isinstance(over, ir.Range):
+        if isinstance(over, ir.Tiles):
+            over = inlined(over, lets)
+        elif isinstance(over, ir.Range):
             span, of = over.span, over.stop.type
             from_zero = isinstance(over.start, ir.Const) and over.start.value == 0 and of == USIZE and not over.step
-            count = as_dim(over.stop) if from_zero else None
+            count = as_dim(over.stop) if from_zero and not over.inclusive else None
             own = over.symbol
             if count is None:
-                step = over.step or ir.Const(1, type=USIZE, span=span)
                 number, own = over.symbol.fresh(f"{own.name}_count"), over.symbol.fresh(f"{own.name}_turn")
-                interface.computed[number] = Turns(over.start, over.stop, step, type=USIZE, span=span)
+                interface.computed[number] = Turns(over, type=USIZE, span=span)
                 turn = nodes.usize(own, span)
-                offset = nodes.cast(nodes.binary(turn, "*", step) if over.step else turn, over.stop.elem)
-                lets.append(ir.Let(over.symbol, ir.Binary("+", over.start, offset, type=of, span=span), span=span))
+                offset = nodes.cast(nodes.binary(turn, "*", over.step) if over.step else turn, over.stop.elem)
+                value = ir.Binary("+", over.start, offset, type=of, span=span)
+                lets[over.symbol] = ir.Let(over.symbol, value, span=span)
                 count = dim(number)
             zero = ir.Const(0, type=USIZE, span=span)
             over = ir.Range(own, zero, ir.Size(count, type=USIZE, span=span), span=span)
         overs.append(over)
-    return replace(loop, over=tuple(overs), body=(*lets, *loop.body))
+    return replace(loop, over=tuple(overs), body=(*lets.values(), *loop.body))
 
 
 @dataclass(frozen=True, slots=True)
 class Turns(ir.Expr):
     """How many values a range has, on the host."""
 
-    start: ir.Expr
-    stop: ir.Expr
-    step: ir.Expr
+    over: ir.Range
 
 
 def as_dim(value: ir.Expr) -> Dim | None:

@@ -68,8 +68,19 @@ def _use(tensor: Symbol, loop: ir.ParFor) -> Code | None:
         return None
     stores = [s for s in loop.body if isinstance(s, ir.Store) and facts.tensor_of(s.access) is tensor]
     accesses = sum(facts.tensor_of(access) is tensor for access in ir.find(loop, ir.Access))
-    fixed = all(subscript.proven for store in stores for subscript in store.access.subscripts)
+    unsteady: set[Symbol] = set()
+    for node in ir.walk(loop.body):
+        if isinstance(node, ir.Declare) or (isinstance(node, ir.Let) and (node.mutable or _varies(node, unsteady))):
+            unsteady.add(node.symbol)
+    subscripts = (subscript for store in stores for subscript in store.access.subscripts)
+    fixed = all(subscript.proven and not _varies(subscript.value, unsteady) for subscript in subscripts)
     return literal("overwrite" if len(stores) == accesses and fixed else "update")
+
+
+def _varies(node: ir.Node, unsteady: set[Symbol]) -> bool:
+    """Whether it may depend on memory, on the size of a tile, or on one of these variables."""
+    edges = any(query.query != "tile" for query in ir.find(node, ir.AxisQuery))
+    return edges or facts.holds(node, ir.Access, ir.Reduce) or bool(facts.used(node) & unsteady)
 
 
 def _strategy(strategy: Strategy, kernels: list[Kernel], interface: Interface) -> Code:

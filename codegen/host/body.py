@@ -111,9 +111,8 @@ class _Body(HostStatements):
             case ir.While(condition, body):
                 self._nested(f"while {self.expression(condition)}", body)
             case ir.For(ir.Range() as over, body):
-                bounds = [*self.each((over.start, over.stop)), self.expression(over.step) if over.step else 1]
-                values = call("rt.counting", *bounds, literal(place(over.span))).then("[::-1]" * over.reverse)
-                self._nested(f"for {self.names[over.symbol]} in {values}", body)
+                values = call("rt.counting", *self.bounds(over), literal(place(over.span)))
+                self._nested(f"for {self.names[over.symbol]} in {values.then('[::-1]' * over.reverse)}", body)
             case ir.ParFor():
                 self._launch(node)
             case _:

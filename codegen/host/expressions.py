@@ -71,14 +71,20 @@ class HostExpressions:
                 return conditional(*self.each((condition, then, otherwise)))
             case ir.Unary() | ir.Binary() | ir.Cast() | ir.Bitcast() | ir.Apply():
                 return self._arithmetic(node)
-            case Turns(start, stop, step):
-                return call("rt.turns", *self.each((start, stop, step)), _where(node))
+            case Turns(over):
+                return call("rt.turns", *self.bounds(over), _where(node))
             case ir.NumSms():
                 return call("rt.num_sms", DEVICE)
         return self._about_tensors(node)
 
     def each(self, nodes: Iterable[ir.Expr]) -> list[Code]:
         return [self.expression(node) for node in nodes]
+
+    def bounds(self, over: ir.Range) -> tuple[Code, Code, Code]:
+        """The arguments of Python's `range`."""
+        start, stop = self.each((over.start, over.stop))
+        stop = infix(stop, "+", literal(1)) if over.inclusive else stop
+        return start, stop, self.expression(over.step) if over.step else literal(1)
 
     def type(self, elem: Elem) -> Code:
         match elem:

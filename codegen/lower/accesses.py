@@ -223,16 +223,10 @@ class Accesses(Axes):
 
     def _block(self, access: ir.Access, descriptor: Descriptor) -> list[object]:
         """The arguments that say where a block starts: the scalar indices first, then its row and its column."""
-
-        def at_start(node: ir.Node) -> ir.Node:
-            if isinstance(node, ir.Positions):
-                return ir.AxisQuery("start", node.axis, type=USIZE, span=node.span)
-            return replace(node, type=Tile(node.elem)) if isinstance(node, ir.Binary) else node
-
         checked, self.checked = self.checked, False
         starts = []
         for subscript in access.subscripts:
-            start = self.expression(ir.rewrite(subscript.value, at_start))
+            start = self.expression(_at_start(subscript.value))
             starts.append(start.code if subscript.proven else call("tg.coordinate", self.tensor(start).code))
         self.checked = checked
         tiled = (descriptor.rows, descriptor.columns)
@@ -256,3 +250,13 @@ def _sliding(index: ir.Expr) -> Symbol | None:
         case ir.Binary("+", left, right) if not left.axes:
             return _sliding(right)
     return None
+
+
+def _at_start(index: ir.Expr) -> ir.Expr:
+    """The first value of a sliding index. Its scalars stay as they are, though they may reduce over the same axis."""
+    match index:
+        case ir.Positions(axis):
+            return ir.AxisQuery("start", axis, type=USIZE, span=index.span)
+        case ir.Binary(_, left, right) if index.axes:
+            return replace(index, left=_at_start(left), right=_at_start(right), type=Tile(index.elem))
+    return index

@@ -113,7 +113,7 @@ class Control(Elementwise):
         step = self.expression(over.step) if over.step else self.literal(1, start.elem)
         narrow = start.magnitude is not None and stop.magnitude is not None and step.magnitude is not None
         # The counter takes one step past the last turn, and must not overflow there.
-        if narrow and not over.reverse and 0 < (step.number or 0) <= _LONGEST_STEP:
+        if narrow and not (over.reverse or over.inclusive) and 0 < (step.number or 0) <= _LONGEST_STEP:
             assert start.magnitude is not None and stop.magnitude is not None
             bounds = [start.code, (self.tensor(stop) if start.constant else stop).code] + [step.code] * (
                 step.number != 1
@@ -126,7 +126,7 @@ class Control(Elementwise):
         # Triton's loops count in signed integers, upwards, so any other range counts its turns.
         hold = self.tensor if narrow else self.exact
         first, step = self._copied(hold(start), "first"), self._copied(hold(step), "step")
-        turns = self.named(Value(call("tg.count", first.code, hold(stop).code, step.code), Prim.USIZE), "turns")
+        turns = self._turns(over, first, hold(stop), step)
         turn = self.names.fresh("turn")
         with self.lines.block(f"for {turn} in {call('tl.range', turns.code, **options)}"):
             steps = Code(f"({turns.code} - 1 - {turn})" if over.reverse else turn)
@@ -134,6 +134,10 @@ class Control(Elementwise):
             magnitude = start.magnitude + stop.magnitude if narrow and start.magnitude and stop.magnitude else None
             self.bind(over.symbol, Value(infix(first.code, "+", offset), start.elem, magnitude=magnitude))
             yield
+
+    def _turns(self, over: ir.Range, start: Value, stop: Value, step: Value) -> Value:
+        counted = call("tg.count_through" if over.inclusive else "tg.count", start.code, stop.code, step.code)
+        return self.named(Value(counted, Prim.USIZE), "turns")
 
     def _copied(self, value: Value, wish: str) -> Value:
         """`value`, in a new variable: it may be one that the code which uses it assigns."""

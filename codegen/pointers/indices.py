@@ -87,16 +87,18 @@ class Indices(Constants):
         options = {str(hint.keyword): self.static(hint.value) for hint in hints if isinstance(hint.value, ir.Expr)}
         narrow = all(value.magnitude is not None for value in (start, stop, step))
         bounds = [self._taken(value) for value in (start, stop, step) if narrow]
+        if narrow and over.inclusive:
+            bounds[1] = infix(bounds[1], "+", literal(1))
         self.flush()
         hold = self.tensor if narrow else self.exact
-        if step.constant and start.elem is Prim.USIZE and not over.reverse:
+        if step.constant and start.elem is Prim.USIZE and not (over.reverse or over.inclusive):
             first = start if start.number == 0 else hold(start)
             header = call("tl.range", first.code, hold(stop).code, *[step.code] * (step.number != 1), **options)
             turn, counter = name, None
         else:
             # Triton's loops count in signed integers, in a direction that is known when they are compiled.
             first, step = self._copied(hold(start), "first"), self._copied(hold(step), "step")
-            turns = self.named(Value(call("tg.count", first.code, hold(stop).code, step.code), Prim.USIZE), "turns")
+            turns = self._turns(over, first, hold(stop), step)
             turn, header = self.names.fresh("turn"), call("tl.range", turns.code, **options)
             steps = Code(f"({turns.code} - 1 - {turn})" if over.reverse else turn).method("to", self.held_type(first))
             counter = f"{name} = {first.code} + {steps} * {step.code}"

@@ -36,15 +36,19 @@ def _with_exits(body: ir.Body) -> ir.Body:
 
 
 def _until_left(over: ir.Range, going: ir.Expr, body: ir.Body) -> ir.Body:
-    """What remains of the range lies between `low` and `high`, so neither can overflow."""
+    """What remains of the range lies between `low` and `high`, so neither can overflow before the last turn."""
     span, of = over.span, over.stop.type
     low, high = (ir.Var(over.symbol.fresh(f"{over.symbol.name}_{end}"), type=of, span=span) for end in ("low", "high"))
     one = ir.Const(1, type=of, span=span)
-    turn: ir.Body
-    if over.reverse:
-        turn = ir.Assign(high.symbol, nodes.binary(high, "-", one), span=span), ir.Let(over.symbol, high, span=span)
-    else:
-        turn = ir.Let(over.symbol, low, span=span), ir.Assign(low.symbol, nodes.binary(low, "+", one), span=span)
-    remains = nodes.binary(going, "&", ir.Binary("<", low, high, type=BOOL, span=span))
+    end = high if over.reverse else low
+    take = ir.Let(over.symbol, end, span=span)
+    advance = ir.Assign(end.symbol, nodes.binary(end, "-" if over.reverse else "+", one), span=span)
     ends = ir.Let(low.symbol, over.start, True, span=span), ir.Let(high.symbol, over.stop, True, span=span)
-    return *ends, ir.While(remains, (*turn, *body), span=span)
+    apart = ir.Binary("<", low, high, type=BOOL, span=span)
+    if not over.inclusive:
+        turn = (advance, take) if over.reverse else (take, advance)
+        return *ends, ir.While(nodes.binary(going, "&", apart), (*turn, *body), span=span)
+    more = ir.Var(over.symbol.fresh(f"{over.symbol.name}_more"), type=BOOL, span=span)
+    first = ir.Let(more.symbol, replace(apart, op="<="), True, span=span)
+    body = ir.Assign(more.symbol, apart, span=span), take, advance, *body
+    return *ends, first, ir.While(nodes.binary(going, "&", more), body, span=span)

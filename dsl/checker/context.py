@@ -101,6 +101,8 @@ class Context(ABC):
         """The value of each immutable `usize` that may stand in a dimension."""
         self.inexact: set[Symbol] = set()
         """Those of them whose value may have wrapped."""
+        self.distorted: set[Symbol] = set()
+        """Those of them that may have wrapped on the way into a division, a minimum or a maximum."""
         self.limits: dict[Symbol, Dim] = {}
         """For a counter that is no `Index`, a dimension that it stays below. It is never negative."""
         self.generics: set[Symbol] = set()
@@ -222,7 +224,7 @@ class Context(ABC):
 
     @contextmanager
     def guarded(self, condition: ir.Expr | None) -> Iterator[None]:
-        depth, launch = len(self.guards), self.launch
+        depth, launch, jumps = len(self.guards), self.launch, self._jumps()
         if condition and condition.axes:
             self.guards.append(Guard(condition.axes, condition.span))
         elif condition:
@@ -232,7 +234,11 @@ class Context(ABC):
             yield
         finally:
             del self.guards[depth:]
-            self.launch = launch
+            # What follows an arm that may jump is under its condition too.
+            self.launch = launch if self._jumps() == jumps else None
+
+    def _jumps(self) -> int:
+        return sum(len(loop.breaks) + len(loop.continues) for loop in self.loops)
 
     @property
     def guard_axes(self) -> frozenset[Symbol]:

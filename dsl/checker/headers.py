@@ -76,22 +76,37 @@ def _range(cx: Context, node: syntax.Range, name: syntax.Name, parallel: bool) -
     start, stop = _host_bounds(cx, bounds) if parallel else operators.operands(cx, bounds, None)
     type: Type = Tile(operators.common_element(cx, (start, stop), INTEGRAL, "a range"))
     start, stop = (cx.coerce(_uniform(bound), type) for bound in (start, stop))
-    if node.inclusive:
-        stop = operators.apply(cx, "+", stop, ir.Const(1, type=type, span=stop.span), stop.span)
-    first, limit = sizes.as_size(cx, start), sizes.as_size(cx, stop)
+    inclusive = node.inclusive and not _has_successor(cx, stop)
+    end = _successor(cx, stop) if node.inclusive else stop
+    stop = stop if inclusive else end
+    first = sizes.as_size(cx, start)
+    limit = None if inclusive and isinstance(stop, ir.Const) else sizes.as_size(cx, end)
+    exact = not sizes.may_wrap(cx, start) and not sizes.may_wrap(cx, stop)
     # Only a dimension of the signature makes an `Index`. Any other bound just spares a check, where the proof succeeds.
-    if limit and first == dim(0) and limit.symbols() <= cx.generics | cx.usage.dimensions:
+    from_zero = first == dim(0) and not sizes.is_distorted(cx, start)
+    if limit and from_zero and limit.symbols() <= cx.generics | cx.usage.dimensions:
         sizes.require_divisors(cx, limit, node.end.span)
-        type, stop = Index(limit), sizes.size_value(limit, stop.span)
+        type, stop, inclusive = Index(limit), sizes.size_value(limit, stop.span), False
     symbol = cx.declare(name, type).symbol
-    exact = not any(end and sizes.may_wrap(cx, end) for end in (first, limit))
     if limit and first and exact and sizes.at_most(cx, dim(0), first):
         cx.limits[symbol] = limit
     if not cx.kernel and stop.type == USIZE:
         cx.sizes[symbol] = dim(symbol)
         if isinstance(type, Index):
             cx.facts = cx.facts.assume(Claim(dim(symbol), ">=", dim(0))).assume(Claim(dim(symbol), "<", type.extent))
-    return ir.Range(symbol, start, stop, span=node.span)
+    return ir.Range(symbol, start, stop, inclusive=inclusive, span=node.span)
+
+
+def _successor(cx: Context, last: ir.Expr) -> ir.Expr:
+    return operators.apply(cx, "+", last, ir.Const(1, type=last.type, span=last.span), last.span)
+
+
+def _has_successor(cx: Context, last: ir.Expr) -> bool:
+    """Whether `last` is surely not the greatest value of its type."""
+    end = _successor(cx, last)
+    if isinstance(last, ir.Const):
+        return isinstance(end, ir.Const) and int(end.value or 0) > int(last.value or 0)
+    return isinstance(last, ir.AxisQuery) or not sizes.may_wrap(cx, end)
 
 
 def _uniform(bound: ir.Expr) -> ir.Expr:
@@ -180,7 +195,9 @@ def _tile_range(cx: Context, node: syntax.Expr) -> tuple[ir.Expr | None, ir.Expr
         raise shapes.bad_tile_range(node.span)
     lo, hi = (operators.as_position(cx, _uniform(cx.infer(end))) if end else None for end in (node.start, node.end))
     if hi and node.inclusive:
-        hi = operators.apply(cx, "+", hi, ir.Const(1, type=USIZE, span=hi.span), hi.span)
+        if not _has_successor(cx, hi):  # No dimension reaches this far.
+            hi = ir.Apply("min", (hi, ir.Const(2**63 - 2, type=USIZE, span=hi.span)), type=USIZE, span=hi.span)
+        hi = _successor(cx, hi)
     return lo, hi
 
 

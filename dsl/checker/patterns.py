@@ -121,6 +121,8 @@ def _remember(cx: Context, variable: Variable, name: syntax.Name, value: ir.Expr
             cx.sizes[symbol] = size or dim(symbol)
         if size and not sizes.is_exact(cx, value):
             cx.inexact.add(symbol)
+        if size and sizes.is_distorted(cx, value):
+            cx.distorted.add(symbol)
     elif variable.type is Plain.DTYPE and not cx.kernel:
         cx.on_host("choosing an element type", name.span)
         chosen = [node for node in ir.walk(value) if isinstance(node, ir.Expr) and node.type is Plain.DTYPE]

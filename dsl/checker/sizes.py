@@ -7,17 +7,21 @@ such as one on a hash, wrap freely.
 """
 
 from collections.abc import Mapping
+from math import prod
 
 from tgc.dsl import ir
 from tgc.dsl.checker.context import Context, Proviso
 from tgc.dsl.checker.errors import items, shapes
 from tgc.dsl.checker.scope import Obligation
-from tgc.dsl.dims import Dim, combine, dim
+from tgc.dsl.dims import Atom, Dim, Opaque, combine, dim
 from tgc.dsl.prover import Claim, Verdict
 from tgc.dsl.types import BOOL, USIZE, Extent, Index
 from tgc.grammar import Span, syntax
 
 OPERATIONS = ("+", "-", "*", "/", "%", "cdiv", "min", "max")
+_OVERFLOW = 2**63
+_LONGEST_DIMENSION = 2**48
+"""No address space holds a tensor with a longer one."""
 
 
 def size_value(size: Dim, span: Span) -> ir.Expr:
@@ -154,10 +158,41 @@ def is_exact(cx: Context, value: ir.Expr) -> bool:
     return isinstance(value, ir.Const | ir.Size) or (isinstance(value, ir.Var) and value.symbol not in cx.inexact)
 
 
-def may_wrap(cx: Context, size: Dim) -> bool:
-    """Whether computing it may overflow. Arithmetic on sizes of tensors, and on positions in them, is trusted."""
-    others = (cx.variables.get(symbol) for symbol in size.symbols() - cx.generics)
-    return not size.symbol and any(not (other and isinstance(other.type, Index)) for other in others)
+def may_wrap(cx: Context, value: ir.Expr) -> bool:
+    """Whether overflow may set `value` apart from the dimension that it spells, or it spells none."""
+    size = as_size(cx, value)
+    if size is None:
+        return True
+    return not is_exact(cx, value) and (is_distorted(cx, value) or _magnitude(cx, size) >= _OVERFLOW)
+
+
+def is_distorted(cx: Context, value: ir.Expr) -> bool:
+    """Whether it may differ from its dimension even modulo 2^64, where sums and products are always right."""
+    match value:
+        case ir.Var(symbol):
+            return symbol in cx.distorted
+        case ir.Unary(_, operand):
+            return is_distorted(cx, operand)
+        case ir.Binary("+" | "-" | "*", left, right):
+            return is_distorted(cx, left) or is_distorted(cx, right)
+        case ir.Binary(_, left, right) | ir.Apply(_, (left, right)):
+            return may_wrap(cx, left) or may_wrap(cx, right)
+    return False
+
+
+def _magnitude(cx: Context, size: Dim) -> int:
+    """A bound on its absolute value."""
+
+    def of(atom: Atom) -> int:
+        if isinstance(atom, Opaque):
+            left, right = _magnitude(cx, atom.left), _magnitude(cx, atom.right)
+            return {"%": min(left, right), "/": left, "cdiv": left}.get(atom.operation, max(left, right))
+        if atom in cx.generics and atom not in cx.constants:
+            return _LONGEST_DIMENSION
+        variable = cx.variables.get(atom)
+        return _magnitude(cx, variable.type.extent) if variable and isinstance(variable.type, Index) else _OVERFLOW
+
+    return sum(abs(coefficient) * prod(map(of, monomial)) for monomial, coefficient in size.terms)
 
 
 def lies_below(cx: Context, value: ir.Expr, limit: Dim) -> bool:
@@ -167,8 +202,7 @@ def lies_below(cx: Context, value: ir.Expr, limit: Dim) -> bool:
     if isinstance(value, ir.Var) and value.symbol in cx.limits:
         return at_most(cx, cx.limits[value.symbol], limit)
     size = as_size(cx, value)
-    # Sums and products are right modulo 2^64, so overflow shows only in the operands of other operations.
-    if size is None or any(may_wrap(cx, side) for part in size.opaque_parts() for side in (part.left, part.right)):
+    if size is None or is_distorted(cx, value):
         return False
     return at_most(cx, dim(0), size) and at_most(cx, size + 1, limit)
 

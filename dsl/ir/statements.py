@@ -3,7 +3,7 @@
 See Note [Flat form] for what is left of them after flattening.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tgc.dsl.dims import Dim
 from tgc.dsl.ir.expressions import Access, Expr, Node
@@ -117,7 +117,7 @@ class Range(Node):
     """`symbol` counts from `start` up to `stop`, in their integer type.
 
     `step` is 1 if None. That of `step_by` is a `usize`, which the counter's type may not hold. In a `par for` all are
-    host values.
+    host values. An `inclusive` range takes `stop` too: that is left of `a..=b` where `b + 1` may overflow.
     """
 
     symbol: Symbol
@@ -125,6 +125,7 @@ class Range(Node):
     stop: Expr
     step: Expr | None = None
     reverse: bool = False
+    inclusive: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True, slots=True)

@@ -135,7 +135,7 @@ class _Check:
         uniform = self.indices.uniform
         if isinstance(header, ir.Range):
             start, stop = uniform(header.start), uniform(header.stop)
-            return [(start, stop)] if start and stop and header.step is None else []
+            return [(start, stop + header.inclusive)] if start and stop and header.step is None else []
         extent = self.indices.resolved(header.extent)
         if isinstance(header, ir.Segments):
             return [(dim(0), extent)]

@@ -42,6 +42,14 @@ def count(start, stop, step):
 
 
 @triton.jit
+def count_through(start, last, step):
+    """As `count`, for values up to and including `last`, and a positive `step`."""
+    gap = tl.cast(last, tl.int64) - tl.cast(start, tl.int64)
+    steps = gap.to(tl.uint64) // tl.maximum(tl.cast(step, tl.int64), 1).to(tl.uint64)
+    return tl.where(last >= start, tl.minimum(steps, 2**63 - 2).to(tl.int64) + 1, 0)
+
+
+@triton.jit
 def at_run_time(condition, NUMBER: tl.constexpr):
     """`condition`, in a form that only LLVM sees through, at no cost.
 

@@ -129,3 +129,35 @@ def test_a_condition_that_wraps_makes_no_index_before_the_first_launch():
     }""").f
     with pytest.raises(tgc.LaunchError, match="must fit 64 bits"):
         f(ones(5), 2**61)
+
+
+@pytest.mark.parametrize(
+    ("opening", "index"),
+    [
+        ("if p >= 0", "p * 3 % 3"),
+        ("let q = p * 3 / 3; if p >= 0", "q - p"),
+        ("for i in 0..N", "i * 6364136223846793005 % N"),
+        ("for i in 0..N", "i * 3000000019 * i * 3000000019 % N"),
+    ],
+)
+def test_a_read_whose_index_wraps_before_a_division_may_stray(opening, index):
+    module = tgc.compile(f"""pub fn f<N>(x: &DenseTensor<[N], f32>, y: &mut DenseTensor<[], f32>, p: usize)
+        where N >= 1 {{ {opening} {{ par for once in 0..1 {{ y[] += x.get([{index}], 0.0); }} }} }}""")
+    wide, y = torch.full((30,), torch.nan, device=DEVICE), torch.zeros((), device=DEVICE)
+    module.f(wide[10:20].fill_(1), y, 2**62 + 1)
+    assert y.isfinite()
+
+
+def test_a_launch_check_after_a_jump_stays_under_its_condition():
+    f = tgc.compile("""fn fourth<N>(x: &DenseTensor<[N], f32>) -> f32 where N >= 4 { x[3] }
+    pub fn f<N>(x: &DenseTensor<[N], f32>, y: &mut DenseTensor<[], f32>, least: usize) {
+        par for once in 0..1 {
+            if N < least { continue; }
+            y[] = fourth(x);
+        }
+    }""").f
+    y = torch.zeros((), device=DEVICE)
+    f(ones(2), y, 3)
+    assert y.item() == 0
+    with pytest.raises(tgc.LaunchError, match="N >= 4"):
+        f(ones(3), y, 3)

@@ -8,6 +8,7 @@ import torch
 import tgc
 from tests.kernels.compiling import compiled, meta
 from tests.kernels.support import DEVICE, E4M3
+from tgc.cli import main
 from tgc.runtime.schedules.preference import Preference, forced
 
 
@@ -241,3 +242,80 @@ def test_a_gather_may_decide_what_is_read_beside_a_product():
         f(*args)
         assert compiled("sm_90", f, *(arg.to("meta") for arg in args))
     assert torch.equal(y, 64.0 + torch.where(i < 32, -i, i[:, None]))
+
+
+@pytest.mark.parametrize("index", ["(if v > 0.0 { m % 2 } else { 0 }).max(m)", "(m % 2).sum(m) % 2"])
+def test_a_scalar_index_of_a_block_may_reduce_over_an_axis(index):
+    f = tgc.compile(f"""pub fn f<M, N>(x: &DenseTensor<[2, M, N], f32>, y: &mut DenseTensor<[M, N], f32>) {{
+        par for n in tiles(N) {{ let m = whole(M); let v = m as f32; y[m, n] = x[{index}, m, n]; }}
+    }}""").f
+    x, y = 1 + torch.rand(2, 18, 32, device=DEVICE), torch.empty(18, 32, device=DEVICE)
+    with forced(Preference(tma="all")):
+        f(x, y)
+    assert torch.equal(y, x[1])
+
+
+def test_a_range_of_tiles_may_use_a_counter_that_does_not_start_at_zero():
+    f = tgc.compile("""pub fn f<B, S>(y: &mut DenseTensor<[B, S], i64>, lengths: &DenseTensor<[B], i64>) {
+        par for (b, s) in (1..B, tiles(S, range = b..=lengths[b])) { y[b, s] = 1; }
+    }""").f
+    y = torch.zeros(3, 4, dtype=torch.int64, device=DEVICE)
+    f(y, torch.tensor([3, 2, 2**63 - 1], device=DEVICE))
+    assert y.tolist() == [[0, 0, 0, 0], [0, 1, 1, 0], [0, 0, 1, 1]]
+    assert compiled("sm_90", f, y.to("meta"), y[:, 0].to("meta"))
+
+
+@pytest.mark.parametrize(
+    ("of", "most"), [("u8", 255), ("i8", 127), ("u32", 2**32 - 1), ("usize", 2**63 - 1), ("u64", 2**64 - 1)]
+)
+@pytest.mark.parametrize(
+    ("values", "offsets"),
+    [("a..=b", [0, 1, 2, 3, 4]), ("(a..=b).rev()", [4, 3, 2, 1, 0]), ("(a..=b).step_by(2)", [0, 2, 4]), ("b..=a", [])],
+)
+def test_an_inclusive_range_reaches_the_greatest_value_of_its_type(of, most, values, offsets):
+    turn = "v = v * 10 + (i - a) as i64 + 1;"
+    module = tgc.compile(f"""type Y = DenseTensor<[3], i64>;
+    pub fn host(a: {of}, b: {of}) -> i64 {{ let mut v = 0i64; for i in {values} {{ {turn} }} v }}
+    pub fn tiles_(y: &mut Y, a: {of}, b: {of}) {{
+        par for once in 0..1 {{
+            let mut v = 0i64;
+            for i in {values} {{ {turn} }}
+            y[0] = v;
+            v = 0;
+            for i in {values} {{ if v < 0 {{ break; }} {turn} }}
+            y[1] = v;
+        }}
+        par for i in {values} {{ y[2].atomic_add((i - a) as i64 + 1); }}
+    }}
+    #[jit] #[grid(1)]
+    pub fn pointers(y: &mut Y, a: {of}, b: {of}) {{
+        let mut v = 0i64;
+        for i in {values} {{ {turn} }}
+        triton::store(y, v);
+    }}""")
+    want = int("".join(str(offset + 1) for offset in offsets) or 0)
+    y, z = (torch.zeros(3, dtype=torch.int64, device=DEVICE) for _ in range(2))
+    module.tiles_(y, most - 4, most)
+    module.pointers(z, most - 4, most)
+    assert [module.host(most - 4, most), z[0].item()] == [want, want]
+    assert y.tolist() == [want, want, sum(offsets) + len(offsets)]
+    if of in ("u8", "usize"):
+        assert all(compiled("sm_90", f, y.to("meta"), most - 4, most) for f in (module.tiles_, module.pointers))
+
+
+def test_a_literal_range_may_end_at_the_greatest_value():
+    f = tgc.compile("pub fn f() -> usize { let mut n = 0; for i in 0u8..=255u8 { n += 1; } n }").f
+    assert f() == 256
+
+
+@pytest.mark.parametrize(("index", "use"), [("N / 2", "overwrite"), ("at[] as usize", "update")])
+def test_tuning_uses_a_copy_where_data_decide_what_is_stored(index, use, tmp_path):
+    source = tmp_path / "marks.tg"
+    source.write_text(f"""fn mark<N>(y: &mut DenseTensor<[N], f32>, p: usize) where N > 7 {{
+        y[p % 4 + 3] = 1.0;
+    }}
+    pub fn f<N>(at: &DenseTensor<[], i64>, y: &mut DenseTensor<[N], f32>) {{
+        par for once in 0..1 {{ mark(&mut y, {index}); }}
+    }}""")
+    assert main(["compile", str(source)]) == 0
+    assert f'use="{use}"' in source.with_suffix(".py").read_text()

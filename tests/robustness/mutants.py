@@ -147,7 +147,7 @@ def _call(function, rng, target):
             raise
         return "refused at run time"
     except Overdue:
-        if "while" not in calls.subject.source.text:
+        if not re.search(r"while|\.\.=?\w+::MAX|::MIN\.\.", calls.subject.source.text):
             raise
         return "compiled"  # A mutant may well loop for ever.
     return "ran"
