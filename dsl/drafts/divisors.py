@@ -2,10 +2,13 @@
 
 import re
 from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
 from tgc.dsl.drafts.context import Context
 from tgc.grammar import Diagnostic, Span
 from tgc.grammar import syntax as s
+from tgc.grammar.lexer import lex
 
 # A comment that reads as arithmetic, and not as prose or as a shape.
 _OPERAND = r"\w+(?:::\w+|\.\w+)*(?:\([\w ,+*/-]*\)|\[\w+\])?"
@@ -27,7 +30,7 @@ def flag_lost_divisors(item: s.Item, context: Context) -> None:
     nodes = list(s.walk(item))
     binders = (node for node in nodes if isinstance(node, s.NamePattern | s.Param | s.Generic | s.Const))
     known = {node.name.text for node in binders} | context.items.keys()
-    operands = {node.span.end for node in nodes if isinstance(node, s.Expr) and not isinstance(node, _NO_OPERAND)}
+    operands = set(_ends(_operands(nodes), item))
     # The parser has reported the `;` that these lack.
     operands -= {each.span.end for node in nodes if isinstance(node, s.Block) for each in _needing_semicolons(node)}
     for place, comment in suspects.items():
@@ -49,6 +52,33 @@ def _end_of_code(comment: Span) -> int:
     while at and text[at - 1] in " \t":
         at -= 1
     return at
+
+
+def _operands(nodes: list[s.Spanned]) -> Iterator[s.Spanned]:
+    """The expressions that could be divided, and the dimensions in shapes."""
+    for node in nodes:
+        if isinstance(node, s.TermShape):
+            yield from (part for part in s.walk(node) if isinstance(part, s.TermName | s.TermBinary | s.TermCall))
+        elif isinstance(node, s.Expr) and not isinstance(node, _NO_OPERAND):
+            yield node
+
+
+def _ends(nodes: Iterable[s.Spanned], item: s.Item) -> Iterator[int]:
+    """Where each node ends, with and without each pair of grouping parentheses that its span takes in."""
+    inside: dict[tuple[int, int], tuple[int, int]] = {}
+    opened = []
+    for previous, token in pairwise(lex(item.span).tokens):
+        if previous.kind == "(":
+            opened.append((previous.span.start, token.span.start))
+        if token.kind == ")" and opened:
+            outer, inner = opened.pop()
+            inside[outer, token.span.end] = inner, previous.span.end
+    for node in nodes:
+        layers = [(node.span.start, node.span.end)]
+        while layers[-1] in inside:
+            layers.append(inside[layers[-1]])
+        # A tuple's innermost pair is its own.
+        yield from (end for _, end in (layers[:-1] if isinstance(node, s.Tuple) else layers))
 
 
 def _needing_semicolons(block: s.Block) -> tuple[s.Statement, ...]:

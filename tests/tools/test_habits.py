@@ -41,3 +41,29 @@ POINTERS = "#[jit] pub fn f(x: &mut DenseTensor<DynamicShape, f32>) {{ let i = t
 def test_the_advice(text, advice):
     (error,) = check(Source("habit.tg", text), Files()).diagnostics
     assert advice in error.help
+
+
+@pytest.mark.parametrize(
+    ("statement", "warns"),
+    [
+        ("let c = (a // b\n);", True),
+        ("let c = ((a // b\n));", True),
+        ("let c = ((a) // b\n);", True),
+        ("let c = 2 * (a + 1 // b\n) + 1;", True),
+        ("let c = (a as i64 // 2\n);", True),
+        ("let c = max(a, (min(a, b) // b\n));", True),
+        ("let c = (a, b // 2\n);", True),
+        ("let c: &DenseTensor<[N // 2\n], f32> = x;", True),
+        ("let c: &DenseTensor<[(N // 2\n)], f32> = x;", True),
+        ("let c = (a // the first\n);", False),
+        ("let c = ( // b\na);", False),
+        ("let c = (a\n// b\n);", False),
+        ("let c = ((a, b, // b\n));", False),
+        ("let c = (max(a, b, // b\n));", False),
+        ("let c = (true // b\n);", False),
+    ],
+)
+def test_a_comment_that_was_meant_to_divide_in_brackets(statement, warns):
+    text = f"fn f<N>(x: &DenseTensor<[N], f32>, a: i32, b: i32) {{\n{statement}\n}}"
+    found = check(Source("habit.tg", text), Files()).diagnostics
+    assert [(each.code, each.span.text) for each in found] == [("python-syntax", "//")] * warns
