@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from tgc.grammar import InternalError
 from tgc.grammar import syntax as s
 from tgc.grammar.format.cursor import Cursor
-from tgc.grammar.format.layout import Break, Doc, Group, Indent
+from tgc.grammar.format.layout import Break, Doc, Group, Indent, Trailing
 
 _LEVELS = ("||", "&&", "== != < <= > >=", "|", "^", "&", "<< >>", "+ -", "* / %")
 _PRECEDENCE = {op: level for level, ops in enumerate(_LEVELS) for op in ops.split()}
 # A list of no more characters, such as `[m, n]`, is not worth breaking.
 _SHORT_LIST = 16
+
+_Postfix = s.Call | s.Member | s.Index
 
 
 class Expressions(ABC):
@@ -83,7 +85,7 @@ class Expressions(ABC):
                 return take()
             case s.TermName(segments=segments, args=args) | s.Path(segments=segments, generics=args):
                 return [[take() for _ in range(2 * len(segments) - 1)], self._generic_args(args)]
-            case s.TermCall() | s.Call():
+            case s.TermCall():
                 return [self.node(node.callee), self.listed(node.args)]
             case s.TermBinary() | s.Binary():
                 first, *rest = self._operands(node)
@@ -111,10 +113,8 @@ class Expressions(ABC):
                 return [self.node(node.start) if node.start else "", take(), self.node(node.end) if node.end else ""]
             case s.MacroCall():
                 return [take(), take(), self.listed(node.args)]
-            case s.Member():
-                return [self.node(node.base), take(), take(), self._generic_args(node.generics)]
-            case s.Index():
-                return [self.node(node.base), self.listed(node.indices)]
+            case s.Call() | s.Member() | s.Index():
+                return self._postfixes(node)
             case s.ErrorExpr() | s.ErrorStatement() | s.ErrorItem():
                 raise InternalError("a tree with errors cannot be formatted")
             case _:
@@ -122,6 +122,29 @@ class Expressions(ABC):
 
     def _generic_args(self, args: Sequence[s.GenericArg] | None) -> Doc:
         return "" if args is None else [self.cursor.take_if("::"), self.listed(args)]
+
+    def _postfixes(self, node: _Postfix) -> Doc:
+        """A chain of calls, members and subscripts. With several methods, it breaks before each of them or none."""
+        links = [node]
+        while isinstance(base := _base(links[-1]), _Postfix) and not self.cursor.parentheses(base.span):
+            links.append(base)
+        called = [link.callee for link in links if isinstance(link, s.Call)]
+        # A tuple's field must touch what it follows.
+        methods = [
+            link for link in links if isinstance(link, s.Member) and link in called and link.name.text.isidentifier()
+        ]
+        parts: list[list[Doc]] = [[self.node(base)]]
+        for link in reversed(links):
+            if len(methods) > 1 and link in methods:
+                parts.append([Break.SOFT])
+            parts[-1].append(self._postfix(link))
+        first, *rest = parts
+        return Group(first, Indent([*rest])) if rest else first
+
+    def _postfix(self, link: _Postfix) -> Doc:
+        if isinstance(link, s.Member):
+            return [self.cursor.take(), self.cursor.take(), self._generic_args(link.generics)]
+        return self.listed(link.args if isinstance(link, s.Call) else link.indices)
 
     def _operands(self, node: s.Binary | s.TermBinary) -> list[Doc]:
         """A chain of operators of one precedence, which breaks before each of them or none."""
@@ -137,11 +160,15 @@ class Expressions(ABC):
         return [*docs, [Break.LINE, self.cursor.take(), " ", self.node(node.right)]]
 
 
+def _base(link: _Postfix) -> s.Expr:
+    return link.callee if isinstance(link, s.Call) else link.base
+
+
 def _unbreakable(doc: Doc) -> Doc:
     match doc:
         case list():
             return [_unbreakable(part) for part in doc]
-        case Indent() | Group():
+        case Indent() | Group() | Trailing():
             return _unbreakable(doc.body)
         case Break():
             return " " * (doc is Break.LINE)

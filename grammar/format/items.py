@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tgc.grammar import InternalError
 from tgc.grammar import syntax as s
 from tgc.grammar.format.expressions import Expressions
-from tgc.grammar.format.layout import Break, Doc, Group, Hanging, Indent
+from tgc.grammar.format.layout import Break, Doc, Group, Hanging, Indent, Trailing
 
 # An `if` that ends a block may stand on one line, if it has no more characters than this.
 _SHORT_TAIL = 50
@@ -150,7 +150,7 @@ class Items(Expressions):
             short = cursor.length_to(block.tail.span.end) <= _SHORT_TAIL
             lines.append(self.node(block.tail) if short else self._standing(block.tail))
         if not block.statements and not cursor.comment_ends_line():
-            lines.append(cursor.comments())
+            lines.append(Trailing(cursor.comments()) if block.tail else cursor.comments())
             empty = lines == [[]]
             return [opening, Indent(lines), "" if empty else Break.LINE if block.tail else " ", cursor.take()]
         return [opening, Indent([lines, cursor.new_line(first=not lines)]), Break.HARD, cursor.take()]

@@ -30,6 +30,13 @@ class LastComment:
 
 
 @dataclass(frozen=True, slots=True)
+class Trailing:
+    """Comments that end their line if their group breaks. Then, like a `LastComment`, they take up no room."""
+
+    body: "Doc"
+
+
+@dataclass(frozen=True, slots=True)
 class Indent:
     body: "Doc"
 
@@ -46,7 +53,7 @@ class Hanging(Group):
     """A value after `=`: it moves to the next line if that is what keeps it whole."""
 
 
-Doc: TypeAlias = "str | Break | LastComment | Indent | Group | list[Doc]"
+Doc: TypeAlias = "str | Break | LastComment | Trailing | Indent | Group | list[Doc]"
 
 
 class _Task(NamedTuple):
@@ -67,6 +74,8 @@ def lay_out(doc: Doc, width: int, newline: str) -> str:
                 tasks += [_Task(part, indent, flat) for part in reversed(doc)]
             case Indent(body):
                 tasks.append(_Task(body, indent + _STEP, flat))
+            case Trailing(body):
+                tasks.append(_Task(body, indent, flat))
             case Group():
                 flat = flat or _fits(doc, tasks, width - page.column)
                 if isinstance(doc, Hanging) and not flat and _fits(doc, tasks, width - indent - _STEP):
@@ -88,7 +97,7 @@ def _must_break(doc: Doc) -> bool:
     match doc:
         case list():
             return any(map(_must_break, doc))
-        case Indent(body):
+        case Indent(body) | Trailing(body):
             return _must_break(body)
         case Group():
             return doc.broken
@@ -117,9 +126,9 @@ def _fits(group: Group, following: list[_Task], room: int) -> bool:
                     return room >= 0
             case list():
                 pending += [(part, flat) for part in reversed(doc)]
-            case Hanging() if not flat:
+            case Hanging() | Trailing() if not flat:
                 return True
-            case Indent() | Group():
+            case Indent() | Group() | Trailing():
                 pending.append((doc.body, flat))
             case Break.COMMA:
                 room -= not flat

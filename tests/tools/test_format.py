@@ -156,6 +156,35 @@ def test_long_lines(monkeypatch):
     )
 
 
+def test_long_chains_of_methods(monkeypatch):
+    monkeypatch.setattr(formatter, "WIDTH", 40)
+    assert_formats(
+        """\
+        fn f() {
+            let short = x.t().contiguous();
+            let y = pair.0.permute([1, 0]).to::<f32>()[m, n].1.sum(n) + 1.0;
+            let z = (first.abs().max(second)).sum(n).sqrt();
+            total[0].atomic_add(the_only_method_here);
+        }""",
+        """\
+        fn f() {
+            let short = x.t().contiguous();
+            let y = pair.0
+                .permute([1, 0])
+                .to::<f32>()[m, n].1
+                .sum(n)
+                + 1.0;
+            let z = (first.abs().max(second))
+                .sum(n)
+                .sqrt();
+            total[0].atomic_add(
+                the_only_method_here,
+            );
+        }
+        """,
+    )
+
+
 def test_a_line_may_have_120_columns():
     fitting, longer = (f"fn f() {{\n    g({'a' * length}, b);\n}}\n" for length in (109, 110))
     assert max(map(len, fitting.split("\n"))) == 120
@@ -202,12 +231,30 @@ def test_comments_stay_where_they_are():
     )
 
 
+@pytest.mark.parametrize("tail", ["a - b + c", "g(a, b)", "a.t().t()", "unsafe { a }"])
+def test_a_comment_that_comes_to_end_its_line_takes_no_room(tail):
+    comment = f"/* {'w' * 120} */"
+    assert_formats(
+        f"fn f() {{ let z = if a {{ 0 }} else {{ {tail} {comment}}}; }}",
+        f"""\
+        fn f() {{
+            let z = if a {{
+                0
+            }} else {{
+                {tail} {comment}
+            }};
+        }}
+        """,
+    )
+
+
 @pytest.mark.parametrize("width", [30, 120])
 def test_comments_may_stand_anywhere(width, monkeypatch):
     monkeypatch.setattr(formatter, "WIDTH", width)
     strict = TOUR.partition("@triton")[0].replace("pair.0.1", "pair")
     places = [token.span.start for token in lex(Span(Source("", strict), 0, len(strict))).tokens if token.kind != "["]
     fillers = [" // ¶\n", "\n// ¶\n", " /* ¶ */ ", " /* ¶ */\n", "\n\n/* ¶ */", " /* ¶\n */", "\n\n"]
+    fillers.append(f" /* ¶{'w' * width} */ ")
     chance = random.Random(width)
     for _ in range(20):
         text = strict
