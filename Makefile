@@ -35,7 +35,7 @@ test: lint
 lint: $(VENV)/.installed-dev links
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/tgc fmt --check examples ops
+	$(BIN)/tgc fmt --check examples ops tests
 	$(BIN)/mypy -p tgc
 	cd $(LINKS) && $(BIN)/lint-imports --no-cache
 
