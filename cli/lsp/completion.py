@@ -8,7 +8,7 @@ from contextlib import suppress
 from lsprotocol import types
 from lsprotocol.types import CompletionItemKind as Kind
 
-from tgc.cli.lsp import glossary, names
+from tgc.cli.lsp import glossary, names, unfinished
 from tgc.cli.lsp.documents import Document
 from tgc.cli.lsp.glossary import Entry
 from tgc.dsl.checker.builtins import METHODS
@@ -63,8 +63,9 @@ def _anywhere(document: Document, offset: int) -> list[types.CompletionItem]:
             wanted = {name.text for name in use.names}
             found += [_of_item(i) for i in names.items(document.imported(use.module.text)) if i.name.text in wanted]
     found += map(_of_item, names.items(document.module))
-    for name in _locals(document.module, offset):
-        type = names.type_at(document, name.span)
+    closed = _closed(document, offset)
+    for name in _locals(closed.module, offset):
+        type = names.type_at(closed, name.span)
         found.append(types.CompletionItem(name.text, kind=Kind.Variable, detail=str(type) if type else None))
     return list({item.label: item for item in found}.values())
 
@@ -73,14 +74,21 @@ def _methods(document: Document, offset: int, before: str) -> list[types.Complet
     receiver = re.search(r"(?<![\w.])(\w+)\.\Z", before)
     if receiver and receiver[1][0].isdigit():
         return []
-    variables = {name.text: name for name in _locals(document.module, offset)}
+    closed = _closed(document, offset)
+    variables = {name.text: name for name in _locals(closed.module, offset)}
     variable = variables.get(receiver[1]) if receiver else None
-    known = names.type_at(document, variable.span) if variable else None
+    known = names.type_at(closed, variable.span) if variable else None
     if isinstance(known, Block):
         return _of_table({name: glossary.TRITON[row.name] for name, row in table.METHODS.items()}, Kind.Method)
     kind = Tile if before.endswith("].") else type(known)
     offered = [*METHODS.get(kind, glossary.METHODS), *("shape", "dtype") * (kind is Tensor)]
     return _of_table({name: glossary.METHODS[name] for name in offered}, Kind.Method)
+
+
+def _closed(document: Document, offset: int) -> Document:
+    """A version in which the function at `offset` has a body."""
+    text = unfinished.closed_at(document.source, offset)
+    return document if text is None else document.with_text(text)
 
 
 def _locals(node: syntax.Spanned, offset: int) -> Iterator[syntax.Name]:

@@ -11,7 +11,7 @@ from tgc import __version__
 from tgc._files import Files
 from tgc._pipeline import check
 from tgc.cli.lsp.incremental import Outline, Settled
-from tgc.dsl import Mention
+from tgc.dsl import Checked, Mention
 from tgc.grammar import Diagnostic, Source, Span, parse, syntax
 
 
@@ -22,6 +22,7 @@ class Document:
         self.uri = uri
         self.path = to_fs_path(uri) if uri.startswith("file:") else None
         self.text = text
+        self._documents = documents
         self._buffers = {each.path: each.text for each in documents.values() if each.path and each.uri != uri}
         self._files, self.source = self._placed(text)
         self._surroundings = (self._buffers, _stamps(self.path)) if self.may_import else None
@@ -29,6 +30,7 @@ class Document:
         self._settled: Settled = (
             previous._settled if previous and previous._surroundings == self._surroundings else set()
         )
+        self._whole: Checked | None = None
         self.failure: str | None = None
         """Why a check could not run, if one could not."""
 
@@ -43,7 +45,7 @@ class Document:
     @cached_property
     def diagnostics(self) -> list[Diagnostic]:
         try:
-            return self._outline.diagnostics(self._settled, self._check)
+            return self._outline.diagnostics(self._settled, self._check_in_place)
         except Exception as error:
             self._fail(error)
             return []
@@ -51,7 +53,7 @@ class Document:
     @cached_property
     def mentions(self) -> dict[Span, Mention]:
         try:
-            return check(self.source, self._files).mentions
+            return self._check_whole().mentions
         except Exception as error:
             self._fail(error)
             return {}
@@ -60,6 +62,10 @@ class Document:
         """Work that makes the next check shorter, and can wait until the diagnostics are out."""
         if self.diagnostics:
             self._outline.settle(self._settled, self.diagnostics, self._check)
+
+    def with_text(self, text: str) -> "Document":
+        """Another text in this one's place, which neither the editor nor other documents see."""
+        return Document(self.uri, text, self._documents)
 
     def imported(self, name: str) -> syntax.Module | None:
         """The module that `use name::..` means here."""
@@ -82,6 +88,16 @@ class Document:
     def _check(self, text: str) -> tuple[Source, list[Diagnostic]]:
         files, source = self._placed(text)
         return source, check(source, files).diagnostics
+
+    def _check_in_place(self, text: str) -> tuple[Source, list[Diagnostic]]:
+        """Editors ask for hints after each edit, which takes a whole check. That one then gives the diagnostics too."""
+        if self._whole or text == self.text:
+            return self.source, self._check_whole().diagnostics
+        return self._check(text)
+
+    def _check_whole(self) -> Checked:
+        self._whole = self._whole or check(self.source, self._files)
+        return self._whole
 
     def _fail(self, error: Exception) -> None:
         if isinstance(error, OSError):

@@ -1,6 +1,8 @@
 """The protocol's requests and notifications. Each handler converts positions, and leaves the work to another module."""
 
 import asyncio
+import gc
+from collections.abc import Sequence
 
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
@@ -46,10 +48,15 @@ class Server(LanguageServer):
     def _publish_one(self) -> None:
         uri = self._unpublished.pop(0)
         params = types.PublishDiagnosticsParams(uri, [])
-        if uri in self.documents:
-            params.diagnostics = problems.diagnostics(self.documents[uri], self.positions, self.location)
-            params.version = self.workspace.get_text_document(uri).version
-        self.text_document_publish_diagnostics(params)
+        # The sweep over all that a check has made can wait until the diagnostics are out.
+        gc.disable()
+        try:
+            if uri in self.documents:
+                params.diagnostics = problems.diagnostics(self.documents[uri], self.positions, self.location)
+                params.version = self.workspace.get_text_document(uri).version
+            self.text_document_publish_diagnostics(params)
+        finally:
+            gc.enable()
         self.publish_soon([])
         if uri in self.documents:
             self.documents[uri].prepare_for_edits()
@@ -111,9 +118,20 @@ def complete(params: types.CompletionParams) -> list[types.CompletionItem]:
 )
 def code_actions(params: types.CodeActionParams) -> list[types.CodeAction]:
     document, positions = server.documents[params.text_document.uri], server.positions
-    if any(types.CodeActionKind.SourceFixAll.startswith(kind) for kind in params.context.only or ()):
-        return problems.fix_all(document, positions)
-    return problems.quick_fixes(document, positions.span(document.source, params.range), positions, server.location)
+    only = params.context.only or [types.CodeActionKind.QuickFix]
+    actions = []
+    if _is_among(types.CodeActionKind.QuickFix, only):
+        actions += problems.quick_fixes(
+            document, positions.span(document.source, params.range), positions, server.location
+        )
+    if _is_among(types.CodeActionKind.SourceFixAll, only):
+        actions += problems.fix_all(document, positions)
+    return actions
+
+
+def _is_among(kind: types.CodeActionKind, wanted: Sequence[str]) -> bool:
+    """Kinds form a tree: `source` holds `source.fixAll`, and the empty kind holds all."""
+    return any(each in ("", kind) or kind.startswith(each + ".") for each in wanted)
 
 
 @server.feature(types.TEXT_DOCUMENT_FORMATTING)

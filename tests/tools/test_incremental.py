@@ -2,6 +2,8 @@
 
 import random
 
+import pytest
+
 from tgc._files import Files
 from tgc._pipeline import check
 from tgc.cli.lsp import documents
@@ -65,6 +67,26 @@ def test_settled_functions_are_skipped_even_if_the_file_was_never_right(monkeypa
     (text,) = checked
     assert "x * SCALE" in text
     assert "par for" not in text
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "order"),
+    [
+        ("1.0", "one", ("mentions", "diagnostics")),
+        ("fn ", "fn  ", ("mentions", "diagnostics")),
+        ("fn ", "fn  ", ("diagnostics", "mentions")),
+    ],
+)
+def test_hints_and_diagnostics_share_a_whole_check(monkeypatch, old, new, order):
+    open_documents, checked, text = Documents(), [], TEXT.replace(old, new)
+    open_documents.change(URI, TEXT)
+    assert open_documents[URI].diagnostics == []
+    monkeypatch.setattr(documents, "check", lambda source, files: checked.append(source.text) or check(source, files))
+    open_documents.change(URI, text)
+    answers = {name: getattr(open_documents[URI], name) for name in order}
+    assert checked == [text]
+    assert answers["mentions"]
+    assert described(answers["diagnostics"]) == described(check(Source(URI, text), Files()).diagnostics)
 
 
 def test_a_sibling_that_changes_on_disk_unsettles(tmp_path):

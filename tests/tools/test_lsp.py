@@ -210,6 +210,38 @@ async def test_completion(edit):
     assert await buffer.completions("// no|") == {}
 
 
+@pytest.mark.parametrize(
+    ("typed", "more"),
+    [
+        ("if M > 0 { ¶", set()),
+        ("if M > 0 { let z = 1; let unfinished = z¶", {"z"}),
+        ("for j in 0..2 { acc += dot(a[m, ¶", {"j"}),
+        ("let y = max(if M > 0 { let z = 1; ¶ }", {"z"}),
+        ("max(1;\nfor j in 0..2 { // {\n¶", {"j"}),
+        ("{ let z = 1; } ¶\nif M > 0 { let later = 1;", set()),
+        ("¶ }", set()),
+    ],
+)
+@pytest.mark.parametrize("at_the_end", [False, True])
+async def test_completion_while_brackets_do_not_pair_up(edit, typed, more, at_the_end):
+    before, after = MATMUL.split("acc += dot(a[m, k], b[k, n]);")
+    text = before + typed + ("" if at_the_end else after + "fn next(other: f32) {}\n")
+    head = text.partition("¶")[0]
+    buffer = edit(text.replace("¶", ""))
+    found = await buffer.completions(head + "|")
+    variables = {name for name, item in found.items() if item.kind == types.CompletionItemKind.Variable}
+    assert variables == {"T", "M", "N", "K", "a", "b", "c", "m", "n", "acc", "k", *more}
+    assert found["acc"].detail == "Tile<[m, n], f32>"
+    assert ("next" in found) != at_the_end
+
+
+async def test_methods_while_a_brace_is_open(edit):
+    buffer = edit("fn f<N>(x: &Vector<N>) {\n    if N > 0 {\n        x.\n}\ntype Vector<N> = DenseTensor<[N], f32>;\n")
+    methods = await buffer.completions("x.|")
+    assert "permute" in methods
+    assert "sum" not in methods
+
+
 async def test_a_pointer_kernel(edit):
     buffer = edit("@jit\nfn f(x: &DenseTensor<DynamicShape, f32>) {\n    let i = triton::arange(0, 8);\n    i.;\n}\n")
     assert "i: Block<[8], usize>" in await buffer.hover("let |i")
@@ -227,6 +259,22 @@ async def test_quick_fixes(edit):
     (action,) = await buffer.actions(EVERYWHERE, [types.CodeActionKind.SourceFixAll])
     buffer.type(buffer.edited(action.edit.changes[buffer.uri]))
     await buffer.wait_for()
+
+
+@pytest.mark.parametrize(
+    ("only", "kinds"),
+    [
+        (None, ["quickfix"]),
+        (["quickfix"], ["quickfix"]),
+        (["source"], ["source.fixAll"]),
+        (["quickfix", "source.fixAll"], ["quickfix", "source.fixAll"]),
+        ([""], ["quickfix", "source.fixAll"]),
+        (["refactor", "source.fix"], []),
+    ],
+)
+async def test_actions_are_of_the_kinds_asked_for(edit, only, kinds):
+    buffer = edit("# One.\nfn f() {}\n")
+    assert [action.kind for action in await buffer.actions(EVERYWHERE, only)] == kinds
 
 
 async def test_formatting(edit):
