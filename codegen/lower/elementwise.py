@@ -157,8 +157,10 @@ class Elementwise:
         magnitude = None if compares else self._magnitude(op, [left, right])
         order, codes = self._operands([left, right], narrow=compares or magnitude is not None)
         code = numbers.operation(op, codes[0], codes[1], elem)
-        if elem in self._counting and (right.axes if op == "-" else op == "+" and self.vary_together(left, right)):
+        if elem in self._counting and op in ("+", "-") and self.vary_together(left, right):
             code = call("tg.add_positions" if op == "+" else "tg.subtract_positions", *codes)
+        elif elem in self._counting and op == "-" and right.axes:
+            code = infix(codes[0], "+", call("tg.negated_positions", codes[1]))
         if compares:
             return Value(code, Prim.BOOL, order)
         zero = left.zero & right.zero if op in ("+", "*") else frozenset()
@@ -186,7 +188,7 @@ class Elementwise:
             return Value(prefix("~", self.exact(value).code), value.elem, value.axes)
         value = self.tensor(value)
         if value.axes and value.elem in self._counting and possible(value.elem) <= INTEGRAL:
-            return value.spelt(call("tg.subtract_positions", 0, value.code))
+            return value.spelt(call("tg.negated_positions", value.code))
         code = numbers.negation(numbers.widened(value.code, value.elem), value.elem)
         return value.spelt(numbers.rounded(code, value.elem, self.type(value.elem)))
 
@@ -240,7 +242,7 @@ class Elementwise:
             return value
         value = self.named(value, "divisor")
         self.check("check_divisor", value, of=node, what=place(node.span))
-        return value
+        return value.spelt(infix(value.code, "or", literal(1)) if value.constant else call("tg.nonzero", value.code))
 
     def _shift_amount(self, value: Value, shifted: Elem, node: ir.Node) -> Value:
         if value.number is not None and 0 <= value.number < min(prim.bits for prim in possible(shifted)):
@@ -248,4 +250,6 @@ class Elementwise:
         value = self.named(value, "amount")
         bits = self.type(shifted).then(".primitive_bitwidth")
         self.check("check_shift", value, bits, of=node, what=place(node.span))
-        return self.cast(value, shifted)
+        # To LLVM an oversized shift is no value at all, and would spoil each mask that is made from it.
+        value = self.cast(value, shifted)
+        return value.spelt(infix(value.code, "&", infix(bits, "-", literal(1))))

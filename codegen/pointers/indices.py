@@ -117,13 +117,10 @@ class Indices(Constants):
         return replace(result, magnitude=self._magnitude("-", [self.literal(0), value]))
 
     def _divisor(self, value: Value, node: ir.Node) -> Value:
-        if not value.constant or value.number or value.elem is not Prim.USIZE:
+        if not value.constant or value.number or value.elem is not Prim.USIZE or not self.is_reached:
             return super()._divisor(value, node)
-        if self.is_reached:
-            self.require(infix(value.code, "!=", literal(0)), node, literal("division by zero"))
-            return value
-        # Triton may fold a division by a constant, so it never gets a 0.
-        return super()._divisor(value, node).spelt(infix(value.code, "or", literal(1)))
+        self.require(infix(value.code, "!=", literal(0)), node, literal("division by zero"))
+        return value
 
     def _magnitude(self, op: str, values: list[Value]) -> Dim | None:
         ring = op in ("+", "-", "*")

@@ -46,7 +46,7 @@ def store(cx: Context, node: syntax.Assign, target: syntax.Index) -> None:
         raise Rejected
     type = Tile(access.tensor.elem, access.axes)
     if node.op:
-        access = _evaluated_once(cx, access)
+        access = _evaluated_once(cx, access, node.value)
         old = ir.Load(access, type=type, span=target.span)
         operand = operators.right_operand(cx, node.op, old, node.value)
         if node.op not in ("<<", ">>"):
@@ -91,8 +91,9 @@ def _written(cx: Context, target: syntax.Index) -> ir.Access:
     return access
 
 
-def _evaluated_once(cx: Context, access: ir.Access) -> ir.Access:
-    if not any(has_effect(subscript.value) for subscript in access.subscripts):
+def _evaluated_once(cx: Context, access: ir.Access, operand: syntax.Expr) -> ir.Access:
+    assigns = any(isinstance(part, syntax.Assign) for part in syntax.walk(operand))
+    if not assigns and not any(has_effect(subscript.value) for subscript in access.subscripts):
         return access
     subscripts = (
         s if s.proven else replace(s, value=ownership.temporary(cx, s.value, "index")) for s in access.subscripts
@@ -134,5 +135,7 @@ def _subscript(cx: Context, tensor: ir.Expr, value: ir.Expr, extent: Extent, may
             raise shapes.axis_mismatch(value, value.type.extent, variable.origin if variable else None, tensor, extent)
         return ir.Subscript(plain(value), proven)
     operators.require_among(cx, value, INTEGRAL, "indexing")
+    if isinstance(value, ir.Const) and int(value.value or 0) < 0 and not may_stray:
+        raise shapes.negative_index(value, extent)
     # A mask costs less than a launch check, and works for a helper's arguments too. See Note [Wrapping conditions].
     return ir.Subscript(value, not cx.provisos and sizes.lies_below(cx, value, extent.size))

@@ -166,6 +166,7 @@ def _complete(cx: Context, unifier: Unifier, signature: Signature, span: Span) -
     for value in instance.values.values():
         if isinstance(value, ir.Size):
             sizes.require_divisors(cx, value.size, value.span)
+            sizes.require_fit(cx, value.size, value.span)
 
 
 def _argument(
@@ -228,9 +229,11 @@ def _assembled(
     packs = {symbol: value for symbol, value in instance.values.items() if isinstance(value, ir.PackShape)}
     shuffled = list(args) != [param for param in signature.params if param in args]
     named_twice = any(not is_trivial(pack.tensor) for pack in packs.values()) or any(ir.find(tuple(omitted), ir.Var))
-    through_variables = named_twice or (shuffled and any(map(has_effect, args.values())))
+    effects = (named_twice or shuffled) and any(map(has_effect, args.values()))
     for param, value in args.items():
-        if through_variables and not is_trivial(value):
+        place = ownership.place_of(value)
+        may_change = effects and place and cx.variables[place.symbol].mutable
+        if may_change or ((named_twice or effects) and not is_trivial(value)):
             value = cx.spill(value, param.symbol.name)
         instance.values[param.symbol] = value
         for generic, pack in packs.items():

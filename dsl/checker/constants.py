@@ -28,7 +28,9 @@ def item(cx: Context, node: syntax.Const) -> ir.Expr:
 def default(cx: Context, node: syntax.Expr, type: Type, because: Label) -> ir.Expr:
     value = _flat(cx, node, type, because)
     for part in ir.walk(value):
-        if not isinstance(part, _IN_DEFAULTS):
+        # A default is computed once for all calls with the same shapes.
+        varies = isinstance(part, ir.TensorQuery) and part.query in ("stride", "needs_grad")
+        if varies or not isinstance(part, _IN_DEFAULTS):
             raise items.complex_default(part.span)
     return value
 

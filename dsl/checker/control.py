@@ -222,11 +222,13 @@ def logical(cx: Context, node: syntax.Binary) -> ir.Expr:
     """The left side guards the right. A reduction cannot be guarded, so it runs in any case if that cannot show."""
     both, reduces = node.op == "&&", _reduces(cx, node.right)
     left = operators.condition(cx, node.left)
+    skipped = dict(cx.loans.lost)
     with cx.guarded(None if reduces else left), cx.block() as opening:
         facts = cx.facts
         sizes.assume(cx, left, both)
         eager = reduces and cx.facts is facts
         right = compact(opening, operators.condition(cx, node.right))
+    cx.loans.lost = merged([skipped, cx.loans.lost])
     type = cx.elementwise(Prim.BOOL, (left, right))
     if is_harmless(right) or (eager and is_safe(right)):
         return ir.Binary("&" if both else "|", left, right, type=type, span=node.span)

@@ -91,8 +91,9 @@ class Loans:
 
     def _end(self, borrowers: set[Symbol], cause: Place, how: Literal["moved", "written", "used"]) -> None:
         for borrower in borrowers:
-            if borrower not in self.lost:
-                self.lost[borrower] = (Loss(Place(borrower, (), cause.span), cause.symbol, how),)
+            known = self.lost.get(borrower, ())
+            if all(loss.place.path for loss in known):
+                self.lost[borrower] = (*known, Loss(Place(borrower, (), cause.span), cause.symbol, how))
 
 
 def merged(paths: Iterable[Losses]) -> Losses:

@@ -7,7 +7,7 @@ written since.
 
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import product
+from itertools import product, takewhile
 
 from tgc.dsl import ir
 from tgc.dsl.checker.context import Context
@@ -16,6 +16,7 @@ from tgc.dsl.checker.loans import Place
 from tgc.dsl.checker.structure import borrowed, borrows
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import Borrow, Tuple, Type
+from tgc.grammar import Span
 
 Taking = tuple[Place, Borrow]
 
@@ -76,13 +77,30 @@ def transfer(cx: Context, values: Iterable[tuple[ir.Expr, Type]]) -> frozenset[S
 
 def _together(cx: Context, values: Iterable[tuple[ir.Expr, Type]]) -> list[Taking]:
     found: list[Taking] = []
+    held: list[Taking] = []
     for value, type in values:
+        for (first, how), change in product(held, _changes_in(cx, value.span, held[0][0].span) if held else ()):
+            if _share_memory(cx, first, change):
+                raise errors.aliased(first, how, change, Borrow.MUTABLE)
         takings = _takings(cx, value, type)
         for (first, how), (second, again) in product(found, takings):
             if {how, again} != {Borrow.SHARED} and _share_memory(cx, first, second):
                 raise errors.aliased(first, how, second, again)
         found += takings
+        # A plain borrow is the tensor itself, whatever is written to it, unless that can move.
+        lent = place_of(value) and not any(_may_move(cx, place) for place, _ in takings)
+        held += [] if lent else takings
     return found
+
+
+def _may_move(cx: Context, place: Place) -> bool:
+    return not cx.kernel and Borrow.OWNED in borrows(cx.variables[place.symbol].type)
+
+
+def _changes_in(cx: Context, span: Span, since: Span) -> list[Place]:
+    """The writes and moves inside `span`, which was checked after `since`."""
+    recent = takewhile(lambda change: change.span.start >= since.start, reversed(cx.loans.changes))
+    return [change for change in recent if span.start <= change.span.start < span.end]
 
 
 def _share_memory(cx: Context, a: Place, b: Place) -> bool:

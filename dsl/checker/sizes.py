@@ -97,6 +97,13 @@ def require_divisors(cx: Context, size: Dim, span: Span) -> None:
         require(cx, Obligation(Claim(divisor, "!=", dim(0)), f"the divisor in `{size}` must not be zero", span))
 
 
+def require_fit(cx: Context, size: Dim, span: Span) -> None:
+    """A callee takes each of its dimensions for a `usize` that has not wrapped."""
+    if not size.symbol and _magnitude(cx, size) >= _OVERFLOW:
+        for claim in Claim(size, "<", dim(_OVERFLOW)), Claim(size, ">=", dim(-_OVERFLOW)):
+            require(cx, Obligation(claim, f"`{size}` must fit 64 bits", span))
+
+
 def require(cx: Context, need: Obligation, shown: Mapping[str, Dim] | None = None, origin: Span | None = None) -> None:
     """Proves a claim, or leaves it for the launch, whose message shows the values `shown`. Then it is a fact."""
     claim, span = need.claim, need.span

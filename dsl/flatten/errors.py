@@ -1,5 +1,7 @@
 """The mistakes that show only once helpers are inlined."""
 
+from dataclasses import replace
+
 from tgc.dsl.symbols import Symbol
 from tgc.grammar.diagnostics import Diagnostic, Label
 from tgc.grammar.source import Span
@@ -34,6 +36,11 @@ def empty_pack(span: Span) -> Diagnostic:
         span,
         help="give the tensor a leading dimension with `.reshape`",
     )
+
+
+def written_empty_pack(span: Span) -> Diagnostic:
+    message = "a write cannot have an axis for leading dimensions that the caller's tensor does not have"
+    return replace(empty_pack(span), message=message)
 
 
 def chosen_on_device(span: Span) -> Diagnostic:

@@ -1,19 +1,23 @@
 """Moves the host's work out of a flat `ParFor`: the launch checks of its helpers, and reads of the host's tuples.
 
-A check stays under those enclosing conditions that the host can evaluate. It is about sizes, so it must hold whichever
-way the device's own conditions go.
+A check stays under those enclosing conditions that the host can evaluate, with the device's own result: so none that
+rounds a float. It is about sizes, so it must hold whichever way the other conditions go.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from tgc.dsl import ir
+from tgc.dsl.elements import REAL, possible
 from tgc.dsl.flatten import errors
 from tgc.dsl.flatten.values import N, branch, map_operands, negated, placeholder
 from tgc.dsl.ir.walk import find, rewrite, walk
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import Option, Tensor, Tuple
 from tgc.grammar.diagnostics import Diagnostic
+
+_Path = tuple[object, ...]
+"""A variable, and the positions that lead to one of its fields."""
 
 
 def hoist(kernel: ir.ParFor, report: Callable[[Diagnostic], None]) -> ir.Body:
@@ -40,8 +44,10 @@ class _Hoisting:
         self.local |= {segments.run for segments in find(kernel, ir.Segments)}
         self.known: dict[Symbol, ir.Let] = {}
         """The local variables that the host could compute too."""
-        self.items: dict[tuple[object, ...], Symbol] = {}
-        self.tests = {test.option.symbol: test for test in find(kernel, ir.IsSome) if isinstance(test.option, ir.Var)}
+        self.rounded: set[Symbol] = set()
+        """Those of them for which it might get another value."""
+        self.items: dict[_Path, Symbol] = {}
+        self.tests = {_path(test.option): test for test in find(kernel, ir.IsSome)}
 
     def body(self, body: ir.Body, conditions: tuple[ir.Expr, ...]) -> ir.Body:
         return tuple(kept for statement in body for kept in self._statement(statement, conditions))
@@ -52,14 +58,16 @@ class _Hoisting:
     def _statement(self, node: ir.Stmt, conditions: tuple[ir.Expr, ...]) -> ir.Body:
         match node:
             case ir.Assert():
-                self._check(node, conditions)
+                self.before.append(inlined(_under(conditions, node), self.known))
                 return ()
             case ir.Let(_, ir.Expr(type=type)) | ir.Declare(_, type) if isinstance(type, Tensor | Option):
                 self.report(errors.chosen_on_device(node.span))
             case ir.Let(symbol, value, False) if self._is_known(value):
                 self.known[symbol] = node
+                if self._rounds(value):
+                    self.rounded.add(symbol)
             case ir.If(condition, then, otherwise):
-                known = self._is_known(condition)
+                known = self._is_known(condition) and not self._rounds(condition)
                 first = self.body(then, (*conditions, condition) if known else conditions)
                 second = self.body(otherwise, (*conditions, negated(condition)) if known else conditions)
                 if known and not first + second:
@@ -82,22 +90,23 @@ class _Hoisting:
         """The one host variable for this field, however the kernel borrows or unwraps it."""
         assert isinstance(field.of.type, Tuple)
         field, span = replace(field, type=field.of.type.items[field.position]), field.span
-        holder = next(find(field, ir.Var)).symbol
-        key = holder, *(part.position for part in find(field, ir.Field))
-        if key not in self.items:
-            symbol = self.items[key] = holder.fresh(f"{holder.name}_{field.position}")
-            if test := self.tests.get(holder):
+        path = _path(field)
+        if path not in self.items:
+            holder = next(find(field, ir.Var)).symbol
+            symbol = self.items[path] = holder.fresh(f"{holder.name}_{field.position}")
+            if tests := [self.tests[path[:end]] for end in range(1, len(path)) if path[:end] in self.tests]:
                 self.before.append(ir.Let(symbol, placeholder(field.type, span), True, span=span))
-                self.before.append(ir.If(test, (ir.Assign(symbol, field, span=span),), span=span))
+                self.before.append(_under(tests, ir.Assign(symbol, field, span=span)))
             else:
                 self.before.append(ir.Let(symbol, field, span=span))
-        return self.items[key]
+        return self.items[path]
 
-    def _check(self, node: ir.Assert, conditions: tuple[ir.Expr, ...]) -> None:
-        statement: ir.Stmt = node
-        for condition in reversed(conditions):
-            statement = ir.If(condition, (statement,), span=node.span)
-        self.before.append(inlined(statement, self.known))
+    def _rounds(self, value: ir.Expr) -> bool:
+        return any(
+            (isinstance(node, ir.Var) and node.symbol in self.rounded)
+            or (isinstance(node, ir.Binary | ir.Apply) and possible(node.elem) & REAL)
+            for node in walk(value)
+        )
 
     def _is_known(self, value: ir.Expr) -> bool:
         """Whether the host can evaluate it."""
@@ -107,3 +116,15 @@ class _Hoisting:
             or (isinstance(node, ir.Expr) and node.axes)
             for node in walk(value)
         )
+
+
+def _path(value: ir.Expr) -> _Path:
+    if isinstance(value, ir.Field):
+        return (*_path(value.of), value.position)
+    return (value.symbol if isinstance(value, ir.Var) else value,)
+
+
+def _under(conditions: Sequence[ir.Expr], statement: ir.Stmt) -> ir.Stmt:
+    for condition in reversed(conditions):
+        statement = ir.If(condition, (statement,), span=statement.span)
+    return statement

@@ -325,7 +325,10 @@ class _Lowering:
     def _written(self, source: ir.Access, access: ir.Access) -> ir.Access:
         if missing := self.out.guard - access.axes:
             self.report(errors.under_tile_condition(access.span, "a write that lacks its axes", missing, self.site))
-        return self._spread(source, access)
+        spread = self._spread(source, access)
+        if spread.axes != access.axes:
+            self.report(errors.written_empty_pack(access.span))
+        return spread
 
     def _if(self, test: ir.Expr, then: ir.Expr, otherwise: ir.Expr, name: Name | None, span: Span) -> ir.Expr:
         condition = self._expression(test)

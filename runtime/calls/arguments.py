@@ -200,6 +200,8 @@ def _check_tensor(param: TensorParam, value: object) -> None:
         raise LaunchError(f"`{name}` must be a dense tensor, but is {'nested' if value.is_nested else value.layout}")
     if value.is_neg():
         raise LaunchError(f"`{name}` is a lazily negated view: pass `{name}.resolve_neg()`")
+    if value._is_zerotensor():
+        raise LaunchError(f"`{name}` is autograd's stand-in for zeros, which has no memory: pass `{name}.clone()`")
     if param.shape is not None and not param.broadcast:
         rank = len(param.shape) - (param.pack is not None)
         if value.ndim < rank or (value.ndim > rank and param.pack is None):

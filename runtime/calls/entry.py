@@ -118,6 +118,7 @@ class Entry:
         signature = self._signature
         if at in signature.tensors:
             parts = f"type({arg}), {arg}.shape, {arg}.dtype, {arg}.device, {arg}.layout, {arg}.is_neg()"
+            parts += f", {arg}._is_zerotensor()"
             parts += f", {arg}.stride()" * bool(signature.written)
             return f"None if {arg} is None else ({parts})" if signature.tensors[at].optional else parts
         is_read = at in signature.bound or at >= len(signature.params)

@@ -22,7 +22,7 @@ from tgc.runtime.device.blocks import (
 )
 from tgc.runtime.device.casts import cast, widen
 from tgc.runtime.device.checks import check, check_divisor, check_index, check_shift
-from tgc.runtime.device.constants import acc_type, const, highest, lowest, max_identity, min_identity, promote
+from tgc.runtime.device.constants import acc_type, const, highest, lowest, max_identity, min_identity, nonzero, promote
 from tgc.runtime.device.grid import (
     advance,
     at_run_time,
@@ -79,6 +79,7 @@ from tgc.runtime.device.tiles import (
     dot,
     load_tile,
     negate,
+    negated_positions,
     pack_offset,
     pick,
     store_tile,
@@ -146,7 +147,9 @@ __all__ = [
     "min_identity",
     "minimum",
     "negate",
+    "negated_positions",
     "next_power_of_2",
+    "nonzero",
     "pack_offset",
     "part",
     "pick",

@@ -63,6 +63,21 @@ def typed(*operands, _semantic=None):
 
 
 @builtin
+def nonzero(divisor, _semantic=None):
+    """`divisor`, with another number where it is an integer zero.
+
+    Masked lanes divide too, and LLVM concludes from a division that the divisor is not zero: it would drop the test in
+    `if d != 0 { x / d } else { y }`. The stand-in is a power of two, so Triton keeps what it knows of alignment.
+    """
+    if not isinstance(divisor, tl.tensor):
+        return tl.constexpr(plain(divisor) or 1)
+    if not divisor.dtype.is_int():
+        return divisor
+    zero, stand_in = (const(number, divisor.dtype, _semantic=_semantic) for number in (0, 64))
+    return _semantic.where(_semantic.equal(divisor, zero), stand_in, divisor)
+
+
+@builtin
 def capability(_semantic=None):
     """The compute capability that the kernel is compiled for, such as 90, or 0 if that is not an NVIDIA GPU."""
     options = _semantic.builder.options

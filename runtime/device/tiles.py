@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from tgc.runtime.device.casts import cast
-from tgc.runtime.device.constants import capability, saturates_sums
+from tgc.runtime.device.constants import capability, const, saturates_sums
 
 INF = tl.constexpr(float("inf"))
 NAN = tl.constexpr(float("nan"))
@@ -27,7 +27,7 @@ def within(index, size):
 # Note [Sums of positions]
 # Triton 3.6 knows that a tile's first position is a multiple of 16. Where a sum or difference no longer counts up by
 # ones, as in `2 - n` or `n + n`, it goes on to believe that of each element, and then computes one comparison for
-# several. It assumes nothing about a complement, and LLVM folds these forms back.
+# several. It assumes nothing about a complement, and is right about a product. LLVM folds these forms back.
 
 
 @triton.jit
@@ -38,6 +38,12 @@ def add_positions(a, b):
 @triton.jit
 def subtract_positions(a, b):
     return a + ~b + 1 if b.dtype.is_int() else a - b
+
+
+@triton.jit
+def negated_positions(b):
+    """`-b`, still known to be a multiple of what each `b` is. Triton would turn `b * -1` into a difference."""
+    return b * const(-3, b.dtype) + b * 2 if b.dtype.is_int() else b * -1
 
 
 @triton.jit

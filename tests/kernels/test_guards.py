@@ -1,5 +1,6 @@
 """No rewrite and no launch check takes code out from under the condition that makes it right."""
 
+import re
 from contextlib import nullcontext
 
 import pytest
@@ -161,3 +162,51 @@ def test_a_launch_check_after_a_jump_stays_under_its_condition():
     assert y.item() == 0
     with pytest.raises(tgc.LaunchError, match="N >= 4"):
         f(ones(3), y, 3)
+
+
+@pytest.mark.parametrize(
+    ("body", "want"),
+    [
+        ("let z = y[n]; y[n] = if z != 0 { 500 / z } else { 777 };", [777, 500, 250]),
+        ("y[n] = if n != 0 { cdiv(N, n) as i32 } else { 777 };", [777, 3, 2]),
+        ("let mut z = y[n]; z = 0; y[n] = if z != 0 { 50 % z } else { 777 };", [777] * 3),
+    ],
+)
+def test_a_division_does_not_remove_the_test_of_its_divisor(body, want):
+    f = tgc.compile(f"pub fn f<N>(y: &mut DenseTensor<[N], i32>) {{ par for n in tiles(N) {{ {body} }} }}").f
+    y = torch.arange(3, dtype=torch.int32, device=DEVICE)
+    f(y)
+    assert y.tolist() == want
+    [kernel] = compiled("sm_90", f, y.to("meta"))
+    assert re.search(r"\b777;|\b777,", kernel.asm["ptx"])
+
+
+@pytest.mark.parametrize("test", ["sigmoid(a) > 0.9", "{ let b = a * 2.0; b > 0.9 }"])
+def test_no_launch_check_rests_on_how_a_float_rounds(test):
+    f = tgc.compile(f"""fn fill<N, K>(y: &mut DenseTensor<[N], f32>, k: Axis<K>) where K <= N {{ y[k] = 2.0; }}
+    pub fn f<N, K>(y: &mut DenseTensor<[N], f32>, x: &DenseTensor<[K], f32>, a: f32) {{
+        par for k in tiles(K) {{ if {test} {{ fill(y, k); }} }}
+    }}""").f
+    with pytest.raises(tgc.LaunchError, match="K <= N"):
+        f(ones(2), ones(6), 0.1)
+
+
+def test_a_dimension_that_is_passed_on_must_not_wrap():
+    f = tgc.compile("""fn mark(y: &mut DenseTensor<[3], f32>, p: usize) where p >= 0 { y[p % 3] = 2.0; }
+    pub fn f(y: &mut DenseTensor<[3], f32>, q: usize) { par for once in 0..1 { mark(y, q * 4); } }""").f
+    y = ones(3)
+    f(y, 1)
+    assert y.tolist() == [1, 2, 1]
+    with pytest.raises(tgc.LaunchError, match="must fit 64 bits"):
+        f(y, 2**61)
+
+
+@pytest.mark.parametrize(("option", "want"), [("None", 1), ("Some((4.0, 5.0))", 5)])
+def test_a_field_of_an_option_in_a_tuple_is_read_only_if_it_is_there(option, want):
+    f = tgc.compile(f"""fn g<N>(y: &mut DenseTensor<[N], f32>, t: (Option<(f32, f32)>, f32)) {{
+        par for n in tiles(N) {{ if let Some(p) = t.0 {{ y[n] = p.1; }} }}
+    }}
+    pub fn f<N>(y: &mut DenseTensor<[N], f32>) {{ g(y, ({option}, 3.0)); }}""").f
+    y = ones(1)
+    f(y)
+    assert y.item() == want

@@ -163,7 +163,10 @@ def test_a_tile_of_indices_is_not_read_by_tma():
     assert "cp.async.bulk.tensor" in kernel.asm["ptx"]
 
 
-@pytest.mark.parametrize("bound", ["2 - n", "-n + 16", "n + n", "n + 16 * ids[n] as usize", "(32 - n as i32) as usize"])
+@pytest.mark.parametrize(
+    "bound",
+    ["2 - n", "-n + 16", "n + n", "n + 16 * ids[n] as usize", "n - 16 * ids[n] as usize", "(32 - n as i32) as usize"],
+)
 def test_a_sum_of_positions_is_compared_for_each_element(bound):
     f = tgc.compile(f"""
         pub fn f<M, N>(y: &mut DenseTensor<[N, M], i32>, ids: &DenseTensor<[N], i32>) {{
@@ -179,6 +182,15 @@ def test_a_sum_of_positions_is_compared_for_each_element(bound):
     [kernel] = compiled("sm_90", f, y.to("meta"), ids.to("meta"))
     [stored, *_] = re.findall(r"st\.global\.v4\.b32 \[.*?\], \{ (.*?) \}", kernel.asm["ptx"])
     assert len(set(stored.split(", "))) >= (2 if bound == "n + n" else 4)
+
+
+def test_a_difference_of_two_axes_keeps_its_vector_loads():
+    f = tgc.compile("""pub fn f<M, N>(y: &mut DenseTensor<[M, N], bf16>, v: &DenseTensor<[N], bf16>) {
+        par for (m, n) in tiles(M, N) { y[m, n] = v.get([n - 16 * m], 0.0); }
+    }""").f
+    with forced(Preference(tile=64)):
+        [kernel] = compiled("sm_90", f, meta(256, 256), meta(256))
+    assert set(re.findall(r"ld\.global[.\w]*", kernel.asm["ptx"])) == {"ld.global.v4.b32"}
 
 
 def test_a_tile_of_padding_alone_raises_nothing():
@@ -319,3 +331,24 @@ def test_tuning_uses_a_copy_where_data_decide_what_is_stored(index, use, tmp_pat
     }}""")
     assert main(["compile", str(source)]) == 0
     assert f'use="{use}"' in source.with_suffix(".py").read_text()
+
+
+@pytest.mark.parametrize(
+    ("rest", "message"),
+    [
+        (") { par for once in 0..1 { y[-1] = 0; } }", "write `N - 1`"),
+        (", step: usize = y.stride(0)) {}", "cannot stand in a default"),
+        (") { par for (b, n) in tiles(1, N) { put(y, b, n); } }", "empty-pack-index"),
+        (", z: &mut DenseTensor<[], u32>) { par for n in tiles(N) { z[].atomic_add(y[n].sum(n) as u32); } }", "cast"),
+    ],
+)
+def test_what_would_give_a_wrong_number_is_refused(rest, message):
+    with pytest.raises(tgc.CompileError, match=message):
+        tgc.compile(f"""fn put<..B, N>(y: &mut DenseTensor<[..B, N], i32>, b: Axis<B>, n: Axis<N>) {{ y[b, n] = 1; }}
+        pub fn f<N>(y: &mut DenseTensor<[N], i32>{rest}""")
+
+
+def test_zeros_with_no_memory_are_refused_on_a_warm_call():
+    tgc.ops.softmax(torch.ones(2, 4, device=DEVICE))
+    with pytest.raises(tgc.LaunchError, match="no memory"):
+        tgc.ops.softmax(torch._efficientzerotensor((2, 4), device=DEVICE))
