@@ -329,7 +329,9 @@ class Expressions:
             return Op(op, [left, Const(value, of, repr(value))], of)
         # An arm may hold no reduction, and its reads gain the condition's axes, which `full` would refuse.
         simple = not re.search(r"\.[a-z]|full|dot|f\d+[(:]", f"{left} {right}")
-        if isinstance(right, tree.Var | Load) and simple and self.chance(0.7):
+        if simple and not isinstance(right, Const) and self.chance(0.8):
+            if of.kind == "int" and self.chance(0.5):  # Zero should be common.
+                right = Op("&", [right, Const(3, of, "3")], of)
             return Op("if", [Op("!=", [right, Const(0, of, "0")], BOOL), Op(op, [left, right], of), left], of)
         return Op(op, [left, Op("|" if of.kind == "int" else "max", [right, Const(1, of, "1")], of)], of)
 
