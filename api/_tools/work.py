@@ -5,7 +5,7 @@ each element that a launch reads or writes, once.
 """
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,10 +13,12 @@ from typing import Any
 import torch
 
 from tgc._tools.subject import Subject
+from tgc.codegen.text import place
 from tgc.dsl import ir
 from tgc.runtime.pointers.search import KernelSearch
 from tgc.runtime.schedules.loop import LoopSearch
 from tgc.runtime.schedules.problem import Layout, cdiv, steps
+from tgc.runtime.schedules.table import Access
 from tgc.runtime.schedules.workload import Workload
 from tgc.runtime.tuning.search import Search
 
@@ -27,14 +29,15 @@ class Work:
     """By the operands' type, and whether they are rounded to tf32."""
     bytes: int = 0
     exact: bool = True
-    """False where the counts take the whole of a loop that may skip a part, or include the padding of blocks."""
+    """False where a loop may skip a part, an element may have been counted twice, or blocks have padding."""
 
 
 def count(subject: Subject, searches: Sequence[Search[Any]]) -> Work:
     work = Work(exact=not any(map(_may_skip, ir.find(subject.reached, ir.ParFor))))
+    loops = {f"{f.symbol.name} ({place(loop.span)})": loop for f in subject.reached for loop in ir.find(f, ir.ParFor)}
     for search in searches:
         if isinstance(search, LoopSearch):
-            _add_loop(work, Workload(search.loop.strategies[0].kernels[0], search.problem))
+            _add_loop(work, Workload(search.loop.strategies[0].kernels[0], search.problem), loops.get(search.name))
         elif isinstance(search, KernelSearch):
             _add_kernel(work, search)
     return work
@@ -46,18 +49,37 @@ def _may_skip(loop: ir.ParFor) -> bool:
     return ranged or any(ir.find(branches, ir.Dot))
 
 
-def _add_loop(work: Work, workload: Workload) -> None:
+def _add_loop(work: Work, workload: Workload, loop: ir.ParFor | None) -> None:
     grid = [axis.name for axis in workload.kernel.axes if axis.role == "grid"]
     for dot, dtype in workload.dots:
         elements = _elements(workload, (dot.rows, dot.columns, dot.inner), (*grid, *dot.loops))
         work.flops[dtype, _is_tf32(dtype, workload.precision(dot))] += 2 * elements
-    moved: dict[tuple[str, str], int] = {}
-    for access, layout in workload.accesses:
-        for way in (access.kind,) if access.kind in ("read", "write") else ("read", "write"):
-            total = moved.get((access.tensor, way), 0)
-            total += _elements(workload, access.axes, (*grid, *access.loops)) * layout.dtype.itemsize
-            moved[access.tensor, way] = min(total, _distinct(layout) * layout.dtype.itemsize)
-    work.bytes += sum(moved.values())
+    moving: dict[tuple[str, str], list[Access]] = defaultdict(list)
+    layouts = {access.tensor: layout for access, layout in workload.accesses}
+    for access, _ in workload.accesses:
+        for kind in (access.kind,) if access.kind in ("read", "write") else ("read", "write"):
+            moving[access.tensor, kind].append(access)
+    for (tensor, way), accesses in moving.items():
+        counts = sorted(_elements(workload, access.axes, (*grid, *access.loops)) for access in accesses)
+        most = min(sum(counts[_repeated(loop, tensor, way, len(counts)) :]), _distinct(layouts[tensor]))
+        # Only an index that moves by ones is sure to reach a new element at each step.
+        least = max(_elements(workload, [*{name for name in access.along if name}], ()) for access in accesses)
+        work.bytes += most * layouts[tensor].dtype.itemsize
+        work.exact &= most <= least
+
+
+def _repeated(loop: ir.ParFor | None, tensor: str, way: str, among: int) -> int:
+    """How many reads or writes of a tensor have the indices of an earlier one, if the loop itself spells them all."""
+    nodes = (node for node in ir.walk(loop or ()) if isinstance(node, ir.Load | ir.Store | ir.Atomic))
+    found = [node.access for node in nodes if not isinstance(node, ir.Store if way == "read" else ir.Load)]
+    own = [access for access in found if isinstance(access.tensor, ir.Var) and access.tensor.symbol.name == tensor]
+    changing = {assign.symbol for assign in ir.find(loop or (), ir.Assign)}
+
+    def is_steady(node: ir.Node) -> bool:
+        return node.symbol not in changing if isinstance(node, ir.Var) else not isinstance(node, ir.Load | ir.Atomic)
+
+    steady = [access for access in own if all(map(is_steady, ir.walk(access.subscripts)))]
+    return sum(access in steady[:at] for at, access in enumerate(steady)) if len(own) == among else 0
 
 
 def _elements(workload: Workload, axes: Sequence[str], around: Sequence[str]) -> int:
