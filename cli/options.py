@@ -16,18 +16,26 @@ from typing import Any, cast
 import torch
 
 from tgc._tools.calls import Arguments, Calls, launches, shown
-from tgc._tools.signature import DEFAULT, Unknown
+from tgc._tools.signature import DEFAULT, Signature, Unknown
 from tgc._tools.subject import Subject, listed, subjects_in
 from tgc.cli import samples
 from tgc.cli.report import UsageError
 from tgc.runtime.errors import LaunchError
 
-Dims = dict[str, list[Any]]
-
 _USUAL_TYPES = (torch.bfloat16, torch.float16, torch.float32, torch.float8_e4m3fn, torch.int32)
 _USUAL_SCALARS = {"bool": False, "int": 1, "float": 1.0}
 _USUAL_SIZE, _USUAL_CONSTANT, _USUAL_COUNTED = 4096, 128, 256
 _MOST_CALLS = 1000
+
+
+class Values(list[Any]):
+    """What `--dims` gives one name. The `words` are as they were typed."""
+
+    def __init__(self) -> None:
+        self.words: list[str] = []
+
+
+Dims = dict[str, Values]
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,11 +55,21 @@ def parse_dims(texts: Sequence[str]) -> Dims:
             name, equals, value = (part.strip() for part in item.rpartition("="))
             if equals and name in dims:
                 raise UsageError(f"`--dims` gives `{name}` twice")
-            values = dims.setdefault(name, []) if equals and name.isidentifier() else None if equals else values
+            values = dims.setdefault(name, Values()) if equals and name.isidentifier() else None if equals else values
             if values is None or not value:
                 raise UsageError(f"`--dims {text}` must be like `M=4096,K=1,16,N=256..8192,T=bf16`")
             values += _values(value)
+            values.words.append(value)
     return dims
+
+
+def dims_for(subject: Subject, dims: Dims) -> dict[str, list[Any]]:
+    """A `&str` parameter takes each word as it is, apart from the `none` of an `Option`."""
+    found: dict[str, list[Any]] = dict(dims)
+    for name, unknown in Signature(subject).unknowns.items():
+        if name in dims and unknown.kind == "text":
+            found[name] = [None if unknown.optional and word.lower() == "none" else word for word in dims[name].words]
+    return found
 
 
 def imported(reference: str, option: str) -> Any:
@@ -93,7 +111,7 @@ def only(subjects: Sequence[Subject], like: str | None = None) -> Subject:
 def points(subject: Subject, function: str | None, dims: Dims, target: str, guess: bool) -> list[Point]:
     """A call for each combination of `dims`, checked on meta tensors. With `guess`, missing sizes get usual values."""
     found = []
-    for values in _combinations(dims):
+    for values in _combinations(dims if "(" in (function or "") else dims_for(subject, dims)):
         try:
             point = (
                 _written(subject, function, values)
@@ -107,7 +125,7 @@ def points(subject: Subject, function: str | None, dims: Dims, target: str, gues
     return found
 
 
-def _combinations(dims: Dims) -> Iterator[dict[str, Any]]:
+def _combinations(dims: Mapping[str, Sequence[Any]]) -> Iterator[dict[str, Any]]:
     for count, values in enumerate(itertools.product(*dims.values())):
         if count == _MOST_CALLS:
             raise UsageError(f"`--dims` has more than {_MOST_CALLS} combinations")

@@ -1,9 +1,10 @@
 """Test functions on inputs that are derived from their signatures.
 
-It tries awkward and empty sizes, odd strides and every allowed element type,
-under several tile sizes and strategies. With no reference, those are compared
-with each other, which tests each #[any_tile_size]. A failure is shrunk, and
-printed as a script; the exit status is then 1. It needs tgc-lang[test].
+It tries awkward and empty sizes, odd strides, tied and large values and every
+allowed element type, under several tile sizes and strategies. With no
+reference, those are compared with each other, which tests each
+#[any_tile_size]. A failure is shrunk, and printed as a script; the exit status
+is then 1. It needs tgc-lang[test].
 
 examples:
   tgc test matmul.tg --against torch:matmul
@@ -28,7 +29,7 @@ def configure(parser: ArgumentParser) -> None:
     inputs = "a dict from parameters to their values, or to functions that make them, as for tgc.testing.check"
     parser.add_argument("--inputs", metavar="MODULE:NAME", help=inputs)
     parser.add_argument("--tolerance", type=float, help="the relative error allowed (default: by the element types)")
-    parser.add_argument("--examples", type=int, metavar="N", help="how many calls to draw (default: 60; on a GPU, 24)")
+    parser.add_argument("--examples", type=int, metavar="N", help="the most calls to draw (default: 60; on a GPU, 24)")
     parser.add_argument("--seed", type=int, default=0, help="another seed draws other calls (default: 0)")
     parser.add_argument("--device", choices=["cpu", "cuda"], help="where to run (default: the GPU, if there is one)")
 
@@ -60,7 +61,8 @@ def _test(arguments: Namespace) -> int:
     settings = {name: getattr(arguments, name) for name in ("tolerance", "examples", "seed", "device")}
     passed = failed = 0
     for subject in subjects:
-        own = [{n: v for n, v in each.items() if n in subject.names or len(subjects) == 1} for each in (inputs, dims)]
+        given = (inputs, options.dims_for(subject, dims))
+        own = [{n: v for n, v in each.items() if n in subject.names or len(subjects) == 1} for each in given]
         try:
             report = testing.check(subject.python, against, inputs=own[0], dims=own[1], **settings)
         except AssertionError as failure:

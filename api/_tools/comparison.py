@@ -9,6 +9,7 @@ import torch
 
 from tgc._tools.calls import Calls
 from tgc._tools.signature import DEFAULT
+from tgc._tools.subject import Unfit, listed
 from tgc._tools.tensors import as_tensor, twin
 from tgc._tools.tolerance import allowances
 
@@ -72,12 +73,19 @@ class Reference:
         return calls.with_defaults(dict.fromkeys(calls.unknowns, DEFAULT) | known)
 
     def run(self, arguments: Mapping[str, Any]) -> Outcome:
-        """For a function with no result, a reference may return what the written tensors should hold."""
+        """For a function with no result, a reference may return what the written tensors should hold.
+
+        Raises `Unfit` if it returns anything else but those tensors themselves.
+        """
         subject, own = self._calls.subject, {name: twin(value) for name, value in arguments.items()}
         results = _flat(self.call(self.completed(own)))
         written = [name for name in subject.written if own.get(name) is not None]
         if str(subject.function.result) == "()":
-            own |= dict(zip(written, results, strict=True)) if len(results) == len(written) else {}
+            values = [value for value in results if value is not None]
+            if len(values) == len(written):
+                own |= dict(zip(written, values, strict=True))
+            elif not all(any(_is_view(value, own[name]) for name in written) for value in values):
+                raise Unfit(_miscounted(subject.name, len(values), written))
             results = []
         return outcome(results, {name: own[name] for name in written})
 
@@ -139,3 +147,15 @@ def _flat(result: Any) -> list[Any]:
     if not isinstance(result, tuple | list):
         return [] if result is None else [result]
     return [leaf for item in result for leaf in ([None] if item is None else _flat(item))]
+
+
+def _is_view(value: Any, of: torch.Tensor) -> bool:
+    is_dense = isinstance(value, torch.Tensor) and value.layout is torch.strided
+    return is_dense and value.untyped_storage().data_ptr() == of.untyped_storage().data_ptr()
+
+
+def _miscounted(name: str, count: int, written: list[str]) -> str:
+    said = f"the reference returns {count} value{'s' * (count != 1)}, but `{name}` has no result"
+    if not written:
+        return f"{said} and writes no tensor"
+    return f"{said} and writes {listed(written)}: write in place and return nothing, or return one value for each"

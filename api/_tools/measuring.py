@@ -109,7 +109,7 @@ def _disagreement(
 ) -> str | None:
     try:
         want = reference.run(arguments)
-    except torch.OutOfMemoryError:
+    except (torch.OutOfMemoryError, Unfit):
         raise
     except Exception as error:  # The reference is the user's.
         raise Unfit(f"the reference raised {type(error).__name__}: {error}") from None

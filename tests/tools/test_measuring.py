@@ -57,6 +57,36 @@ def test_bench_counts_only_what_is_touched(bench, no_gpu):
     assert [(row["bytes"], row["exact"]) for row in bench(*ADD)] == [(3 * 64 * 4, False)]
 
 
+@pytest.mark.parametrize(
+    ("value", "read", "exact"),
+    [
+        ("x[m, 0] + x[m, 0]", 10, True),
+        ("x[m, 0] + x[m, 1] + x[m, 0]", 20, False),
+        ("x[min(m, 3), 0]", 10, False),
+        ("{ let n = whole(N); x[m, n].sum(n) + x[m, 0] }", 70, True),
+        ("{ let mut j: usize = 0; let a = x[m, j]; j += 1; a + x[m, j] }", 20, False),
+    ],
+)
+def test_bench_counts_a_repeated_read_once_or_says_that_it_may_not(bench, no_gpu, tmp_path, value, read, exact):
+    (path := tmp_path / "reads.tg").write_text(f"""
+        pub fn reads<M, N>(x: &DenseTensor<[M, N], f32>, y: &mut DenseTensor<[M], f32>) {{
+            par for m in tiles(M) {{ y[m] = {value}; }}
+        }}""")
+    [row] = bench(str(path), "--dims", "M=10,N=7")
+    assert (row["bytes"], row["exact"]) == (4 * (read + 10), exact)
+
+
+def test_a_text_parameter_takes_words_as_they_are(run, bench, no_gpu, tmp_path):
+    (path := tmp_path / "act.tg").write_text("""
+        pub fn act<N>(y: &mut DenseTensor<[N], f32>, const act: &str, const other: Option<&str> = None) {
+            par for n in tiles(N) { y[n] = if act == "relu" { max(y[n], 0.0) } else { y[n] }; }
+        }""")
+    words = ["relu", "none", "f16", "True", "2", "1..4"]
+    rows = bench(str(path), "--dims", f"N=4,other=none,act={','.join(words)}")
+    assert [(row["dims"]["act"], row["dims"]["other"]) for row in rows] == [(word, None) for word in words]
+    assert run("test", str(path), "--dims", "act=none,inf", "--examples", "2").startswith("ok")
+
+
 def test_bench_draws_a_table_and_a_plot(run, no_gpu, tmp_path):
     call, picture = "matmul(f32[M, 8], f32[4, 8].t())", tmp_path / "speed.svg"
     text = run("bench", MATMUL, call, "--dims", "M=1,2", "--against", "torch:mm", "--plot", str(picture))
@@ -94,9 +124,10 @@ def test_bench_reports_a_reference_that_disagrees(run, no_gpu):
         ([MATMUL, f"matmul(f32[{2**40}, 1], f32[1, {2**40}])"], "2^63 bytes"),
         ([AUTHORED, f"total(f32[{2**64}])"], "2^63 bytes"),
         (ADD[:1], "with the grid first"),
+        ([AUTHORED, "add_to", "--dims", "M=2,N=2", "--against", "torch:broadcast_tensors"], "returns 2 values"),
     ],
 )
-def test_a_wrong_call_says_why(run, words, reason):
+def test_a_wrong_call_says_why(run, no_gpu, words, reason):
     assert reason in run("bench", *words, status=2)
 
 
