@@ -9,10 +9,20 @@ when the reference runs on inputs that are shaken by up to a quarter. That misse
 
 That would still fail right kernels where all of a result cancels, or a value is rounded to a coarse type. So an element
 may also differ by the tolerance times its whole movement, and by a few times as much as it moves when the inputs are
-nudged by a rounding error. An integer may so differ by 1. A tolerance that the user gives has neither allowance.
+nudged by a rounding error. An integer may so differ by 1. Equal inputs are nudged alike, so a tie stays one.
+
+The tolerance is that of the result's type, or the reference's. A coarser argument may be computed with in its own type,
+so it brings its own tolerance, but only for as much of an element as it can reach: how far the element moves when
+that argument is replaced. A bf16 gradient thus excuses no error in the f32 weight that it is added to. Shaking would
+not measure that, since `exp(g)` is rounded as much where `g` is 0.
+
+The reach of all the arguments stands for the constants that cancel where a result has too few elements, or too small
+ones, to show their size. A tolerance that the user gives has none of the allowances after the first paragraph.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+import random
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -26,10 +36,13 @@ _TOLERANCES = {
     torch.float8_e5m2: 8e-2,
 }
 _ORDINARY = 8
-"""Drawn inputs are normally distributed, so none is larger."""
-_RUNS = 8
-_SHAKE, _SHAKE_MARGIN, _NUDGE_MARGIN = 0.25, 8, 4
+"""No normally distributed input is larger."""
+_FEW = 16
+_SHAKE, _SHAKE_MARGIN, _NUDGE_MARGIN, _REACH_MARGIN = 0.25, 8, 4, 8
 """A smaller shake would leave f8e5m2 as it is."""
+_RUNS, _NUDGES = 8, 32
+"""Only one nudge in three takes a value over the edge at which it is rounded."""
+_PRIME = 2**31 - 1
 
 _Disturbance = Callable[[torch.Tensor, torch.Generator], torch.Tensor]
 
@@ -45,28 +58,45 @@ def allowances(
 
     `again` gives `want` for the arguments.
     """
-    given = [value.dtype for value in arguments.values() if _is_float(value)]
+    floats = {name: value.dtype for name, value in arguments.items() if _is_float(value)}
     relative = tolerance or 0.0
     if tolerance is None and dtype.is_floating_point:
-        # The tensor cores add products of fp8 with about the precision of f16.
-        sources = [torch.float16 if each.itemsize == 1 else each for each in given]
-        relative = max(_TOLERANCES.get(each, 0.0) for each in (dtype, want.dtype, *sources))
-    want = want.double()
-    size = want.abs().nan_to_num(0, 0, 0)
+        relative = max(_TOLERANCES.get(each, 0.0) for each in (dtype, want.dtype))
+    finest = torch.float64 if relative == _TOLERANCES[torch.float64] else torch.float32
+    probe = _Probe(want.double(), arguments, again)
+    size = probe.want.abs().nan_to_num(0, 0, 0)
     allowed = relative * size
     if relative and dtype.is_floating_point:
         allowed += torch.finfo(dtype).smallest_normal * torch.finfo(dtype).eps
     most = _root_mean_square(size)
     least = min(_root_mean_square(size[size <= _ORDINARY]), most)
     yield allowed + relative * least
-    if not given:
+    if not floats:
         return
-    shaken = _movement(want, arguments, again, _shaken) if relative else torch.zeros_like(want)
-    allowed += relative * (_SHAKE_MARGIN * shaken).clamp(least, most)
+    shaken = probe.movement(floats, [_shaken] * _RUNS) if relative else torch.zeros_like(size)
+    scale = (_SHAKE_MARGIN * shaken).clamp(least, most)
+    allowed += relative * scale
     yield allowed
-    if tolerance is None:
-        slack = relative * shaken + _NUDGE_MARGIN * _movement(want, arguments, again, _nudged)
-        yield allowed + (slack if dtype.is_floating_point else slack.clamp(max=1))
+    if tolerance is not None:
+        return
+    if not dtype.is_floating_point:
+        yield allowed + (_NUDGE_MARGIN * probe.movement(floats, _nudges())).clamp(max=1)
+        return
+    allowed = allowed + relative * shaken
+    slack = torch.zeros_like(size)
+    for coarse in sorted({each for each in map(_tolerance_of_argument, floats.values()) if each > relative}):
+        names = [name for name in floats if _tolerance_of_argument(floats[name]) == coarse]
+        slack = slack.maximum(coarse * probe.movement(names, _REPLACEMENTS).minimum(size + scale + shaken))
+        yield allowed + slack
+    allowed += slack.maximum(_NUDGE_MARGIN * probe.movement(floats, _nudges()))
+    yield allowed
+    share = relative if torch.unique(size).numel() < _FEW else _REACH_MARGIN * torch.finfo(finest).eps
+    yield allowed.maximum(share * probe.movement(floats, _REPLACEMENTS).clamp(max=_ORDINARY))
+
+
+def _tolerance_of_argument(dtype: torch.dtype) -> float:
+    """The tensor cores add products of fp8 with about the precision of f16."""
+    return _TOLERANCES.get(torch.float16 if dtype.itemsize == 1 else dtype, 0.0)
 
 
 def _root_mean_square(sizes: torch.Tensor) -> float:
@@ -75,44 +105,72 @@ def _root_mean_square(sizes: torch.Tensor) -> float:
     return largest and largest * (sizes / largest).square().mean().sqrt().item()
 
 
-def _movement(
-    want: torch.Tensor,
-    arguments: Mapping[str, Any],
-    again: Callable[[Mapping[str, Any]], torch.Tensor],
-    disturb: _Disturbance,
-) -> torch.Tensor:
-    """The furthest that each element moves, in several runs on disturbed floats."""
-    generator, furthest = torch.Generator().manual_seed(0), torch.zeros_like(want)
-    for _ in range(_RUNS):
-        disturbed = {name: disturb(v, generator) if _is_float(v) else v for name, v in arguments.items()}
-        try:
-            other = again(disturbed)
-        except torch.OutOfMemoryError:
-            raise
-        except Exception:  # The reference is the user's, and these inputs may lie outside its domain.
-            continue
-        if other.shape == want.shape:
-            furthest = furthest.maximum((other.double() - want).abs().nan_to_num(0, 0, 0))
-    return furthest
+@dataclass(frozen=True, slots=True)
+class _Probe:
+    want: torch.Tensor
+    arguments: Mapping[str, Any]
+    again: Callable[[Mapping[str, Any]], torch.Tensor]
+
+    def movement(self, names: Collection[str], disturbances: Sequence[_Disturbance]) -> torch.Tensor:
+        """The furthest that each element moves, in one run for each disturbance of the arguments with these names."""
+        generator, furthest = torch.Generator().manual_seed(0), torch.zeros_like(self.want)
+        for disturb in disturbances:
+            disturbed = {n: _disturbed(v, disturb, generator) if n in names else v for n, v in self.arguments.items()}
+            try:
+                other = self.again(disturbed)
+            except torch.OutOfMemoryError:
+                raise
+            except Exception:  # The reference is the user's, and these inputs may lie outside its domain.
+                continue
+            if other.shape == self.want.shape:
+                furthest = furthest.maximum((other.double() - self.want).abs().nan_to_num(0, 0, 0))
+        return furthest
+
+
+def _disturbed(value: torch.Tensor, disturb: _Disturbance, generator: torch.Generator) -> torch.Tensor:
+    """What would leave its type's range stays as it is."""
+    moved = disturb(value.detach(), generator)
+    return torch.where(moved.abs() <= torch.finfo(value.dtype).max, moved, value.detach().double()).to(value.dtype)
+
+
+def _uniform(like: torch.Tensor, low: float, high: float, generator: torch.Generator) -> torch.Tensor:
+    return torch.empty(like.shape, device="cpu").uniform_(low, high, generator=generator).to(like.device).double()
 
 
 def _shaken(value: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
-    shares = torch.empty(value.shape).uniform_(-_SHAKE, _SHAKE, generator=generator)
-    return _moved(value, shares.to(value.device))
+    return value.double() * (1 + _uniform(value, -_SHAKE, _SHAKE, generator))
 
 
-def _nudged(value: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
-    if value.dtype.itemsize == 1:
-        return value
-    signs = torch.randint(-1, 2, value.shape, generator=generator, dtype=torch.int8).to(value.device)
-    return _moved(value, signs.double() * torch.finfo(value.dtype).eps)
+def _scaled(low: float, high: float) -> _Disturbance:
+    return lambda value, generator: value.double() * _uniform(value, low, high, generator)
 
 
-def _moved(value: torch.Tensor, shares: torch.Tensor) -> torch.Tensor:
-    """What would leave its type's range stays as it is."""
-    wide = value.detach().double()
-    moved = wide * (1 + shares.double())
-    return torch.where(moved.abs() <= torch.finfo(value.dtype).max, moved, wide).to(value.dtype)
+def _shifted(low: float, high: float) -> _Disturbance:
+    return lambda value, generator: value.double() + _uniform(value, low, high, generator)
+
+
+_REPLACEMENTS = (
+    _scaled(0, 1),
+    _scaled(-1, -1),
+    _shifted(0, 2),
+    _shifted(-2, 0),
+    *[_scaled(-2, 2), _shifted(-2, 2)] * 2,
+)
+"""Some keep the sign, and so stay within most domains."""
+
+
+def _nudges() -> list[_Disturbance]:
+    """Each moves an element down, up or not at all, by a hash of its value."""
+
+    def nudge(factor: int, offset: int) -> _Disturbance:
+        def nudged(value: torch.Tensor, _: torch.Generator) -> torch.Tensor:
+            signs = (value.float().view(torch.int32).long() * factor + offset) % _PRIME % 3 - 1
+            return value.double() * (1 + signs.double() * torch.finfo(value.dtype).eps * (value.dtype.itemsize > 1))
+
+        return nudged
+
+    chance = random.Random(0)
+    return [nudge(chance.randrange(_PRIME), chance.randrange(_PRIME)) for _ in range(_NUDGES)]
 
 
 def _is_float(value: Any) -> bool:
