@@ -1,12 +1,14 @@
-"""Finds the integer tensors whose elements a function uses unchanged as indices, or as the offsets of `segments`."""
+"""Finds what a function does with the elements of integer tensors: they may be indices, offsets or counts."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tgc.codegen.interface import unwrapped
 from tgc.dsl import ir
 from tgc.dsl.dims import Dim
+from tgc.dsl.elements import INTEGRAL, possible
 from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Tensor
+from tgc.dsl.types import Tensor, Tile
 
 
 class Use(NamedTuple):
@@ -52,3 +54,32 @@ def index_uses(function: ir.Function, program: ir.Program) -> list[Use]:
         for tensor, extent, offsets in found
         if isinstance(root := origin(tensor), ir.Var) and {root.symbol, *extent.symbols()} <= known
     ]
+
+
+def is_steered(functions: Sequence[ir.Function]) -> bool:
+    """Whether an integer from a tensor may decide an address or the length of a loop. If not, any value is safe."""
+    if any(function.launch for function in functions):
+        return True
+    by_symbol = {function.symbol: function for function in functions}
+    sources: dict[Symbol, list[object]] = {function.symbol: [function.body] for function in functions}
+    deciding: list[object] = []
+    for node in ir.walk(list(functions)):
+        if isinstance(node, ir.Let | ir.Assign):
+            sources.setdefault(node.symbol, []).append(node.value)
+        elif isinstance(node, ir.Call):
+            for param, argument in zip(by_symbol[node.callee].params, node.args, strict=True):
+                sources.setdefault(param.symbol, []).append(argument)
+        elif isinstance(node, ir.Range | ir.Segments | ir.While):
+            deciding.append(node)
+        elif isinstance(node, ir.Access):
+            deciding.append(node.subscripts)
+    while deciding:
+        for node in ir.walk(deciding.pop()):
+            if isinstance(node, ir.Segments):
+                return True
+            if isinstance(node, ir.Load | ir.Atomic) and isinstance(node.type, Tile):
+                if possible(node.type.elem) & INTEGRAL:
+                    return True
+            elif isinstance(node, ir.Var | ir.Call):
+                deciding += sources.pop(node.symbol if isinstance(node, ir.Var) else node.callee, [])
+    return False

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -11,8 +11,14 @@ from tgc._tools.subject import Unfit
 LAYOUTS = ("contiguous", "transposed", "padded", "offset", "strided", "expanded", "broadcast")
 _SMALL = 8
 """Integers that index nothing lie within this of 0."""
+_LARGE = {torch.int32: 2**20, torch.uint32: 2**20, torch.int64: 2**40, torch.uint64: 2**40}
+"""Each is beyond the next narrower type, and far from overflowing in a sum."""
+_LARGE_FLOAT = 120
+"""Its `exp` overflows f32, but i8 holds it and f16 holds its square."""
 _FILLER = 113
 """What lies between an integer view's elements. A float view has NaN there."""
+
+Spread = Literal["usual", "tied", "large", "positive"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +32,12 @@ class Sample:
     ascending: bool = False
     elements: str | None = None
     """The text of a list of the elements, if they are not random."""
+    spread: Spread = "usual"
+
+    def admits(self, spread: Spread) -> bool:
+        """Whether its elements can be drawn so. Indices and what the user supplied cannot."""
+        is_free = self.elements is None and self.below is None
+        return is_free and (self.dtype.is_floating_point or (spread == "large" and self.dtype in _LARGE))
 
     def make(self, device: str) -> torch.Tensor:
         if device == "meta":
@@ -64,8 +76,7 @@ class Sample:
             return f"torch.tensor({self.elements}, dtype={self.dtype}{on}).reshape({self.shape})"
         drawn = f"{self.shape}, generator=torch.Generator({device!r}).manual_seed({self.seed}){on}"
         if self.dtype.is_floating_point:
-            wide = self.dtype is torch.float64
-            return f"torch.randn({drawn}, dtype={self.dtype})" if wide else f"torch.randn({drawn}).to({self.dtype})"
+            return self._floats(drawn)
         if self.dtype is torch.bool:
             low, high = 0, 2
         elif self.below is not None:
@@ -73,8 +84,20 @@ class Sample:
         elif self.dtype.itemsize <= 2:
             low, high = torch.iinfo(self.dtype).min, torch.iinfo(self.dtype).max + 1
         else:
-            low, high = -_SMALL * self.dtype.is_signed, _SMALL + 1
+            most = _LARGE[self.dtype] if self.spread == "large" else _SMALL
+            low, high = -most * self.dtype.is_signed, most + 1
         return f"torch.randint({low}, {high}, {drawn}){'.sort().values' * self.ascending}.to({self.dtype})"
+
+    def _floats(self, drawn: str) -> str:
+        is_wide = self.dtype is torch.float64
+        drawn += f", dtype={self.dtype}" * is_wide
+        texts = {
+            "usual": f"torch.randn({drawn})",
+            "tied": f"torch.randint(-2, 3, {drawn})",
+            "large": f"torch.rand({drawn}).sub(0.5).mul({2 * _LARGE_FLOAT})",
+            "positive": f"torch.rand({drawn}).mul(0.8).add(0.1)",
+        }
+        return texts[self.spread] + f".to({self.dtype})" * (not is_wide)
 
 
 def literal(value: Any) -> str:

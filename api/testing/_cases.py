@@ -9,19 +9,27 @@ from hypothesis import strategies as st
 from tgc._tools.calls import Calls
 from tgc._tools.comparison import Reference
 from tgc._tools.signature import DEFAULT, Unknown
-from tgc._tools.tensors import LAYOUTS
+from tgc._tools.tensors import LAYOUTS, Spread
 
 _AWKWARD = (1, 2, 3, 5, 7, 16, 17, 31, 32, 33, 48, 63, 64, 65, 100, 127, 128, 129, 130, 200, 257)
 _SCALARS: dict[str, Sequence[Any]] = {"bool": (False, True), "int": (1, 0, 2, 3, 7), "float": (1.0, 0.5, 2.5, -1.5)}
 _BLOCKS = (16, 32, 64)
 _TILES = (2, 4, 16, 32, 1, 8, 64)
 _CONFIGURATIONS = 256
+_SPREADS: tuple[Spread, ...] = ("usual", "usual", "tied", "large")
+_PICKS = range(60)
+"""Each picks from a list whose length depends on the call."""
 
 
 class Case(NamedTuple):
     wishes: dict[str, Any]
     emptied: str | None
     """The size that is 0, if any."""
+    stretch: int | None
+    """Picks the size that is long, if any."""
+    spread: Spread
+    large: int
+    """Picks the tensor that a large spread applies to."""
     layouts: dict[str, str]
     seed: int
     schedule: dict[str, Any] | None
@@ -51,6 +59,9 @@ def cases(
         Case,
         st.fixed_dictionaries(wishes),
         st.sampled_from([*sizes] if empty and sizes else [None]),
+        st.none() if empty else st.sampled_from([*[None] * (3 * len(_PICKS)), *_PICKS]),
+        st.sampled_from(_SPREADS[:1] if empty else _SPREADS),
+        st.sampled_from(_PICKS),
         st.fixed_dictionaries(layouts),
         st.integers(0, 99),
         st.none() | _schedules() | _schedules() if reference else _schedules(),

@@ -41,9 +41,13 @@ def reproducer(
 ) -> str:
     """A script that runs from the same folder. `options` are those of `compare`."""
     source = subject.source
-    is_text = source.name.startswith("<")
-    module = f"tgc.compile({source.text!r})" if is_text else f"tgc.load({source.name!r})"
     imports, named = ["import torch", "import tgc.testing"], []
+    if source.name == "<cell>":
+        # Unlike `tgc.compile`, this reaches the files that the cell uses.
+        imports.append("from tgc._loader import compile_cell")
+        module = f"compile_cell({source.text!r})"
+    else:
+        module = f"tgc.compile({source.text!r})" if source.name == "<source>" else f"tgc.load({source.name!r})"
     if against is not None:
         imports += _importing(against)
         named.append("against=reference")

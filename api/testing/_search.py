@@ -13,7 +13,9 @@ import hypothesis
 import torch
 from hypothesis.errors import NoSuchExample, Unsatisfiable
 
-from tgc._tools.calls import Arguments, allocating_on, extent, halved, launches, made, shown
+from tgc._tools.calls import Arguments, allocating_on, extent, launches, made, shown
+from tgc._tools.comparison import Outcome, difference
+from tgc._tools.indices import is_steered
 from tgc._tools.signature import Assignment, spelt
 from tgc._tools.subject import Unfit, listed
 from tgc._tools.tensors import Sample, as_tensor, literal
@@ -24,17 +26,17 @@ from tgc.runtime.schedules.preference import Preference
 from tgc.runtime.schedules.problem import cdiv
 from tgc.testing._cases import Case, cases, plain_first
 from tgc.testing._report import Report, reproducer
+from tgc.testing._sizes import TARGET, Sizes
 from tgc.testing._trial import Trial, preference_of
+from tgc.testing._values import is_blank, is_calm, spread_out, widened
 
 _EXAMPLES = {"cpu": 60, "cuda": 24}
 """On a GPU each costs a compilation."""
-_FEWEST_FOR_A_TYPE = 4
 _MOST_SKIPPED = 200
 _SHRINKING = 30.0
 """Seconds."""
-# The CPU's interpreter pays for each step of each program, so calls are kept under these.
-_MOST_VOLUME, _MOST_COUNTED, _MOST_STEPS = 2**18, 12, 48
-_TARGET = "sm_90"
+_MOST_STEPS = 48
+"""The CPU's interpreter pays for each tile."""
 _KEEPING = ("transposed", "padded", "offset", "strided")
 """The layouts that keep each element's value."""
 _HINT = "  if such inputs are not valid for it, supply others: `inputs` from Python, `--inputs` from the shell"
@@ -64,28 +66,33 @@ class Search:
         searched = any(function.launch and function.launch.searched for function in self._subject.reached)
         if not (trial.reference or searched or any(ir.find(self._subject.reached, ir.ParFor))):
             raise Unfit(f"`{self._subject.name}` has only one way to run, so it needs a reference to be compared with")
+        self._sizes = Sizes(self._calls, list(self._dims))
+        self._is_steered = is_steered(self._subject.reached)
+        self._latest: tuple[str, Outcome | None] | None = None
         self._report = Report()
         self._verdicts: dict[str, str | None] = {}
         self._deadline = math.inf
 
     def run(self, examples: int | None, seed: int) -> tuple[Report, str | None]:
         """What was covered, and the message for a failure."""
-        rows = self._rows()
         count = examples or _EXAMPLES[torch.device(self._device).type]
-        settings = hypothesis.settings(
-            hypothesis.settings.get_profile("default"),
-            max_examples=max(cdiv(count - count // 6, len(rows)), min(count, _FEWEST_FOR_A_TYPE)),
-            phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
-            suppress_health_check=list(hypothesis.HealthCheck),
-            verbosity=hypothesis.Verbosity.quiet,
-            database=None,
-            deadline=None,
-            derandomize=False,
-        )
-        strategies = [cases(self._calls, dims, self._trial.reference) for dims in rows]
-        for at, strategy in enumerate([*strategies, cases(self._calls, self._dims, self._trial.reference, empty=True)]):
-            if at == len(rows):
-                settings = hypothesis.settings(settings, max_examples=max(count // 6, 1))
+        rows, empties = self._rows(), count // 6
+        rounds = [(dims, False, cdiv(count - empties - at, len(rows))) for at, dims in enumerate(rows)]
+        rounds.append(({**self._dims}, True, empties))
+        for at, (dims, empty, share) in enumerate(rounds):
+            if share < 1:
+                continue
+            strategy = cases(self._calls, dims, self._trial.reference, empty)
+            settings = hypothesis.settings(
+                hypothesis.settings.get_profile("default"),
+                max_examples=share,
+                phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+                suppress_health_check=list(hypothesis.HealthCheck),
+                verbosity=hypothesis.Verbosity.quiet,
+                database=None,
+                deadline=None,
+                derandomize=False,
+            )
             with suppress(NoSuchExample, Unsatisfiable):
                 chance = random.Random(f"{seed} {at}")
                 case = hypothesis.find(strategy, lambda c: bool(self._judge(c)), settings=settings, random=chance)
@@ -119,47 +126,81 @@ class Search:
     def _attempt(self, case: Case) -> str | None:
         values, arguments = self._arguments(case)
         try:
-            searches = launches(self._subject.call, arguments, _TARGET)
+            searches = launches(self._subject.call, arguments, TARGET)
         except LaunchError as error:
             self._skip("the function refused them", error)
         schedule = self._schedule(case.schedule, values, searches)
+        arguments = self._spread(arguments, case)
         key = repr((arguments, schedule))
         if key not in self._verdicts:
             with allocating_on(self._device, arguments):
-                found = self._difference(made(arguments, self._device), schedule)
+                found = self._difference(arguments, schedule)
             self._verdicts[key] = found and self._failure(found, values, arguments, schedule)
             tensors = [value for value in arguments.values() if isinstance(value, Sample)]
             self._report.calls += 1
-            self._report.empty += any(0 in tensor.shape for tensor in tensors)
+            self._report.empty += _has_empty(arguments)
             self._report.dtypes |= {spelt(tensor.dtype) for tensor in tensors}
             if any(isinstance(search, LoopSearch) for search in searches):
                 self._report.strategies.add((schedule or {}).get("strategy", "direct"))
         return self._verdicts[key]
 
-    def _difference(self, arguments: Mapping[str, Any], schedule: Mapping[str, Any] | None) -> str | None:
-        trial = self._trial
+    def _spread(self, usual: Arguments, case: Case) -> Arguments:
+        """The drawn spread if it can be judged. Otherwise the usual one, or positive values if that gives only NaN."""
+        drawn = spread_out(usual, case.spread, case.large, self._is_steered)
+        if drawn != usual and self._can_judge(drawn):
+            return drawn
+        want = self._foreseen(usual)
+        is_wasted = want is not None and is_blank(want) and not _has_empty(usual)
+        return spread_out(usual, "positive", 0, self._is_steered) if is_wasted else usual
+
+    def _can_judge(self, arguments: Arguments) -> bool:
+        """Whether the expected results are calm, and a reference agrees with itself in f64."""
+        if (want := self._foreseen(arguments)) is None or not is_calm(arguments, want):
+            return False
+        if not self._trial.reference:
+            return True
+        given = made(arguments, self._device)
+        wide = self._expected(widened(given))
+        return wide is None or not difference(want, wide, given, lambda own: self._trial.expected(widened(own)), None)
+
+    def _foreseen(self, arguments: Arguments) -> Outcome | None:
+        """What the call should give, or None if that raises. The latest is kept, for the comparison that follows."""
+        if self._latest is None or self._latest[0] != repr(arguments):
+            with allocating_on(self._device, arguments):
+                self._latest = repr(arguments), self._expected(made(arguments, self._device))
+        return self._latest[1]
+
+    def _expected(self, given: Mapping[str, Any]) -> Outcome | None:
         try:
-            want = trial.expected(arguments) if trial.reference else None
+            return self._trial.expected(given)
+        except Exception:  # With the usual values it is raised again, and reported.
+            return None
+
+    def _difference(self, arguments: Arguments, schedule: Mapping[str, Any] | None) -> str | None:
+        trial, given, want = self._trial, made(arguments, self._device), self._foreseen(arguments)
+        try:
+            want = trial.expected(given) if want is None and trial.reference else want
+        except Unfit:
+            raise
         except Exception as error:  # The reference is the user's, and may raise anything for inputs outside its domain.
             self._skip("the reference raised", error)
         try:
-            return trial.difference(arguments, want or trial.expected(arguments), preference_of(schedule))
+            want = trial.expected(given) if want is None else want
+            found = trial.difference(given, want, preference_of(schedule))
         except LaunchError as error:
             self._skip("the function refused them", error)
         except (IndexError, ArithmeticError) as error:
-            has_integers = any(isinstance(t, torch.Tensor) and not t.is_floating_point() for t in arguments.values())
+            has_integers = any(isinstance(t, torch.Tensor) and not t.is_floating_point() for t in given.values())
             return f"it raises {type(error).__name__}: {error}" + f"\n{_HINT}" * has_integers
+        if not found and is_blank(want) and not _has_empty(arguments):
+            self._skip("a result is NaN throughout", "the inputs may lie outside the function's domain")
+        return found
 
     def _arguments(self, case: Case) -> tuple[Assignment, Arguments]:
         calls, wishes, fixed = self._calls, dict(case.wishes), list(self._dims)
         if case.emptied and isinstance(size := wishes[case.emptied], int | tuple):
             wishes[case.emptied] = (*size[1:], 0) if isinstance(size, tuple) else 0
-        free = [name for name in wishes if name not in fixed and calls.unknowns[name].kind in ("size", "pack")]
-        while free and math.prod(extent(wishes[name]) for name in free) > _MOST_VOLUME:
-            largest = max(free, key=lambda name: extent(wishes[name]))
-            wishes[largest] = halved(wishes[largest])
-        if not calls.undetermined():
-            wishes = calls.lightened(wishes, fixed, _MOST_COUNTED, _TARGET)
+        wishes = self._sizes.settled(wishes, case.stretch)
         values = calls.solve(wishes, fixed)
         if values is None:
             self._skip("no sizes were found for them", "the `where` facts do not hold")
@@ -222,7 +263,10 @@ class Search:
 
     def _failure(self, found: str, values: Assignment, arguments: Arguments, schedule: dict[str, Any] | None) -> str:
         trial, facts = self._trial, self._calls.describe(values)
-        facts |= {n: a.layout for n, a in arguments.items() if isinstance(a, Sample) and a.layout != "contiguous"}
+        samples = {name: value for name, value in arguments.items() if isinstance(value, Sample)}
+        for name, sample in samples.items():
+            if words := [word for word in (sample.spread, sample.layout) if word not in ("usual", "contiguous")]:
+                facts[name] = " and ".join(words)
         against = trial.reference.function if trial.reference else None
         options = {"schedule": schedule if against else schedule or {"tile": 1}, "tolerance": trial.tolerance}
         lines = [f"{self._subject.name}: {found}", f"  with {shown(facts) or 'its only inputs'}"]
@@ -232,17 +276,23 @@ class Search:
             lines.append(f"  under {shown(schedule)}" + f", compared with {baseline}" * (differs and not against))
         if schedule and differs and (against is None or self._passes_plainly(arguments)):
             lines += [f"  check the promise of `#[any_tile_size]` at {place}" for place in self._subject.promises]
+        if differs and any(sample.spread in ("tied", "large") for sample in samples.values()):
+            lines.append(_HINT)
         script = reproducer(self._subject, arguments, self._device, against, options)
         return "\n".join([*lines, "", "To repeat it:", "", script])
 
     def _passes_plainly(self, arguments: Arguments) -> bool:
-        return self._difference(made(arguments, self._device), {}) is None
+        return self._difference(arguments, {}) is None
 
     def _skip(self, why: str, error: object) -> NoReturn:
         first = f"{type(error).__name__}: {error}" if isinstance(error, Exception) else str(error)
         count, first = self._report.skipped.get(why, (0, first.strip().split("\n")[0]))
         self._report.skipped[why] = (count + 1, first)
         hypothesis.reject()
+
+
+def _has_empty(arguments: Arguments) -> bool:
+    return any(isinstance(value, Sample) and 0 in value.shape for value in arguments.values())
 
 
 def _usable(device: str | None) -> str:

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import tgc
+from tgc._loader import compile_cell
 from tgc.cli import main
 from tgc.testing import check, compare
 
@@ -75,6 +76,32 @@ def test_written_tensors_are_compared(kernels):
     assert "i32" in check(kernels.add_to, lambda y, x: y.add_(x), **QUICK).dtypes
     assert check(kernels.add_to, torch.add, **QUICK).calls
     assert "add_to: `y` at [0, 0]" in failure(kernels.add_to, lambda y, x: y.copy_(x))
+
+
+def test_a_reference_returns_all_the_new_values_or_only_the_written_tensors():
+    both = tgc.compile("""
+        pub fn both<N>(x: &mut DenseTensor<[N], f32>, y: &mut DenseTensor<[N], f32>) {
+            par for n in tiles(N) { x[n] *= 2.0; y[n] *= 1.0; }
+        }""").both
+    for right in (lambda x, y: (x * 2, y), lambda x, y: x.mul_(2), lambda x, y: x[None].mul_(2)):
+        assert check(both, right, device="cpu", examples=3).calls
+    for wrong, count in [(lambda x, y: x.mul_(2) + y, "1 value"), (lambda x, y: (x * 2, y, y), "3 values")]:
+        with pytest.raises(ValueError, match=f"^the reference returns {count}, but `both` .* writes `x` and `y`"):
+            check(both, wrong, **QUICK)
+
+
+@pytest.mark.parametrize("examples", [1, 2, 7])
+def test_no_more_calls_are_compared_than_are_asked_for(matmul, examples):
+    assert 1 <= check(matmul, torch.matmul, device="cpu", examples=examples).calls <= examples
+
+
+def test_the_script_for_a_cell_reaches_the_files_that_it_uses(monkeypatch):
+    monkeypatch.chdir(EXAMPLES)
+    cell = compile_cell("""
+        use matmul::matmul;
+        pub fn square<N>(a: &DenseTensor<[N, N], f32>) -> DenseTensor<[N, N], f32> { matmul(a, a) }""")
+    with pytest.raises(AssertionError, match="square: the result"):
+        exec(failure(cell.square, torch.clone).partition("To repeat it:")[2], {})
 
 
 def test_options_and_defaults_vary_only_where_the_reference_takes_them(kernels):

@@ -1,0 +1,98 @@
+"""The sizes of a drawn call. The CPU's interpreter pays for each step of each program, so most are kept small.
+
+That would hide a fault in a late step of a counted loop, or in the second of some large fixed tiles. So a call may have
+one size stretched to reach those, while the others give way.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from tgc._tools.calls import Calls, extent, halved, launches
+from tgc._tools.signature import Assignment
+from tgc._tools.subject import Unfit
+from tgc.runtime.errors import LaunchError
+from tgc.runtime.pointers.search import KernelSearch
+from tgc.runtime.schedules.loop import LoopSearch
+
+TARGET = "sm_90"
+_MOST_VOLUME, _MOST_COUNTED, _MOST_STRETCHED = 2**18, 12, 300
+_COUNTS = (17, 33, 65, 129, 257)
+_PROBES = (16, 128, 2**12, 2**16)
+"""A function may refuse the larger ones, or run other kernels for them."""
+_MOST_LAUNCHES = 64
+
+_Steps = dict[tuple[int, str, str | int], tuple[int, int | None]]
+"""By launch, site and axis: the extent, and the size of a fixed tile or a counter. A pointer kernel's grid has none."""
+
+
+class Sizes:
+    def __init__(self, calls: Calls, fixed: Sequence[str]) -> None:
+        self._calls, self._fixed = calls, list(fixed)
+        self._free = [n for n, u in calls.unknowns.items() if n not in fixed and u.kind in ("size", "pack")]
+        self._stretches: dict[str, list[tuple[int, str]]] = {}
+
+    def settled(self, wishes: Assignment, stretch: int | None) -> Assignment:
+        """The wishes, made light enough to run. `stretch` picks one of the sizes that are worth a longer call."""
+        if self._calls.undetermined():
+            return self._shrunk(wishes, self._free)
+        if stretch is None or not (choices := self._choices(wishes)):
+            return self._calls.lightened(self._shrunk(wishes, self._free), self._fixed, _MOST_COUNTED, TARGET)
+        size, name = choices[stretch % len(choices)]
+        wishes = self._shrunk(self._with(wishes, name, size), [each for each in self._free if each != name])
+        wishes = self._calls.lightened(wishes, [*self._fixed, name], _MOST_COUNTED, TARGET)
+        return self._calls.lightened(wishes, self._fixed, _MOST_STRETCHED, TARGET)
+
+    def _shrunk(self, wishes: Assignment, names: list[str]) -> Assignment:
+        wishes = dict(wishes)
+        while names and math.prod(extent(wishes[name]) for name in self._free) > _MOST_VOLUME:
+            if extent(wishes[largest := max(names, key=lambda name: extent(wishes[name]))]) == 1:
+                break
+            wishes[largest] = halved(wishes[largest])
+        return wishes
+
+    def _choices(self, wishes: Assignment) -> list[tuple[int, str]]:
+        """Sizes and their names, smallest first. A `const` sets a tile's size more often than it is cut into tiles."""
+        names = [n for n in self._free if isinstance(wishes[n], int | tuple) and not self._calls.unknowns[n].const]
+        for name in names:
+            wishes = self._with(wishes, name, 1)
+        if (key := repr(wishes)) not in self._stretches:
+            self._stretches[key] = sorted((size, name) for name in names for size in self._edges(wishes, name))
+        return self._stretches[key]
+
+    def _edges(self, wishes: Assignment, name: str) -> set[int]:
+        """The values of a size that take a counter far, or a fixed tile or a pointer kernel's block once more."""
+        found: set[int] = set()
+        for probe in _PROBES:
+            (low, before), (high, after) = (self._steps(self._with(wishes, name, n), name) for n in (probe, 2 * probe))
+            for axis in before.keys() & after.keys():
+                (start, _), (end, size) = before[axis], after[axis]
+                if end > start and high > low:
+                    unit = math.ceil((high - low) / (end - start))
+                    tile = unit * (size or 1)
+                    found |= set(_COUNTS) if tile == 1 else {n * tile + (unit if size else 1) for n in (1, 2)}
+            if max((at for at, _, _ in after), default=0) >= _MOST_LAUNCHES:
+                break
+        return {size for size in found if _MOST_COUNTED < size <= _MOST_VOLUME}
+
+    def _steps(self, wishes: Assignment, name: str) -> tuple[int, _Steps]:
+        """The value that the facts leave to `name`, and what the call then steps through."""
+        if (values := self._calls.solve(wishes, self._fixed)) is None:
+            return 0, {}
+        try:
+            searches = launches(self._calls.subject.call, self._calls.arguments(wishes, values), TARGET)
+        except (LaunchError, Unfit):
+            return 0, {}
+        steps: _Steps = {}
+        for at, search in enumerate(searches):
+            steps[at, search.name, ""] = 0, None
+            if isinstance(search, LoopSearch):
+                size = search.problem.size
+                axes = search.loop.strategies[0].kernels[0].axes
+                steps |= {(at, search.name, a.name): (size(a.extent), size(a.size)) for a in axes if a.size}
+            elif isinstance(search, KernelSearch):
+                steps |= {(at, search.name, axis): (count, None) for axis, count in enumerate(search.latest.grid)}
+        return extent(values[name]), steps
+
+    def _with(self, wishes: Assignment, name: str, size: int) -> dict[str, Any]:
+        return wishes | {name: (size,) if self._calls.unknowns[name].kind == "pack" else size}
