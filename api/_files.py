@@ -1,6 +1,7 @@
 """Reads the `.tg` files of one compilation, and remembers what it read."""
 
 import os
+from functools import lru_cache
 from importlib.util import find_spec
 
 from tgc.grammar import Source
@@ -20,6 +21,12 @@ def read_bytes(path: str) -> bytes:
         return file.read(MAX_BYTES)
 
 
+@lru_cache(maxsize=32)
+def _decoded(path: str, data: bytes) -> Source:
+    """The same object while the file is unchanged, so that the checker can keep its tree."""
+    return Source(path, decode(data)[0])
+
+
 class Files:
     """Gives one `Source` for each file, however it is reached."""
 
@@ -34,11 +41,14 @@ class Files:
         if known is not None:
             return known
         data = self._contents[os.path.abspath(path)] = read_bytes(path)
-        return self.add(path, decode(data)[0])
+        return self._place(path, _decoded(path, data))
 
     def add(self, path: str, text: str) -> Source:
         """Has `text` stand for a file, as an editor's unsaved buffer does."""
-        source = self._sources[os.path.realpath(path)] = Source(path, text)
+        return self._place(path, Source(path, text))
+
+    def _place(self, path: str, source: Source) -> Source:
+        self._sources[os.path.realpath(path)] = source
         self._paths[source] = path
         return source
 

@@ -1,6 +1,7 @@
 """Files and their items. An imported file is parsed, and each of its items resolved, only when a name leads there."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import lru_cache
 
 from tgc.dsl.checker import constants, generics, limits
 from tgc.dsl.checker.body import BodyChecker
@@ -28,7 +29,7 @@ class Workspace:
 
     def module(self, source: Source) -> "Module":
         if source not in self.modules:
-            self.modules[source] = Module(self, source)
+            self.modules[source] = Module(self, *(_read_import if self.modules else _read)(source))
         return self.modules[source]
 
     def report(self, rejection: Rejected) -> None:
@@ -40,18 +41,26 @@ class Workspace:
         cx.diagnostics, cx.mentions = [], {}
 
 
+def _read(source: Source) -> tuple[syntax.Module, tuple[Diagnostic, ...], bool]:
+    tree, mistakes = parse(source)
+    tree, repairs = repair(tree)
+    return tree, (*mistakes, *repairs), has_errors(mistakes)
+
+
+_read_import = lru_cache(maxsize=32)(_read)
+"""An editor checks a file after each edit, and what it imports is then as it was."""
+
+
 class Module:
-    def __init__(self, workspace: Workspace, source: Source) -> None:
-        tree, mistakes = parse(source)
-        self.workspace = workspace
-        self.tree, repairs = repair(tree)
-        self.damaged = has_errors(mistakes)
+    def __init__(self, workspace: Workspace, tree: syntax.Module, found: Iterable[Diagnostic], damaged: bool) -> None:
+        self.workspace, self.tree = workspace, tree
+        self.damaged = damaged
         """Whether the parser may have lost items."""
         self.imports: dict[Module, syntax.Name] = {}
         self._items: dict[str, tuple[syntax.Name, syntax.Item]] = {}
         self._bindings: dict[str, Binding] = {}
         self._missing: set[str] = set()
-        workspace.diagnostics += [*mistakes, *repairs]
+        workspace.diagnostics += found
         for item in self.tree.items:
             for name in item.names if isinstance(item, syntax.Use | syntax.ErrorItem) else (item.name,):
                 self._add(name, item)
