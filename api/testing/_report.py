@@ -25,11 +25,14 @@ class Report:
     strategies: set[str] = field(default_factory=set)
     skipped: dict[str, tuple[int, str]] = field(default_factory=dict)
     """For each reason why calls were not compared: how many, and the first one's error."""
+    blank: list[str] = field(default_factory=list)
+    """The results that were NaN throughout in each call, while others were compared."""
 
     def __str__(self) -> str:
         covered = [", ".join(sorted(names)) for names in (self.dtypes, self.strategies) if names]
         head = "; ".join([f"{self.calls} calls, {self.empty} with an empty tensor", *covered])
-        return "\n".join([head, *(f"  skipped {n} as {why}: {first}" for why, (n, first) in self.skipped.items())])
+        skips = [f"  skipped {n} as {why}: {first}" for why, (n, first) in self.skipped.items()]
+        return "\n".join([head, *skips, *(f"  {name} is always NaN, so it is not tested" for name in self.blank)])
 
 
 def reproducer(

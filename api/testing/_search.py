@@ -28,7 +28,7 @@ from tgc.testing._cases import Case, cases, plain_first
 from tgc.testing._report import Report, reproducer
 from tgc.testing._sizes import TARGET, Sizes
 from tgc.testing._trial import Trial, preference_of
-from tgc.testing._values import is_blank, is_calm, spread_out, widened
+from tgc.testing._values import blanks, is_calm, spread_out, widened
 
 _EXAMPLES = {"cpu": 60, "cuda": 24}
 """On a GPU each costs a compilation."""
@@ -69,6 +69,7 @@ class Search:
         self._sizes = Sizes(self._calls, list(self._dims))
         self._is_steered = is_steered(self._subject.reached)
         self._latest: tuple[str, Outcome | None] | None = None
+        self._blanks: dict[str, bool] = {}
         self._report = Report()
         self._verdicts: dict[str, str | None] = {}
         self._deadline = math.inf
@@ -98,6 +99,7 @@ class Search:
                 case = hypothesis.find(strategy, lambda c: bool(self._judge(c)), settings=settings, random=chance)
                 return self._report, self._judge(case)
         report = self._report
+        report.blank = [name for name, is_blank in self._blanks.items() if is_blank]
         if report.calls == 0 or (report.calls == report.empty and report.skipped):
             reasons = "; ".join(f"{why}: {first}" for why, (_, first) in report.skipped.items())
             raise Unfit(f"no call of `{self._subject.name}` with any elements could be compared, as {reasons}")
@@ -150,7 +152,7 @@ class Search:
         if drawn != usual and self._can_judge(drawn):
             return drawn
         want = self._foreseen(usual)
-        is_wasted = want is not None and is_blank(want) and not _has_empty(usual)
+        is_wasted = want is not None and any(blanks(want).values()) and not _has_empty(usual)
         return spread_out(usual, "positive", 0, self._is_steered) if is_wasted else usual
 
     def _can_judge(self, arguments: Arguments) -> bool:
@@ -192,8 +194,10 @@ class Search:
         except (IndexError, ArithmeticError) as error:
             has_integers = any(isinstance(t, torch.Tensor) and not t.is_floating_point() for t in given.values())
             return f"it raises {type(error).__name__}: {error}" + f"\n{_HINT}" * has_integers
-        if not found and is_blank(want) and not _has_empty(arguments):
-            self._skip("a result is NaN throughout", "the inputs may lie outside the function's domain")
+        if not found and not _has_empty(arguments) and (own := blanks(want)):
+            if all(own.values()):
+                self._skip("the results are all NaN", "they are never written, or the inputs lie outside the domain")
+            self._blanks |= {name: is_blank and self._blanks.get(name, True) for name, is_blank in own.items()}
         return found
 
     def _arguments(self, case: Case) -> tuple[Assignment, Arguments]:

@@ -1,10 +1,10 @@
-"""Which calls get unusual values, and what can be learnt from those.
+"""Which tensors get unusual values, and what can be learnt from those.
 
 Tied and large values may lie outside a function's domain, which its signature does not give. So they count only where
 the expected results show no sign of that: see `is_calm`.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -29,16 +29,16 @@ def spread_out(arguments: Arguments, spread: Spread, which: int, is_steered: boo
 
 def is_calm(arguments: Arguments, want: Outcome) -> bool:
     """Whether each float is finite and far from overflowing. None may come of large integers, which it would round."""
-    floats = [tensor for tensor in _tensors(want) if tensor.is_floating_point()]
+    floats = [tensor for tensor in _tensors(want).values() if tensor.is_floating_point()]
     large = [value for value in arguments.values() if isinstance(value, Sample) and value.spread == "large"]
     if floats and not all(sample.dtype.is_floating_point for sample in large):
         return False
     return all((tensor.double().abs() <= _CALM).all() for tensor in floats)
 
 
-def is_blank(want: Outcome) -> bool:
-    """Whether some result is NaN throughout, so that a wrong formula would match it."""
-    return any(tensor.numel() and tensor.double().isnan().all() for tensor in _tensors(want))
+def blanks(want: Outcome) -> dict[str, bool]:
+    """For each result with elements: whether it is NaN throughout, so that a wrong formula would match it."""
+    return {name: bool(tensor.double().isnan().all()) for name, tensor in _tensors(want).items() if tensor.numel()}
 
 
 def widened(arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -46,7 +46,6 @@ def widened(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {n: v.double() if torch.is_tensor(v) and v.is_floating_point() else v for n, v in arguments.items()}
 
 
-def _tensors(want: Outcome) -> Iterator[torch.Tensor]:
-    for name, value in want.items():
-        if not (value is None or isinstance(value, str | torch.dtype)):
-            yield as_tensor(value, f"what the reference gives for {name}")
+def _tensors(want: Outcome) -> dict[str, torch.Tensor]:
+    numeric = (name for name, value in want.items() if not (value is None or isinstance(value, str | torch.dtype)))
+    return {name: as_tensor(want[name], f"what the reference gives for {name}") for name in numeric}

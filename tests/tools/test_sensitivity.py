@@ -136,8 +136,14 @@ def test_integers_that_steer_a_kernel_stay_small():
 
 
 def test_a_result_that_is_all_nan_is_not_counted():
-    with pytest.raises(ValueError, match="a result is NaN throughout"):
+    with pytest.raises(ValueError, match="the results are all NaN"):
         check(each("log(x[n]) * sqrt(-x[n]) * 7.0"), lambda x: x.log() * (-x).sqrt(), device="cpu", examples=6)
     roots = rows("par for m in tiles(M) { let n = whole(N); y[m] = sqrt(x[m, n]).sum(n); }")
     with pytest.raises(AssertionError, match="x=positive"):
         check(roots, lambda x: 2 * x.sqrt().sum(1), dims={"N": 64}, device="cpu", examples=6)
+
+
+def test_a_result_that_is_always_nan_beside_others_is_named():
+    function = each("{ z[n] = 1.0; sqrt(-1.0 - abs(x[n])) }", more="z: &mut DenseTensor<[N], f32>")
+    report = check(function, device="cpu", examples=6)
+    assert report.calls and report.blank == ["the result"] and "the result is always NaN" in str(report)
