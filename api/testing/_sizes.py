@@ -17,6 +17,8 @@ from tgc.runtime.schedules.loop import LoopSearch
 
 TARGET = "sm_90"
 _MOST_VOLUME, _MOST_COUNTED, _MOST_STRETCHED = 2**18, 12, 300
+_MOST_BESIDE = 128
+"""The product of the other sizes, where one is stretched."""
 _COUNTS = (17, 33, 65, 129, 257)
 _PROBES = (16, 128, 2**12, 2**16)
 """A function may refuse the larger ones, or run other kernels for them."""
@@ -39,15 +41,15 @@ class Sizes:
         if stretch is None or not (choices := self._choices(wishes)):
             return self._calls.lightened(self._shrunk(wishes, self._free), self._fixed, _MOST_COUNTED, TARGET)
         size, name = choices[stretch % len(choices)]
-        wishes = self._shrunk(self._with(wishes, name, size), [each for each in self._free if each != name])
+        others = [each for each in self._free if each != name]
+        wishes = self._shrunk(self._with(wishes, name, size), others, min(_MOST_BESIDE, _MOST_VOLUME // size))
         wishes = self._calls.lightened(wishes, [*self._fixed, name], _MOST_COUNTED, TARGET)
         return self._calls.lightened(wishes, self._fixed, _MOST_STRETCHED, TARGET)
 
-    def _shrunk(self, wishes: Assignment, names: list[str]) -> Assignment:
+    def _shrunk(self, wishes: Assignment, names: list[str], volume: int = _MOST_VOLUME) -> Assignment:
         wishes = dict(wishes)
-        while names and math.prod(extent(wishes[name]) for name in self._free) > _MOST_VOLUME:
-            if extent(wishes[largest := max(names, key=lambda name: extent(wishes[name]))]) == 1:
-                break
+        while math.prod(extent(wishes[name]) for name in names) > volume:
+            largest = max(names, key=lambda name: extent(wishes[name]))
             wishes[largest] = halved(wishes[largest])
         return wishes
 
