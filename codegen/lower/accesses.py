@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from tgc.codegen.interface import Interface, stride_name
+from tgc.codegen.lower import numbers
 from tgc.codegen.lower.axes import Axes
 from tgc.codegen.lower.values import Order, Value
 from tgc.codegen.schedule import facts, nodes, notes
@@ -89,7 +90,11 @@ class Accesses(Axes):
         zero = literal(0.0 if possible(node.elem) & FP8 or not possible(node.elem) & INTEGRAL else 0)
         other = self.exact(fill).aligned(order) if fill else zero
         name = name or self.names.fresh(f"{facts.tensor_of(access).name}_{'tile' if order else 'value'}")
-        by_pointer = f"{name} = {call('tl.load', pointer, mask=mask, other=mask and other)}"
+        read = call("tl.load", pointer, mask=mask, other=mask and other)
+        if fill and mask and not numbers.is_sound_other(fill):
+            mask = self.named(Value(mask, Prim.BOOL, order), "inside").code
+            read = call("tl.where", mask, call("tl.load", pointer, mask=mask, other=zero), other)
+        by_pointer = f"{name} = {read}"
         descriptor = None if fill else self._descriptor(access, order, "read")
         self._record(access, "read", order, descriptor)
         if descriptor is None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from tgc.codegen.interface import Interface, unwrapped
 from tgc.codegen.lower.control import Control
 from tgc.codegen.lower.elementwise import INDEX
-from tgc.codegen.lower.values import Order, Value
+from tgc.codegen.lower.values import Order, Sign, Value
 from tgc.codegen.names import Names
 from tgc.codegen.schedule import facts, nodes
 from tgc.codegen.text import Code, call, infix, literal, tuple_of
@@ -173,7 +173,7 @@ class Axes(Control):
         return self._renames and len({self.axes[axis].name for axis in variable.axes}) < len(variable.axes)
 
     def _position(self, code: Code, axis: Symbol, axes: Order = ()) -> Value:
-        return Value(code, Prim.USIZE, axes, magnitude=self.bound(self.axes[axis].extent))
+        return Value(code, Prim.USIZE, axes, magnitude=self.bound(self.axes[axis].extent), sign=Sign.NATURAL)
 
     def _query(self, query: str, axis: Symbol) -> Value:
         state = self.axes[axis]

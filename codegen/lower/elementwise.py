@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from tgc.codegen.lower import numbers
-from tgc.codegen.lower.values import Order, Value
+from tgc.codegen.lower.values import Order, Sign, Value
 from tgc.codegen.names import Names
 from tgc.codegen.text import Code, Lines, call, chain, infix, literal, place, prefix
 from tgc.dsl import ir
 from tgc.dsl.builtins import ELEMENTWISE
 from tgc.dsl.dims import Dim, dim
-from tgc.dsl.elements import HALVES, INTEGRAL, Elem, Prim, possible
+from tgc.dsl.elements import HALVES, INTEGRAL, UNSIGNED, Elem, Prim, possible
 from tgc.dsl.symbols import Symbol
 from tgc.grammar.diagnostics import InternalError
 
@@ -55,6 +55,7 @@ class Elementwise:
                 return self.cast(self.expression(operand), node.elem)
             case ir.Bitcast(operand):
                 bits = self.exact(self.expression(operand))
+                self._follow(bits, node.elem)
                 return Value(bits.code.method("to", self.type(node.elem), "bitcast=True"), node.elem, bits.axes)
             case ir.Apply(name, args):
                 return self._apply(name, [self.expression(arg) for arg in args], node)
@@ -77,6 +78,9 @@ class Elementwise:
         """Whether both are known to change along one axis."""
         return False
 
+    def may_be_negative(self, dividend: Value) -> bool:
+        return dividend.sign is not Sign.NATURAL
+
     # Values
 
     def type(self, elem: Elem) -> Code:
@@ -89,7 +93,8 @@ class Elementwise:
         if not isinstance(value, int | float):
             return Value(literal(value), elem, constant=True)
         magnitude = dim(abs(int(value))) if elem == Prim.USIZE and abs(value) < 2**30 else None
-        return Value(numbers.number_code(value, elem), elem, constant=True, number=value, magnitude=magnitude)
+        code, sign = numbers.number_code(value, elem), Sign.DIFFERENCE if value < 0 else Sign.NATURAL
+        return Value(code, elem, constant=True, number=value, magnitude=magnitude, sign=sign)
 
     def tensor(self, value: Value) -> Value:
         """`value`, with a type of its own."""
@@ -138,10 +143,13 @@ class Elementwise:
     def cast(self, value: Value, elem: Elem) -> Value:
         if value.elem == elem:
             return value
+        self._follow(value, elem)
+        code = numbers.conversion(self.tensor(value).code, value.elem, elem, self.type(elem))
+        return Value(code, elem, value.axes, zero=value.zero, sign=max(value.sign, Sign.UNKNOWN))
+
+    def _follow(self, value: Value, elem: Elem) -> None:
         if value.axes and value.elem in self._counting and possible(elem) & INTEGRAL:
             self._counting.add(elem)
-        code = numbers.conversion(self.tensor(value).code, value.elem, elem, self.type(elem))
-        return Value(code, elem, value.axes, zero=value.zero)
 
     def binary(self, left: Value, op: str, right: Value, node: ir.Node) -> Value:
         elem, compares = left.elem, op in ir.COMPARISONS
@@ -156,7 +164,10 @@ class Elementwise:
             return Value(call("tg.shift_right", left.code, right.code), elem, left.axes)
         magnitude = None if compares else self._magnitude(op, [left, right])
         order, codes = self._operands([left, right], narrow=compares or magnitude is not None)
-        code = numbers.operation(op, codes[0], codes[1], elem)
+        if self._misleads(left, op, right):
+            codes[0] = call("tg.disguised", codes[0])
+        wraps = op == "/" and magnitude is None and possible(elem) & INTEGRAL - UNSIGNED and right.number in (None, -1)
+        code = call("tg.divide", *codes) if wraps else numbers.operation(op, codes[0], codes[1], elem)
         if elem in self._counting and op in ("+", "-") and self.vary_together(left, right):
             code = call("tg.add_positions" if op == "+" else "tg.subtract_positions", *codes)
         elif elem in self._counting and op == "-" and right.axes:
@@ -165,7 +176,15 @@ class Elementwise:
             return Value(code, Prim.BOOL, order)
         zero = left.zero & right.zero if op in ("+", "*") else frozenset()
         code = numbers.rounded(code, elem, self.type(elem), is_sum=op in ("+", "-"))
-        return Value(code, elem, order, magnitude=magnitude, zero=zero)
+        return Value(code, elem, order, magnitude=magnitude, zero=zero, sign=_sign(op, left, right, magnitude))
+
+    def _misleads(self, left: Value, op: str, right: Value) -> bool:
+        """Whether Triton would be wrong about the result. See Note [Sums of positions]."""
+        if not left.axes or left.elem not in self._counting:
+            return False
+        if op in ("/", "%"):
+            return self.may_be_negative(left) or bool(right.axes)
+        return op == "cdiv" or (op in ("<<", ">>") and not right.number)
 
     def where(self, condition: Value, then: Value, otherwise: Value) -> Value:
         magnitude = self._magnitude("max", [then, otherwise])
@@ -186,7 +205,7 @@ class Elementwise:
             return Value(prefix("not", value.code), Prim.BOOL, constant=True)
         if op == "!":
             return Value(prefix("~", self.exact(value).code), value.elem, value.axes)
-        value = self.tensor(value)
+        value = replace(self.tensor(value), sign=Sign.DIFFERENCE)
         if value.axes and value.elem in self._counting and possible(value.elem) <= INTEGRAL:
             return value.spelt(call("tg.negated_positions", value.code))
         code = numbers.negation(numbers.widened(value.code, value.elem), value.elem)
@@ -203,6 +222,8 @@ class Elementwise:
             order = self.common_order(args)
             return Value(call(row.triton, *(arg.aligned(order) for arg in args)), node.elem, order)
         order, codes = self._operands(args, narrow=magnitude is not None)
+        if name == "cdiv" and self._misleads(args[0], name, args[1]):
+            codes[0] = call("tg.disguised", codes[0])
         code = call(row.triton, *codes)
         if row.result == "same":
             code = numbers.rounded(code, node.elem, self.type(node.elem))
@@ -242,7 +263,10 @@ class Elementwise:
             return value
         value = self.named(value, "divisor")
         self.check("check_divisor", value, of=node, what=place(node.span))
-        return value.spelt(infix(value.code, "or", literal(1)) if value.constant else call("tg.nonzero", value.code))
+        if value.constant and possible(value.elem) <= INTEGRAL:
+            return value.spelt(infix(value.code, "or", literal(1)))
+        value = self.tensor(value)
+        return value.spelt(call("tg.nonzero", value.code))
 
     def _shift_amount(self, value: Value, shifted: Elem, node: ir.Node) -> Value:
         if value.number is not None and 0 <= value.number < min(prim.bits for prim in possible(shifted)):
@@ -253,3 +277,10 @@ class Elementwise:
         # To LLVM an oversized shift is no value at all, and would spoil each mask that is made from it.
         value = self.cast(value, shifted)
         return value.spelt(infix(value.code, "&", infix(bits, "-", literal(1))))
+
+
+def _sign(op: str, left: Value, right: Value, magnitude: Dim | None) -> Sign:
+    if op == "-":
+        return Sign.DIFFERENCE
+    sign = left.sign if op == "%" else max(left.sign, right.sign)
+    return max(sign, Sign.UNKNOWN) if magnitude is None else sign

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from tgc.codegen.interface import OPTIONS, Interface, stride_name, unwrapped
 from tgc.codegen.lower.elementwise import INDEX
 from tgc.codegen.lower.loops import Loops
-from tgc.codegen.lower.values import Value
+from tgc.codegen.lower.values import Sign, Value
 from tgc.codegen.schedule import facts, nodes
 from tgc.codegen.text import INDENT, WIDTH, Code, call, chain, citation, infix, literal, place
 from tgc.dsl import ir
@@ -155,7 +155,7 @@ class _Grid(Loops):
         if isinstance(over, ir.Range):
             assert isinstance(over.stop, ir.Size | ir.Var)
             extent = over.stop.size if isinstance(over.stop, ir.Size) else dim(over.stop.symbol)
-            self.bind(over.symbol, Value(number, Prim.USIZE, magnitude=self.bound(extent)))
+            self.bind(over.symbol, Value(number, Prim.USIZE, magnitude=self.bound(extent), sign=Sign.NATURAL))
             return
         state = self.axes[over.symbol]
         start = Code(f"{state.name}_start")

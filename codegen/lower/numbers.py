@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+from tgc.codegen.lower.values import Value
 from tgc.codegen.text import Code, call, infix, literal, prefix
 from tgc.dsl import elements
 from tgc.dsl.elements import FP8, HALVES, INTEGRAL, REAL, Elem, Prim, possible
@@ -75,6 +76,15 @@ def operation(op: str, left: Code, right: Code, elem: Elem) -> Code:
     if op == "%" and not kinds <= INTEGRAL:
         return call("tg.remainder", left, right)
     return infix(left, op, right)
+
+
+def is_sound_other(fill: Value) -> bool:
+    """Whether `tl.load` may take it as `other`.
+
+    Triton packs a narrow constant into a word by extending its sign, and may give a tile's first lane to several.
+    """
+    narrow = any(prim.bits < 32 for prim in possible(fill.elem) & INTEGRAL)
+    return not fill.axes and (not narrow or fill.number in range(128))
 
 
 def negation(code: Code, elem: Elem) -> Code:

@@ -37,6 +37,7 @@ class Tiles(Accesses):
         """The functions that the kernel's scans call."""
         self._scanned: dict[Symbol, list[Value]] = {}
         self._fixed = {over.symbol for over in ir.find(kernel, ir.Tiles) if over.size}
+        self._reduced = facts.reduced(kernel) if facts.holds(kernel, ir.Dot) else set()
         subscripts = (each for load in ir.find(kernel, ir.Load) for each in load.access.subscripts)
         self._gathers_and_multiplies = facts.holds(kernel, ir.Dot) and any(
             not each.proven and each.value.axes and _is_data(each.value) for each in subscripts
@@ -118,7 +119,7 @@ class Tiles(Accesses):
             return Value(code, Prim.USIZE, rest, magnitude=positions.magnitude + dim(1))  # Over nothing it is -1.
         value = self._filled(self.exact(self.cast(value, node.elem)), node.axis, op)
         function = {"sum": "tl.sum", "any": "tg.any", "all": "tg.all"}.get(op, f"tg.reduce_{op}")
-        exposed = self.loops and rest and possible(node.elem) & REAL
+        exposed = len(rest) >= (1 if self.loops else 2) and possible(node.elem) & REAL
         return Value(call(function, call("tg.screened", value.code) if exposed else value.code, at), node.elem, rest)
 
     def _at(self, node: ir.At) -> Value:
@@ -179,7 +180,11 @@ class Tiles(Accesses):
             return self.load(node, order)
         if isinstance(node, ir.Cast):
             return self.cast(self._operand(node.operand, order), node.elem)
-        return self.expression(node)
+        value = self.expression(node)
+        # Triton crashes when it repeats a reduction in the layout of an operand.
+        conditions = [select.condition for select in ir.find(node, ir.Select) if select.condition.axes]
+        reduced = facts.holds(conditions, ir.Reduce) or facts.used(conditions) & self._reduced
+        return value.spelt(call("tg.anchored", value.code)) if reduced else value
 
 
 def _is_data(value: ir.Expr) -> bool:

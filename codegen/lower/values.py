@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from enum import IntEnum, auto
 
 from tgc.codegen.text import Code
 from tgc.dsl.dims import Dim
@@ -9,6 +10,15 @@ from tgc.dsl.elements import Elem
 from tgc.dsl.symbols import Symbol
 
 Order = tuple[Symbol, ...]
+
+
+class Sign(IntEnum):
+    """What is known of an integer's sign. A sum or a product has the greater of its operands'."""
+
+    NATURAL = auto()
+    UNKNOWN = auto()
+    DIFFERENCE = auto()
+    """Made by a subtraction, or from a negative literal."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +41,7 @@ class Value:
     magnitude: Dim | None = None
     zero: frozenset[Symbol] = frozenset()
     """The axes whose padding is known to hold 0."""
+    sign: Sign = Sign.UNKNOWN
 
     def aligned(self, order: Sequence[Symbol]) -> Code:
         """Its code, transposed to `order`, with a dimension of 1 for each axis that it lacks."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from tgc.codegen.lower.values import Value
+from tgc.codegen.lower.values import Sign, Value
 from tgc.codegen.names import Names
 from tgc.codegen.pointers.constants import OUTLINE, Constants
 from tgc.codegen.text import Code, call, infix, literal
@@ -59,6 +59,10 @@ class Indices(Constants):
     def statement(self, node: ir.Stmt) -> None:
         super().statement(node)
         self.flush()
+
+    def may_be_negative(self, dividend: Value) -> bool:
+        """Parameters are trusted as in Triton, or `offsets % N` would lose its vector accesses."""
+        return dividend.sign is Sign.DIFFERENCE
 
     def where(self, condition: Value, then: Value, otherwise: Value) -> Value:
         chosen = super().where(condition, then, otherwise)

@@ -204,6 +204,8 @@ class Lowering(Indices):
             return self._index(node)
         if node.role == "layout":
             return self._layout(node)
+        if node.function == "tl.load" and any(arg.keyword == "other" for arg in node.args):
+            return self._masked_load(node)
         args = list(map(self._argument, node.args))
         self._note(node)
         if node.function in _REDUCTIONS:
@@ -212,12 +214,31 @@ class Lowering(Indices):
             return self._descriptor(node, args)
         if node.function == "tl.gather":
             return self._gather(node, args)
-        value = self._value(_called(node, args), node.type)
+        return self._result(_called(node, args), node)
+
+    def _result(self, code: Code, node: ir.Intrinsic) -> Value:
+        value = self._value(code, node.type)
         return self.named(value, "loaded") if self._crowded and node.role == "load" else value
+
+    def _masked_load(self, node: ir.Intrinsic) -> Value:
+        pointer, mask, other = map(self.expression, node.operands[:3])
+        options = list(map(self._argument, node.args[3:]))
+        self._note(node)
+
+        def read(mask: Value, other: Value) -> Code:
+            return _called(node, [*(self.exact(value).code for value in (pointer, mask, other)), *options])
+
+        single = all(size.constant == 1 for size in getattr(node.operands[2].type, "shape", ()))
+        if numbers.is_sound_other(replace(other, axes=()) if single else other):
+            return self._result(read(mask, other), node)
+        mask = self.named(self.exact(mask), "inside")
+        zeroed = read(mask, self.literal(0, other.elem))
+        return self._result(call("tl.where", mask.code, zeroed, self.exact(other).code), node)
 
     def _screened(self, operand: Code, result: Type) -> Code:
         """The operand of a reduction, kept from a faulty pass of Triton's. See `tg.screened`."""
-        exposed = self._looping and isinstance(result, Block) and possible(result.elem) & REAL
+        least = 0 if self._looping else 2
+        exposed = isinstance(result, Block) and len(result.shape) >= least and possible(result.elem) & REAL
         return call("tg.screened", operand) if exposed else operand
 
     def _argument(self, arg: ir.Arg) -> Code:
@@ -276,7 +297,7 @@ class Lowering(Indices):
             code = first.code.then(node.function)
         else:
             code = _called(node, [first.code, *map(self._argument, node.args[1:])])
-        return replace(self._value(code, node.type), magnitude=first.magnitude)
+        return replace(self._value(code, node.type), magnitude=first.magnitude, sign=first.sign)
 
     def _index(self, node: ir.Intrinsic) -> Value:
         if node.function in ("program_id", "num_programs", "arange"):

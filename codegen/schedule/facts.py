@@ -57,6 +57,17 @@ def used(root: object) -> set[Symbol]:
     return found
 
 
+def reduced(root: ir.Node) -> set[Symbol]:
+    """The variables that a reduction goes into, or decides."""
+    found: set[Symbol] = set()
+    for node in ir.walk(root):
+        if isinstance(node, ir.Let | ir.Assign | ir.If):
+            value = node.condition if isinstance(node, ir.If) else node.value
+            if holds(value, ir.Reduce) or used(value) & found:
+                found |= {each.symbol for each in ir.walk(node) if isinstance(each, ir.Let | ir.Assign)}
+    return found
+
+
 def steering(root: ir.Node) -> set[Symbol]:
     """The tensors and variables whose values decide where a read goes, or whether it happens."""
     deciding: list[object] = [(load.access.subscripts, load.fill) for load in ir.find(root, ir.Load)]

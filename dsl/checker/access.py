@@ -123,6 +123,9 @@ def _access(
     for node, extent in zip(nodes, shape, strict=True):
         if isinstance(node, syntax.FullSlice | syntax.Range | syntax.NoneLiteral):
             raise shapes.slice_in_tile_code(node.span)
+        match node:
+            case syntax.Unary(op="-", operand=syntax.IntLiteral(value=back)) if back and not may_stray:
+                raise shapes.negative_index(node.span, extent.size - back)
         subscripts.append(_subscript(cx, tensor, cx.precise(node), extent, may_stray))
     return ir.Access(tensor, tuple(subscripts), span=span)
 
@@ -135,7 +138,5 @@ def _subscript(cx: Context, tensor: ir.Expr, value: ir.Expr, extent: Extent, may
             raise shapes.axis_mismatch(value, value.type.extent, variable.origin if variable else None, tensor, extent)
         return ir.Subscript(plain(value), proven)
     operators.require_among(cx, value, INTEGRAL, "indexing")
-    if isinstance(value, ir.Const) and int(value.value or 0) < 0 and not may_stray:
-        raise shapes.negative_index(value, extent)
     # A mask costs less than a launch check, and works for a helper's arguments too. See Note [Wrapping conditions].
     return ir.Subscript(value, not cx.provisos and sizes.lies_below(cx, value, extent.size))

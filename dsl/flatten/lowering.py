@@ -64,6 +64,7 @@ class _Lowering:
         self.out = Builder()
         self.instance = Instance(function.body)
         self.on_device = function.placement in (ir.Placement.DEVICE, ir.Placement.POINTERS)
+        self.wholes: set[Symbol] = set()
         self.site: Span | None = None
         """The call through which the current helper came under a tile condition."""
         self.dims: dict[Symbol, Dim] = {generic.symbol: dim(generic.symbol) for generic in function.generics}
@@ -102,7 +103,7 @@ class _Lowering:
             case ir.Store(access, value):
                 # As in Rust, the value is evaluated before the place.
                 value, *place = self._operands([value, *operands_of(access)])
-                out.emit(ir.Store(self._written(access, _with_operands(access, place)), value, span=span))
+                out.emit(ir.Store(self._written(access, _with_operands(access, place), value), value, span=span))
             case ir.Evaluate(value):
                 out.discard(self._expression(value))
             case ir.If(condition, then, otherwise):
@@ -119,6 +120,7 @@ class _Lowering:
                 self._substitute(symbol, of if among else ir.Size(dim(fresh), type=USIZE, span=span))
             case ir.Whole(axis) | ir.Twin(axis):
                 self.instance.axes[axis] = axis.fresh()
+                self.wholes.add(self.instance.axes[axis])
                 out.emit(self._rebuilt(node))
             case ir.For(over, body):
                 header = self._header(over, parallel=False)
@@ -298,7 +300,7 @@ class _Lowering:
         if isinstance(node, ir.Load) and isinstance(flat, ir.Load):
             return replace(flat, access=self._spread(node.access, flat.access))
         if isinstance(node, ir.Atomic) and isinstance(flat, ir.Atomic):
-            return replace(flat, access=self._written(node.access, flat.access))
+            return replace(flat, access=self._written(node.access, flat.access, flat.value))
         return flat
 
     def _with_axes(self, node: ir.Expr) -> ir.Expr:
@@ -322,11 +324,12 @@ class _Lowering:
         assert isinstance(source.tensor.type, Tensor)
         return self.instance.spread(source.tensor.type, access, lambda at: self.report(errors.empty_pack(at.span)))
 
-    def _written(self, source: ir.Access, access: ir.Access) -> ir.Access:
+    def _written(self, source: ir.Access, access: ir.Access, value: ir.Expr) -> ir.Access:
         if missing := self.out.guard - access.axes:
             self.report(errors.under_tile_condition(access.span, "a write that lacks its axes", missing, self.site))
         spread = self._spread(source, access)
-        if spread.axes != access.axes:
+        # An axis over an empty pack has one position, unless it is `whole` over nothing. It may go if nothing needs it.
+        if (access.axes - spread.axes) & (value.axes | self.out.guard | self.wholes):
             self.report(errors.written_empty_pack(access.span))
         return spread
 

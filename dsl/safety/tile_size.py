@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import combinations
 
 from tgc.dsl import ir
-from tgc.dsl.elements import INTEGRAL, UNSIGNED, Prim, possible
+from tgc.dsl.elements import INTEGRAL, Prim, possible
 from tgc.dsl.flatten.effects import assigned_in
 from tgc.dsl.flatten.jumps import JumpState
 from tgc.dsl.flatten.values import operands_of
@@ -311,7 +311,7 @@ def _cast(value: Value, node: ir.Cast) -> Value:
     if isinstance(value, Complete):
         return value
     sources, targets = possible(node.operand.elem), possible(node.elem)
-    widens = sources | targets <= INTEGRAL and all(_holds(target, source) for target in targets for source in sources)
+    widens = sources | targets <= INTEGRAL and max(p.bits for p in sources) <= min(p.bits for p in targets)
     merge = value.merge if isinstance(value, Partial) else Merge.NONE
     # A cast to a float keeps order too. One between integers may not: the sign can change.
     if (targets <= {Prim.F32, Prim.F64} and merge in (Merge.SUM, Merge.MAX, Merge.MIN)) or (
@@ -319,10 +319,3 @@ def _cast(value: Value, node: ir.Cast) -> Value:
     ):
         return value
     raise Escapes(value, f"cast to `{node.elem}`")
-
-
-def _holds(target: Prim, source: Prim) -> bool:
-    """Whether one integer type has each value of another."""
-    if (target in UNSIGNED) == (source in UNSIGNED):
-        return target.bits >= source.bits
-    return source in UNSIGNED and target.bits > source.bits

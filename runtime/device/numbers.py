@@ -9,7 +9,7 @@ import triton.language as tl
 from triton.language.extra import libdevice
 
 from tgc.runtime.device.casts import cast, widen
-from tgc.runtime.device.constants import capability, typed
+from tgc.runtime.device.constants import capability, const, typed
 
 
 @triton.jit
@@ -36,7 +36,14 @@ def clamp(x, lo, hi):
 def divide(a, b):
     """`a / b`. Integers truncate."""
     x, y = typed(a, b)
-    return (x / y).to(x.dtype) if x.dtype.is_floating() else x // y
+    if x.dtype.is_floating():
+        return (x / y).to(x.dtype)
+    elif x.dtype.is_int_signed():
+        # To LLVM, `MIN / -1` has no value.
+        quotient = x // tl.where(y == -1, const(1, y.dtype), y)
+        return tl.where(y == -1, -quotient, quotient)
+    else:
+        return x // y
 
 
 @triton.jit
@@ -49,7 +56,7 @@ def remainder(a, b):
 @triton.jit
 def cdiv(a, b):
     x, y = typed(a, b)
-    quotient = x // y
+    quotient = divide(x, y)
     rest = x - quotient * y
     short = rest != 0
     if quotient.dtype.is_int_signed():

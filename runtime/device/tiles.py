@@ -5,6 +5,7 @@ import triton.language as tl
 
 from tgc.runtime.device.casts import cast
 from tgc.runtime.device.constants import capability, const, saturates_sums
+from tgc.runtime.device.reductions import screened
 
 INF = tl.constexpr(float("inf"))
 NAN = tl.constexpr(float("nan"))
@@ -27,7 +28,13 @@ def within(index, size):
 # Note [Sums of positions]
 # Triton 3.6 knows that a tile's first position is a multiple of 16. Where a sum or difference no longer counts up by
 # ones, as in `2 - n` or `n + n`, it goes on to believe that of each element, and then computes one comparison for
-# several. It assumes nothing about a complement, and is right about a product. LLVM folds these forms back.
+# several. It errs likewise on a shift by an unknown amount, and on dividing negative positions, or by a tile.
+# It assumes nothing about a complement, and is right about a product. LLVM folds these forms back.
+
+
+@triton.jit
+def disguised(a):
+    return const(-1, a.dtype) - ~a if a.dtype.is_int() else a
 
 
 @triton.jit
@@ -124,7 +131,7 @@ def dot(a, b, total=None, precision: tl.constexpr = None, fast: tl.constexpr = F
     if total is None:
         total = tl.zeros((a.shape[0], b.shape[1]), out)
     if _is_by_lanes(a.shape[0], inner, b.shape[1], a.dtype.primitive_bitwidth):
-        return total + tl.sum(cast(a, out)[:, :, None] * cast(b, out)[None, :, :], 1)
+        return total + tl.sum(screened(cast(a, out)[:, :, None] * cast(b, out)[None, :, :]), 1)
     elif a.dtype.is_int() and saturates_sums(a.shape[0], b.shape[1]):
         # No product of two tiles is this low, but Triton can no longer move the addition into the instruction.
         return total + tl.maximum(tl.dot(a, b, out_dtype=out), 1 - 2**31)

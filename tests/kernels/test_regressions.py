@@ -339,12 +339,11 @@ def test_tuning_uses_a_copy_where_data_decide_what_is_stored(index, use, tmp_pat
         (") { par for once in 0..1 { y[-1] = 0; } }", "write `N - 1`"),
         (", step: usize = y.stride(0)) {}", "cannot stand in a default"),
         (") { par for (b, n) in tiles(1, N) { put(y, b, n); } }", "empty-pack-index"),
-        (", z: &mut DenseTensor<[], u32>) { par for n in tiles(N) { z[].atomic_add(y[n].sum(n) as u32); } }", "cast"),
     ],
 )
 def test_what_would_give_a_wrong_number_is_refused(rest, message):
     with pytest.raises(tgc.CompileError, match=message):
-        tgc.compile(f"""fn put<..B, N>(y: &mut DenseTensor<[..B, N], i32>, b: Axis<B>, n: Axis<N>) {{ y[b, n] = 1; }}
+        tgc.compile(f"""fn put<..B, N>(y: &mut DenseTensor<[..B, N], i32>, b: Axis<B>, n: Axis<N>) {{ y[b, n] += 1; }}
         pub fn f<N>(y: &mut DenseTensor<[N], i32>{rest}""")
 
 

@@ -172,9 +172,9 @@ def slice_in_tile_code(span: Span) -> Rejected:
     return reject(Code.BAD_INDEX, "tile code has no slices", span, help=help)
 
 
-def negative_index(index: ir.Const, extent: Extent) -> Rejected:
-    help = f"an index does not count from the end: write `{extent.size + int(index.value or 0)}`"
-    return reject(Code.BAD_INDEX, "a negative index is always out of range", index.span, help=help)
+def negative_index(span: Span, meant: Dim) -> Rejected:
+    help = f"an index does not count from the end: write `{meant}`"
+    return reject(Code.BAD_INDEX, "a negative index is always out of range", span, help=help)
 
 
 def unnamed_tensor(span: Span) -> Rejected:
