@@ -14,10 +14,8 @@ import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from random import Random
 
-from tests.fuzz.programs import draw_program
-from tests.fuzz.trial import trial
+from tests.fuzz.trial import draw, trial
 
 _PROGRAMS_PER_PROCESS = 1000
 
@@ -31,6 +29,16 @@ def main():
     parser.add_argument(
         "--compile-every", type=int, default=10, metavar="N", help="without a GPU, compile every Nth for sm_90"
     )
+    parser.add_argument(
+        "--ptx",
+        nargs="?",
+        const="sm_90",
+        choices=["sm_89", "sm_90"],
+        help="evaluate each program's PTX on the CPU; sm_89 has no `wgmma`, so more products run",
+    )
+    parser.add_argument(
+        "--indexing", action="store_true", help="draw index expressions on large tiles; without a GPU, implies --ptx"
+    )
     parser.add_argument("--shrink", action="store_true", help="cut each failing program down")
     options = parser.parse_args()
     start, seeds = time.monotonic(), iter(range(options.seed, options.seed + options.programs))
@@ -38,9 +46,10 @@ def main():
         os.environ.update(TGC_CACHE_DIR=cache, TRITON_CACHE_DIR=cache, OMP_NUM_THREADS="1")
         jobs = [threads.submit(_job, seeds, start + options.seconds, options) for _ in range(options.jobs)]
         counts = sum((job.result() for job in jobs), Counter())
-    passed, failed = counts.pop("programs", 0), counts.pop("failures", 0)
+    passed, failed, unsupported = (counts.pop(name, 0) for name in ("programs", "failures", "unsupported"))
     print(", ".join(f"{name}: {count}" for name, count in sorted(counts.items())))
-    print(f"{passed + failed} programs run in {time.monotonic() - start:.0f} s: {passed} passed, {failed} failed")
+    verdicts = f"{passed} passed, {failed} failed" + f", {unsupported} with unsupported PTX" * bool(unsupported)
+    print(f"{passed + failed + unsupported} programs run in {time.monotonic() - start:.0f} s: {verdicts}")
     return int(failed > 0)
 
 
@@ -53,7 +62,7 @@ def _job(seeds, deadline, options):
         try:
             found, failure = process.submit(trial, seed, options).result()
         except BrokenProcessPool:
-            found, failure = Counter(failures=1), f"{draw_program(Random(seed))}\nBrokenProcessPool: a crash or a hang"
+            found, failure = Counter(failures=1), f"{draw(seed, options)}\nBrokenProcessPool: a crash or a hang"
         counts += found
         if failure:
             print(f"--- program {seed} failed\n{failure}\n", flush=True)

@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -11,10 +12,11 @@ import tgc
 from tests.fuzz import numbers, races
 from tests.fuzz.evaluator import Undecided, evaluate
 from tests.kernels.compiling import compiled
+from tests.ptx import Unsupported, on_ptx
 from tgc.runtime.schedules.loop import Loop
 from tgc.runtime.schedules.preference import Preference, forced
 
-_DTYPES = {
+DTYPES = {
     "f8e4m3": torch.float8_e4m3fn,
     "f8e5m2": torch.float8_e5m2,
     "bf16": torch.bfloat16,
@@ -31,8 +33,9 @@ def check(program, random, device, compile_for=None):
     """Raises if the program does not compile, or does what the language forbids. Returns counts of what was tested.
 
     A GPU compiles for each schedule, so there a program gets one. `compile_for` names a GPU to compile for as well.
+    A device such as `sm_90` evaluates the PTX for that target on the CPU.
     """
-    gpu = device == "cuda"
+    gpu = device != "cpu"
     module = tgc.compile(str(program))
     counts = Counter()
     schedules = _schedules(module, program, random)
@@ -41,10 +44,14 @@ def check(program, random, device, compile_for=None):
         outcome = evaluate(program, gpu)
     except Undecided:
         return Counter(undecided=1)
+    if is_ptx(device):
+        schedules = [replace(schedule, tma="none") for schedule in schedules]
     for schedule, layout in list(zip(schedules, layouts, strict=True))[: 1 if gpu else None]:
         try:
-            with forced(schedule), races.watching():
+            with forced(schedule), races.watching(), running_on(device):
                 _run(program, module.kernel, layout, device, outcome)
+        except Unsupported as error:
+            return unsupported(error)
         except Exception as error:
             error.add_note(f"under {schedule}")
             raise
@@ -61,6 +68,24 @@ def check(program, random, device, compile_for=None):
     source = str(program)
     counts.update(f"programs with {feature}" for feature, text in _FEATURES.items() if text in source)
     return counts + Counter(programs=1)
+
+
+def unsupported(error):
+    """The counts for a program that has neither passed nor failed."""
+    return Counter({"unsupported": 1, f"stopped by {error.subject}": 1})
+
+
+def is_ptx(device):
+    return device.startswith("sm_")
+
+
+def running_on(device):
+    return on_ptx(device) if is_ptx(device) else nullcontext()
+
+
+def home_of(device):
+    """Where tensors lie."""
+    return "cpu" if is_ptx(device) else device
 
 
 def _schedules(module, program, random):
@@ -101,11 +126,11 @@ class _Layout:
 
     def buffer(self, tensor, device):
         span = sum(max(size - 1, 0) * stride for size, stride in zip(self.shape, self.strides, strict=True))
-        length = (self.offset + span + _GUARD_ELEMENTS) * _DTYPES[tensor.type.prim].itemsize
+        length = (self.offset + span + _GUARD_ELEMENTS) * DTYPES[tensor.type.prim].itemsize
         return torch.full([length], 1 if tensor.type.prim == "bool" else self.guard, dtype=torch.uint8, device=device)
 
     def view(self, buffer, tensor):
-        return buffer.view(_DTYPES[tensor.type.prim]).as_strided(self.shape, self.strides, self.offset)
+        return buffer.view(DTYPES[tensor.type.prim]).as_strided(self.shape, self.strides, self.offset)
 
 
 def _layout(tensor, random):
@@ -136,14 +161,14 @@ def _run(program, kernel, layouts, device, outcome):
     for tensor, layout in layouts.items():
         distinct = (..., slice(1)) if layout.strides[-1:] == [0] else ...
         layout.view(before[tensor], tensor)[distinct].copy_(torch.tensor(tensor.data).reshape(layout.shape)[distinct])
-    after = {tensor: buffer.to(device, copy=True) for tensor, buffer in before.items()}
+    after = {tensor: buffer.to(home_of(device), copy=True) for tensor, buffer in before.items()}
     try:
         kernel(**_arguments(program, {tensor: layouts[tensor].view(after[tensor], tensor) for tensor in layouts}))
     except IndexError as error:
         if outcome.may_raise and "is out of range" in str(error):
             return
         raise
-    assert device == "cuda" or not outcome.must_raise, "an index out of range raised no IndexError"
+    assert device != "cpu" or not outcome.must_raise, "an index out of range raised no IndexError"
     for tensor, layout in layouts.items():
         buffer = after[tensor].cpu()
         if tensor.written:

@@ -7,6 +7,7 @@ import traceback
 from collections import Counter
 from random import Random
 
+from tests.fuzz.positions import draw_kernel, shrink_kernel
 from tests.fuzz.programs import draw_program
 from tests.fuzz.shrinking import shrink
 
@@ -17,16 +18,18 @@ def trial(seed, options):
     """Counts of what was tested, and the report of a failure or else no text."""
     import torch  # The parent process needs none of it.
 
-    from tests.fuzz.harness import check
+    from tests.fuzz import harness, indexing
 
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+    device = options.ptx or ("cuda" if torch.cuda.is_available() else "sm_90" if options.indexing else "cpu")
     compiles = device == "cpu" and options.compile_every and seed % options.compile_every == 0
-    program = draw_program(Random(seed))
+    program = draw(seed, options)
 
     def attempt():
         faulthandler.dump_traceback_later(_HANG_SECONDS, exit=True)
         try:
-            return check(program, Random(seed), device, "sm_90" if compiles else None)
+            if options.indexing:
+                return indexing.check(program, device)
+            return harness.check(program, Random(seed), device, "sm_90" if compiles else None)
         except Exception as error:
             return error
         finally:
@@ -37,13 +40,20 @@ def trial(seed, options):
     if isinstance(result, Counter):
         return result | Counter({f"programs on {device}": result["programs"]}), ""
     if options.shrink:
-        shrink(program, lambda: _kind(attempt()) == _kind(result))
+        (shrink_kernel if options.indexing else shrink)(program, lambda: _kind(attempt()) == _kind(result))
         result = attempt()
+    complaint = "".join(traceback.format_exception(result, limit=-2))[-3000:]
+    return Counter(failures=1), f"{program}{program.facts() if options.indexing else _facts(program)}\n{complaint}"
+
+
+def draw(seed, options):
+    return (draw_kernel if options.indexing else draw_program)(Random(seed))
+
+
+def _facts(program):
     sizes = [f"{dim.name} = {dim.size}" for dim in program.dims] + [f"{v} = {x}" for v, x, _ in program.scalars]
     sizes += [f"T = {program.generic[0].prim}"] if program.generic else []
-    return Counter(
-        failures=1
-    ), f"{program}{', '.join(sizes)}\n{''.join(traceback.format_exception(result, limit=-2))[-3000:]}"
+    return ", ".join(sizes)
 
 
 def _kind(result):

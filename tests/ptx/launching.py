@@ -33,6 +33,9 @@ def on_ptx(target="sm_90"):
 
     The configuration is the forced one, or else the model's first choice that fits. It yields a list, which gains
     Triton's compiled kernel at each launch.
+
+    Triton 3.6 keeps, for a whole process, the fp8 conversions of the first target for which it compiles one. So a
+    kernel with fp8 can fail for another target later.
     """
     gpu, launched = _pretended(target), []
 
