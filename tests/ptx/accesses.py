@@ -6,15 +6,18 @@ import numpy as np
 
 from tests.ptx.arithmetic import INTEGER_FUNCTIONS, compute
 from tests.ptx.errors import Unsupported
-from tests.ptx.formats import Bits, decode, ones, width
+from tests.ptx.formats import Bits, decode, ones, split, width
 
 
 def load(threads, instruction):
     targets, name = instruction.vector(0), instruction.type
     if "param" in instruction.modifiers:
-        if instruction.operands[1] not in threads.arguments:
+        parameter, _, offset = instruction.operands[1].partition("+")
+        if parameter not in threads.arguments:
             raise Unsupported(instruction.text)
-        columns = [threads.uniform(threads.arguments[instruction.operands[1]]) & ones(width(name))]
+        columns = split(
+            threads.uniform(threads.arguments[parameter] >> 8 * int(offset or 0)), len(targets), width(name)
+        )
     else:
         memory, addresses = threads.locate(instruction.operands[1], instruction.modifiers)
         columns = map(threads.spread, memory.read(addresses[threads.active], width(name) // 8, len(targets)).T)
