@@ -12,7 +12,7 @@ TORCH ?= $(if $(shell nvidia-smi -L 2>/dev/null | grep GPU),torch,torch==2.13.0)
 
 # The two ends of the range of Triton that pyproject.toml allows.
 TRITON_ENDS := 3.6 3.9
-ON_BOTH_ENDS := tests/kernels tests/runtime
+ON_BOTH_ENDS := tests/kernels tests/runtime tests/ptx tests/fuzz/test_ptx.py
 PYTEST := $(BIN)/python -m pytest -n 2
 
 .PHONY: demo test lint links tables

@@ -181,10 +181,11 @@ class Tiles(Accesses):
         if isinstance(node, ir.Cast):
             return self.cast(self._operand(node.operand, order), node.elem)
         value = self.expression(node)
-        # Triton crashes when it repeats a reduction in the layout of an operand.
+        # Triton crashes when it repeats a reduction, or a condition beside a gather, in the layout of an operand.
         conditions = [select.condition for select in ir.find(node, ir.Select) if select.condition.axes]
         reduced = facts.holds(conditions, ir.Reduce) or facts.used(conditions) & self._reduced
-        return value.spelt(call("tg.anchored", value.code)) if reduced else value
+        gathered = self._gathers_and_multiplies and any(map(_is_data, conditions))
+        return value.spelt(call("tg.anchored", value.code)) if reduced or gathered else value
 
 
 def _is_data(value: ir.Expr) -> bool:

@@ -135,6 +135,24 @@ def test_a_reduction_may_choose_an_operand_of_a_product(condition):
         assert compiled("sm_90", f, *args)
 
 
+def test_a_product_with_a_chosen_operand_may_start_from_a_gather():
+    f = tgc.compile("""pub fn f<M, K>(
+        a: &DenseTensor<[K, M], f16>, b: &DenseTensor<[M, K], f16>, c: &DenseTensor<[M, K], bool>,
+        w: &DenseTensor<[M, M], f32>, i: &DenseTensor<[M, M], i32>, y: &mut DenseTensor<[M, M], f32>,
+    ) {
+        par for m in tiles(M) {
+            let d = whole(M);
+            let mut total = w[m, i[m, d] as usize];
+            for k in tiles(K) { total += dot(a[k, d], if c[m, k] { b[m, k] } else { 0.0 }); }
+            y[d, m] = total;
+        }
+    }""").f
+    operands = meta(32, 16, dtype=torch.float16), meta(16, 32, dtype=torch.float16), meta(16, 32, dtype=torch.bool)
+    squares = (meta(16, 16, dtype=dtype) for dtype in (torch.float32, torch.int32, torch.float32))
+    with forced(Preference(tile=16)):
+        assert compiled("sm_90", f, *operands, *squares)
+
+
 def test_a_float_of_a_generic_type_may_be_divided_by_zero():
     source = """pub fn f<N, T: f32 | i32>(y: &mut DenseTensor<[N], T>) { par for n in tiles(N) { y[n] /= 0; } }"""
     assert agree(source, torch.ones(2)).isinf().all()
