@@ -376,6 +376,8 @@ class _Evaluator:
                 real = node.type.prim in numbers.FORMATS
                 product = numbers.apply("*", factors, "f64" if real else "i32", self.gpu)
                 terms = numbers.terms(product.forgetting(np.isinf(product.lo) & (node.type.prim == "f64")))
+                if node.type.prim == "f64":  # A third times 3 rounds to 1, but not inside a fused addition.
+                    terms[..., numbers.ROUGH] += sum(numbers.terms(factor)[..., numbers.ROUGH] for factor in factors)
             case _:
                 return numbers.terms(self._value(node))
         return np.where(self._real([axis])[..., None], terms, 0).sum(axis.slot, keepdims=True)

@@ -239,6 +239,10 @@ def _may_be_flushed(span, lowest):
     return np.logical_or(*((end != 0) & (np.abs(end) < 2.0**lowest) for end in span))
 
 
+ROUGH = 4
+"""Where `terms` counts those that are no whole number of sixty-fourths."""
+
+
 def terms(value):
     """What a sum in any order must know of its terms, along a new last dimension. These add up exactly, or nearly."""
     if value.lo.dtype.kind != "f":
