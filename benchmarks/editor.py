@@ -13,6 +13,7 @@ from pygls.lsp.client import LanguageClient
 
 ROOT = Path(__file__).parents[1]
 LINES = 200
+BODY = re.compile(r"^\S.*\{\n|^\{\n", re.MULTILINE)
 EDITS = 100
 PAUSE = 0.1
 """Seconds between keys."""
@@ -41,7 +42,7 @@ async def measure(path: Path, text: str) -> list[float]:
     client.text_document_did_open(types.DidOpenTextDocumentParams(types.TextDocumentItem(path.as_uri(), "tg", 0, text)))
     await published.get()
     times = [1000 * (time.perf_counter() - start)]
-    bodies = [match.end() for match in re.finditer(r"^\S.*\{\n|^\{\n", text, re.MULTILINE)]
+    bodies = [match.end() for match in BODY.finditer(text)]
     for version in range(1, EDITS + 1):
         broken = version % 2 == 1
         at = bodies[(version - 1) // 10 % len(bodies)]
@@ -62,10 +63,10 @@ async def measure(path: Path, text: str) -> list[float]:
 
 
 def main() -> None:
-    """Measures the files that are named, or else a generated one and the library's longest."""
+    """Measures the named files that have a body to edit, or else a generated one and the library's longest."""
     paths = [Path(name).resolve() for name in sys.argv[1:]]
-    texts = {path: path.read_text() for path in paths}
-    if not texts:
+    texts = {path: text for path in paths if BODY.search(text := path.read_text())}
+    if not paths:
         longest = max((ROOT / "ops").glob("*.tg"), key=lambda path: path.read_text().count("\n"))
         texts = {ROOT / "matmuls.tg": program(), longest: longest.read_text()}
     print("| File | Lines | Opening, ms | Median edit, ms | 95th percentile, ms |\n|---|---|---|---|---|")
