@@ -164,19 +164,26 @@ class Elementwise:
             return Value(call("tg.shift_right", left.code, right.code), elem, left.axes)
         magnitude = None if compares else self._magnitude(op, [left, right])
         order, codes = self._operands([left, right], narrow=compares or magnitude is not None)
-        if self._misleads(left, op, right):
-            codes[0] = call("tg.disguised", codes[0])
-        wraps = op == "/" and magnitude is None and possible(elem) & INTEGRAL - UNSIGNED and right.number in (None, -1)
-        code = call("tg.divide", *codes) if wraps else numbers.operation(op, codes[0], codes[1], elem)
-        if elem in self._counting and op in ("+", "-") and self.vary_together(left, right):
-            code = call("tg.add_positions" if op == "+" else "tg.subtract_positions", *codes)
-        elif elem in self._counting and op == "-" and right.axes:
-            code = infix(codes[0], "+", call("tg.negated_positions", codes[1]))
+        code = self._infix(left, op, right, codes, narrow=magnitude is not None)
         if compares:
             return Value(code, Prim.BOOL, order)
         zero = left.zero & right.zero if op in ("+", "*") else frozenset()
         code = numbers.rounded(code, elem, self.type(elem), is_sum=op in ("+", "-"))
         return Value(code, elem, order, magnitude=magnitude, zero=zero, sign=_sign(op, left, right, magnitude))
+
+    def _infix(self, left: Value, op: str, right: Value, codes: list[Code], narrow: bool) -> Code:
+        """`left op right` on their lined-up `codes`, in a form that Triton and LLVM get right."""
+        (a, b), elem = codes, left.elem
+        if elem in self._counting and op in ("+", "-") and self.vary_together(left, right):
+            return call("tg.add_positions" if op == "+" else "tg.subtract_positions", a, b)
+        if elem in self._counting and op == "-" and right.axes:
+            return infix(a, "+", call("tg.negated_positions", b))
+        if self._misleads(left, op, right):
+            a = call("tg.disguised", a)
+        # This may be `MIN / -1`.
+        if op == "/" and not narrow and possible(elem) & (INTEGRAL - UNSIGNED) and right.number in (None, -1):
+            return call("tg.divide", a, b)
+        return numbers.operation(op, a, b, elem)
 
     def _misleads(self, left: Value, op: str, right: Value) -> bool:
         """Whether Triton would be wrong about the result. See Note [Sums of positions]."""

@@ -37,9 +37,10 @@ class Tiles(Accesses):
         """The functions that the kernel's scans call."""
         self._scanned: dict[Symbol, list[Value]] = {}
         self._fixed = {over.symbol for over in ir.find(kernel, ir.Tiles) if over.size}
-        self._reduced = facts.reduced(kernel) if facts.holds(kernel, ir.Dot) else set()
+        multiplies = facts.holds(kernel, ir.Dot)
+        self._reduced = facts.reduced(kernel) if multiplies else set()
         subscripts = (each for load in ir.find(kernel, ir.Load) for each in load.access.subscripts)
-        self._gathers_and_multiplies = facts.holds(kernel, ir.Dot) and any(
+        self._gathers_and_multiplies = multiplies and any(
             not each.proven and each.value.axes and _is_data(each.value) for each in subscripts
         )
 

@@ -228,7 +228,8 @@ class Lowering(Indices):
         def read(mask: Value, other: Value) -> Code:
             return _called(node, [*(self.exact(value).code for value in (pointer, mask, other)), *options])
 
-        single = all(size.constant == 1 for size in getattr(node.operands[2].type, "shape", ()))
+        of = node.operands[2].type
+        single = isinstance(of, Block) and all(size.constant == 1 for size in of.shape)
         if numbers.is_sound_other(replace(other, axes=()) if single else other):
             return self._result(read(mask, other), node)
         mask = self.named(self.exact(mask), "inside")

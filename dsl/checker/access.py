@@ -121,9 +121,9 @@ def _access(
     cx.on_device("touching an element", span)
     subscripts = []
     for node, extent in zip(nodes, shape, strict=True):
-        if isinstance(node, syntax.FullSlice | syntax.Range | syntax.NoneLiteral):
-            raise shapes.slice_in_tile_code(node.span)
         match node:
+            case syntax.FullSlice() | syntax.Range() | syntax.NoneLiteral():
+                raise shapes.slice_in_tile_code(node.span)
             case syntax.Unary(op="-", operand=syntax.IntLiteral(value=back)) if back and not may_stray:
                 raise shapes.negative_index(node.span, extent.size - back)
         subscripts.append(_subscript(cx, tensor, cx.precise(node), extent, may_stray))
