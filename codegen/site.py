@@ -18,20 +18,22 @@ from tgc.dsl.types import Tile
 def emit_site(source: ir.ParFor, function: ir.Function, output: Output) -> tuple[str, Interface]:
     """Adds the site to `output`. Returns its name, and what its `launch` takes."""
     loop, interface = capture(source, function, output.names)
-    stem, kernels, rows = function.symbol.name, [], []
+    stem, rows, identity = function.symbol.name, [], []
     site = f"{stem} ({place(loop.span)})"
     notes.begin(site)
     for strategy in strategies(loop):
         own = interface.extended(strategy)
         lowered = [lower_kernel(output.names.fresh(f"{stem}_{role}"), k, own) for role, k in strategy.kernels.items()]
-        kernels += lowered
-        rows.append(_strategy(strategy, lowered, own))
-    output.kernels += [kernel.text for kernel in kernels]
+        tables = {kernel.name: _Table(kernel, own).fields() for kernel in lowered}
+        rows.append(_strategy(strategy, [call("rt.Kernel", name, **fields) for name, fields in tables.items()], own))
+        output.kernels += [kernel.text for kernel in lowered]
+        # Loops that differ only in their tables, as in a fixed tile size, admit other configurations.
+        identity += [call(kernel.code, **tables[kernel.name]).text for kernel in lowered]
     names = interface.names
     table = call(
         "rt.Loop",
         literal(site),
-        literal(digest(*(kernel.code for kernel in kernels), repr(loop.tuning))),
+        literal(digest(*identity)),
         tensors=list_of(_tensor(symbol, loop, interface) for symbol in interface.tensors),
         values=_dictionary({names[symbol]: literal(carrier(of)) for symbol, of in interface.values.items()}),
         sizes=list_of(literal(names[symbol]) for symbol in interface.sizes),
@@ -83,7 +85,7 @@ def _varies(node: ir.Node, unsteady: set[Symbol]) -> bool:
     return edges or facts.holds(node, ir.Access, ir.Reduce) or bool(facts.used(node) & unsteady)
 
 
-def _strategy(strategy: Strategy, kernels: list[Kernel], interface: Interface) -> Code:
+def _strategy(strategy: Strategy, kernels: list[Code], interface: Interface) -> Code:
     names = interface.names
     workspaces = [
         call(
@@ -97,7 +99,7 @@ def _strategy(strategy: Strategy, kernels: list[Kernel], interface: Interface) -
     return call(
         "rt.Strategy",
         literal(strategy.name),
-        list_of(_Table(kernel, interface).row() for kernel in kernels),
+        list_of(kernels),
         parts=strategy.parts and literal(names[strategy.parts]),
         workspaces=list_of(workspaces) if workspaces else None,
     )
@@ -127,7 +129,7 @@ class _Table:
             elif isinstance(node, ir.Whole):
                 self._add(node.axis, node.extent, "whole")
 
-    def row(self) -> Code:
+    def fields(self) -> dict[str, Code | None]:
         lowering, names = self._lowering, self._interface.names
 
         def size(atom: Atom) -> Code:
@@ -135,16 +137,14 @@ class _Table:
             return Code(f"of.{names[atom]}")
 
         reach = [polynomial(bound, size) for bound in lowering.reach if bound.constant is None]
-        return call(
-            "rt.Kernel",
-            self._kernel.name,
-            axes=list_of(self._axes.values()),
-            blocks=list_of(map(self._names, lowering.shapes)),
-            accesses=list_of(map(self._access, lowering.touches)),
-            dots=list_of(map(self._dot, lowering.products)) if lowering.products else None,
-            reach=_late(list_of(reach)) if reach else None,
-            tuning=_dictionary(self._tuning()),
-        )
+        return {
+            "axes": list_of(self._axes.values()),
+            "blocks": list_of(map(self._names, lowering.shapes)),
+            "accesses": list_of(map(self._access, lowering.touches)),
+            "dots": list_of(map(self._dot, lowering.products)) if lowering.products else None,
+            "reach": _late(list_of(reach)) if reach else None,
+            "tuning": _dictionary(self._tuning()),
+        }
 
     def _tuning(self) -> dict[str, Code]:
         tuning: dict[str, Code] = {}

@@ -117,6 +117,11 @@ def citation(span: Span) -> str:
     return "".join(c if c.isprintable() else " " for c in first)
 
 
+def essence(code: str) -> str:
+    """Without comments and messages, which cite lines. One word, such as `"tf32"`, is an option and stays."""
+    return re.sub(r'("\w+")|"(?:\\.|[^"\\])*"|#.*', r"\1", code)
+
+
 class Lines:
     """A growing body of statements."""
 

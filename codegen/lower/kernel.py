@@ -11,7 +11,7 @@ from tgc.codegen.lower.elementwise import INDEX
 from tgc.codegen.lower.loops import Loops
 from tgc.codegen.lower.values import Sign, Value
 from tgc.codegen.schedule import facts, nodes
-from tgc.codegen.text import INDENT, WIDTH, Code, call, chain, citation, infix, literal, place
+from tgc.codegen.text import INDENT, WIDTH, Code, call, chain, citation, essence, infix, literal, place
 from tgc.dsl import ir
 from tgc.dsl.dims import dim
 from tgc.dsl.elements import Prim
@@ -34,8 +34,8 @@ class Kernel:
 def lower_kernel(name: str, loop: ir.ParFor, interface: Interface) -> Kernel:
     lowering = _Grid(loop, interface)
     lowering.kernel(loop)
-    code = re.sub(r'"(\\.|[^"\\])*"|#.*', "", str(lowering.lines))
-    mentions = frozenset(re.findall(r"(?<![\w.])\w+", code))
+    code = essence(str(lowering.lines))
+    mentions = frozenset(re.findall(r'(?<![\w."])\w+', code))
     groups = [[p for p in group if p.split(":")[0] in mentions] for group in _parameters(lowering)]
     rows = [row for group in groups for row in filled_rows(group)]
     body = [INDENT + row for row in lowering.lines.rows]

@@ -1,6 +1,5 @@
 """A whole pointer kernel: its Triton function, its outline, the setup from its attributes, and its launch site."""
 
-import re
 from collections.abc import Iterable
 
 from tgc.codegen.host.expressions import DEVICE, HostExpressions
@@ -13,7 +12,20 @@ from tgc.codegen.output import Output, digest
 from tgc.codegen.pointers.constants import OUTLINE
 from tgc.codegen.pointers.interface import Interface, capture
 from tgc.codegen.pointers.lowering import Lowering
-from tgc.codegen.text import INDENT, Code, Lines, call, citation, conditional, infix, list_of, literal, place, tuple_of
+from tgc.codegen.text import (
+    INDENT,
+    Code,
+    Lines,
+    call,
+    citation,
+    conditional,
+    essence,
+    infix,
+    list_of,
+    literal,
+    place,
+    tuple_of,
+)
 from tgc.dsl import ir
 from tgc.dsl.elements import Prim
 from tgc.dsl.pointers.static import PRECISION
@@ -59,7 +71,7 @@ def emit_kernel(host: HostExpressions, launch: ir.Launch, output: Output) -> Cod
         "top_k": launch.top_k,
         "takes_grid": launch.grid is None or None,
     }
-    code = re.sub(r'"(\\.|[^"\\])*"|#.*', "", output.kernels[-1])
+    code = essence(output.kernels[-1])
     title, key = literal(f"{function.symbol.name} ({place(function.span)})"), literal(digest(code, search.text))
     output.add_table(site, call("rt.PointerKernel", title, key, kernel, outline, setup, **fields))
     return _launch(host, site, launch, interface)

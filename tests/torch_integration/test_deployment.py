@@ -60,6 +60,20 @@ def test_a_pinned_file_stands_in_for_tuning(pretence, file, monkeypatch):
         assert (pretence.matmul(), pretence.timed) == (TUNED, 1)
 
 
+def _digest(source):
+    [search] = searches("sm_90", tgc.compile(source).matmul, meta(64, 64), meta(64, 64))
+    return search.digest
+
+
+def test_loops_share_a_tuning_only_if_they_admit_the_same_configurations():
+    edits = [("tiles(K)", f"tiles(K, size = {size})") for size in (16, 32)]
+    edits += [("b[k, n])", f"b[k, n], precision = {name})") for name in ('"ieee"', '"tf32"')]
+    edits += [("par for", f"#[autotune(num_warps = [{count}])] par for") for count in (4, 8)]
+    digests = [_digest(MATMUL.replace(*edit)) for edit in edits]
+    assert len({_digest(MATMUL), *digests}) == len(edits) + 1
+    assert _digest(f"// Moved.\n\n{MATMUL}") == _digest(MATMUL)
+
+
 def test_the_file_is_versioned_and_readable(file):
     data = json.loads(file.read_text())
     [entry] = data["entries"]
