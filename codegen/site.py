@@ -174,10 +174,12 @@ class _Table:
         elif isinstance(over, ir.Tiles):
             size = over.size and _size(over.size, self._interface)
             parent = over.parent and literal(self._name(over.parent))
-            bounds = self._lowering.axes[over.symbol].bounds
+            bounds, flag = self._lowering.axes[over.symbol].bounds, facts.bounding_flag(over)
+            is_flagged = bounds and flag in self._interface.constants
             more = {
                 "in_parts": bool(over.part) or None,
                 "bounds": self._names(tuple(sorted(bounds))) if bounds else None,
+                "bounded_if": literal(self._interface.names[flag]) if flag and is_flagged else None,
             }
             self._add(over.symbol, over.extent, role, size=size, parent=parent, **more)
         elif (extent := as_dim(over.stop)) and self._interface.knows(extent):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import triton
 from triton.compiler import CompiledKernel
 
+from tgc.runtime.launch import hopper
 from tgc.runtime.schedules.config import Config
 from tgc.runtime.tuning.search import Search
 
@@ -27,6 +28,7 @@ def describe(search: Search[Any], config: Any) -> str:
     words = [config.strategy, *[f"parts={config.parts}"] * (config.parts > 1)]
     words += [f"{name}={size}" for name, size in first.blocks]
     words += [f"warps={first.num_warps}", f"stages={first.num_stages}", *[f"tma={first.tma}"] * (first.tma != "none")]
+    words += [f"registers={first.registers}"] * bool(first.registers)
     words += ["persistent"] * bool(first.persistent) + [f"repack={name}" for name, _ in config.repack]
     return " ".join(words)
 
@@ -34,7 +36,7 @@ def describe(search: Search[Any], config: Any) -> str:
 def resources(kernel: CompiledKernel) -> Resources:
     if "cubin" in kernel.asm:
         with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-            file.write(kernel.asm["cubin"])
+            file.write(hopper.sound_binary(kernel) if kernel.metadata.target.arch == 90 else kernel.asm["cubin"])
             file.flush()
             command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", file.name]
             text = subprocess.run(command, capture_output=True, text=True, check=False).stdout

@@ -99,6 +99,7 @@ def _schedules() -> st.SearchStrategy[dict[str, Any]]:
             "tile": tiles | st.tuples(tiles, tiles, tiles),
             # A number, since the strategies depend on the sites that the call reaches.
             "strategy": st.integers(0, 11),
+            "tail": st.sampled_from([2, 4]),
             "parts": st.sampled_from([3, 2, 5]),
             "tma": st.sampled_from(["none", "loads", "all", "halves"]),
             "persistent": st.booleans(),

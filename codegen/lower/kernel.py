@@ -122,7 +122,7 @@ class _Grid(Loops):
             return self.tensor(self.expression(over.stop)).code
         state, extent = self.axes[over.symbol], self.tensor(self.size(over.extent)).code
         if isinstance(over, ir.Tiles):
-            self.lines.add(f"{state.name}_tiles = {call('tl.cdiv', extent, self._step(over))}")
+            self.lines.add(f"{state.name}_tiles = {call('tl.cdiv', extent, self._share(over))}")
             return Code(f"{state.name}_tiles")
         assert isinstance(over.offsets, ir.Var)
         offsets, runs = self.interface.names[over.offsets.symbol], self.size(over.runs).code
@@ -170,7 +170,7 @@ class _Grid(Loops):
             self.variables[over.run] = Value(Code(run), Prim.USIZE, magnitude=self.bound(over.runs))
         else:
             first, _ = self.bounds(over)
-            offset = infix(number, "*", self._step(over))
+            offset = infix(number, "*", state.block)
             self.lines.add(
                 f"{start} = {offset if first.text == '0' else call('tg.advance', first, offset, state.stop)}"
             )
@@ -178,10 +178,11 @@ class _Grid(Loops):
         if isinstance(over, nodes.Jammed):
             tail = self.axes[over.tail]
             tail.stop = state.stop
-            self.lines.add(f"{tail.name}_start = {start} + {state.block}")
+            offset = infix(number, "*", tail.block)
+            self.lines.add(f"{tail.name}_start = {state.name}_tiles * {state.block} + {offset}")
             self.enter_tile(over.tail, Code(f"{tail.name}_start"))
 
-    def _step(self, over: ir.Tiles) -> Code:
-        """From the start of one program's tile to that of the next."""
+    def _share(self, over: ir.Tiles) -> Code:
+        """How many positions one program takes."""
         axes = [over.symbol, over.tail] if isinstance(over, nodes.Jammed) else [over.symbol]
         return chain("+", (self.axes[axis].block for axis in axes))

@@ -152,3 +152,11 @@ def bounding_axes(over: ir.Tiles, kernel: ir.ParFor) -> set[Symbol] | None:
         return None if left is None or right is None else left | right
 
     return None if over.parent else both(over.lo, over.hi)
+
+
+def bounding_flag(over: ir.Tiles) -> Symbol | None:
+    """The variable, such as `causal`, without which no end of the range depends on a tile."""
+    match [bound for bound in (over.lo, over.hi) if bound and holds(bound, ir.AxisQuery)]:
+        case [ir.Select(ir.Var(flag), _, otherwise)] if not holds(otherwise, ir.AxisQuery):
+            return flag
+    return None

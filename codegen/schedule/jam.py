@@ -1,8 +1,8 @@
-"""Tiles of one and a half times a power of two, such as 128 x 192.
+"""Tiles whose width is the sum of two powers of two, such as 128 x 144 or 128 x 192.
 
 Triton's blocks are powers of two, so their number often fits a GPU's multiprocessors badly. Here a program takes a tile
-of the last parallel axis and half of the next one, its tail. Whatever depends on that axis runs for both, side by side
-in the same loops, and they share the rest. That is legal because iterations of a `par for` may interleave in any way.
+of a parallel axis and a narrower one, its tail. Whatever depends on that axis runs for both, side by side in the same
+loops, and they share the rest. That is legal because iterations of a `par for` may interleave in any way.
 """
 
 from dataclasses import fields, replace
@@ -37,7 +37,7 @@ def jam_tail(kernel: ir.ParFor) -> Strategy | None:
     if not any(last.symbol in dot.axes for dot in ir.find(shared, ir.Dot)):
         notes.refused("jam", kernel, f"no loop that two tiles of `{name}` could share has a `dot` along it")
         return None
-    notes.applied("jam", kernel, f"a program takes one and a half tiles of `{name}`")
+    notes.applied("jam", kernel, f"a program takes a tile of `{name}` and a narrower one")
     over = nodes.Jammed(last.symbol, last.extent, tail=tails[last.symbol], span=last.span)
     return Strategy("jam", {"jam": replace(kernel, over=(*outer, over), body=_jammed(kernel.body, tails))})
 
@@ -85,20 +85,26 @@ def _jammed(body: ir.Body, tails: dict[Symbol, Symbol]) -> ir.Body:
             inside: dict[str, Any] = {name: _jammed(inner, tails) for name, inner in _bodies(statement).items()}
             result.append(replace(statement, **inside))
         elif _symbols(statement) & own:
-            common, rest = _with_common_reads(statement, own)
-            result += [*common, rest, _renamed(rest, tails)]
+            reads, rest = _with_reads_first(statement)
+            names = dict(tails)
+            for read in reads:
+                if facts.used(read) & names.keys():
+                    names[read.symbol] = read.symbol.fresh(f"{read.symbol.name}_tail")
+            narrow = [read for read in reads if read.symbol in names]
+            # The wide product goes last, so that the tensor cores have work while the next reads are started.
+            result += [*reads, *(_renamed(each, names) for each in (*narrow, rest)), rest]
         else:
             result.append(statement)
     return tuple(result)
 
 
-def _with_common_reads(statement: ir.Stmt, own: set[Symbol]) -> tuple[list[ir.Stmt], ir.Stmt]:
-    """Takes out the operands of `dot` that the tile and its tail have in common, so that each is read once."""
-    lets: list[ir.Stmt] = []
+def _with_reads_first(statement: ir.Stmt) -> tuple[list[ir.Let], ir.Stmt]:
+    """Takes out the operands of `dot`, so that a common one is read once, and one wait serves them all."""
+    lets: list[ir.Let] = []
 
     def operand(value: ir.Expr) -> ir.Expr:
         loads = list(ir.find(value, ir.Load))
-        if not loads or facts.used(value) & own:
+        if not loads:
             return value
         symbol = Symbol(f"{facts.tensor_of(loads[0].access).name}_tile", value.span)
         lets.append(ir.Let(symbol, value, span=value.span))

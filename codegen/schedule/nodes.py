@@ -29,7 +29,7 @@ class Peeled(ir.Stmt):
 
 @dataclass(frozen=True, slots=True)
 class Jammed(ir.Tiles):
-    """Tiles of the axis `symbol`, each followed by a smaller one of the axis `tail`."""
+    """Tiles of the axis `symbol`, each paired with one of the axis `tail`. The tails lie after all the other tiles."""
 
     tail: Symbol = field(kw_only=True)
 

@@ -71,9 +71,9 @@ def compile_launch(launch: Launch, device: Device) -> CompiledKernel:
             paths: list[tuple[int, ...]] = [(at, stride) for stride in range(1, len(pairs), 2)]
             for path in paths or [(at,)]:
                 divisors[path] = [["tt.divisibility", divisor]]
-    options = {"num_warps": launch.num_warps, "num_stages": launch.num_stages, "enable_fp_fusion": True}
+    options: dict[str, Any] = {"num_warps": launch.num_warps, "num_stages": launch.num_stages, "enable_fp_fusion": True}
     if device.capability:
-        options["enable_reflect_ftz"] = False
+        options |= {"enable_reflect_ftz": False, "maxnreg": launch.registers or None}
     with _hashing:
         key = (launch.kernel.cache_key, device, repr((signature, constants, divisors, options)))
     if key not in _compiled:

@@ -61,6 +61,8 @@ class Launch:
     num_stages: int
     locate: Callable[[int], str] | None = None
     """Turns a line of the generated file into a place in the source, for a stray access on the CPU."""
+    registers: int = 0
+    """The most that a thread may use, or 0 for no limit."""
 
 
 @dataclass(frozen=True, slots=True)

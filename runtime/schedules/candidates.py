@@ -1,12 +1,13 @@
 """Finds the few configurations worth timing, over all strategies, by the cost model."""
 
+import math
 import os
 from collections import Counter
 from collections.abc import Sequence
 
 from tgc.runtime.schedules import model
 from tgc.runtime.schedules.config import Config, KernelConfig, Sizes
-from tgc.runtime.schedules.problem import Problem, cdiv
+from tgc.runtime.schedules.problem import Problem, cdiv, size_class
 from tgc.runtime.schedules.repack import repackable
 from tgc.runtime.schedules.space import best_variant, grow, variants
 from tgc.runtime.schedules.table import Strategy
@@ -19,16 +20,18 @@ _WORST_RATIO = 1.6
 """How much slower than the best a candidate may be, by the model."""
 _CROWDING = 0.025
 """By how much each chosen candidate makes those like it look slower."""
+_WORTH_ANOTHER = 1.04
+"""How much faster a candidate must be for some other call of the size class, to be tried for its sake."""
 _MOST_WORKSPACE = 2**28
 
 Ranked = list[tuple[float, Config]]
 
 
-def total_estimate(problem: Problem, strategy: Strategy, config: Config, rounded: bool = False) -> float:
+def total_estimate(problem: Problem, strategy: Strategy, config: Config) -> float:
     own = problem.under(strategy, config.parts, config.repack)
     kernels = zip(strategy.kernels, config.kernels, strict=True)
     return _repack_time(problem, config.repack) + sum(
-        model.estimate(Workload(k, own, config.parts, rounded), c) for k, c in kernels
+        model.estimate(Workload(k, own, config.parts), c) for k, c in kernels
     )
 
 
@@ -37,27 +40,48 @@ def candidates(problem: Problem, strategies: Sequence[Strategy], read_only: set[
     first = Workload(strategies[0].kernels[0], problem)
     # A short kernel has little to gain, and so has one that waits for memory. The other kinds are slow to compile.
     count = min(_CANDIDATES, max(_FEWEST, int(ranked[0][0]))) if ranked else 0
-    if not first.dots or first.chained or any(first.is_by_lanes(dot, dtype) for dot, dtype in first.dots):
-        count = min(count, max(_FEWEST, _CANDIDATES // 2))
+    if not first.dots or first.chained or first.has_lane_products:
+        return _varied(ranked, min(count, max(_FEWEST, _CANDIDATES // 2)))
     chosen = _varied(ranked, count)
-    # The tuning will serve the whole size class, so it also tries what suits the largest call in it.
-    if (
-        first.dots
-        and not first.chained
-        and Workload(first.kernel, problem, rounded=True).extents != first.extents
-        and len(chosen) > 1
-    ):
-        largest = _varied(rank(problem, [s for s in strategies if not s.parts], read_only, rounded=True), 2)
-        chosen += [config for config in largest if config not in chosen]
-    return chosen
+    others = _for_class(first, strategies, ranked, chosen[: count // 2]) if len(chosen) > 1 else []
+    return list(dict.fromkeys([*chosen[: count // 2], *others, *chosen]))[: max(count, _FEWEST + len(others))]
 
 
-def rank(problem: Problem, strategies: Sequence[Strategy], read_only: set[str], rounded: bool = False) -> Ranked:
+def rank(problem: Problem, strategies: Sequence[Strategy], read_only: set[str]) -> Ranked:
     """All configurations that the search meets, with their estimates, the best first."""
     helped = tuple(repackable(Workload(strategies[0].kernels[0], problem), read_only))
     repacks = dict.fromkeys([(), helped, *((one,) for one in helped)])
-    found = [item for s in strategies for repack in repacks for item in _Growth(problem, s, repack, rounded).search()]
+    found = [item for s in strategies for repack in repacks for item in _Growth(problem, s, repack).search()]
     return sorted(found, key=lambda item: item[0])
+
+
+def _for_class(first: Workload, strategies: Sequence[Strategy], ranked: Ranked, kept: list[Config]) -> list[Config]:
+    """What suits the largest call of the size class, and those with other numbers of rows, better than `kept` does."""
+    problem, repack, rows = first.problem, kept[0].repack, first.dots[0][0].rows
+    whole = {strategy.name: strategy for strategy in strategies if not strategy.parts}
+    largest = tuple((name, size_class(first.extents[name])) for name in first.free)
+    pool = _best_of_each_tiling([item for item in ranked if item[1].strategy in whole and item[1].repack == repack])
+    if dict(largest).items() - first.extents.items():
+        pool += _best_of_each_tiling([x for s in whole.values() for x in _Growth(problem, s, repack, largest).search()])
+    samples = [((rows, size_class(first.extents[rows]) * n // 16),) for n in range(9, 17) if rows in first.free]
+    found: list[Config] = []
+    for extents in [*samples, largest]:
+        workloads = {name: Workload(s.kernels[0], problem.under(s, 1, repack), 1, extents) for name, s in whole.items()}
+        have = [config for config in (*kept, *found) if config.strategy in whole]
+        times = {config: model.estimate(workloads[config.strategy], config.kernels[0]) for config in (*have, *pool)}
+        if pool and min(times.values()) * _WORTH_ANOTHER < min(map(times.__getitem__, have), default=math.inf):
+            found.append(min(times, key=times.__getitem__))
+    return found
+
+
+def _best_of_each_tiling(ranked: Ranked) -> list[Config]:
+    best: dict[object, Config] = {}
+    ranked = sorted(ranked, key=lambda item: item[0])
+    for time, config in ranked:
+        # The calls of a class differ by up to twice the rows.
+        if time <= 2 * ranked[0][0]:
+            best.setdefault((config.strategy, config.kernels[0].blocks), config)
+    return list(best.values())
 
 
 def _varied(ranked: Ranked, count: int) -> list[Config]:
@@ -96,9 +120,9 @@ class _Growth:
     """
 
     def __init__(
-        self, problem: Problem, strategy: Strategy, repack: tuple[tuple[str, int], ...], rounded: bool
+        self, problem: Problem, strategy: Strategy, repack: tuple[tuple[str, int], ...], extents: Sizes = ()
     ) -> None:
-        self._problem, self._strategy, self._repack, self._rounded = problem, strategy, repack, rounded
+        self._problem, self._strategy, self._repack, self._extents = problem, strategy, repack, extents
         self._copying = _repack_time(problem, repack)
         self._workloads: dict[int, Workload] = {}
         self._rests: dict[int, tuple[float, tuple[KernelConfig, ...]]] = {}
@@ -109,7 +133,7 @@ class _Growth:
     def _workload(self, parts: int, kernel: int = 0) -> Workload:
         if kernel or parts not in self._workloads:
             own = self._problem.under(self._strategy, parts, self._repack)
-            workload = Workload(self._strategy.kernels[kernel], own, parts, self._rounded)
+            workload = Workload(self._strategy.kernels[kernel], own, parts, self._extents)
             return workload if kernel else self._workloads.setdefault(parts, workload)
         return self._workloads[parts]
 
@@ -119,7 +143,7 @@ class _Growth:
             workload = self._workload(parts)
             later, rest = self._rest(parts)
             for first in variants(workload, sizes):
-                if not self._repack or first.tma != "none":
+                if not self._repack or first.tma != "none" or workload.has_lane_products:
                     config = Config(self._strategy.name, (first, *rest), parts, self._repack)
                     found.append((model.estimate(workload, first) + later + self._copying, config))
         return found

@@ -11,13 +11,15 @@ Tma = Literal["none", "loads", "all", "halves"]
 @dataclass(frozen=True, slots=True)
 class KernelConfig:
     blocks: Sizes
-    """The tile size of each free axis."""
+    """The tile size of each free axis, and of a tail."""
     num_warps: int = 4
     num_stages: int = 1
     tma: Tma = "none"
     persistent: int = 0
     """How many programs each multiprocessor gets, or 0 for one program for each tile."""
     group: int = 1
+    registers: int = 0
+    """A limit for each thread, so that more programs fit on a multiprocessor; or 0 for none."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +40,7 @@ def decode(data: dict[str, Any]) -> Config:
     kernels = tuple(KernelConfig(**{**item, "blocks": tuple(dict(item["blocks"]).items())}) for item in data["kernels"])
     config = Config(data["strategy"], kernels, data["parts"], tuple(dict(data["repack"]).items()))
     powers = [n for kernel in kernels for n in (kernel.num_warps, *dict(kernel.blocks).values())]
-    counts = [config.parts, *(n for k in kernels for n in (k.num_stages, k.group, k.persistent + 1))]
+    counts = [config.parts, *(n for k in kernels for n in (k.num_stages, k.group, k.persistent + 1, k.registers + 1))]
     if not all(type(n) is int and 0 < n <= 2**20 for n in powers + counts) or any(n & (n - 1) for n in powers):
         raise ValueError("a size or count is out of range")
     if not all(kernel.tma in ("none", "loads", "all", "halves") for kernel in kernels):

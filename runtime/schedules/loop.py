@@ -84,7 +84,7 @@ class LoopSearch(Search[Config]):
         parts += [f"{name}: {layout_class(layout)}" for name, layout in self.problem.layouts.items()]
         layouts = self.problem.layouts.items() if workload.dots else ()
         parts += [
-            f"{name} off cache lines" for name, x in layouts if x and x.has_aligned_rows and not x.has_rows_on_lines
+            f"{name} off sectors" for name, x in layouts if x and x.has_aligned_rows and not x.has_rows_on_sectors
         ]
         return ", ".join(parts + [f"no {name}" for name, value in self._passed.items() if value is None])
 
@@ -129,7 +129,8 @@ class LoopSearch(Search[Config]):
             if name not in self.read_only or layout is None or inner not in range(len(layout.shape)):
                 raise ValueError(f"`{name}` cannot be repacked so")
         for kernel, own in zip(strategy.kernels, config.kernels, strict=True):
-            if dict(own.blocks).keys() != {axis.name for axis in kernel.axes if axis.is_free}:
+            named = dict(own.blocks).keys() - {axis.tail for axis in kernel.axes}
+            if named != {axis.name for axis in kernel.axes if axis.is_free}:
                 raise ValueError("the tile sizes are for other axes")
         return config
 

@@ -33,12 +33,18 @@ _HALF_FLOPS = 5.8e6
 """Operations on f16 in a microsecond, on one multiprocessor's tensor cores."""
 LANE_RATE = 2.0e4
 """Elements in a microsecond that one multiprocessor can do some ten operations on."""
-_BETWEEN_RATE = 2.5e4
+_BETWEEN_RATE = 4.0e4
 """The same, between two products."""
 _EPILOGUE_RATE = 4.5e4
 ATOMIC_RATE = 2.0e5
 _SHALLOW = {1: 1.9, 2: 1.55}
 """How much a pipeline of so few stages slows a product."""
+_UNPIPELINED_CHAIN = (1.55, 1.3)
+"""The same for one stage, with partial tiles and without, where products feed each other. Two stages suffice there."""
+_CROSSED = (1.08, 1.6)
+"""How much a left or right operand slows an f32 product, if it is contiguous along the contracted axis."""
+_TAIL, _LEAST_TAIL = 1.3, 30
+"""What a tail adds to a launch, and the columns whose time even a narrower one takes."""
 _SAME_ADDRESS = 0.004
 REGISTER_FILE = 65536
 MOST_REGISTERS = 255
@@ -84,7 +90,8 @@ def _buffers(workload: Workload, sizes: Sizes, tma: Tma, pipelined: bool) -> tup
         elif access.kind != "read":
             continue
         elif access.loops and (workload.dots or pipelined):
-            staged += size
+            # With no pipeline, the operands of successive products take turns in one buffer.
+            staged = max(staged, size) if workload.chained and not pipelined else staged + size
             addressed += 0 if by_tma else elements // _vector(layout)
         elif by_tma or any(dot.inner in access.axes and len(access.axes) == 2 for dot, _ in workload.dots):
             outside += size
@@ -110,14 +117,15 @@ def estimate(workload: Workload, config: KernelConfig) -> float:
         return LAUNCH + LATENCY + blend(each * work, waiting, memory.floor) * shape
 
     products = sum(_product_time(workload, dot, dtype, config, blocks, together) for dot, dtype in workload.dots)
-    # The tensor cores wait for the work between two products, unless another program has some for them.
+    # The tensor cores wait for the work between two products, unless other warps have some for them.
     between = sum(_results(workload, dot, blocks) for dot in workload.chained) / _BETWEEN_RATE
-    work = blend(products + between / together**2, moving) * spill
+    work = blend(products + between / (together * math.sqrt(max(config.num_warps / 4, 1))), moving) * spill
     # A program's first read and its last write hide behind other programs, or behind its own next tile.
     ends = 4 * LATENCY + sum(blocks[dot.rows] * blocks[dot.columns] for dot, _ in workload.dots) / _EPILOGUE_RATE
     overlapped = config.persistent and workload.flattens
     exposed = 1 + (rounds - 1) * (0.15 if overlapped else 1) / math.pow(together, 1.5)
-    return LAUNCH + blend(each * work, waiting, memory.floor) + ends * exposed + _DESCRIPTORS * (config.tma != "none")
+    fixed = LAUNCH + _DESCRIPTORS * (config.tma != "none") + _TAIL * any(axis.tail for axis in workload.kernel.axes)
+    return fixed + blend(each * work, waiting, memory.floor) + ends * exposed
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,7 +177,7 @@ def _waste(workload: Workload, access: Access, layout: Layout, config: KernelCon
         return 1.0 if layout.elements < 4096 or not access.axes else 4.0
     run = min(blocks[name], workload.extents[name]) * layout.dtype.itemsize
     waste = 1.0 if blocks[name] >= workload.extents[name] else max(32 / max(run, 1), 1) * (1 + 50 / max(run, 1))
-    if workload.dots and not layout.has_rows_on_lines:
+    if workload.dots and not layout.has_rows_on_sectors:
         waste *= 2.3
     if workload.uses_tma(access, layout, config, blocks):
         return waste
@@ -196,24 +204,33 @@ def _product_time(
     workload: Workload, dot: Dot, dtype: torch.dtype, config: KernelConfig, blocks: Blocks, together: int
 ) -> float:
     rows, columns, inner = max(blocks[dot.rows], 16), blocks[dot.columns], blocks[dot.inner]
-    flops = 2 * rows * columns * inner * workload.repeats(dot.loops, blocks)
+    width = blend(columns, _LEAST_TAIL) if workload.axes[dot.columns].role == "tail" else columns
+    flops = 2 * rows * width * inner * workload.repeats(dot.loops, blocks)
     precision = workload.precision(dot)
     warps = config.num_warps
+    operands = [(a, layout) for a, layout in workload.accesses if dot.inner in a.axes and a.loops == dot.loops]
     if dtype is torch.float64 or (dtype is torch.float32 and precision not in ("tf32", "tf32x3")):
         shallow = 1.2 if config.num_stages == 1 else 1
         # It is unrolled. Over a long axis that cannot be cut, a large tile spills, and takes minutes to compile.
         unrolled = rows * columns * inner / (32 * warps) if dot.inner not in workload.free else 0
         slowed = shallow * (1 + inner / 256) * max(1, unrolled / 256) ** 2
+        if dtype is torch.float32:
+            crossed = [a for a, x in operands if x.contiguous is not None and a.along[x.contiguous] == dot.inner]
+            slowed *= math.prod(_CROSSED[dot.columns in a.axes] for a in crossed) * (
+                1.04 if config.tma != "none" else 1
+            )
         return lane_product_time(flops, rows, columns, warps, together) * slowed
     # Products that share their rows run back to back, as one wide product would.
     wide = sum(
         blocks[other.columns] for other, _ in workload.dots if (other.rows, other.inner) == (dot.rows, dot.inner)
     )
     rate = core_rate(dtype, precision, rows, (columns + wide) // 2, warps, workload.device)
-    operands = [(a, layout) for a, layout in workload.accesses if dot.inner in a.axes and a.loops == dot.loops]
     if not all(workload.uses_tma(access, layout, config, blocks) for access, layout in operands):
         rate *= 0.9 if all(layout.has_aligned_rows for _, layout in operands) else 0.25
     if dtype.itemsize != 2 and any(x.contiguous is None or a.along[x.contiguous] != dot.inner for a, x in operands):
         rate *= 0.3
     shallow = _SHALLOW.get(config.num_stages, 1) ** (1 / together**2) if dot.loops else 1
+    if workload.chained:
+        is_even = all(workload.is_even(name, blocks) for name in dot.loops)
+        shallow = _UNPIPELINED_CHAIN[is_even] if config.num_stages == 1 else 1
     return flops / rate * (1 + 2.5 / (inner * dtype.itemsize)) * shallow

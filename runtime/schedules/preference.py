@@ -23,6 +23,8 @@ class Preference:
     strategy: str = "direct"
     tile: int | tuple[int, ...] = 2**16
     """The largest tile size of each free axis. Several are dealt out to the axes in turn."""
+    tail: int = 2
+    """How many times narrower than its tile a tail is."""
     parts: int = 3
     tma: Tma = "none"
     persistent: bool = False
@@ -78,4 +80,5 @@ def _kernel(wish: Preference, workload: Workload) -> KernelConfig:
         else:
             sizes[name] *= 2
     stages = wish.num_stages if workload.dots else 1
-    return KernelConfig(tuple(sizes.items()), least.num_warps, stages, wish.tma, int(wish.persistent), wish.group)
+    blocks = workload.with_tail(tuple(sizes.items()), wish.tail)
+    return KernelConfig(blocks, least.num_warps, stages, wish.tma, int(wish.persistent), wish.group)

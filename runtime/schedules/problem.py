@@ -15,6 +15,7 @@ from tgc.runtime.schedules.table import Descriptor, Size, Strategy
 NARROW = 2**31 - 2**22
 """Under this, sizes and offsets fit in 32 bits, with room for a tile past the end."""
 _TMA_EXTENT = 2**30
+_SECTOR_BYTES = 32
 _ROW_BYTES = 128
 
 Stride = int | tuple[int, ...]
@@ -51,10 +52,10 @@ class Layout:
         return self.aligned and self._rows_step_by(16)
 
     @cached_property
-    def has_rows_on_lines(self) -> bool:
-        """Whether each starts on a cache line, if the first does. Otherwise a tile reads twice as many lines."""
+    def has_rows_on_sectors(self) -> bool:
+        """Whether each starts on a sector of the cache, if the first does. Otherwise TMA reads at half its speed."""
         return self.contiguous is not None and (
-            self._rows_step_by(_ROW_BYTES) or self.shape[self.contiguous] * self.dtype.itemsize < _ROW_BYTES
+            self._rows_step_by(_SECTOR_BYTES) or self.shape[self.contiguous] * self.dtype.itemsize < _ROW_BYTES
         )
 
     def _rows_step_by(self, size: int) -> bool:

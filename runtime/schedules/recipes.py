@@ -83,9 +83,8 @@ def _launch(
     args |= {"INDEX": tl.int64 if wide else tl.int32, "GROUP": config.group, "STAGES": config.num_stages}
     args |= {"PERSISTENT": persistent, "FLATTEN": persistent and config.tma != "none"}
     # What is left out belongs to a tensor that is `None`, or to a descriptor that is not used.
-    return Launch(
-        function, (programs, 1, 1), tuple(map(args.get, function.arg_names)), config.num_warps, config.num_stages
-    )
+    taken = tuple(map(args.get, function.arg_names))
+    return Launch(function, (programs, 1, 1), taken, config.num_warps, config.num_stages, registers=config.registers)
 
 
 def _is_wide(workload: Workload, tiles: int) -> bool:

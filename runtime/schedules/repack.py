@@ -1,4 +1,4 @@
-"""Repacking: one copy of an operand that is read many times, but lies badly for TMA or the tensor cores."""
+"""Repacking: one copy of an operand that is read many times, but lies badly for TMA or the product."""
 
 import math
 
@@ -22,6 +22,8 @@ def repackable(workload: Workload, read_only: set[str]) -> list[tuple[str, int]]
         if dtype.itemsize == 1
         or (dtype.itemsize == 4 and dot.precision and dot.precision(workload.problem.of) == "tf32")
     }
+    # The ordinary arithmetic units want the opposite, or their reads of shared memory collide.
+    by_lanes = {dot.inner for dot, dtype in workload.dots if workload.is_by_lanes(dot, dtype)}
     found = {}
     for access, layout in workload.accesses:
         tma = access.tma
@@ -36,8 +38,9 @@ def repackable(workload: Workload, read_only: set[str]) -> list[tuple[str, int]]
             continue
         choices = [at for at in (tma.columns, tma.rows) if at not in tma.shifted]
         choices = [at for at in choices if access.along[at] in strict] or choices
+        choices = [at for at in choices if access.along[at] not in by_lanes] or choices
         if choices and not (
-            layout.contiguous in choices and layout.suits(tma, stores=False) and layout.has_rows_on_lines
+            layout.contiguous in choices and layout.suits(tma, stores=False) and layout.has_rows_on_sectors
         ):
             found[access.tensor] = min(choices, key=lambda at: _finest(layout, at))
     return list(found.items())

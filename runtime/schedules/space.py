@@ -16,6 +16,11 @@ _BEAM = 10
 _LARGEST_TILE = 2**15
 _LARGEST_DOT_SIDE = 256
 _GROUP = 8
+_TAILS = (2, 4, 8)
+"""How many times narrower than its tile a tail may be."""
+_LARGE_TILE = 2**14
+"""Only one so large repays a narrow tail."""
+_FEWEST_REGISTERS = 128
 
 
 def grow(workload: Workload, score: Callable[[Sizes], list[tuple[float, T]]]) -> list[tuple[float, T]]:
@@ -53,6 +58,12 @@ def smallest(workload: Workload) -> KernelConfig:
 
 def variants(workload: Workload, sizes: Sizes) -> Iterator[KernelConfig]:
     """Those with these tile sizes that should fit the GPU."""
+    tails = _TAILS if workload.largest(workload.blocks(sizes)) >= _LARGE_TILE else _TAILS[:1]
+    for own in dict.fromkeys(workload.with_tail(sizes, fraction) for fraction in tails):
+        yield from _variants(workload, own)
+
+
+def _variants(workload: Workload, sizes: Sizes) -> Iterator[KernelConfig]:
     blocks, tuning = workload.blocks(sizes), workload.kernel.tuning
     if any(
         axis.parent and blocks[axis.name] > blocks[axis.parent]
@@ -64,8 +75,15 @@ def variants(workload: Workload, sizes: Sizes) -> Iterator[KernelConfig]:
         base = KernelConfig(sizes, warps, group=_GROUP if workload.dots else 1)
         for way in _ways(workload, base, blocks):
             stages = tuning.get("num_stages") or _stages(workload, way, blocks)
-            fitting = (c for n in stages if model.needs(workload, c := replace(way, num_stages=n), blocks).resident)
-            yield from fitting
+            for config in (replace(way, num_stages=n) for n in stages):
+                if resident := model.needs(workload, config, blocks).resident:
+                    yield replace(config, registers=_registers(warps * resident)) if workload.chained else config
+
+
+def _registers(warps: int) -> int:
+    """The limit under which so many warps share a multiprocessor. Left alone, ptxas may take more, and fit fewer."""
+    share = model.REGISTER_FILE // (32 * warps) // 8 * 8
+    return share if _FEWEST_REGISTERS <= share < model.MOST_REGISTERS else 0
 
 
 def _choices(workload: Workload, name: str) -> list[int]:
@@ -110,9 +128,12 @@ def _stages(workload: Workload, way: KernelConfig, blocks: Blocks) -> list[int]:
     # The deepest pipelines that fit, and the deepest that leaves room for a second program.
     room = {
         n: model.needs(workload, replace(way, num_stages=n), blocks).resident
-        for n in range(2, 7)
+        for n in range(1 if workload.chained else 2, 7)
         if n <= steps + 1 or way.persistent
     }
+    if workload.chained:
+        # Only other programs hide the work between two products, so their number counts for more than depth.
+        return sorted({resident: n for n, resident in room.items() if resident}.values()) or [1]
     deepest = [n for n, resident in room.items() if resident]
     paired = [n for n, resident in room.items() if resident > 1 and not way.persistent]
     return sorted({*deepest[-2:], *paired[-1:]}) or [1]

@@ -47,8 +47,10 @@ class Axis:
     """For `segments`, the whole axis over its runs."""
     bounds: tuple[str, ...] = ()
     """The axes at whose tiles' ends its range may start or stop."""
+    bounded_if: str | None = None
+    """A constant, without which `bounds` do not apply."""
     tail: str | None = None
-    """An axis with tiles of half the size, one of which follows each of this axis's in the same program."""
+    """An axis with smaller tiles, one of which the program takes with each of this axis's."""
 
     @property
     def is_free(self) -> bool:

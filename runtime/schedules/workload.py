@@ -6,29 +6,27 @@ from collections.abc import Iterable, Mapping
 import torch
 
 from tgc.runtime.dtypes import as_torch
-from tgc.runtime.schedules.config import KernelConfig
-from tgc.runtime.schedules.problem import Layout, Problem, cdiv, next_power_of_two, size_class
+from tgc.runtime.schedules.config import KernelConfig, Sizes
+from tgc.runtime.schedules.problem import Layout, Problem, cdiv, next_power_of_two
 from tgc.runtime.schedules.table import Access, Axis, Dot, Kernel
 
 MOST_ELEMENTS = 2**20
 """Triton's limit on one block."""
 _TMA_BOX = 256
-_LEAST_WITH_TAIL = 32
-"""So that a tile and its tail both start on 16 bytes, as TMA needs."""
+_LEAST_TAIL = 16
+"""So that each tail starts on 16 bytes, as TMA needs."""
 
 Blocks = Mapping[str, int]
 
 
 class Workload:
-    """With `rounded`, each free axis has the largest extent of its size class."""
+    """`extents` replace those of some axes, to stand for another call of the size class."""
 
-    def __init__(self, kernel: Kernel, problem: Problem, parts: int = 1, rounded: bool = False) -> None:
+    def __init__(self, kernel: Kernel, problem: Problem, parts: int = 1, extents: Sizes = ()) -> None:
         self.kernel, self.problem, self.device, self.parts = kernel, problem, problem.device, parts
         self.axes = {axis.name: axis for axis in kernel.axes}
         self.free = [axis.name for axis in kernel.axes if axis.is_free]
-        self.extents = {axis.name: problem.size(axis.extent) for axis in kernel.axes}
-        if rounded:
-            self.extents |= {name: size_class(self.extents[name]) for name in self.free}
+        self.extents = {axis.name: problem.size(axis.extent) for axis in kernel.axes} | dict(extents)
         self.accesses = [(a, layout) for a in kernel.accesses if (layout := problem.layouts[a.tensor])]
         self.dots: list[tuple[Dot, torch.dtype]] = [
             (dot, as_torch(dot.dtype(problem.of)) or torch.float32) for dot in kernel.dots
@@ -36,6 +34,7 @@ class Workload:
         operands = [{dot.inner, outer} for dot in kernel.dots for outer in (dot.rows, dot.columns)]
         self.chained = [dot for dot in kernel.dots if {dot.rows, dot.columns} in operands]
         """The products whose results go into another."""
+        self.has_lane_products = any(self.is_by_lanes(dot, dtype) for dot, dtype in self.dots)
         self.flattens = "FLATTEN" in kernel.function.arg_names
         """Whether a persistent program starts to read for its next tile while it finishes this one."""
         self.least = dict.fromkeys(self.axes, 1)
@@ -44,13 +43,20 @@ class Workload:
             self.least[dot.inner] = max(self.least[dot.inner], 32 if dtype.itemsize == 1 else 16)
         self._tails = {axis.name: axis.tail for axis in kernel.axes if axis.tail}
         for name, tail in self._tails.items():
-            self.least[name] = max(2 * self.least[tail], _LEAST_WITH_TAIL)
+            self.least[tail] = max(self.least[tail], _LEAST_TAIL)
+            self.least[name] = 2 * self.least[tail]
         self._fixed = {a.name: self._fixed_size(a) for a in kernel.axes if not a.is_free and a.role != "tail"}
 
     def blocks(self, sizes: Iterable[tuple[str, int]]) -> dict[str, int]:
-        """The tile size of each axis, given those of the free ones."""
+        """The tile size of each axis, given those of the free ones. A tail that has none given is half its tile."""
         blocks = self._fixed | {name: max(size, self.least[name]) for name, size in sizes}
-        return blocks | {tail: blocks[name] // 2 for name, tail in self._tails.items()}
+        return {tail: blocks[name] // 2 for name, tail in self._tails.items()} | blocks
+
+    def with_tail(self, sizes: Sizes, fraction: int) -> Sizes:
+        """The sizes of the free axes, and of a tail that is so many times narrower than its tile."""
+        blocks = self.blocks(sizes)
+        tails = ((tail, max(blocks[name] // fraction, self.least[tail])) for name, tail in self._tails.items())
+        return (*sizes, *tails)
 
     def steps(self, name: str, blocks: Blocks) -> int:
         """How many tiles the grid has along an axis, or one program's loop."""
@@ -63,7 +69,9 @@ class Workload:
 
     def is_even(self, name: str, blocks: Blocks) -> bool:
         """Whether all tiles along an axis are full."""
-        ends = [size for other in self.axes[name].bounds for size in (self.extents[other], blocks[other])]
+        axis = self.axes[name]
+        bounds = axis.bounds if axis.bounded_if is None or self.problem.known[axis.bounded_if] else ()
+        ends = [size for other in bounds for size in (self.extents[other], blocks[other])]
         return self.extents[name] > 0 and all(end % blocks[name] == 0 for end in (self.extents[name], *ends))
 
     def tiles(self, blocks: Blocks) -> int:

@@ -104,7 +104,8 @@ def _schedules(module, program, random):
         Preference(
             strategy=name,
             tile=tiles(fine=at == 0),
-            parts=random.randint(1, 4),
+            parts=(parts := random.randint(1, 4)),
+            tail=2 + parts % 2 * 2,
             tma=random.choice(["none", "loads", "all", "halves"]),
             persistent=random.random() < 0.3,
             group=random.choice([1, 2, 8]),

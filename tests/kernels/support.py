@@ -55,6 +55,7 @@ schedules = st.builds(
     Preference,
     strategy=st.sampled_from(["direct", "jam", "split", "gather"]),
     tile=st.tuples(*[st.sampled_from([16, 32, 64])] * 3),
+    tail=st.sampled_from([2, 4]),
     parts=st.integers(1, 5),
     tma=st.sampled_from(["none", "loads", "all", "halves"]),
     persistent=st.booleans(),

@@ -28,6 +28,7 @@ SCHEDULES = {
     "persistent tma in halves": Preference(tile=(16, 32, 32), tma="halves", persistent=True),
     "jam": Preference("jam", tile=32),
     "persistent jam": Preference("jam", tile=32, tma="halves", persistent=True),
+    "narrow tail": Preference("jam", tile=64, tail=4, tma="all"),
     "split": Preference("split", tile=32, parts=3),
     "split tma": Preference("split", tile=32, parts=7, tma="all"),
     "repack": Preference(tile=32, tma="all", repack=True),
@@ -75,6 +76,17 @@ def test_expanded_operands(schedule):
     a, b = randn(1, 48, dtype=torch.float16).expand(40, 48), randn(48, 1, dtype=torch.float16).expand(48, 32)
     with forced(schedule):
         assert_close(matmul(a, b), a.double() @ b.double())
+
+
+@pytest.mark.parametrize("tail", [2, 4, 8])
+@pytest.mark.parametrize("tma", ["none", "all"])
+@pytest.mark.parametrize("n", [136, 264, 288, 296, 440])
+def test_tiles_and_tails_cover_each_column_once(n, tma, tail):
+    c, a, b = randn(1, 20, n), randn(1, 20, 24, dtype=torch.float16), randn(1, 24, n, dtype=torch.float16)
+    want = c.double() + a.double() @ b.double()
+    with forced(Preference("jam", tile=(16, 128, 16), tail=tail, tma=tma)):
+        program("products").batched_update(c, a, b)
+    assert_close(c, want)
 
 
 def test_tf32_follows_torch(gpu):

@@ -7,6 +7,7 @@ import tgc
 from tests.kernels.compiling import compiled, meta, searches
 from tests.kernels.support import E4M3, EXAMPLES, program
 from tgc import ops
+from tgc._tools.schedules import resources
 from tgc.runtime.schedules.preference import Preference, forced
 
 TENSOR_CORES = {"sm_80": "mma.sync", "sm_90": "wgmma", "sm_100": "tcgen05.mma", "gfx942": "v_mfma"}
@@ -55,6 +56,30 @@ def test_misaligned_operands_are_repacked_for_tma():
     *copies, product = compiled("sm_90", matmul, meta(4095, 4099), meta(4099, 4097))
     assert [kernel.name for kernel in copies] == ["copy_rows"] * 2
     assert "cp.async.bulk.tensor" in assembly(product)
+
+
+def test_f32_operands_are_turned_for_the_arithmetic_units():
+    square = meta(4096, 4096, dtype=torch.float32)
+    [search] = searches("sm_90", ops.mm, square, square.T)
+    assert dict(search.candidates()[0].repack) == {"a": 0, "b": 1}
+    [search] = searches("sm_90", ops.mm, square.T, square)
+    assert not any(config.repack for config in search.candidates())
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_keys_need_no_mask_where_only_a_causal_range_would_cut_a_tile(causal):
+    with forced(Preference(tile=(16, 64))):
+        [search] = searches("sm_90", ops.attention, *[meta(1, 1, 256, 16)] * 3, causal=causal)
+        [launch] = search.recipe(search.settled()).launches
+    args = dict(zip(launch.kernel.arg_names, launch.args, strict=True))
+    assert (args["BLOCK_M"], args["BLOCK_N"], args["EVEN_N"]) == (16, 64, not causal)
+
+
+def test_a_limit_on_registers_lets_three_programs_share_a_multiprocessor():
+    [kernel] = compiled("sm_90", ops.attention, *[meta(2, 32, 4096, 64)] * 3, causal=True)
+    needs = resources(kernel)
+    assert kernel.metadata.maxnreg and 3 * needs.shared < 227 * 1024
+    assert 3 * 32 * kernel.metadata.num_warps * needs.registers <= 2**16
 
 
 def test_a_long_thin_product_is_split():

@@ -36,6 +36,14 @@ def test_lengths_share_a_size_class():
     assert len({search_for(m).size_class() for m in range(1, 513)}) == 6
 
 
+def test_candidates_suit_other_calls_of_the_size_class():
+    calls = [search_for(m) for m in (1100, 1300, 1700, 2048)]
+    for tuned in calls[0], calls[-1]:
+        configs = tuned.candidates()
+        for call in calls:
+            assert min(map(call.estimate, configs)) < 1.1 * call.estimate(call.candidates()[0])
+
+
 def test_candidates_are_few_and_survive_json():
     search = search_for(3000)
     candidates = search.candidates()
