@@ -24,6 +24,7 @@ def rows() -> Iterator[Row]:
         ("f64", torch.float64),
     ):
         yield Row(f"mm {name} 4096^3", partial(_mm, dtype), 0.95)
+    yield Row("mm f32 4096^3 T", partial(_mm, torch.float32, transposed=True), 0.95)
     for transposed in (False, True):
         yield Row(f"mm tf32 4096^3{' T' * transposed}", partial(_tf32, transposed), 0.95)
     yield Row("bmm 32x1024x1024x1024", _bmm, 0.95)
@@ -43,8 +44,8 @@ def rows() -> Iterator[Row]:
         yield Row(f"best_mm {shape_name(*shape)}", partial(_best_mm, *shape), 0.98)
 
 
-def _mm(dtype: torch.dtype) -> Contest:
-    a, b = operands(SIZE, SIZE, SIZE, False, dtype)
+def _mm(dtype: torch.dtype, transposed: bool = False) -> Contest:
+    a, b = operands(SIZE, SIZE, SIZE, transposed, dtype)
     return Contest(
         partial(ops.mm, a, b), {"torch": partial(torch.mm, a, b)}, close_to(lambda: a.double() @ b.double()), CUBE
     )
