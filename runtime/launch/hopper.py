@@ -62,8 +62,13 @@ def with_early_waits(ptx: str) -> str:
         ways_in.setdefault(jump[1] if jump else labels[at + 1], []).append(at)
     for label, block in zip(labels, list(blocks), strict=True):
         first = re.search(r"wgmma\.[^;]*;", block)
-        loops = [at for at in ways_in.get(label, []) if "wgmma.mma_async" in blocks[at]]
+        loops = [at for at in ways_in.get(label, []) if _is_loop_of_products(blocks[at], labels[at])]
         if first and first[0] == _WAIT and len(loops) < len(ways_in.get(label, [])):
             for at in loops:
                 blocks[at] = re.sub(rf"(?m)^(?=\s*bra\.uni\s+{_LABEL};)|\Z", f"\t{_WAIT}\n", blocks[at], count=1)
     return "".join(blocks)
+
+
+def _is_loop_of_products(block: str, label: str) -> bool:
+    """All threads leave such a block together, as a wait needs."""
+    return "wgmma.mma_async" in block and f"{label};" in block

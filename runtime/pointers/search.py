@@ -75,6 +75,7 @@ class KernelSearch(Search[int]):
             raise LaunchError(f"{self.name}: `#[prune]` leaves no configuration for these arguments")
         self.latest = self._first_valid
         """The trial whose recipe was asked for last: once the tuner has chosen, its choice."""
+        self.is_typical = not kernel.takes_grid or all(as_grid(self.latest.grid))
 
     def size_class(self) -> str:
         kernel, parts = self._kernel, []
@@ -111,7 +112,7 @@ class KernelSearch(Search[int]):
         return self._ranked[: self._kernel.top_k]
 
     def fallbacks(self) -> list[int]:
-        return self._ranked[self._kernel.top_k :] if self._kernel.top_k and self.device.target else []
+        return self._ranked if self.device.target else []
 
     def estimate(self, config: int) -> float:
         trial, outline = self._trials[config], self._outline(config)

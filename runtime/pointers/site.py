@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from triton import OutOfResources
 
 from tgc.runtime.devices import Device
 from tgc.runtime.errors import LaunchError
@@ -46,7 +47,12 @@ class PointerKernel(Site):
             except LaunchError as error:
                 raise LaunchError(f"{kernel.name}: {error}") from None
             if (found := plans.get(grid)) is None:
-                remember(plans, grid, found := make_plan(search.recipe_over(trial, grid), search.device))
+                recipe = search.recipe_over(trial, grid)
+                try:
+                    found = make_plan(recipe, search.device)
+                except OutOfResources as error:
+                    raise LaunchError(f"{kernel.name}: it does not fit the GPU over the grid {grid}: {error}") from None
+                remember(plans, grid, found)
             found(*args)
 
         return over_any_grid

@@ -24,6 +24,8 @@ class Search(ABC, Generic[C]):
     """The slots of the tensors that a trial must not touch, since the result depends on what they hold."""
     reaches_storage = False
     """Whether a kernel may write anywhere in the storage of those tensors, and not only their own elements."""
+    is_typical = True
+    """Whether its plan may serve other calls with these arguments. One for an empty grid from the caller may not."""
 
     @abstractmethod
     def size_class(self) -> str:

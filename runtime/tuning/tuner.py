@@ -40,7 +40,7 @@ _untimed: dict[store.Key, list[dict[str, Any]]] = {}
 def choose_plan(search: Search[C], tensors: Sequence[Any], values: Sequence[Any]) -> tuple[Plan, bool]:
     """The plan, and whether it is final. It is not if timing was wanted and must wait, as during a graph's capture."""
     if (settled := search.settled()) is not None:
-        return _first_that_fits(search, [settled]), True
+        return _first_that_fits(search, [settled]), search.is_typical
     # Timings vary and configurations round differently, so only the model's choice gives each process the same bits.
     if backend.is_deterministic() or search.device.gpu is None:
         return _first_that_fits(search, search.candidates()), True
@@ -72,7 +72,7 @@ def _ranked(search: Search[C], timings: list[store.Timing]) -> list[C]:
 
 def _first_that_fits(search: Search[C], configs: list[C]) -> Plan:
     failure = None
-    for config in (*configs, *search.fallbacks()):
+    for config in dict.fromkeys((*configs, *search.fallbacks())):
         result = _attempt(search, config)
         if not isinstance(result, Exception):
             if (choices := watching.get()) is not None:

@@ -3,6 +3,7 @@
 import json
 import warnings
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,7 @@ from tests.torch_integration.pretend import MATMUL, Pretence
 from tgc.cli import main, options, samples
 from tgc.runtime.devices import absent_gpu
 from tgc.runtime.launch import backend, caches
-from tgc.runtime.tuning import pins
+from tgc.runtime.tuning import pins, tuner
 from tgc.runtime.tuning.choice import Choice
 
 PROGRAMS = str(Path(__file__).with_name("programs.tg"))
@@ -72,6 +73,39 @@ def test_loops_share_a_tuning_only_if_they_admit_the_same_configurations():
     digests = [_digest(MATMUL.replace(*edit)) for edit in edits]
     assert len({_digest(MATMUL), *digests}) == len(edits) + 1
     assert _digest(f"// Moved.\n\n{MATMUL}") == _digest(MATMUL)
+
+
+FILL = """
+#[jit]
+#[autotune(B = [512, 32, 64, 128, 256], key = [M])]
+#[prune(B > N || 4 * B <= N)]
+pub fn fill<M, N>(y: &mut DenseTensor<[M, N], f32>, const B: usize) {
+    triton::store(y + triton::program_id(0) * N + triton::arange(0, B), 1.0);
+}"""
+
+
+def _fill(n, programs):
+    [search] = searches("sm_90", tgc.compile(FILL).fill[(programs,)], y := meta(2**20, n, dtype=torch.float32))
+    search.device, search.updated = replace(search.device, name="One GPU", gpu=0), ()
+    return search, partial(tuner.choose_plan, search, [y], [(programs,)])
+
+
+def test_a_tuning_that_this_call_prunes_gives_way_to_any_configuration_that_fits(pretence, monkeypatch):
+    _fill(64, 2**20)[1]()
+    search, choose = _fill(512, 2**20)
+    first, second = map(search.recipe, search.candidates())
+
+    def make_plan(recipe, device):
+        if recipe.launches[0].args == first.launches[0].args:
+            raise triton.OutOfResources(2, 1, "shared memory")
+        return recipe
+
+    monkeypatch.setattr(tuner, "make_plan", make_plan)
+    assert (choose()[0].launches[0].args, pretence.timed) == (second.launches[0].args, 1)
+
+
+def test_an_empty_grid_settles_nothing_for_later_grids(pretence):
+    assert [_fill(512, programs)[1]()[1] for programs in (0, 2**20)] == [False, True]
 
 
 def test_the_file_is_versioned_and_readable(file):
