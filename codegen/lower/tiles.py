@@ -39,10 +39,14 @@ class Tiles(Accesses):
         self._fixed = {over.symbol for over in ir.find(kernel, ir.Tiles) if over.size}
         multiplies = facts.holds(kernel, ir.Dot)
         self._reduced = facts.reduced(kernel) if multiplies else set()
-        subscripts = (each for load in ir.find(kernel, ir.Load) for each in load.access.subscripts)
-        self._gathers_and_multiplies = multiplies and any(
-            not each.proven and each.value.axes and _is_data(each.value) for each in subscripts
-        )
+        self._gathers_and_multiplies = multiplies and any(map(_is_gather, ir.find(kernel, ir.Load)))
+
+    def load(self, node: ir.Load, order: Order, name: str | None = None) -> Value:
+        """The choice between a gather and its fill is a condition on data, as in `_operand`."""
+        value = super().load(node, order, name)
+        if node.fill and self._gathers_and_multiplies and _is_gather(node):
+            self.lines.add(f"{value.code} = {call('tg.anchored', value.code)}")
+        return value
 
     def condition(self, node: ir.If | ir.Select) -> Value:
         """Triton 3.6 crashes when it repeats a gather in the layout of a product, for the mask of another read."""
@@ -187,6 +191,10 @@ class Tiles(Accesses):
         reduced = facts.holds(conditions, ir.Reduce) or facts.used(conditions) & self._reduced
         gathered = self._gathers_and_multiplies and any(map(_is_data, conditions))
         return value.spelt(call("tg.anchored", value.code)) if reduced or gathered else value
+
+
+def _is_gather(load: ir.Load) -> bool:
+    return any(not each.proven and each.value.axes and _is_data(each.value) for each in load.access.subscripts)
 
 
 def _is_data(value: ir.Expr) -> bool:

@@ -153,6 +153,23 @@ def test_a_product_with_a_chosen_operand_may_start_from_a_gather():
         assert compiled("sm_90", f, *operands, *squares)
 
 
+@pytest.mark.parametrize("step", ["total += dot(a[k, n], GATHER);", "let v = GATHER; total += dot(a[k, n], -v);"])
+def test_an_operand_may_be_a_gather_with_a_fill(step):
+    f = tgc.compile(f"""pub fn f<M, K>(
+        a: &DenseTensor<[K, M], i8>, w: &DenseTensor<[M, K], i8>, i: &DenseTensor<[K, M], u64>,
+        y: &mut DenseTensor<[M, M], i32>,
+    ) {{
+        par for (m, n) in tiles(M, M) {{
+            let mut total = y[m, n];
+            for k in tiles(K) {{ {step.replace("GATHER", "w.get([m, i[k, m]], -3i8)")} }}
+            y[m, n] = total;
+        }}
+    }}""").f
+    operands = meta(32, 6, dtype=torch.int8), meta(6, 32, dtype=torch.int8), meta(32, 6, dtype=torch.uint64)
+    with forced(Preference(tile=16, num_stages=1)):
+        assert compiled("sm_90", f, *operands, meta(6, 6, dtype=torch.int32))
+
+
 def test_a_float_of_a_generic_type_may_be_divided_by_zero():
     source = """pub fn f<N, T: f32 | i32>(y: &mut DenseTensor<[N], T>) { par for n in tiles(N) { y[n] /= 0; } }"""
     assert agree(source, torch.ones(2)).isinf().all()
