@@ -188,7 +188,7 @@ class Tiles(Accesses):
         value = self.expression(node)
         # Triton crashes when it repeats a reduction, or a condition beside a gather, in the layout of an operand.
         conditions = [select.condition for select in ir.find(node, ir.Select) if select.condition.axes]
-        reduced = facts.holds(conditions, ir.Reduce) or facts.used(conditions) & self._reduced
+        reduced = facts.holds(conditions, ir.Reduce, ir.At) or facts.used(conditions) & self._reduced
         gathered = self._gathers_and_multiplies and any(map(_is_data, conditions))
         return value.spelt(call("tg.anchored", value.code)) if reduced or gathered else value
 

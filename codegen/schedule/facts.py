@@ -58,12 +58,12 @@ def used(root: object) -> set[Symbol]:
 
 
 def reduced(root: ir.Node) -> set[Symbol]:
-    """The variables that a reduction goes into, or decides."""
+    """The variables that a reduction goes into, or decides. `at` is lowered as one."""
     found: set[Symbol] = set()
     for node in ir.walk(root):
         if isinstance(node, ir.Let | ir.Assign | ir.If):
             value = node.condition if isinstance(node, ir.If) else node.value
-            if holds(value, ir.Reduce) or used(value) & found:
+            if holds(value, ir.Reduce, ir.At) or used(value) & found:
                 found |= {each.symbol for each in ir.walk(node) if isinstance(each, ir.Let | ir.Assign)}
     return found
 

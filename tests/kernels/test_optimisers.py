@@ -170,6 +170,33 @@ def test_an_operand_may_be_a_gather_with_a_fill(step):
         assert compiled("sm_90", f, *operands, meta(6, 6, dtype=torch.int32))
 
 
+def test_an_operand_may_be_chosen_by_one_lane_of_a_tile():
+    f = tgc.compile("""pub fn f<M, K>(
+        a: &DenseTensor<[K, K], f8e4m3>, b: &DenseTensor<[M, K], f8e4m3>, other: &DenseTensor<[K, M], f8e4m3>,
+        c: &DenseTensor<[K, K], bool>, d: &DenseTensor<[K, M], bool>, e: &DenseTensor<[M], bool>,
+        first: &DenseTensor<[], i64>, start: &DenseTensor<[K, M], f32>, y: &mut DenseTensor<[M, K], f32>,
+    ) {
+        par for (m, n) in (tiles(M, size = 16), tiles(K, size = 16)) {
+            let mut total = start[n, m];
+            for k in tiles(K, range = first[] as usize..K) {
+                let wanted = if c[n, k].at(n, n.end() - 1) { e[m] && n.tile() == 0 } else { d[k, m] };
+                total += dot(a.get([k, n], 0.0f8e4m3), if wanted { b[m, k] } else { other[k, m] });
+            }
+            y[m, n] = total;
+        }
+    }""").f
+
+    def strided(dtype, *shapes):
+        return [meta(*shape, 2, dtype=dtype)[..., 0] for shape in shapes]
+
+    operands = strided(torch.float8_e4m3fn, (1, 1), (70, 1), (1, 70))
+    flags = [*strided(torch.bool, (1, 1), (1, 70)), meta(70, dtype=torch.bool)]
+    with forced(Preference(tile=16)):
+        assert compiled(
+            "sm_90", f, *operands, *flags, meta(dtype=torch.int64), *strided(torch.float32, (1, 70), (70, 1))
+        )
+
+
 def test_a_float_of_a_generic_type_may_be_divided_by_zero():
     source = """pub fn f<N, T: f32 | i32>(y: &mut DenseTensor<[N], T>) { par for n in tiles(N) { y[n] /= 0; } }"""
     assert agree(source, torch.ones(2)).isinf().all()
