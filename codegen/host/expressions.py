@@ -56,7 +56,8 @@ class HostExpressions:
             case ir.Var(symbol):
                 return Code(self.names[symbol])
             case ir.Size(size):
-                return self.size(size, node)
+                may_wrap = size.constant is None and any(abs(coefficient) > 2**32 for _, coefficient in size.terms)
+                return self._fitted(self.size(size, node), Prim.USIZE) if may_wrap else self.size(size, node)
             case ir.TypeValue(of):
                 return self.type(of)
             case ir.Tuple(items):

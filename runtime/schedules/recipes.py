@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
+import torch
 import triton.language as tl
 
 from tgc.runtime.launch.recipe import Described, Integer, Launch, Passed, Pointer, Recipe, Temporary, divisor_of
+from tgc.runtime.scalars import fit
 from tgc.runtime.schedules.config import Config, KernelConfig
 from tgc.runtime.schedules.problem import NARROW, Layout, Problem
 from tgc.runtime.schedules.repack import repack_launch
@@ -64,7 +66,9 @@ def _launch(
     args: dict[str, object] = {**problem.known, **values}
     unaligned = _batch_sizes(workload)
     for name in sizes:
-        args[name] = Integer(problem.known[name], index, 1 if name in unaligned else divisor_of(problem.known[name]))
+        # The host computes a size such as `N + 2` exactly, and a `usize` wraps.
+        size = fit(problem.known[name], torch.int64)
+        args[name] = Integer(size, index, 1 if name in unaligned else divisor_of(size))
     for name, layout in problem.layouts.items():
         args[name] = layout and Pointer(slots[name], layout.dtype, layout.aligned)
         for at, stride in enumerate(layout.strides if layout else ()):

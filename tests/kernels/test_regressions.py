@@ -6,9 +6,10 @@ import pytest
 import torch
 
 import tgc
-from tests.kernels.compiling import compiled, meta
+from tests.kernels.compiling import compiled, meta, searches
 from tests.kernels.support import DEVICE, E4M3
 from tgc.cli import main
+from tgc.runtime.launch.recipe import Integer
 from tgc.runtime.schedules.preference import Preference, forced
 
 
@@ -265,6 +266,22 @@ def test_a_scalar_index_of_a_block_may_reduce_over_an_axis(index):
     with forced(Preference(tma="all")):
         f(x, y)
     assert torch.equal(y, x[1])
+
+
+def test_a_size_that_overflows_wraps_before_the_launch():
+    f = tgc.compile("""pub fn f<N>(y: &mut DenseTensor<[N], i64>) {
+        par for n in tiles(N) { y[n] = (9223372036854775807 + N) as i64; }
+    }""").f
+    f(y := torch.zeros(3, dtype=torch.int64, device=DEVICE))
+    assert y.tolist() == [2 - 2**63] * 3
+    [search] = searches("sm_90", f, y.to("meta"))
+    [launch] = search.recipe(search.candidates()[0]).launches
+    assert {arg.value for arg in launch.args if isinstance(arg, Integer)} == {3, 2 - 2**63}
+
+
+def test_a_size_that_overflows_wraps_on_the_host():
+    f = tgc.compile("pub fn f<N>(x: &DenseTensor<[N], f32>) -> usize { 9223372036854775807 + N }").f
+    assert f(torch.zeros(3, device=DEVICE)) == 2 - 2**63
 
 
 def test_a_range_of_tiles_may_use_a_counter_that_does_not_start_at_zero():
