@@ -1,11 +1,17 @@
 """Reads the `.tg` files of one compilation, and remembers what it read."""
 
 import os
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from importlib.util import find_spec
 
 from tgc.grammar import Source
 from tgc.grammar.encoding import MAX_BYTES, decode
+
+Packed = tuple[str, Mapping[str, int], Sequence[str]]
+"""One of a list of files: its name with no folder, where in the list its imports are, and its lines."""
 
 
 def library_folder() -> str:
@@ -23,8 +29,8 @@ def read_bytes(path: str) -> bytes:
 
 @lru_cache(maxsize=32)
 def _decoded(path: str, data: bytes) -> Source:
-    """The same object while the file is unchanged, so that the checker can keep its tree."""
-    return Source(path, decode(data)[0])
+    """The same object while the file is unchanged, so that the checker can keep its tree. Lines end in LF."""
+    return Source(path, re.sub(r"\r\n?", "\n", decode(data)[0]))
 
 
 class Files:
@@ -34,6 +40,7 @@ class Files:
         self._sources: dict[str, Source] = {}
         self._paths: dict[Source, str] = {}
         self._contents: dict[str, bytes] = {}
+        self._imports: dict[Source, dict[str, Source]] = defaultdict(dict)
 
     def read(self, path: str) -> Source:
         """Raises `OSError` for a file that cannot be read."""
@@ -55,13 +62,35 @@ class Files:
     def find(self, importer: Source, name: str) -> Source | None:
         """The module that `use name::..` means in `importer`. Text that came from no file reaches only `ops`."""
         if name == "ops":
-            folder = library_folder()
-        elif importer in self._paths:
-            folder = os.path.dirname(self._paths[importer])
-        else:
+            return self.read(os.path.join(library_folder(), "ops.tg"))
+        imports = self._imports[importer]
+        if name not in imports and (path := self._beside(importer, f"{name}.tg")):
+            imports[name] = self.read(path)
+        return imports.get(name)
+
+    def _beside(self, importer: Source, name: str) -> str | None:
+        """A link's imports lie beside its target. A store that links each file on its own has them beside the link."""
+        if (path := self._paths.get(importer)) is None:
             return None
-        path = os.path.join(folder, f"{name}.tg")
-        return self.read(path) if os.path.isfile(path) else None
+        places = (os.path.realpath(path), path) if os.path.islink(path) else (path,)
+        return next(filter(os.path.isfile, (os.path.join(os.path.dirname(place), name) for place in places)), None)
+
+    def pack(self, root: Source) -> list[Packed]:
+        """`root` and the files that its check has reached, apart from the library."""
+        sources, packed = [root], list[Packed]()
+        for source in sources:
+            imports = dict(sorted(self._imports[source].items()))
+            sources += [each for each in dict.fromkeys(imports.values()) if each not in sources]
+            uses = {name: sources.index(each) for name, each in imports.items()}
+            packed.append((os.path.basename(source.name), uses, source.text.removesuffix("\n").split("\n")))
+        return packed
+
+    def unpack(self, packed: Sequence[Packed]) -> Source:
+        """The root of what `pack` gave. Its imports are then found with no folder."""
+        sources = [Source(name, "\n".join([*lines, ""])) for name, _, lines in packed]
+        for source, (_, uses, _) in zip(sources, packed, strict=True):
+            self._imports[source] = {name: sources[at] for name, at in uses.items()}
+        return sources[0]
 
     def unchanged(self) -> bool:
         """Whether each file still holds what was read. Timestamps are too coarse to tell."""

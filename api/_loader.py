@@ -100,15 +100,15 @@ def _cached(key: tuple[str, str], read: Callable[[Files], Source]) -> ModuleType
             files = Files()
             source = read(files)
             loader, messages = build(source, files)
-            loaded = _loaded[key] = _Loaded(_instantiate(source, loader), messages, files, source)
+            loaded = _loaded[key] = _Loaded(instantiate(source.name, loader), messages, files, source)
     for message in loaded.warnings:
         warnings.warn(message, stacklevel=3)
     return loaded.module
 
 
-def _instantiate(source: Source, loader: GeneratedLoader) -> ModuleType:
+def instantiate(path: str, loader: GeneratedLoader) -> ModuleType:
     """`inspect` and `torch.compile` look in `sys.modules`, so the module goes there, under a hash of its code."""
-    stem = re.sub(r"\W", "", os.path.splitext(os.path.basename(source.name))[0], flags=re.ASCII)
+    stem = re.sub(r"\W", "", os.path.splitext(os.path.basename(path))[0], flags=re.ASCII)
     name = f"tgc_{stem}_{loader.digest}"
     if name not in sys.modules:
         sys.modules[name] = module = module_from_spec(ModuleSpec(name, loader))

@@ -5,12 +5,16 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from tgc._files import Files
 from tgc.dsl import Checked
 from tgc.dsl import check as check_source
 from tgc.dsl.ir import Program
 from tgc.grammar import Diagnostic, Source
+
+if TYPE_CHECKING:
+    from tgc.codegen import Carried
 
 # The passes recurse, through many frames for each level of a tree whose depth the parser and checker bound.
 _FRAMES = 20_000
@@ -30,11 +34,11 @@ def translate(source: Source, files: Files) -> tuple[str | None, list[Diagnostic
     return generate(checked.program), list(checked.diagnostics)
 
 
-def generate(program: Program) -> str:
+def generate(program: Program, carried: "Carried | None" = None) -> str:
     from tgc import codegen
 
     with _room():
-        return codegen.generate(program)
+        return codegen.generate(program, carried)
 
 
 def reformat(source: Source) -> tuple[str | None, list[Diagnostic]]:

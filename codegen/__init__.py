@@ -3,6 +3,6 @@
 The same program always gives the same text.
 """
 
-from tgc.codegen.module import FORMAT, MARKER, generate
+from tgc.codegen.module import FORMAT, MARKER, Carried, generate
 
-__all__ = ["FORMAT", "MARKER", "generate"]
+__all__ = ["FORMAT", "MARKER", "Carried", "generate"]

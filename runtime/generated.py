@@ -1,12 +1,9 @@
-"""What generated files import, as `rt`.
-
-Files that users have stored rely on each name here, so none may change its meaning.
-"""
+"""What generated files import, as `rt`."""
 
 import inspect
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -18,6 +15,7 @@ from tgc.runtime.calls.operators import Operator, Perhaps
 from tgc.runtime.calls.schema import Schema
 from tgc.runtime.calls.tensors import converted, copied, empty, empty_like, expand, filled, permute, reshape, shaped
 from tgc.runtime.dtypes import FP8, NAMES, acc_type, promote
+from tgc.runtime.errors import compile_command
 from tgc.runtime.pointers.grids import Grid, Launchable
 from tgc.runtime.pointers.site import PointerKernel
 from tgc.runtime.pointers.table import Setup
@@ -79,7 +77,6 @@ __all__ = [
     "turns",
 ]  # fmt: skip
 
-FORMATS = (1,)
 INF, NAN = math.inf, math.nan
 ANY = frozenset(NAMES)
 FLOAT = frozenset({torch.float16, torch.bfloat16, torch.float32})
@@ -87,12 +84,15 @@ INT = frozenset(dtype for dtype in ANY if not dtype.is_floating_point and dtype 
 product = math.prod
 
 
-def require_format(version: int) -> None:
-    if version not in FORMATS:
-        raise ImportError(
-            f"this file has format {version} and this tgc reads formats up to {FORMATS[-1]}: "
-            "upgrade tgc, or compile the source again"
-        )
+def require_format(version: int) -> NoReturn:
+    """Only a file of format 1 calls this. It holds no source, and its kernels may give wrong results."""
+    caller = inspect.stack(0)[1]
+    header = caller.frame.f_globals.get("__doc__") or "FILE.tg"
+    source = header.removeprefix("The functions of ").removesuffix(", compiled to Triton.")
+    raise ImportError(
+        f"`{caller.filename}` has format {version}, which this tgc does not run. "
+        f"Compile its source again: {compile_command(source, caller.filename)}"
+    )
 
 
 def publish(function: Callable[..., Any], name: str) -> None:

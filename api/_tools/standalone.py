@@ -18,7 +18,7 @@ _RUNTIME = Path(tgc.runtime.__file__).parent
 _LINE = re.compile(r".*\n|.+")
 
 
-def standalone(code: str) -> str:
+def with_runtime(code: str) -> str:
     sources = {"__init__.py": f'__version__ = "{tgc.__version__}"\n', **_reached(code)}
     key = digest(code, *sources.values())
     package = f"_tgc_{key}"

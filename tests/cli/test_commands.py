@@ -61,6 +61,24 @@ def test_compile_never_replaces_a_file_of_the_user(capsys, output):
     assert Path(output).read_text() == before
 
 
+def test_compile_may_write_to_an_empty_file_or_a_device():
+    Path("empty.py").touch()
+    assert [main(["compile", "matmul.tg", "-o", output]) for output in ("empty.py", os.devnull)] == [0, 0]
+    assert "def matmul" in Path("empty.py").read_text() and Path(os.devnull).is_char_device()
+
+
+@pytest.mark.parametrize("options", [[], ["--standalone"]])
+def test_compile_check_says_whether_the_output_is_current(capsys, options):
+    command, output = ["compile", "matmul.tg", *options], Path("matmul.py")
+    assert main([*command, "--check"]) == 1 and not output.exists()
+    assert main(command) == 0
+    output.write_bytes(before := output.read_bytes().replace(b"\n", b"\r\n"))
+    assert main([*command, "--check"]) == 0
+    Path("matmul.tg").write_text(MATMUL.replace("The matrix", "A matrix"))
+    assert main([*command, "--check"]) == 1 and output.read_bytes() == before
+    assert "`matmul.py` is out of date" in capsys.readouterr().err
+
+
 def test_a_full_disk_loses_nothing(capsys, monkeypatch):
     def fail(descriptor):
         raise OSError(errno.ENOSPC, "No space left on device")

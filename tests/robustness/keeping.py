@@ -9,7 +9,6 @@ from dataclasses import replace
 from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
-from sys import modules
 
 import pytest
 
@@ -29,12 +28,10 @@ GPU = replace(absent_gpu("sm_90"), name="A GPU", gpu=0)
 
 def imported(path):
     """The name ends in `.txt`, so that no formatter touches the file."""
-    name = f"kept_{path.name.partition('.')[0]}"
-    if name not in modules:
-        loader = SourceFileLoader(name, str(path))
-        modules[name] = module_from_spec(spec_from_loader(name, loader))
-        loader.exec_module(modules[name])
-    return modules[name]
+    loader = SourceFileLoader(f"kept_{path.name.partition('.')[0]}", str(path))
+    module = module_from_spec(spec_from_loader(loader.name, loader))
+    loader.exec_module(module)
+    return module
 
 
 def choices(module):
@@ -52,12 +49,19 @@ def choices(module):
     yield {"arm": contest.run(GPU, [lambda: 0, lambda: 1], [square, square])}
 
 
+def tune_into(path, patch):
+    """Adds the tuning of `program.tg` on a pretended GPU to a tuning file."""
+    Pretence(patch)
+    patch.setattr(tuner, "scratch_for", lambda tensors, *_: scratch_for(tensors, (), False))
+    with tgc.tune(path):
+        return list(choices(tgc.load(FOLDER / "program.tg")))
+
+
 if __name__ == "__main__":
-    generated, tuning = FOLDER / f"generated_{FORMAT}.py.txt", FOLDER / f"tuning_{pins.FORMAT}_of_{FORMAT}.json"
-    assert main(["compile", str(FOLDER / "program.tg"), "-o", str(generated)]) == 0
-    tuning.unlink(missing_ok=True)
-    with tempfile.TemporaryDirectory() as cache, pytest.MonkeyPatch.context() as patch, tgc.tune(tuning):
-        os.environ["TGC_CACHE_DIR"] = cache
-        Pretence(patch)
-        patch.setattr(tuner, "scratch_for", lambda tensors, *_: scratch_for(tensors, (), False))
-        print(*choices(imported(generated)), sep="\n")
+    generated, tuning = FOLDER / f"generated_{FORMAT}.py.txt", FOLDER / f"tuning_{pins.FORMAT}.json"
+    if not generated.exists():
+        assert main(["compile", str(FOLDER / "program.tg"), "-o", str(generated)]) == 0
+    if not tuning.exists():
+        with tempfile.TemporaryDirectory() as cache, pytest.MonkeyPatch.context() as patch:
+            os.environ["TGC_CACHE_DIR"] = cache
+            print(*tune_into(tuning, patch), sep="\n")

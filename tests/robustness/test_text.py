@@ -40,12 +40,15 @@ def generated(folder, data):
     folder.mkdir()
     (folder / "ядро 1.tg").write_bytes(data)
     assert main(["compile", str(folder / "ядро 1.tg")]) == 0
-    return re.sub(r'"[0-9a-f]{16}"', "", (folder / "ядро 1.py").read_bytes().decode())
+    return (folder / "ядро 1.py").read_bytes().decode()
 
 
 @pytest.mark.parametrize("form", SAVED)
 def test_each_way_to_save_gives_the_same_code(tmp_path, form):
-    assert generated(tmp_path / "漢", SAVED[form]) == generated(tmp_path / "plain", SOURCE.encode())
+    files = [generated(tmp_path / "漢", SAVED[form]), generated(tmp_path / "plain", SOURCE.encode())]
+    if form in ("tabs", "trailing spaces"):
+        files = [re.sub(r'"[0-9a-f]{16}"', "", text.partition("\n# Source")[0]) for text in files]
+    assert files[0] == files[1]
 
 
 def test_a_checkout_with_other_line_ends_keeps_its_tuning():
