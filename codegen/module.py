@@ -11,6 +11,7 @@ import jinja2
 from tgc.codegen.host.body import emit_body
 from tgc.codegen.host.schema import reached
 from tgc.codegen.host.signature import emit_signature, python_name
+from tgc.codegen.host.tracing import Skipping
 from tgc.codegen.names import IMPORTS
 from tgc.codegen.output import Output
 from tgc.codegen.text import docstring, file_name, list_of, literal
@@ -37,9 +38,9 @@ class Carried(NamedTuple):
 
 
 def generate(program: ir.Program, carried: Carried | None = None) -> str:
-    output = Output(program)
+    output, skipping = Output(program), Skipping(program)
     for function in _reached(program):
-        emit_body(function, output)
+        emit_body(function, output, skipping)
         if function.exported:
             emit_signature(function, program, output)
     spellings = {name: python_name(name, set(IMPORTS)) for name in output.publics}

@@ -1,6 +1,7 @@
 """The body of a host function, as a private Python function of the device, the generics and the parameters."""
 
 from tgc.codegen.host.expressions import DEVICE, HostExpressions
+from tgc.codegen.host.tracing import Loop, Skipping
 from tgc.codegen.interface import unwrapped
 from tgc.codegen.lower.kernel import carrier
 from tgc.codegen.output import Output
@@ -14,8 +15,8 @@ from tgc.dsl.types import Borrow, Tensor, Type
 from tgc.grammar.diagnostics import InternalError
 
 
-def emit_body(function: ir.Function, output: Output) -> None:
-    body = _Body(function, output)
+def emit_body(function: ir.Function, output: Output, skipping: Skipping) -> None:
+    body = _Body(function, output, skipping)
     body.define()
     output.hosts.append(str(body.lines))
 
@@ -34,9 +35,10 @@ class HostStatements(HostExpressions):
 
 
 class _Body(HostStatements):
-    def __init__(self, function: ir.Function, output: Output) -> None:
+    def __init__(self, function: ir.Function, output: Output, skipping: Skipping) -> None:
         super().__init__(function)
-        self._output = output
+        self._output, self._skipping = output, skipping
+        self._may_be_traced = True
 
     def define(self) -> None:
         function = self.function
@@ -108,15 +110,26 @@ class _Body(HostStatements):
                 self._nested(f"if {self.expression(condition)}", then)
                 if otherwise:
                     self._nested("else", otherwise)
-            case ir.While(condition, body):
-                self._nested(f"while {self.expression(condition)}", body)
-            case ir.For(ir.Range() as over, body):
-                values = call("rt.counting", *self.bounds(over), literal(place(over.span)))
-                self._nested(f"for {self.names[over.symbol]} in {values.then('[::-1]' * over.reverse)}", body)
+            case ir.While() | ir.For() if self._may_be_traced and self._skipping.allows(node):
+                self._may_be_traced = False
+                with self.lines.block(f"if not {DEVICE}.traced"):
+                    self._loop(node)
+                self._may_be_traced = True
+            case ir.While() | ir.For():
+                self._loop(node)
             case ir.ParFor():
                 self._launch(node)
             case _:
                 raise InternalError(f"no host code for {type(node).__name__}")
+
+    def _loop(self, node: Loop) -> None:
+        if isinstance(node, ir.While):
+            self._nested(f"while {self.expression(node.condition)}", node.body)
+            return
+        over = node.over
+        assert isinstance(over, ir.Range)
+        values = call("rt.counting", *self.bounds(over), literal(place(over.span)))
+        self._nested(f"for {self.names[over.symbol]} in {values.then('[::-1]') if over.reverse else values}", node.body)
 
     def _nested(self, header: str, body: ir.Body) -> None:
         with self.lines.block(header):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tgc.codegen.host.tracing import assigns_tensors_in_loops
 from tgc.codegen.text import Code, call, list_of, literal, tuple_of
 from tgc.dsl import ir, types
 from tgc.dsl.elements import FP8, INTEGRAL, REAL, Prim, possible
@@ -18,7 +19,7 @@ def schema(kinds: Sequence[str], function: ir.Function, program: ir.Program, omi
         _result(function.result),
         omissible=list_of(omissible) if omissible else None,
         asks=asks or None,
-        timed=any(ir.find(bodies, ir.Fastest)) or None,
+        contiguous=any(ir.find(bodies, ir.Fastest)) or assigns_tensors_in_loops(bodies) or None,
     )
 
 

@@ -1,5 +1,6 @@
 """Small services to generated host code. `where` is a place in the source, for errors."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -16,9 +17,12 @@ def failure(where: str, *parts: object) -> LaunchError:
     return LaunchError(f"{where}: {text}")
 
 
-def counting(start: int, stop: int, step: int, where: str) -> range:
+def counting(start: int, stop: int, step: int, where: str) -> Sequence[int]:
     if step == 0:
         raise LaunchError(f"{where}: the step of a range is 0")
+    if torch.SymInt in (type(start), type(stop), type(step)):
+        # `range` would hold a tracer to these very bounds, and this only to the number of turns.
+        return [start + turn * step for turn in range(turns(start, stop, step, where))]
     return range(start, stop, step)
 
 

@@ -38,8 +38,8 @@ class Schema:
     """The arguments that may be `DEFAULT`. The operator takes None for each, and their positions in `omitted`."""
     asks: bool = False
     """Whether the code asks `needs_grad`. A graph's tensors forget, so the operator takes positions in `trained`."""
-    timed: bool = False
-    """Whether timing chooses the code that makes a result. The operator then makes its results contiguous."""
+    contiguous: bool = False
+    """Whether the operator makes its results contiguous, since timing or a loop hides their strides from a tracer."""
 
     def text(self) -> str | None:
         """The schema in torch's syntax, if there is one."""
@@ -98,7 +98,7 @@ class Schema:
             for part, item in zip(kind, value or (), strict=True):
                 yield from self._tensors(part, item)
         elif value is None or isinstance(value, torch.Tensor):
-            yield value.contiguous() if self.timed and value is not None else value
+            yield value.contiguous() if self.contiguous and value is not None else value
         else:
             sizes = (0, *_as_sizes(kind, value))
             yield torch.empty_strided(sizes, [0] * len(sizes), dtype=torch.uint8, device="cpu")
