@@ -9,7 +9,9 @@ from triton.backends.compiler import GPUTarget
 from tgc.runtime.errors import LaunchError
 
 KIB = 1024
-_SHARED_MEMORY = {80: 163 * KIB, 87: 163 * KIB, 90: 227 * KIB, 100: 227 * KIB, 103: 227 * KIB}
+MOST_PROGRAMS = 2**31 - 1
+"""Triton counts a grid's programs in an `int`, and launches nothing if that wraps."""
+_SHARED_KIB = {"sm_80": 163, "sm_87": 163, "sm_90": 227, "sm_100": 227, "sm_103": 227, "gfx950": 160}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -38,6 +40,12 @@ class Device:
     def has_tma(self) -> bool:
         return self.target is None or self.capability >= 90
 
+    def most_programs(self, num_warps: int) -> int:
+        """Along one axis of a grid. HIP counts their threads in 32 bits."""
+        if self.target and self.target.backend == "hip":
+            return (2**32 - 1) // (num_warps * int(self.target.warp_size))
+        return MOST_PROGRAMS
+
 
 @cache
 def device_of(device: torch.device, traced: bool = False, /) -> Device:
@@ -55,7 +63,9 @@ def _device_of(device: torch.device) -> Device:
         raise LaunchError(f"tensors on `{device.type}` are not supported: use CUDA or CPU tensors")
     facts = torch.cuda.get_device_properties(device)
     if torch.version.hip:
-        target, shared = GPUTarget("hip", facts.gcnArchName.split(":")[0], facts.warp_size), 64 * KIB
+        target = GPUTarget("hip", facts.gcnArchName.split(":")[0], facts.warp_size)
+        # Older versions of torch do not tell.
+        shared = getattr(facts, "shared_memory_per_block", absent_gpu(target.arch).shared_memory)
     else:
         target = GPUTarget("cuda", 10 * facts.major + facts.minor, 32)
         shared = facts.shared_memory_per_block_optin  # type: ignore[attr-defined]
@@ -72,7 +82,7 @@ def absent_gpu(name: str) -> Device:
     """A GPU to compile for and not to run on, named as `sm_90` or `gfx942`. Its tensors are meta tensors."""
     meta = torch.device("meta")
     if name.startswith("gfx"):
-        return Device(meta, name, GPUTarget("hip", name, 64), 304, 64 * KIB)
+        return Device(meta, name, GPUTarget("hip", name, 64), 304, _SHARED_KIB.get(name, 64) * KIB)
     capability = int(name.removeprefix("sm_"))
-    shared = _SHARED_MEMORY.get(capability, 99 * KIB)
+    shared = _SHARED_KIB.get(name, 99) * KIB
     return Device(meta, name, GPUTarget("cuda", capability, 32), 132 if capability >= 90 else 108, shared)

@@ -19,7 +19,7 @@ from tgc.runtime.schedules.config import Config
 from tgc.runtime.schedules.loop import LoopSearch
 from tgc.runtime.schedules.problem import Layout
 from tgc.runtime.schedules.table import Descriptor
-from tgc.runtime.schedules.workload import Workload
+from tgc.runtime.schedules.workload import Workload, is_too_small
 from tgc.runtime.tuning.search import Search
 
 _MOST_POINTER_CONFIGURATIONS = 3
@@ -90,6 +90,8 @@ def _about_tma(search: LoopSearch) -> Iterator[Note]:
     for access, layout in direct.accesses:
         if access.tma and not search.device.has_tma:
             yield Note("tma", False, 0, f"{search.device.name} has none")
+        elif access.tma and is_too_small(layout, search.device):
+            yield Note("tma", False, 0, f"`{access.tensor}` is too small for it on {search.device.name}")
         elif access.tma and layout.suits(access.tma, access.kind == "write"):
             yield Note("tma", True, 0, f"it can {access.kind} `{access.tensor}`")
         elif access.tma:

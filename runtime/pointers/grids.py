@@ -5,11 +5,12 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
+from tgc.runtime.devices import MOST_PROGRAMS
 from tgc.runtime.errors import LaunchError
 
 Sizes = tuple[int, int, int]
 Grid = Sequence[int] | Callable[[dict[str, Any]], Sequence[int]]
-_LIMITS = (2**31 - 1, 65535, 65535)
+_LIMITS = (MOST_PROGRAMS, 65535, 65535)
 
 
 def as_grid(sizes: Any) -> Sizes:
@@ -21,6 +22,8 @@ def as_grid(sizes: Any) -> Sizes:
     for axis, (size, limit) in enumerate(zip((x, y, z), _LIMITS, strict=True)):
         if not 0 <= size <= limit:
             raise LaunchError(f"axis {axis} of the grid is {size}, but must lie in 0..={limit}")
+    if x * y * z > MOST_PROGRAMS:
+        raise LaunchError(f"the grid {(x, y, z)} has {x * y * z} programs, but a launch takes at most {MOST_PROGRAMS}")
     return x, y, z
 
 

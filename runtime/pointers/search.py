@@ -163,7 +163,9 @@ class KernelSearch(Search[int]):
         kernel, known = self._kernel, trial.known
         try:
             outline = Outline(as_grid(trial.grid))
-            self._options(trial)
+            warps, _ = self._options(trial)
+            if max(outline.grid) > (most := self.device.most_programs(warps)):
+                raise LaunchError(f"the grid is {outline.grid}, but with {warps} warps an axis takes at most {most}")
         except LaunchError as error:
             raise LaunchError(f"{self.name}: {error}") from None
         integers = [known[name] for name in kernel.integers]

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 import torch
 
+from tgc.runtime.devices import Device
 from tgc.runtime.dtypes import as_torch
 from tgc.runtime.schedules.config import KernelConfig, Sizes
 from tgc.runtime.schedules.problem import Layout, Problem, cdiv, next_power_of_two
@@ -13,6 +14,8 @@ from tgc.runtime.schedules.table import Access, Axis, Dot, Kernel
 MOST_ELEMENTS = 2**20
 """Triton's limit on one block."""
 _TMA_BOX = 256
+_LEAST_SPAN_ON_BLACKWELL = 2**17
+"""Bytes. Over a smaller tensor with gaps, some drivers make a descriptor that faults (triton-lang/triton, 10442)."""
 _LEAST_TAIL = 16
 """So that each tail starts on 16 bytes, as TMA needs."""
 
@@ -95,7 +98,7 @@ class Workload:
         stores = access.kind == "write"
         if access.tma is None or config.tma == "none" or (stores and config.tma == "loads"):
             return False
-        if not self.device.has_tma or not layout.suits(access.tma, stores):
+        if not self.device.has_tma or is_too_small(layout, self.device) or not layout.suits(access.tma, stores):
             return False
         width = blocks[access.axes[layout.contiguous == access.tma.columns]]
         narrowest = 32 if stores and config.tma == "halves" else 16
@@ -106,3 +109,8 @@ class Workload:
             # Any other size than a power of two has passed the launch checks only if its loop is never reached.
             return next_power_of_two(self.problem.size(axis.size))
         return max(next_power_of_two(self.extents[axis.name]), self.least[axis.name])
+
+
+def is_too_small(layout: Layout, device: Device) -> bool:
+    """Whether TMA is unsafe on a tensor of this size. It would gain nothing there either."""
+    return device.capability >= 100 and layout.span * layout.dtype.itemsize < _LEAST_SPAN_ON_BLACKWELL

@@ -8,6 +8,8 @@ from tests.kernels.compiling import compiled, meta, searches
 from tests.kernels.support import E4M3, EXAMPLES, program
 from tgc import ops
 from tgc._tools.schedules import resources
+from tgc.runtime.devices import absent_gpu
+from tgc.runtime.launch.recipe import Described
 from tgc.runtime.schedules.preference import Preference, forced
 
 TENSOR_CORES = {"sm_80": "mma.sync", "sm_90": "wgmma", "sm_100": "tcgen05.mma", "gfx942": "v_mfma"}
@@ -56,6 +58,30 @@ def test_misaligned_operands_are_repacked_for_tma():
     *copies, product = compiled("sm_90", matmul, meta(4095, 4099), meta(4099, 4097))
     assert [kernel.name for kernel in copies] == ["copy_rows"] * 2
     assert "cp.async.bulk.tensor" in assembly(product)
+
+
+@pytest.mark.parametrize(
+    ("target", "size", "described"), [("sm_90", 100, True), ("sm_100", 100, False), ("sm_100", 500, True)]
+)
+def test_blackwell_gets_no_descriptor_of_a_small_tensor(target, size, described):
+    with forced(Preference(tile=64, tma="all", repack=True)):
+        [search] = searches(target, matmul, meta(size, size), meta(size, size))
+        product = search.recipe(search.settled()).launches[-1]
+    assert any(isinstance(arg, Described) for arg in product.args) == described
+
+
+def test_each_amd_gpu_has_its_own_shared_memory():
+    assert [absent_gpu(name).shared_memory // 1024 for name in ("gfx942", "gfx950")] == [64, 160]
+
+
+@pytest.mark.parametrize(
+    ("target", "fits", "too_large"), [("sm_90", (65535, 32768), (65536, 32768)), ("gfx942", (2**24 - 1,), (2**24,))]
+)
+def test_a_grid_that_would_wrap_is_refused(target, fits, too_large):
+    add, tensors = tgc.load(EXAMPLES / "pointer_add.tg").add_kernel, [meta(8) for _ in range(3)]
+    assert searches(target, add[fits], *tensors, 8, BLOCK=8)
+    with pytest.raises(tgc.LaunchError, match="takes at most"):
+        searches(target, add[too_large], *tensors, 8, BLOCK=8)
 
 
 def test_f32_operands_are_turned_for_the_arithmetic_units():
