@@ -6,7 +6,6 @@ import linecache
 import os
 import re
 import sys
-import threading
 import warnings
 from collections.abc import Callable
 from importlib.abc import Loader
@@ -17,7 +16,7 @@ from typing import NamedTuple
 
 from tgc._errors import CompileError
 from tgc._files import Files
-from tgc._pipeline import translate
+from tgc._pipeline import LOCK, translate
 from tgc.grammar import Source
 from tgc.grammar.render import render
 
@@ -29,7 +28,6 @@ class _Loaded(NamedTuple):
     source: Source
 
 
-_LOCK = threading.RLock()
 _loaded: dict[tuple[str, str], _Loaded] = {}
 
 
@@ -62,7 +60,7 @@ def compile_cell(text: str) -> ModuleType:
 
 def origin(module: ModuleType) -> tuple[Source, Files] | None:
     """What a module was compiled from, if it came from here."""
-    with _LOCK:
+    with LOCK:
         return next(((each.source, each.files) for each in _loaded.values() if each.module is module), None)
 
 
@@ -94,7 +92,7 @@ def build(source: Source, files: Files) -> tuple[GeneratedLoader, list[str]]:
 
 
 def _cached(key: tuple[str, str], read: Callable[[Files], Source]) -> ModuleType:
-    with _LOCK:
+    with LOCK:
         loaded = _loaded.get(key)
         if loaded is None or not loaded.files.unchanged():
             files = Files()

@@ -1,6 +1,8 @@
 """Runs the compiler's stages on a source. Code generation is not even loaded until it is needed."""
 
 import gc
+import logging  # noqa: F401 (see `LOCK`)
+import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -18,7 +20,12 @@ if TYPE_CHECKING:
 
 # The passes recurse, through many frames for each level of a tree whose depth the parser and checker bound.
 _FRAMES = 20_000
-_LOCK = threading.RLock()
+LOCK = threading.RLock()
+"""Held while a source is compiled or loaded. A fork waits for it, so that a child inherits no half-done work.
+
+Hooks run last first, and that of `logging` takes a lock which a load may need. So it is imported first.
+"""
+os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
 
 
 def check(source: Source, files: Files) -> Checked:
@@ -60,7 +67,7 @@ def is_generated(path: str) -> bool:
 @contextmanager
 def _room() -> Iterator[None]:
     """Gives the passes a deep stack, and pauses the cycle collector, whose sweeps make large files cost more a line."""
-    with _LOCK:
+    with LOCK:
         limit, collecting = sys.getrecursionlimit(), gc.isenabled()
         sys.setrecursionlimit(max(limit, _FRAMES))
         gc.disable()

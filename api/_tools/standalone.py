@@ -16,10 +16,15 @@ from tgc.codegen.output import digest
 
 _RUNTIME = Path(tgc.runtime.__file__).parent
 _LINE = re.compile(r".*\n|.+")
+_STAND_INS = {
+    "__init__.py": f'__version__ = "{tgc.__version__}"\n',
+    "runtime/tuning/folders.py": 'import os\n\nCACHE = os.path.expanduser("~/.cache/tgc")\n',
+}
+"""For the modules that would need more than torch and Triton."""
 
 
 def with_runtime(code: str) -> str:
-    sources = {"__init__.py": f'__version__ = "{tgc.__version__}"\n', **_reached(code)}
+    sources = _reached(code) | _STAND_INS
     key = digest(code, *sources.values())
     package = f"_tgc_{key}"
     lines, body = _LINE.findall(_renamed(code, package)), ast.parse(code).body

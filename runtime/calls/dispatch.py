@@ -4,6 +4,7 @@ A plain eager call never comes here. An operator is named `tgc::NAME_DIGEST`, af
 file gives new operators, and no cache of compiled graphs can confuse the two. Nothing here imports dynamo.
 """
 
+import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -24,6 +25,7 @@ is_transforming: Callable[[], bool] = torch._C._are_functorch_transforms_active
 
 _library: Any = torch.library.Library("tgc", "FRAGMENT")  # type: ignore[no-untyped-call]
 _defining = threading.Lock()
+os.register_at_fork(after_in_child=_defining._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 def is_watched(args: Iterable[Any]) -> bool:

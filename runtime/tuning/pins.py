@@ -103,7 +103,10 @@ def add_to_file(path: str, results: Results) -> None:
         order = sorted(merged, key=lambda key: (key.gpu, key.site, key.size_class))
         head = {"tgc_tuning_format": FORMAT, "tgc": __version__, "triton": triton.__version__}
         entries = ",\n".join(_entry_text(key, merged[key]) for key in order)
-        store.replace_file(Path(path).resolve(), f'{json.dumps(head)[:-1]}, "entries": [\n{entries}\n]}}\n')
+        try:
+            store.replace_file(Path(path).resolve(), f'{json.dumps(head)[:-1]}, "entries": [\n{entries}\n]}}')
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, path) from None
 
 
 def _entry_text(key: Key, timings: list[Timing]) -> str:

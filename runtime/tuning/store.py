@@ -3,7 +3,6 @@
 A file appears whole or not at all. One that cannot be read is tuned again, and an unwritable folder costs only time.
 """
 
-import fcntl
 import hashlib
 import json
 import math
@@ -12,11 +11,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import triton
+from filelock import FileLock
 
 from tgc import __version__
+from tgc.runtime.tuning import folders
 
 FORMAT = 1
 
@@ -38,12 +40,6 @@ class Timing:
 
 
 _known: dict[Key, list[Timing]] = {}
-
-
-def folder() -> Path:
-    if chosen := os.environ.get("TGC_CACHE_DIR"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "tgc"
 
 
 def read(key: Key) -> list[Timing]:
@@ -76,30 +72,23 @@ def timings_of(record: dict[str, Any]) -> list[Timing]:
 
 def replace_file(path: Path, text: str) -> None:
     """Readers see the old file or the new one, whole."""
-    draft = path.with_name(f".tgc-{os.urandom(8).hex()}.tmp")
-    try:
-        with draft.open("x") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        draft.unlink(missing_ok=True)
+    with TemporaryDirectory(".tmp", ".tgc-", path.parent) as folder, Path(folder, "draft").open("w") as draft:
+        draft.write(text)
+        draft.flush()
+        os.fsync(draft)
+        os.replace(draft.name, path)
 
 
 @contextmanager
 def locked(key: Key) -> Iterator[None]:
-    """Keeps other threads and processes from tuning the same class at once. The lock goes with a process that dies."""
+    """Keeps other threads and processes from tuning the same class at once, wherever the cache can hold a lock."""
     with ExitStack() as stack:
-        with suppress(OSError):
-            path = _path(key).with_suffix(".lock")
-            path.parent.mkdir(parents=True, exist_ok=True)
-            fcntl.flock(stack.enter_context(path.open("a")), fcntl.LOCK_EX)
+        with suppress(OSError, NotImplementedError):
+            stack.enter_context(FileLock(_path(key).with_suffix(".lock")))
         yield
 
 
 def _path(key: Key) -> Path:
     identity = json.dumps([__version__, triton.__version__, key.digest, key.gpu, key.size_class])
-    return folder() / "tuning" / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.json"
+    name = hashlib.sha256(identity.encode()).hexdigest()[:32]
+    return Path(os.environ.get("TGC_CACHE_DIR") or folders.CACHE, "tuning", f"{name}.json")

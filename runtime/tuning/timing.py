@@ -1,5 +1,6 @@
 """Times launches on the current GPU and stream, from a cold L2 cache, with the host's cost kept out."""
 
+import os
 import statistics
 import threading
 import time
@@ -17,6 +18,7 @@ _HEAD_START = 150_000
 """GPU clock cycles for each run, in which the host can queue it before the GPU gets there."""
 
 _one_at_a_time = threading.RLock()
+os.register_at_fork(after_in_child=_one_at_a_time._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 def may_time() -> bool:

@@ -34,7 +34,7 @@ def python(tmp_path_factory):
     for source in (EXAMPLES / "matmul.tg", folder / "awkward.tg"):
         assert main(["compile", str(source), "--standalone", "-o", str(folder / f"{source.stem}.py")]) == 0
 
-    def python(script, without=("tgc", "lark", "jinja2")):
+    def python(script, without=("tgc", "lark", "jinja2", "platformdirs", "tqdm")):
         subprocess.run([sys.executable, "-c", WITHOUT.format(without) + script], cwd=folder, check=True)
 
     return python
