@@ -1,6 +1,8 @@
 """Tuning files: results that can be committed, and pinned in place of tuning. One file may hold those of several GPUs.
 
-A pinned result is used only for the code and the GPU that it was timed on. Others are ignored, with a warning.
+A pinned result is used only for the code and the GPU that it was timed on. Others are ignored, with a warning. One
+that was timed under another release of Triton is still a better guide than the model, so it is used, with a warning,
+until it is tuned again.
 """
 
 import json
@@ -32,10 +34,15 @@ _chosen: list["Pinned | None"] = []
 class Pinned:
     def __init__(self, path: str) -> None:
         self._path, self._results = path, read_file(path)
+        self._releases = {key: _release(key) for key in self._results}
         self._warned: set[str] = set()
 
     def find(self, key: Key) -> list[Timing]:
         if key in self._results:
+            if (old := self._releases[key]) != _release(key):
+                if _recordings:
+                    return []
+                self._say(f"`{self._path}` was timed with Triton {old}, and this is {_release(key)}: tune it again")
             return self._results[key]
         gpus = sorted({own.gpu for own in self._results})
         if gpus and key.gpu not in gpus:
@@ -46,9 +53,12 @@ class Pinned:
         return []
 
     def warn(self, reason: str) -> None:
-        if reason not in self._warned:
-            self._warned.add(reason)
-            warnings.warn(f"tgc: ignoring the tuning in `{self._path}`: {reason}", stacklevel=2)
+        self._say(f"ignoring the tuning in `{self._path}`: {reason}")
+
+    def _say(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            warnings.warn(f"tgc: {message}", stacklevel=2)
 
 
 def pinned() -> Pinned | None:
@@ -85,7 +95,8 @@ def read_file(path: str) -> Results:
     try:
         data = json.loads(Path(path).read_bytes())
         if (version := data["tgc_tuning_format"]) == FORMAT:
-            return {_key(entry): store.timings_of(entry) for entry in data["entries"]}
+            made_with = data.get("triton", triton.__version__)
+            return {_key(entry, made_with): store.timings_of(entry) for entry in data["entries"]}
     except (ValueError, KeyError, TypeError, RecursionError):
         raise ValueError(f"`{path}` is not a tuning file, or is damaged") from None
     raise ValueError(f"`{path}` has format {version}, and this tgc reads format {FORMAT}")
@@ -104,7 +115,7 @@ def add_to_file(path: str, results: Results) -> None:
         head = {"tgc_tuning_format": FORMAT, "tgc": __version__, "triton": triton.__version__}
         entries = ",\n".join(_entry_text(key, merged[key]) for key in order)
         try:
-            store.replace_file(Path(path).resolve(), f'{json.dumps(head)[:-1]}, "entries": [\n{entries}\n]}}')
+            store.replace_file(Path(path).resolve(), f'{json.dumps(head)[:-1]}, "entries": [\n{entries}\n]}}\n')
         except OSError as error:
             raise OSError(error.errno, error.strerror, path) from None
 
@@ -123,11 +134,16 @@ def _short(number: float) -> float:
     return float(f"{number:.5g}")
 
 
-def _key(entry: dict[str, str]) -> Key:
-    fields = [entry[name] for name in ("site", "digest", "gpu", "size_class")]
-    if not all(isinstance(field, str) for field in fields):
+def _key(entry: dict[str, str], version: object) -> Key:
+    """`version` is the file's Triton, which stands for that of an entry with none of its own."""
+    fields = {name: entry[name] for name in ("site", "digest", "gpu", "size_class")}
+    if not all(isinstance(field, str) for field in fields.values()):
         raise TypeError
-    return Key(*fields)
+    return Key(**fields, triton=str(entry.get("triton", version)))
+
+
+def _release(key: Key) -> str:
+    return ".".join(key.triton.split(".")[:2])
 
 
 def _function(key: Key) -> str:

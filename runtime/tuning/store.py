@@ -29,6 +29,8 @@ class Key:
     digest: str
     gpu: str
     size_class: str
+    triton: str = field(default=triton.__version__, compare=False)
+    """The version that compiled what was timed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +91,6 @@ def locked(key: Key) -> Iterator[None]:
 
 
 def _path(key: Key) -> Path:
-    identity = json.dumps([__version__, triton.__version__, key.digest, key.gpu, key.size_class])
+    identity = json.dumps([__version__, key.triton, key.digest, key.gpu, key.size_class])
     name = hashlib.sha256(identity.encode()).hexdigest()[:32]
     return Path(os.environ.get("TGC_CACHE_DIR") or folders.CACHE, "tuning", f"{name}.json")

@@ -7,6 +7,7 @@ import warnings
 
 import pytest
 import torch
+import triton
 
 import tgc
 from tests.kernels.compiling import searches
@@ -84,7 +85,7 @@ def test_a_tuning_file_opens_whole_and_decides_for_the_same_code(path, monkeypat
     text = path.read_text()
     for entry in entries:
         text = text.replace(entry["digest"], digests[entry["site"]])
-    now.write_text(text)
+    now.write_text(text.replace(json.loads(text)["triton"], triton.__version__))
 
     monkeypatch.setenv("TGC_CACHE_DIR", str(tmp_path / "second"))
     pretence = Pretence(monkeypatch)

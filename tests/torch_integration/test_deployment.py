@@ -126,6 +126,25 @@ def test_a_file_for_something_else_is_ignored_with_one_warning(pretence, file, c
     assert len(caught) == 1
 
 
+def test_a_file_from_another_triton_serves_with_a_warning_until_it_is_tuned_again(pretence, file):
+    def versions():
+        return [entry["triton"] for entry in json.loads(file.read_text())["entries"]]
+
+    data = json.loads(file.read_text()) | {"triton": "3.1.0"}
+    del data["entries"][0]["triton"]
+    file.write_text(json.dumps(data))
+    with tgc.tune(file):
+        pretence.matmul(m=512)
+    assert versions() == ["3.1.0", triton.__version__]
+    tgc.pin(file)
+    with pytest.warns(UserWarning, match="timed with Triton 3.1, and this is") as caught:
+        assert [pretence.matmul(m=m) for m in (2048, 2048, 512)] == [TUNED] * 3
+    assert (len(caught), pretence.timed) == (1, 2)
+    with tgc.tune(file):
+        pretence.matmul()
+    assert (versions(), pretence.timed) == ([triton.__version__] * 2, 3)
+
+
 def test_moved_code_keeps_its_tuning_unless_it_changed(pretence, file, monkeypatch):
     monkeypatch.setattr(pins, "loaded", set())
     tgc.pin(file)
