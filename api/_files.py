@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from importlib.util import find_spec
 
+from tgc.dsl.checker.modules import OWN_OPS
 from tgc.grammar import Source
 from tgc.grammar.encoding import MAX_BYTES, decode
 
@@ -63,6 +64,9 @@ class Files:
         """The module that `use name::..` means in `importer`. Text that came from no file reaches only `ops`."""
         if name == "ops":
             return self.read(os.path.join(library_folder(), "ops.tg"))
+        if name == OWN_OPS:
+            path = self._beside(importer, "ops.tg")
+            return self.read(path) if path and os.access(path, os.R_OK) else None
         imports = self._imports[importer]
         if name not in imports and (path := self._beside(importer, f"{name}.tg")):
             imports[name] = self.read(path)

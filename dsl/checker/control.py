@@ -208,7 +208,7 @@ def with_axes(type: Type, axes: frozenset[Symbol]) -> Type:
 def require_guardable(test: ir.Expr, arms: tuple[ir.Expr, ...]) -> None:
     for node in ir.walk(arms):
         if what := _UNGUARDABLE.get(type(node)):
-            raise flow.under_tile_condition(what, node.span, test)
+            raise flow.under_tile_condition(what, node.span, test.span, test.axes)
 
 
 def require_guard_axes(cx: Context, axes: frozenset[Symbol], what: str, target: Span, since: int = 0) -> None:

@@ -35,6 +35,11 @@ def variable_count(node: syntax.Expr) -> int:
 
 def over(cx: Context, node: syntax.Expr, variables: list[syntax.Name], parallel: bool) -> list[ir.Header]:
     """Checks one part of a header, and binds the `variables` that belong to it."""
+    parts = _ordered(cx, node, variables, parallel)
+    return [replace(part, reverse=False) if parallel and not isinstance(part, ir.Segments) else part for part in parts]
+
+
+def _ordered(cx: Context, node: syntax.Expr, variables: list[syntax.Name], parallel: bool) -> list[ir.Header]:
     match node:
         case syntax.Range():
             return [_range(cx, node, variables[0], parallel)]
@@ -52,21 +57,47 @@ def over(cx: Context, node: syntax.Expr, variables: list[syntax.Name], parallel:
 def _adapted(
     cx: Context, base: syntax.Expr, call: Invocation, variables: list[syntax.Name], parallel: bool
 ) -> list[ir.Header]:
-    if call.name.text == "step_by" and isinstance(base, syntax.Range):
+    if call.name.text == "step_by" and len(variables) == 1:
         (node,) = call.take("step")
         step = sizes.host_size(cx, cx.expect(node, USIZE))
         sizes.require(cx, Obligation(Claim(step, ">", dim(0)), "a step must be positive", node.span))
-        counter = _range(cx, base, variables[0], parallel)
-        return [replace(counter, step=sizes.size_value(step, node.span))]
+        (counter,) = _ordered(cx, base, variables, parallel)
+        if not isinstance(counter, ir.Range) or counter.step:
+            raise flow.not_iterable(call.span)
+        by = sizes.size_value(step, node.span)
+        return [replace(_ending_on_a_step(cx, counter, by) if counter.reverse else counter, step=by)]
     if call.name.text != "rev" or isinstance(base, syntax.Tuple):
         raise flow.not_iterable(call.span)
     call.take()
     turned: list[ir.Header] = []
-    for part in over(cx, base, variables, parallel):
-        if isinstance(part, ir.Segments) or (isinstance(part, ir.Range) and part.step):
+    for part in _ordered(cx, base, variables, parallel):
+        if isinstance(part, ir.Segments):
             raise flow.not_iterable(call.span)
-        turned.append(part if parallel else replace(part, reverse=not part.reverse))
+        turned.append(replace(part, reverse=not part.reverse))
     return turned
+
+
+def _ending_on_a_step(cx: Context, counter: ir.Range, step: ir.Expr) -> ir.Range:
+    """Raises the start until steps from it meet the last value, where `(a..b).rev().step_by(n)` begins."""
+    span, elem = counter.span, counter.start.elem
+    start, stop = (
+        bound if isinstance(bound, ir.Const | ir.Size | ir.Var) else cx.spill(bound, "bound")
+        for bound in (counter.start, counter.stop)
+    )
+    wide = Tile(Prim.U64 if possible(elem) & {Prim.I64, Prim.U64} else Prim.USIZE)
+
+    def converted(value: ir.Expr, type: Tile) -> ir.Expr:
+        return value if value.elem == type.elem else ir.Cast(value, type=type, span=span)
+
+    def computed(left: ir.Expr, op: ir.BinaryOp, right: ir.Expr) -> ir.Expr:
+        return ir.Binary(op, converted(left, wide), converted(right, wide), type=wide, span=span)
+
+    distance = computed(stop, "-", start)
+    if not counter.inclusive:
+        distance = computed(distance, "-", ir.Const(1, type=wide, span=span))
+    raised = converted(computed(start, "+", computed(distance, "%", step)), Tile(elem))
+    is_filled = ir.Binary("<", start, stop, type=BOOL, span=span)
+    return replace(counter, start=ir.IfValue(is_filled, raised, start, type=Tile(elem), span=span), stop=stop)
 
 
 def _range(cx: Context, node: syntax.Range, name: syntax.Name, parallel: bool) -> ir.Range:

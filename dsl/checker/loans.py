@@ -44,7 +44,9 @@ class Loans:
         self.changes: list[Place] = []
         """Each write and move so far."""
         self.foreign: set[Symbol] = set()
-        """The borrows that can never pass for owned tensors: parameters, `mut` variables and expanded views."""
+        """The borrows that can never pass for owned tensors: parameters, expanded views and what a loop assigns."""
+        self.assignable: set[Symbol] = set()
+        """The `mut` variables that hold borrows."""
         self.read_only: set[Symbol] = set()
         """The parameters that nothing can write, and so need not count as lenders."""
         self._lenders: dict[Symbol, frozenset[Symbol]] = {}

@@ -14,6 +14,8 @@ from tgc.dsl.symbols import Symbol
 from tgc.grammar import Diagnostic, Source, Span, has_errors, parse, syntax
 
 Find = Callable[[Source, str], Source | None]
+OWN_OPS = "./ops"
+"""What `Find` is asked for the `ops.tg` beside a file, which the library hides."""
 
 
 class Workspace:
@@ -131,6 +133,11 @@ class Module:
             self._missing.add(file.text)
             raise Rejected if reported else items.missing_file(file)
         other = self.workspace.module(source)
+        if file.text == "ops" and self._own_ops_defines(name, source):
+            hidden = items.hidden_by_library(file, name, is_in_library=name.text in other._items)
+            if hidden.severity == "error":
+                raise Rejected(hidden)
+            self.workspace.diagnostics.append(hidden)
         if other not in self.imports:
             self.imports[other] = file
             if other._reaches(self):
@@ -142,6 +149,13 @@ class Module:
         if not isinstance(item, syntax.ErrorItem) and not item.public:
             raise items.private(name, declared.span)
         return other.lookup(name.text) or POISON
+
+    def _own_ops_defines(self, name: syntax.Name, library: Source) -> bool:
+        own = self.workspace.find(self.tree.source, OWN_OPS)
+        if own is None or own in (library, self.tree.source):
+            return False
+        named = (item for item in _read_import(own)[0].items if not isinstance(item, syntax.Use | syntax.ErrorItem))
+        return any(item.name.text == name.text for item in named)
 
     def _reaches(self, target: "Module") -> bool:
         seen, pending = {self}, [self]

@@ -175,7 +175,10 @@ def retyped(cx: Context, value: ir.Expr, type: Type) -> ir.Expr:
 
 def may_pass_for_owned(cx: Context, view: ir.Expr) -> bool:
     """Whether a function may return `view`: all that it borrows from ends with the function."""
-    return not _expands(view) and not any(p.symbol in cx.loans.foreign for p, _ in _takings(cx, view, view.type))
+    lenders = {each for place, _ in _takings(cx, view, view.type) for each in cx.loans.lineage(place.symbol)}
+    # The rest of a loop around this place is not checked yet, and may assign another borrow.
+    may_change = any(cx.variables[each].loops < len(cx.loops) for each in lenders & cx.loans.assignable)
+    return not (_expands(view) or may_change or lenders & cx.loans.foreign)
 
 
 def _expands(value: ir.Expr) -> bool:

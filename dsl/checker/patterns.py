@@ -110,7 +110,7 @@ def _bind_name(cx: Context, pattern: syntax.NamePattern, value: ir.Expr, type: T
         if not mutable:
             _remember(cx, variable, name, value)
         elif not borrows(type) <= {Borrow.OWNED}:
-            cx.loans.foreign.add(variable.symbol)
+            cx.loans.assignable.add(variable.symbol)
 
 
 def _remember(cx: Context, variable: Variable, name: syntax.Name, value: ir.Expr) -> None:

@@ -1,5 +1,6 @@
 """`let`, assignments, jumps and the other statements that hold no loop."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from tgc.dsl import ir
@@ -38,44 +39,57 @@ def _let(cx: Context, node: syntax.Let, declared: Type | None) -> None:
             sizes.require_divisors(cx, extent.size, node.type.span)
         value = cx.expect(node.value, declared, Label(node.type.span, "declared here"))
         patterns.bind(cx, node.pattern, value, declared)
-    elif not _new_axes(cx, node.pattern, node.value):
-        waiting, blank = patterns.undecided(cx, node.pattern, node.value), patterns.blank(cx, node.pattern, node.value)
-        hint = patterns.decided_hint(cx, node.pattern, blank)
-        patterns.bind(cx, node.pattern, cx.precise(node.value, None if hint is Plain.INVALID else hint))
-        for leaf in waiting:
-            if isinstance(variable := cx.mentions[leaf.name.span], Variable) and isinstance(variable.type, Tile):
-                variable.undecided = leaf
-        for leaf, call in blank.items():
-            cx.report(calls.unknown_element(call.callee.span.text, call.span))
-            if isinstance(variable := cx.mentions[leaf.name.span], Variable):
-                variable.blank = leaf
+        return
+    pairs = list(_paired(node.pattern, node.value))
+    calls_made = [(p, v) for p, v in pairs if isinstance(p, syntax.NamePattern) and isinstance(v, syntax.Call)]
+    axes = [(leaf, call) for leaf, call in calls_made if _makes_axis(cx, call)]
+    if not axes:
+        _let_values(cx, node.pattern, node.value)
+        return
+    # Each part of the value is read before any name is bound.
+    sources = [_axis_source(cx, call) for _, call in axes]
+    if others := [pair for pair in pairs if pair not in axes]:
+        items, values = zip(*others, strict=True)
+        _let_values(cx, syntax.TuplePattern(node.pattern.span, items), syntax.Tuple(node.value.span, values))
+    for (leaf, call), source in zip(axes, sources, strict=True):
+        _let_axis(cx, leaf, source, call.span)
 
 
-def _new_axes(cx: Context, pattern: syntax.Pattern, value: syntax.Expr) -> bool:
-    """Checks `let d = whole(D);`, `let j = c.twin();` or a tuple of these. False if `value` is something else."""
-    pairs = [(pattern, value)]
-    if isinstance(pattern, syntax.TuplePattern) and isinstance(value, syntax.Tuple):
-        pairs = list(zip(pattern.items, value.items, strict=True)) if len(pattern.items) == len(value.items) else []
-    made = [
-        (p, v)
-        for p, v in pairs
-        if isinstance(p, syntax.NamePattern) and isinstance(v, syntax.Call) and _makes_axis(cx, v)
-    ]
-    if not made or len(made) < len(pairs):
-        return False
-    sources = [_axis_source(cx, call) for _, call in made]
-    for (leaf, call), source in zip(made, sources, strict=True):
-        if leaf.mutable:
-            raise flow.mutable_axis(leaf.span)
-        extent = source if isinstance(source, Dim) else cx.axes[source].extent
-        axis = cx.declare(leaf.name, Axis(extent)).symbol
-        if isinstance(source, Dim):
-            cx.axes[axis] = AxisInfo(extent, axis)
-            cx.emit(ir.Whole(axis, extent, span=call.span))
-        else:
-            cx.axes[axis] = replace(cx.axes[source], parallel=False, given=False)
-            cx.emit(ir.Twin(axis, source, span=call.span))
-    return True
+def _paired(pattern: syntax.Pattern, value: syntax.Expr) -> Iterator[tuple[syntax.Pattern, syntax.Expr]]:
+    """Takes both apart, as far as they are tuples of one length."""
+    match pattern, value:
+        case syntax.TuplePattern(items=items), syntax.Tuple(items=values) if len(items) == len(values):
+            for item, part in zip(items, values, strict=True):
+                yield from _paired(item, part)
+        case _:
+            yield pattern, value
+
+
+def _let_values(cx: Context, pattern: syntax.Pattern, value: syntax.Expr) -> None:
+    waiting, blank = patterns.undecided(cx, pattern, value), patterns.blank(cx, pattern, value)
+    hint = patterns.decided_hint(cx, pattern, blank)
+    patterns.bind(cx, pattern, cx.precise(value, None if hint is Plain.INVALID else hint))
+    for leaf in waiting:
+        if isinstance(variable := cx.mentions[leaf.name.span], Variable) and isinstance(variable.type, Tile):
+            variable.undecided = leaf
+    for leaf, call in blank.items():
+        cx.report(calls.unknown_element(call.callee.span.text, call.span))
+        if isinstance(variable := cx.mentions[leaf.name.span], Variable):
+            variable.blank = leaf
+
+
+def _let_axis(cx: Context, leaf: syntax.NamePattern, source: Dim | Symbol, span: Span) -> None:
+    """`let d = whole(D);` or `let j = c.twin();`"""
+    if leaf.mutable:
+        raise flow.mutable_axis(leaf.span)
+    extent = source if isinstance(source, Dim) else cx.axes[source].extent
+    axis = cx.declare(leaf.name, Axis(extent)).symbol
+    if isinstance(source, Dim):
+        cx.axes[axis] = AxisInfo(extent, axis)
+        cx.emit(ir.Whole(axis, extent, span=span))
+    else:
+        cx.axes[axis] = replace(cx.axes[source], parallel=False, given=False)
+        cx.emit(ir.Twin(axis, source, span=span))
 
 
 def _makes_axis(cx: Context, call: syntax.Call) -> bool:
@@ -160,6 +174,9 @@ def _emit_assignment(cx: Context, variable: Variable, value: ir.Expr, target: Sp
         gained = (held_by(cx.variables[lender].type) for lender in cx.loans.lineage(symbol) - before)
         if len(cx.loops) > variable.loops and held != {Borrow.OWNED} and any(each - {Borrow.SHARED} for each in gained):
             raise borrows.borrow_outlives_turn(variable, value.span)
+        if len(cx.loops) > variable.loops and held != {Borrow.OWNED}:
+            # What it borrows from may borrow something else by the next turn.
+            cx.loans.foreign.add(symbol)
     cx.emit(ir.Assign(symbol, value, span=span))
 
 

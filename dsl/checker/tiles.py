@@ -85,6 +85,7 @@ def at(cx: Context, value: ir.Expr, call: Invocation) -> ir.Expr:
 
 
 def rename(cx: Context, value: ir.Expr, call: Invocation) -> ir.Expr:
+    _require_unguarded(cx, "`.rename`", call)
     source, target = call.take("old", "new")
     old, new = own_axis(cx, value, source), axis_argument(cx, target)
     if new in value.axes:
@@ -106,6 +107,7 @@ def axis_query(cx: Context, receiver: syntax.Expr, call: Invocation) -> ir.Expr:
 
 
 def dot(cx: Context, call: Invocation) -> ir.Expr:
+    _require_unguarded(cx, "a `dot`", call)
     nodes, options = call.take_with(["x", "y"], ["precision", "fast_accum"])
     left, right = operators.operands(cx, nodes, None)
     if not possible(cx.element(left)) | possible(cx.element(right)) <= FP8:
@@ -124,6 +126,12 @@ def dot(cx: Context, call: Invocation) -> ir.Expr:
     )
     constants.require(cx, fast, "`fast_accum`")
     return ir.Dot(left, right, axis, precision, fast, type=Tile(acc(left.elem), left.axes ^ right.axes), span=call.span)
+
+
+def _require_unguarded(cx: Context, what: str, call: Invocation) -> None:
+    """This comes before the rules on axes: a read under a tile condition gains its axes, and would break those."""
+    if cx.guards:
+        raise flow.under_tile_condition(what, call.span, cx.guards[-1].span, cx.guards[-1].axes)
 
 
 def _precision(cx: Context, node: syntax.Expr) -> ir.Expr | None:

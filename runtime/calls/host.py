@@ -20,8 +20,8 @@ def failure(where: str, *parts: object) -> LaunchError:
 def counting(start: int, stop: int, step: int, where: str) -> Sequence[int]:
     if step == 0:
         raise LaunchError(f"{where}: the step of a range is 0")
-    if torch.SymInt in (type(start), type(stop), type(step)):
-        # `range` would hold a tracer to these very bounds, and this only to the number of turns.
+    if not type(start) is type(stop) is type(step) is int:
+        # `range` would hold a tracer to the values of its symbols, and this only to the number of turns.
         return [start + turn * step for turn in range(turns(start, stop, step, where))]
     return range(start, stop, step)
 

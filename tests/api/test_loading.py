@@ -5,6 +5,7 @@ import inspect
 import linecache
 import os
 import pickle
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -68,6 +69,24 @@ def test_source_as_people_save_it(tmp_path, encoding):
     function = tgc.load(path).value
     assert function() == 3
     assert "名前" in function.__doc__
+
+
+def test_the_imports_of_a_link_lie_beside_its_target_or_else_beside_it(tmp_path):
+    (real := tmp_path / "real").mkdir()
+    (real / "root.tg").write_text("use a::A;\nuse b::B;\npub fn value() -> usize { A + B }")
+    (real / "a.tg").write_text("pub const A: usize = 1;")
+    (tmp_path / "a.tg").write_text("pub const A: usize = 2;")
+    (tmp_path / "b.tg").write_text("pub const B: usize = 10;")
+    (tmp_path / "link.tg").symlink_to(real / "root.tg")
+    assert tgc.load(tmp_path / "link.tg").value() == 11
+
+
+@pytest.mark.parametrize(("name", "severities"), [("mine", ["error"]), ("softmax", ["warning"]), ("mm", [])])
+def test_an_ops_file_that_the_library_hides_is_named(tmp_path, capsys, name, severities):
+    (tmp_path / "ops.tg").write_text("pub use ops::mm;\npub fn mine() {}\npub fn softmax() {}")
+    (tmp_path / "root.tg").write_text(f"use ops::{name};")
+    main(["check", str(tmp_path / "root.tg"), str(tmp_path / "ops.tg")])
+    assert re.findall(r"(\w+)\[.*`ops.tg` beside", capsys.readouterr().err) == severities
 
 
 def test_a_compile_error_has_its_diagnostics_and_pickles():

@@ -134,9 +134,13 @@ def no_result(node: syntax.Function, result: Type) -> Rejected:
     return reject(Code.TYPE_MISMATCH, message, node.result.span, help="end the body with the result, and no `;`")
 
 
-def under_tile_condition(what: str, span: Span, test: ir.Expr) -> Rejected:
-    why = mark(test.span, f"this varies along {listing(axis.name for axis in sorted(test.axes))}")
+def under_tile_condition(what: str, span: Span, test: Span, axes: frozenset[Symbol]) -> Rejected:
+    why = mark(test, f"this varies along {listing(axis.name for axis in sorted(axes))}")
     help = "select first and compute after, as in `(if keep { v } else { 0.0 }).sum(n)`, or branch on a scalar"
+    if what in ("a `dot`", "`.rename`"):
+        help = (
+            "compute it before the `if`, as in `let p = dot(x, y);`, and select from the result; or branch on a scalar"
+        )
     return reject(Code.GUARDED_ARM, f"{what} cannot stand under a condition on a tile", span, "", why, help=help)
 
 

@@ -9,6 +9,7 @@ from tgc.dsl.checker.scope import Deed
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import Tensor, Type
 from tgc.grammar import Diagnostic, Label, Span, syntax
+from tgc.grammar.diagnostics import Severity
 
 _HOMES = {
     "autotune": "a `par for`, or a `#[jit]` function",
@@ -30,6 +31,13 @@ def reserved_name(name: syntax.Name) -> Rejected:
 def missing_file(name: syntax.Name) -> Rejected:
     help = f"`use {name.text}::..` reads `{name.text}.tg`, beside this file"
     return reject(Code.UNRESOLVED_IMPORT, f"cannot find the module `{name.text}`", name.span, help=help)
+
+
+def hidden_by_library(file: syntax.Name, name: syntax.Name, *, is_in_library: bool) -> Diagnostic:
+    severity: Severity = "warning" if is_in_library else "error"
+    message = f"`ops` is the library, so this is not the `{name.text}` of the `ops.tg` beside this file"
+    help = "to use that file, give it another name"
+    return Diagnostic(severity, Code.UNRESOLVED_IMPORT.value, message, file.span, help=help)
 
 
 def private(name: syntax.Name, declared: Span) -> Rejected:
