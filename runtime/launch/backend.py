@@ -4,25 +4,28 @@ Kernels are compiled for an explicit signature, not through `kernel[grid]`, whos
 small launch.
 """
 
-import contextvars
+import hashlib
 import inspect
+import os
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
 from typing import Any
 
 import torch
 import triton
+import triton.language as tl
 from triton.compiler import ASTSource, CompiledKernel
-from triton.tools.tensor_descriptor import TensorDescriptor
+from triton.runtime.jit import JITFunction
 
+from tgc.runtime import device as helpers
+from tgc.runtime import dtypes, scalars
 from tgc.runtime.devices import Device
 from tgc.runtime.dtypes import SIGNATURE
-from tgc.runtime.launch import hopper
+from tgc.runtime.launch import hopper, sass
 from tgc.runtime.launch.caches import despite_cache
 from tgc.runtime.launch.recipe import Described, Integer, Launch, Passed, Pointer
-from tgc.runtime.specialise import remember
 
 
 def _public_stream(index: int) -> int:
@@ -42,17 +45,30 @@ warns_only: Callable[[], bool] = torch._C._get_deterministic_algorithms_warn_onl
 matmul_precision: Callable[[], str] = partial(torch._C._get_fp32_precision_getter, "cuda", "matmul")
 
 _compiled: dict[object, CompiledKernel] = {}
-_hashing = threading.Lock()
-_loading = threading.Lock()
+_UNSET = object()
+_suspended: list[object] = []
+_lock = threading.RLock()
+"""Triton hashes a function, and builds its driver, on first use and with no lock."""
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
-@dataclass(frozen=True, slots=True)
-class Launcher:
-    """`run(*grid, stream, *head, *args)` launches. A descriptor's arguments are `*describe[position](address)`."""
+class _Source(ASTSource):  # type: ignore[misc]
+    """Triton's cache sees the source of `@triton.jit` functions alone, but more of tgc's code shapes a binary."""
 
-    run: Callable[..., None]
-    head: tuple[object, ...]
-    describe: dict[int, Callable[[int], tuple[object, ...]]]
+    def hash(self) -> str:
+        return hashlib.sha256(f"{super().hash()}{_own_code()}".encode()).hexdigest()
+
+
+@cache
+def _own_code() -> str:
+    builtins = [module for _, module in inspect.getmembers(helpers, inspect.ismodule)]
+    modules = (helpers, *builtins, scalars, dtypes, hopper, sass)
+    return hashlib.sha256("".join(map(inspect.getsource, modules)).encode()).hexdigest()
+
+
+def is_interpreting() -> bool:
+    """Under `TRITON_INTERPRET=1` Triton compiles nothing."""
+    return triton.knobs.runtime.interpret or not isinstance(tl.cdiv, JITFunction)
 
 
 def compile_launch(launch: Launch, device: Device) -> CompiledKernel:
@@ -74,12 +90,13 @@ def compile_launch(launch: Launch, device: Device) -> CompiledKernel:
     options: dict[str, Any] = {"num_warps": launch.num_warps, "num_stages": launch.num_stages, "enable_fp_fusion": True}
     if device.capability:
         options |= {"enable_reflect_ftz": False, "maxnreg": launch.registers or None}
-    with _hashing:
+    with _lock:
         key = (launch.kernel.cache_key, device, repr((signature, constants, divisors, options)))
     if key not in _compiled:
-        source = ASTSource(launch.kernel, signature, constants, divisors)
-        kernel = despite_cache(lambda: triton.compile(source, target=device.target, options=options))
-        if device.gpu is not None and device.capability == 90 and kernel.metadata.shared <= device.shared_memory:
+        source = _Source(launch.kernel, signature, constants, divisors)
+        with _keeping_ptx():
+            kernel = despite_cache(lambda: triton.compile(source, target=device.target, options=options))
+        if device.capability == 90 and kernel.metadata.shared <= device.shared_memory:
             kernel.kernel = hopper.sound_binary(kernel)
         # Plans hold only a kernel's handle, so one that another thread has stored must stay.
         _compiled.setdefault(key, kernel)
@@ -90,72 +107,31 @@ def load(kernel: CompiledKernel, device: Device) -> None:
     """Puts a kernel on its GPU. Raises `OutOfResources` if it does not fit."""
     if kernel.metadata.shared > device.shared_memory:
         raise triton.OutOfResources(kernel.metadata.shared, device.shared_memory, "shared memory")
-    with _loading:
-        # Triton builds its driver on first use, with no lock.
+    with _lock:
         despite_cache(lambda: triton.runtime.driver.active.get_current_target())
     with torch.cuda.device(device.gpu):
         despite_cache(kernel._init_handles)
+    # Triton makes this test only the first time that it loads a kernel.
+    if (threads := kernel.metadata.num_warps * kernel.metadata.target.warp_size) > kernel.n_max_threads:
+        raise triton.OutOfResources(threads, kernel.n_max_threads, "threads")
 
 
-def launcher(kernel: CompiledKernel, launch: Launch) -> Launcher:
-    run, metadata = kernel.run, kernel.metadata
-    described = {at: arg for at, arg in enumerate(launch.args) if isinstance(arg, Described)}
-    hooks = (kernel.packed_metadata, None, None, None)
-    if getattr(metadata, "global_scratch_size", 0):
-        run = partial(_with_scratch, run)
-    elif triton.__version__.startswith("3.6.") and metadata.target.backend == "cuda" and not run.profile_scratch_size:
-        # This version's launcher is two layers of Python around a C function, and encodes each descriptor anew.
-        from triton.backends.nvidia.driver import make_tensordesc_arg
-
-        inner = inspect.getclosurevars(run.launch).nonlocals["launcher"] if described else run.launch
-        layouts = zip(
-            described.items(), getattr(metadata, "tensordesc_meta", None) or [None] * len(described), strict=True
-        )
-        encoders = {at: _remembering(arg, partial(make_tensordesc_arg, metadata=meta)) for (at, arg), meta in layouts}
-        head = (kernel.function, run.launch_cooperative_grid, run.launch_pdl, None, None, *hooks)
-        return Launcher(inner, head, encoders)
-    describe = {at: _remembering(arg, lambda made: [made]) for at, arg in described.items()}
-    return Launcher(run, (kernel.function, *hooks), describe)
-
-
-@dataclass(frozen=True, slots=True)
-class _Address:
-    """Stands for a tensor in a descriptor, which would otherwise keep the tensor alive."""
-
-    address: int
-    dtype: torch.dtype
-
-    def data_ptr(self) -> int:
-        return self.address
-
-
-def _remembering(arg: Described, encode: Callable[[Any], list[object]]) -> Callable[[int], tuple[object, ...]]:
-    table: dict[int, tuple[object, ...]] = {}
-
-    def describe(address: int) -> tuple[object, ...]:
-        found = table.get(address)
-        if found is None:
-            made = TensorDescriptor(_Address(address, arg.dtype), list(arg.shape), list(arg.strides), list(arg.block))
-            try:
-                found = tuple(encode(made))
-            except RuntimeError:
-                # Encoding needs a CUDA context, which a new thread, such as autograd's, may not have yet.
-                torch.cuda.set_device(current_gpu())
-                found = tuple(encode(made))
-            remember(table, address, found)
-        return found
-
-    return describe
-
-
-def _with_scratch(run: Callable[..., None], *args: object) -> None:
-    """A kernel that makes its own descriptors needs memory, from an allocator that Triton keeps for each thread."""
-
-    def launch() -> None:
-        triton.set_allocator(lambda size, _alignment, _stream: allocate((size,), (1,), torch.int8))
-        run(*args)
-
-    contextvars.copy_context().run(launch)
+@contextmanager
+def _keeping_ptx() -> Iterator[None]:
+    """Suspends `TRITON_STORE_BINARY_ONLY`, which would discard what `hopper` reads, until no thread is compiling."""
+    settings = vars(triton.knobs.compilation)  # An assignment would change the environment too.
+    with _lock:
+        _suspended.append(_suspended[0] if _suspended else settings.get("store_binary_only", _UNSET))
+        settings["store_binary_only"] = False
+    try:
+        yield
+    finally:
+        with _lock:
+            before = _suspended.pop()
+            if not _suspended:
+                del settings["store_binary_only"]
+                if before is not _UNSET:
+                    settings["store_binary_only"] = before
 
 
 def _type_of(arg: object) -> str | tuple[str, ...]:

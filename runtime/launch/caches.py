@@ -15,6 +15,7 @@ import triton
 T = TypeVar("T")
 _moving = threading.Lock()
 _private: list[str] = []
+os.register_at_fork(before=_moving.acquire, after_in_parent=_moving.release, after_in_child=_moving.release)
 
 
 def despite_cache(work: Callable[[], T]) -> T:

@@ -1,60 +1,90 @@
-"""Ways round two faults of ptxas on Hopper. A kernel that may meet one is assembled again.
+"""Gives each kernel for sm_90 a binary that is free of the known faults of Triton and ptxas.
 
-Where two products read operands of different layouts from one address in shared memory, ptxas 12.8, which Triton 3.6
-and 3.7 use, drops the instruction that starts the second descriptor. The product then reads wherever a stale register
-points: a crash, or a wrong number. So a kernel with several products takes the ptxas that they ship for Blackwell.
+Note [Operands in flight]
+A left operand that was computed or converted reaches the tensor cores from registers. Triton leaves such a product in
+flight at the end of a loop's turn, and ptxas may let the next turn overwrite the operand (triton-lang/triton, 9433). Up
+to nine tenths of a result is then wrong. Whether it happens depends on how registers were allocated, so the machine
+code of every such kernel is searched. One that has the fault is assembled again, with each turn waiting for its
+products, and searched again. No binary with the fault is ever loaded.
 
-The other fault costs a fifth of the speed: see `with_early_waits`.
+Note [Added waits]
+The only edit of PTX is to add `wgmma.wait_group 0`. That writes no register and no memory, and can only make a product
+end sooner than the program required. Its one demand is that all threads of a warp run it together, so it goes only
+where they are known to: straight after a `wgmma.commit_group`, which makes the same demand, or on the way out of a loop
+that they all leave in the same turn. A wait does change how ptxas allocates registers, so the search comes last.
 """
 
-import hashlib
 import re
-import subprocess
-import tempfile
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from triton.backends.nvidia.compiler import get_ptxas
+from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.compiler import CUDABackend, get_ptxas
 from triton.compiler import CompiledKernel
 from triton.runtime.cache import get_cache_manager
 
+from tgc.runtime.launch import sass
+
 _WAIT = "wgmma.wait_group.sync.aligned 0;"
+_COMMIT = "wgmma.commit_group.sync.aligned;"
 _LABEL = r"\$L__BB\w+"
+_BLOCK_START = re.compile(rf"^(?={_LABEL}:)", re.M)
+_REGISTER_OPERAND = re.compile(r"wgmma\.mma_async\S*\s+\{[^}]*\},\s*\{")
+_CACHED = "tgc-sound.cubin"
+
+
+class UnsoundBinary(Exception):
+    """No way of assembling a kernel gave a binary that is safe to run."""
 
 
 def sound_binary(kernel: CompiledKernel) -> bytes:
-    """The binary to load for a kernel that was compiled for sm_90."""
-    usual, ptx = get_ptxas(90), with_early_waits(kernel.asm["ptx"])
-    is_unsound = kernel.asm["ttgir"].count("ttng.warp_group_dot ") > 1 and usual.version.startswith("12.8")
-    if not is_unsound and ptx == kernel.asm["ptx"]:
+    """It lies beside the kernel in Triton's cache, whose key covers this file."""
+    if "wgmma" not in kernel.asm["ptx"]:
         return bytes(kernel.asm["cubin"])
-    ptxas = get_ptxas(100) if is_unsound else usual
-    # The new binary lies beside the kernel in Triton's cache.
-    name = f"tgc-{hashlib.sha256(f'{ptxas.version}{ptx}'.encode()).hexdigest()[:16]}.cubin"
     with suppress(OSError):
-        if (known := get_cache_manager(kernel.hash).get_file(name)) and (binary := Path(known).read_bytes()):
+        if (known := get_cache_manager(kernel.hash).get_file(_CACHED)) and (binary := Path(known).read_bytes()):
             return binary
-    with tempfile.TemporaryDirectory() as folder:
-        source, target = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
-        source.write_text(ptx)
-        command = [ptxas.path, "-lineinfo", "--gpu-name=sm_90a", source, "-o", target]
-        subprocess.run(command, capture_output=True, check=True)
-        binary = target.read_bytes()
-    with suppress(OSError):
-        get_cache_manager(kernel.hash).put(binary, name)
-    return binary
+    takes_registers = _REGISTER_OPERAND.search(kernel.asm["ptx"])
+    for binary in _binaries(kernel):
+        if not takes_registers or not sass.overwritten_operands(sass.disassemble(binary)):
+            with suppress(OSError):
+                get_cache_manager(kernel.hash).put(binary, _CACHED)
+            return binary
+    raise UnsoundBinary("ptxas overwrites the operand of a product in flight")
 
 
-def with_early_waits(ptx: str) -> str:
-    """Repeats the wait that follows a loop of products, on the loop's own way out.
+def _binaries(kernel: CompiledKernel) -> Iterator[bytes]:
+    """The fastest first."""
+    ptx = kernel.asm["ptx"]
+    # Where two products read operands of different layouts from one address in shared memory, ptxas 12.8 drops the
+    # instruction that starts the second descriptor. Triton 3.6 and 3.7 use it, and ship a later one for Blackwell.
+    loses_descriptors = kernel.asm["ttgir"].count("ttng.warp_group_dot ") > 1 and get_ptxas(90).version[:4] == "12.8"
+    assembler = CUDABackend(GPUTarget("cuda", 100 if loses_descriptors else 90, 32))
+    for edit in (with_waits_on_exits, with_waits_ending_turns):
+        if (edited := edit(ptx)) == ptx and not loses_descriptors:
+            yield bytes(kernel.asm["cubin"])
+        else:
+            yield assembler.make_cubin(edited, {}, kernel.metadata, 90)
+
+
+def with_waits_ending_turns(ptx: str) -> str:
+    """No product with an operand in registers is left in flight by the block that starts it."""
+    blocks = _BLOCK_START.split(ptx)
+    for at, block in enumerate(blocks):
+        if products := list(_REGISTER_OPERAND.finditer(block)):
+            last = products[-1].start()
+            blocks[at] = block[:last] + block[last:].replace(_COMMIT, f"{_COMMIT}\n\t{_WAIT}", 1)
+    return with_waits_on_exits("".join(blocks))
+
+
+def with_waits_on_exits(ptx: str) -> str:
+    """Repeats the wait that follows a loop of products, on the loop's own way out. This is worth a fifth of the speed.
 
     For a loop that may make no turn, LLVM can zero the sum in a block of its own, which joins the loop's exit ahead of
-    that wait. ptxas takes this for a write to a product in flight, and makes each product of the kernel wait for the
-    last. A wait that comes earlier changes no result.
+    that wait. ptxas takes this for a write to a product in flight, and makes each product wait for the last.
     """
-    if _WAIT not in ptx:
-        return ptx
-    blocks = re.split(rf"(?m)^(?={_LABEL}:)", ptx)
+    blocks = _BLOCK_START.split(ptx)
     labels = [block.partition(":")[0] for block in blocks]
     ways_in: dict[str, list[int]] = {}
     for at, block in enumerate(blocks[:-1]):
@@ -62,13 +92,19 @@ def with_early_waits(ptx: str) -> str:
         ways_in.setdefault(jump[1] if jump else labels[at + 1], []).append(at)
     for label, block in zip(labels, list(blocks), strict=True):
         first = re.search(r"wgmma\.[^;]*;", block)
-        loops = [at for at in ways_in.get(label, []) if _is_loop_of_products(blocks[at], labels[at])]
-        if first and first[0] == _WAIT and len(loops) < len(ways_in.get(label, [])):
-            for at in loops:
-                blocks[at] = re.sub(rf"(?m)^(?=\s*bra\.uni\s+{_LABEL};)|\Z", f"\t{_WAIT}\n", blocks[at], count=1)
+        exits = {at: end for at in ways_in.get(label, []) if (end := _end_of_loop(blocks[at], labels[at]))}
+        if first and first[0] == _WAIT and len(exits) < len(ways_in.get(label, [])):
+            for at, end in exits.items():
+                blocks[at] = f"{blocks[at][:end]}\n\t{_WAIT}{blocks[at][end:]}"
     return "".join(blocks)
 
 
-def _is_loop_of_products(block: str, label: str) -> bool:
-    """All threads leave such a block together, as a wait needs."""
-    return "wgmma.mma_async" in block and f"{label};" in block
+def _end_of_loop(block: str, label: str) -> int | None:
+    """Where the block's first branch ends, if that closes a loop around a product.
+
+    A warp's threads run each product together, and this loop has no other way out, so they all leave it together.
+    """
+    branch = re.search(rf"(@\S+\s+)?\b(?:bra(?:\.uni)?\s+({_LABEL})|ret|exit|brx[^;]*);", block)
+    if branch and branch[1] and branch[2] == label and "wgmma.mma_async" in block[: branch.start()]:
+        return branch.end()
+    return None

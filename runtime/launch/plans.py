@@ -11,7 +11,7 @@ import torch
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from tgc.runtime.devices import Device
-from tgc.runtime.launch import backend
+from tgc.runtime.launch import backend, launchers
 from tgc.runtime.launch.recipe import Described, Integer, Passed, Pointer, Recipe
 from tgc.runtime.specialise import define
 
@@ -26,12 +26,14 @@ def make_plan(recipe: Recipe, device: Device) -> Plan:
     for kernel in kernels:
         backend.load(kernel, device)
     names: dict[str, Any] = {"allocate": backend.allocate, "current_stream": backend.current_stream, "gpu": device.gpu}
+    names["hooks"] = launchers.HOOKS
     body = ["stream = current_stream(gpu)", *(f"t{slot}.zero_()" for slot in recipe.zeroed)]
     for slot, temporary in enumerate(recipe.temporaries, recipe.tensors):
         names[f"layout{slot}"] = ((temporary.elements,), (1,), temporary.dtype)
         body += [f"t{slot} = allocate(*layout{slot})", f"p{slot} = t{slot}.data_ptr()"]
     for step, (kernel, launch) in enumerate(zip(kernels, recipe.launches, strict=True)):
-        launcher = backend.launcher(kernel, launch)
+        launcher = launchers.launcher(kernel, launch)
+        names[f"hooked{step}"] = partial(launchers.with_hooks, kernel, launcher.run)
         names |= {f"run{step}": launcher.run, f"grid{step}": launch.grid, f"head{step}": launcher.head}
         changing = [at for at, arg in enumerate(launch.args) if isinstance(arg, Pointer | Described | Passed)]
         count = max(changing, default=-1) + 1
@@ -49,8 +51,30 @@ def make_plan(recipe: Recipe, device: Device) -> Plan:
                 case _:
                     args.append(name)
         names[f"rest{step}"] = tuple(map(_fixed, launch.args[count:]))
-        body.append(f"run{step}({', '.join([f'*grid{step}', 'stream', f'*head{step}', *args, f'*rest{step}'])})")
+        passed = ", ".join([*args, f"*rest{step}"])
+        passed = f"({passed},)" if launcher.takes_tuple else passed
+        run = f"(hooked{step} if {launchers.HAS_HOOKS} else run{step})"
+        body.append(f"{run}(*grid{step}, stream, *head{step}, {passed})")
     return define("plan", plan_params(recipe.tensors, recipe.values), body, names)
+
+
+def through_host(plan: Plan, count: int) -> Plan:
+    """Runs a plan for the CPU on copies of a GPU's `count` tensors, as Triton's own interpreter does."""
+
+    def run(*args: Any) -> None:
+        storages = {t.untyped_storage().data_ptr(): t.untyped_storage() for t in args[:count] if t is not None}
+        copies = {address: storage.cpu() for address, storage in storages.items()}
+
+        def on_host(tensor: torch.Tensor) -> torch.Tensor:
+            copy, view = copies[tensor.untyped_storage().data_ptr()], torch.empty(0, dtype=tensor.dtype, device="cpu")
+            return view.set_(copy, tensor.storage_offset(), tensor.shape, tensor.stride())
+
+        tensors = [None if tensor is None else on_host(tensor) for tensor in args[:count]]
+        plan(*tensors, *addresses(tensors), *args[2 * count :])
+        for address, storage in storages.items():
+            storage.copy_(copies[address])
+
+    return run
 
 
 def plan_params(tensors: int, values: int) -> list[str]:

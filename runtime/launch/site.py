@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from tgc.runtime.devices import Device
+from tgc.runtime.devices import Device, device_of
 from tgc.runtime.launch import backend, dry
-from tgc.runtime.launch.plans import Plan, plan_params
+from tgc.runtime.launch.plans import Plan, plan_params, through_host
 from tgc.runtime.specialise import define, remember
 from tgc.runtime.tuning import pins
 from tgc.runtime.tuning.search import Search
@@ -66,6 +66,9 @@ class Site(ABC):
             if run := dry.current.get():
                 run.searches.append(self.search(run.device, tensors, values, selectors))
             return _nothing
+        if device.gpu is not None and backend.is_interpreting():
+            search = self.search(device_of(torch.device("cpu")), tensors, values, selectors)
+            return through_host(self.finish(search, choose_plan(search, tensors, values)[0]), len(tensors))
         # The two zeros are equal as keys. A plan for either is kept where only a miss looks, so no other call pays.
         if zeros := [str(each) for each in selectors if isinstance(each, float) and each == 0]:
             key = (key, *zeros)

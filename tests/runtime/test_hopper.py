@@ -1,49 +1,137 @@
-"""The kernels for Hopper that are assembled again."""
+"""The binaries for Hopper: no operand is overwritten in flight, and no product waits without need."""
 
 import re
-import subprocess
 
 import pytest
 import torch
 import triton
 from triton.backends.nvidia.compiler import get_ptxas
 
-from tests.kernels.compiling import compiled, meta
+from tests.exact.cases import operands
+from tests.kernels.compiling import compiled, meta, searches
 from tests.kernels.support import assert_close, randn
 from tgc import ops
-from tgc.runtime.launch import hopper
+from tgc.runtime.launch import backend, hopper, sass
+from tgc.runtime.schedules.config import Config, KernelConfig
 from tgc.runtime.schedules.preference import Preference, forced
+
+SQUARE = meta(4096, 4096)
+WAIT = "\twgmma.wait_group.sync.aligned 0;"
+
+
+def built(function, *args, tma="all", **named):
+    """The kernel, with tiles that show the fault where nothing mends it."""
+    [search] = searches("sm_90", function, *args, **named)
+    config = Config("direct", (KernelConfig((("m", 128), ("n", 128), ("k", 64)), 8, 4, tma),))
+    [launch] = search.recipe(config).launches
+    return backend.compile_launch(launch, search.device)
+
+
+def faults(binary):
+    return sass.overwritten_operands(sass.disassemble(binary))
+
+
+@pytest.mark.parametrize("tma", ["none", "all"])
+@pytest.mark.parametrize(
+    ("name", "args"),
+    [
+        ("squared", (SQUARE, SQUARE)),
+        ("converted", (meta(4096, 4096, dtype=torch.int8), SQUARE)),
+        ("weighted", (SQUARE, SQUARE, meta(4096))),
+        ("two_products", (SQUARE, SQUARE, SQUARE)),
+    ],
+)
+def test_no_operand_is_overwritten_in_flight(name, args, tma):
+    code = sass.disassemble(built(getattr(operands(), name), *args, tma=tma).kernel)
+    assert re.search(r"HGMMA\S+ R\d+, R\d+", code)
+    assert sass.overwritten_operands(code) == []
+
+
+def test_nor_in_a_pointer_kernel_or_in_attention():
+    heads = meta(2, 32, 4096, 128)
+    calls = [(operands().squared_by_pointers, SQUARE, SQUARE), (ops.attention, heads, heads, heads)]
+    for call in calls:
+        [kernel] = compiled("sm_90", *call)
+        assert "wgmma" in kernel.asm["ptx"]
+        assert faults(kernel.kernel) == []
+
+
+@pytest.mark.skipif(triton.__version__ >= "3.9", reason="the fault has not been seen there")
+def test_the_fastest_binary_still_has_the_fault():
+    """Once this fails on every supported Triton, `with_waits_ending_turns` may go."""
+    assert faults(next(hopper._binaries(built(operands().squared, SQUARE, SQUARE))))
+
+
+def test_a_kernel_that_cannot_be_mended_is_refused(monkeypatch, tmp_path):
+    monkeypatch.setattr(sass, "overwritten_operands", lambda code: ["an instruction"])
+    monkeypatch.setattr(hopper, "_CACHED", tmp_path.name)
+    monkeypatch.setattr(backend, "_compiled", {})
+    with pytest.raises(hopper.UnsoundBinary):
+        built(operands().squared, SQUARE, SQUARE)
+
+
+PRODUCT = "HGMMA.64x16x16.F32.BF16 R24, R4, gdesc[UR4], R24, gsb0"
+OTHER = "HGMMA.64x16x16.F32.BF16 R32, gdesc[UR4], R32, gsb0"
+WAIT_FOR = "WARPGROUP.DEPBAR.LE gsb0, 0x"
+
+
+@pytest.mark.parametrize(
+    ("code", "is_faulty"),
+    [
+        ([PRODUCT, "MOV R7, R0"], True),
+        ([PRODUCT, "MOV R8, R7", "STS [R4], R5"], False),
+        ([PRODUCT, "SHFL.BFLY PT, R5, R0, 0x1, 0x1f"], True),
+        ([PRODUCT, "HGMMA.64x16x16.F32.BF16 R0, gdesc[UR4], RZ, !UPT, gsb0"], True),
+        ([PRODUCT, f"{WAIT_FOR}0", "MOV R7, R0"], False),
+        ([PRODUCT, f"@P0 {WAIT_FOR}0", "MOV R7, R0"], True),
+        ([PRODUCT, f"{WAIT_FOR}1", "MOV R7, R0"], True),
+        ([PRODUCT, OTHER, f"{WAIT_FOR}1", "MOV R7, R0"], False),
+        ([PRODUCT.removesuffix(", gsb0"), f"{WAIT_FOR}0", "MOV R7, R0"], True),
+        ([".L_x_0:", "LDSM.16.M88.4 R4, [R0]", PRODUCT, f"{WAIT_FOR}1", "@P0 BRA `(.L_x_0)", "EXIT"], True),
+        ([".L_x_0:", "LDSM.16.M88.4 R4, [R0]", PRODUCT, f"{WAIT_FOR}0", "@P0 BRA `(.L_x_0)", "EXIT"], False),
+        ([PRODUCT, "@P0 BRA `(.L_x_0)", f"{WAIT_FOR}0", ".L_x_0:", "MOV R7, R0"], True),
+        ([PRODUCT, "BRA `(.L_x_0)", "MOV R7, R0", ".L_x_0:", "EXIT"], False),
+        ([PRODUCT, "CALL.REL.NOINC `($divide)", "EXIT", "$divide:", "MOV R7, R0", "RET.REL.NODEC R2 `(f)"], True),
+    ],
+)
+def test_the_search_follows_every_path(code, is_faulty):
+    text = "\n".join(line if line.endswith(":") else f"  /*{at:04x}*/  {line} ;" for at, line in enumerate(code))
+    assert bool(sass.overwritten_operands(text)) == is_faulty
 
 
 @pytest.mark.parametrize("strategy", ["direct", "jam"])
-def test_only_kernels_with_several_products_are_assembled_again(strategy):
+def test_several_products_need_a_later_ptxas(strategy):
     with forced(Preference(strategy, tile=64)):
         [kernel] = compiled("sm_90", ops.mixed_mm, meta(64, 512), meta(512, 768, dtype=torch.int8))
-    binary = hopper.sound_binary(kernel)
-    assert (binary != kernel.asm["cubin"]) == (strategy == "jam" and get_ptxas(90).version.startswith("12.8"))
-    assert binary.startswith(b"\x7fELF")
-    assert hopper.sound_binary(kernel) == binary
+    assert (kernel.kernel != kernel.asm["cubin"]) == (strategy == "jam" and get_ptxas(90).version.startswith("12.8"))
+    assert hopper.sound_binary(kernel) == kernel.kernel
 
 
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("shape", [(1100, 4096, 4096), (512, 4096, 4096), (2048, 2048, 2048)])
-def test_the_products_of_a_step_do_not_wait_for_each_other(shape, transposed, tmp_path):
+def test_the_products_of_a_step_do_not_wait_for_each_other(shape, transposed):
     m, n, k = shape
     [kernel] = compiled("sm_90", ops.mm, meta(m, k), meta(n, k).T if transposed else meta(k, n))
-    (tmp_path / "kernel.cubin").write_bytes(hopper.sound_binary(kernel))
-    command = [triton.knobs.nvidia.nvdisasm.path, "-c", tmp_path / "kernel.cubin"]
-    products = re.findall(r"HGMMA[^;]*", subprocess.run(command, capture_output=True, text=True, check=True).stdout)
+    products = re.findall(r"HGMMA[^;]*", sass.disassemble(kernel.kernel))
     # Only an instruction that names the scoreboard can be waited for.
     assert 0 < sum("gsb0" in product for product in products) <= len(products) // 4
 
 
-def test_a_wait_is_repeated_only_where_another_block_joins_the_exit():
-    wait = "\twgmma.wait_group.sync.aligned 0;\n"
+def test_a_wait_is_repeated_only_on_the_one_way_out_of_a_loop_that_another_block_joins():
     loop = "$L__BB0_1:\n\twgmma.mma_async;\n\t@%p1 bra $L__BB0_1;\n"
-    jump, zero, end = "\tbra.uni $L__BB0_3;\n", "$L__BB0_2:\n\tmov.b32 %r1, 0;\n", f"$L__BB0_3:\n{wait}\tret;\n"
-    assert hopper.with_early_waits(loop + jump + zero + end) == loop + wait + jump + zero + end
-    assert hopper.with_early_waits(zero + jump + loop + end) == zero + jump + loop + wait + end
-    assert hopper.with_early_waits(loop + end) == loop + end
+    jump, zero, end = "\tbra.uni $L__BB0_3;\n", "$L__BB0_2:\n\tmov.b32 %r1, 0;\n", f"$L__BB0_3:\n{WAIT}\n\tret;\n"
+    assert hopper.with_waits_on_exits(loop + jump + zero + end) == f"{loop}{WAIT}\n{jump}{zero}{end}"
+    assert hopper.with_waits_on_exits(zero + jump + loop + end) == f"{zero}{jump}{loop}{WAIT}\n{end}"
+    two_ways_out = loop.replace("\t@", "\t@%p2 bra $L__BB0_2;\n\t@")
+    for untouched in (loop + end, two_ways_out + jump + zero + end):
+        assert hopper.with_waits_on_exits(untouched) == untouched
+
+
+def test_the_edits_only_add_waits():
+    ptx = built(operands().two_products, SQUARE, SQUARE, SQUARE).asm["ptx"]
+    edited = hopper.with_waits_ending_turns(ptx)
+    assert edited != ptx
+    assert edited.replace(f"\n{WAIT}", "") == ptx.replace(f"\n{WAIT}", "")
 
 
 @pytest.mark.parametrize("tma", ["none", "all"])

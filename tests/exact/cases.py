@@ -1,0 +1,227 @@
+"""Calls whose results are exact. Each takes a size, a multiple of 128, and gives the call and what it must return."""
+
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+
+import torch
+
+import tgc
+from tests.exact.candidates import small
+from tgc import ops
+
+BF16, F16, F32, E4M3 = torch.bfloat16, torch.float16, torch.float32, torch.float8_e4m3fn
+EXAMPLES = Path(__file__).parents[2] / "examples"
+CASES = {}
+
+
+def operands():
+    return tgc.load(Path(__file__).with_name("operands.tg"))
+
+
+def case(**variants):
+    """Registers a case, or one for each named set of keyword arguments."""
+
+    def register(function):
+        for name, arguments in (variants or {"": {}}).items():
+            CASES[f"{function.__name__} {name}".strip()] = partial(function, **arguments)
+
+    return register
+
+
+def product(a, b):
+    return a.double() @ b.double()
+
+
+def with_gradients(function, inputs, grad):
+    inputs = [x.detach().requires_grad_() for x in inputs]
+    result = function(*inputs)
+    return result.detach(), *torch.autograd.grad(result, inputs, grad.to(result.dtype))
+
+
+# Users' kernels
+
+
+@case(bf16={}, f32_result={"out": F32}, f16={"dtype": F16}, ragged={"less": 8}, transposed={"transposed": True})
+def squared(n, dtype=BF16, out=BF16, less=0, transposed=False):
+    a, b = small(2, n - less, n - less, dtype=dtype)
+    a, b = (a.T, b.T) if transposed else (a, b)
+    return partial(operands().squared, a, b, Out=out), product(a * a, b)
+
+
+@case(i8={"dtype": torch.int8}, e4m3={"dtype": E4M3}, f32={"dtype": F32})
+def converted(n, dtype):
+    a, b = small(n, n, dtype=dtype), small(n, n)
+    return partial(operands().converted, a, b, Out=F32), product(a, b)
+
+
+@case()
+def both_computed(n):
+    a, b = small(2, n, n)
+    return partial(operands().both_computed, a, b), product(a.relu(), b.abs())
+
+
+@case()
+def weighted(n):
+    a, b, w = small(2 * n, n // 2), small(n // 2, n // 2), small(n // 2)
+    return partial(operands().weighted, a, b, w), product(a * w, b)
+
+
+@case()
+def triangular(n):
+    a, b = small(2, n, n)
+    return partial(operands().triangular, a, b), product(a.tril(), b)
+
+
+@case()
+def gathered(n):
+    a, b = small(2, n, n)
+    rows = torch.randint(n, (n,), dtype=torch.int32, device=a.device)
+    return partial(operands().gathered, a, b, rows), product(-a[rows], b)
+
+
+@case()
+def two_products(n):
+    a, b, d = small(3, n, n)
+    return partial(operands().two_products, a, b, d, Out=F32), product(a, b) + product(a * a, d)
+
+
+@case()
+def chained(n):
+    x, up, down = small(4 * n, 128, most=1), small(128, n, most=1), small(n, 128)
+    return partial(operands().chained, x, up, down), product(product(x, up).relu(), down)
+
+
+@case()
+def squared_by_pointers(n):
+    a, b = small(2, n, n)
+    return partial(operands().squared_by_pointers, a, b), product(a * a, b)
+
+
+# The examples
+
+
+@case(bf16={}, misaligned={"less": 1})
+def matmul(n, less=0):
+    a, b = small(n - less, n + 3 * less), small(n + 3 * less, n + less)
+    return partial(tgc.load(EXAMPLES / "matmul.tg").matmul, a, b), product(a, b)
+
+
+@case(bf16={"dtype": BF16}, i8={"dtype": torch.int8})
+def pointer_matmul(n, dtype):
+    a, b = small(n, n, dtype=dtype), small(n, n)
+    return partial(tgc.load(EXAMPLES / "pointer_matmul.tg").matmul, a, b), product(a, b)
+
+
+@case(loop={"name": "column_sums"}, atomics={"name": "atomic_column_sums"})
+def column_sums(n, name):
+    x = small(4 * n, n)
+    return partial(getattr(tgc.load(EXAMPLES / "sums.tg"), name), x), x.double().sum(0)
+
+
+# The library
+
+
+@case(weights={"rows": 1100}, few_rows={"rows": 16})
+def mm(n, rows):
+    a, b = small(min(rows, n), n), small(n, n).T
+    return partial(ops.mm, a, b), product(a, b)
+
+
+@case()
+def bmm(n):
+    a, b = small(2, 8, n // 4, n // 4)
+    return partial(ops.bmm, a, b), product(a, b)
+
+
+@case()
+def linear_with_gradients(n):
+    inputs, grad = (small(n, n // 4), small(n // 2, n // 4), small(n // 2)), small(n, n // 2)
+    want = with_gradients(torch.nn.functional.linear, [x.double() for x in inputs], grad)
+    return partial(with_gradients, ops.linear, inputs, grad), want
+
+
+@case()
+def int_mm(n):
+    a, b = small(2, n, n, dtype=torch.int8)
+    return partial(ops.int_mm, a, b.T), product(a, b.T)
+
+
+@case(square={"rows": 4096}, few_rows={"rows": 16})
+def mixed_mm(n, rows):
+    a, b = small(min(rows, n), n), small(n, n, dtype=torch.int8).T
+    return partial(ops.mixed_mm, a, b), product(a, b)
+
+
+@case(fast={"fast": True}, exact={"fast": False})
+def scaled_mm(n, fast):
+    a, b = small(2, n, n, dtype=E4M3, most=1)
+    two = torch.tensor(2.0, device=a.device)
+    return partial(ops.scaled_mm, a, b.T, two, two, fast_accum=fast), 4 * product(a, b.T)
+
+
+@case()
+def block_scaled_mm(n):
+    a, b = small(2, n, n, dtype=E4M3, most=1)
+    scale_a, scale_b = small(n, n // 128, dtype=F32), small(n // 128, n // 128, dtype=F32)
+    left = a.double() * scale_a.repeat_interleave(128, 1)
+    right = b.double() * scale_b.repeat_interleave(128, 0).repeat_interleave(128, 1)
+    return partial(ops.block_scaled_mm, a, b, scale_a, scale_b), left @ right.T
+
+
+@case(few_rows={"rows": 16}, many_rows={"rows": 1024})
+def int4_mm(n, rows):
+    x, w = small(min(rows, n), n), small(n, n, most=7)
+    w[::128] = 7  # So each group's scale is 1.
+    return partial(ops.int4_mm, x, *ops.quantize_int4(w)), product(x, w)
+
+
+@case()
+def grouped_mm(n):
+    cuts = [0, n // 3, n // 3, n + 5, 2 * n]
+    x, w = small(2 * n, n // 2), small(4, n // 2, n // 2)
+    want = torch.cat([product(x[lo:hi], w[e]) for e, (lo, hi) in enumerate(pairwise(cuts))])
+    return partial(ops.grouped_mm, x, w, torch.tensor(cuts, device=x.device)), want
+
+
+@case()
+def cumsum(n):
+    x = small(n // 64, 64 * n, dtype=F32)
+    return partial(ops.cumsum, x), x.double().cumsum(1)
+
+
+def _lookups(batch, length, features):
+    """Each query equals one key, no later than itself, and under a scale of 8 sees no other. Also their positions."""
+    k = torch.where(small(batch, length, features, dtype=F32, most=1000) > 0, 1.0, -1.0).to(BF16)
+    which = (torch.rand(batch, length, device=k.device) * torch.arange(1, length + 1, device=k.device)).long()
+    which = which.clamp(max=length - 1)[..., None].expand(k.shape)
+    return k.gather(1, which), k, small(*k.shape), which
+
+
+@case(full={"causal": False, "features": 128}, causal={"causal": True, "features": 64})
+def attention_with_gradients(n, causal, features):
+    q, k, v, which = (x[None] for x in _lookups(max(n // 256, 1), n, features))
+    grad = small(*v.shape, most=1)
+    zeros = torch.zeros_like(q, dtype=torch.float64)
+    want = (v.gather(2, which), zeros, zeros, zeros.scatter_add(2, which, grad.double()))
+    return partial(with_gradients, partial(ops.attention, causal=causal, scale=8.0), (q, k, v), grad), want
+
+
+@case()
+def varlen_attention(n):
+    lengths = [n, n // 3, 7, n // 2 + 1]
+    sequences = [_lookups(max(n // 256, 1), length, 128) for length in lengths]
+    q, k, v = (torch.cat([each[at] for each in sequences], 1).transpose(0, 1).contiguous() for at in range(3))
+    want = torch.cat([values.gather(1, which) for _, _, values, which in sequences], 1).transpose(0, 1)
+    offsets = torch.tensor([0, *lengths], device=q.device).cumsum(0)
+    return partial(ops.varlen_attention, q, k, v, offsets, causal=True, scale=8.0), want
+
+
+@case()
+def paged_attention(n):
+    batch = max(n // 128, 2)
+    q, k, v, which = _lookups(batch, n, 128)
+    table = torch.arange(batch * n // 16, device=q.device).view(batch, -1)
+    pages = (x.view(-1, 16, 1, 128) for x in (k, v))
+    lengths = torch.full((batch,), n, device=q.device)
+    return partial(ops.paged_attention, q[:, -4:], *pages, table, lengths, scale=8.0), v.gather(1, which)[:, -4:]
