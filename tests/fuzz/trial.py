@@ -18,15 +18,18 @@ def trial(seed, options):
     """Counts of what was tested, and the report of a failure or else no text."""
     import torch  # The parent process needs none of it.
 
-    from tests.fuzz import harness, indexing
+    from tests.fuzz import harness, indexing, products
 
     device = options.ptx or ("cuda" if torch.cuda.is_available() else "sm_90" if options.indexing else "cpu")
     compiles = device == "cpu" and options.compile_every and seed % options.compile_every == 0
     program = draw(seed, options)
 
     def attempt():
-        faulthandler.dump_traceback_later(_HANG_SECONDS, exit=True)
+        faulthandler.dump_traceback_later(_HANG_SECONDS * (10 if options.exact else 1), exit=True)
         try:
+            if options.exact:
+                torch.manual_seed(seed)
+                return products.check(program)
             if options.indexing:
                 return indexing.check(program, device)
             return harness.check(program, Random(seed), device, "sm_90" if compiles else None)
@@ -39,14 +42,19 @@ def trial(seed, options):
     gc.freeze()  # Compiled modules stay for good, and searching them for garbage would take most of the time.
     if isinstance(result, Counter):
         return result | Counter({f"programs on {device}": result["programs"]}), ""
-    if options.shrink:
+    if options.shrink and not options.exact:
         (shrink_kernel if options.indexing else shrink)(program, lambda: _kind(attempt()) == _kind(result))
         result = attempt()
     complaint = "".join(traceback.format_exception(result, limit=-2))[-3000:]
-    return Counter(failures=1), f"{program}{program.facts() if options.indexing else _facts(program)}\n{complaint}"
+    facts = program.facts() if options.indexing or options.exact else _facts(program)
+    return Counter(failures=1), f"{program}{facts}\n{complaint}"
 
 
 def draw(seed, options):
+    if options.exact:
+        from tests.fuzz.products import Products
+
+        return Products(Random(seed))
     return (draw_kernel if options.indexing else draw_program)(Random(seed))
 
 
