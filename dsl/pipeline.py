@@ -15,6 +15,7 @@ from tgc.dsl.pointers.configurations import check_configurations
 from tgc.dsl.safety import check_safety
 from tgc.dsl.shadowing import check_shadows
 from tgc.dsl.types import USIZE, Tile, Type
+from tgc.dsl.widening import widen_sums
 from tgc.grammar import Diagnostic, Source, Span, has_errors
 
 
@@ -62,7 +63,7 @@ def _check(source: Source, workspace: Workspace) -> Checked:
     helpers, more = flatten_uncalled(typed)
     diagnostics += [*refusals, *more, *check_configurations(program), *check_safety(program, helpers)]
     ordered = sorted(dict.fromkeys(diagnostics), key=lambda d: (d.span.source is not source, d.file, d.span.start))
-    return Checked(None if has_errors(ordered) else program, ordered, workspace.mentions)
+    return Checked(None if has_errors(ordered) else widen_sums(program), ordered, workspace.mentions)
 
 
 def _type(binding: Variable | Constant | Dimension | Element | Alias | Callee) -> Type | None:

@@ -8,9 +8,12 @@ from tgc.dsl.symbols import Symbol
 
 
 class Axes:
-    """An axis that the kernel does not bind counts as one of fixed size."""
+    """An axis that the kernel does not bind counts as one of fixed size.
 
-    def __init__(self, kernel: ir.ParFor) -> None:
+    Without `promises`, `#[any_tile_size]` waives nothing.
+    """
+
+    def __init__(self, kernel: ir.ParFor, promises: bool = True) -> None:
         self.free: set[Symbol] = set()
         """The compiler picks their size. Twins are not listed."""
         self.blamed: set[Symbol] = set()
@@ -22,9 +25,9 @@ class Axes:
             match node:
                 case ir.ParFor(over):
                     for header in over:
-                        self._add(header, node.any_tile_size)
+                        self._add(header, promises and node.any_tile_size)
                 case ir.For(over):
-                    self._add(over, node.any_tile_size)
+                    self._add(over, promises and node.any_tile_size)
                 case ir.Twin(axis, of):
                     self._originals[axis] = self.original(of)
 

@@ -1,7 +1,7 @@
 """The wording of the safety errors. Each shows both ends of the mistake, and a way out."""
 
 from tgc.dsl.safety.accesses import Use
-from tgc.dsl.safety.partials import Merge, Partial, Running
+from tgc.dsl.safety.partials import Escapes, Merge, Running
 from tgc.dsl.symbols import Symbol
 from tgc.grammar.diagnostics import Diagnostic, Label
 from tgc.grammar.source import Span
@@ -18,7 +18,8 @@ _ENDINGS = {
 # Tile sizes
 
 
-def escapes(value: Partial | Running, how: str, span: Span) -> Diagnostic:
+def escapes(escape: Escapes, span: Span) -> Diagnostic:
+    value, how = escape.value, escape.how
     if isinstance(value, Running):
         name, axis = value.variable.name, value.axis
         return Diagnostic(
@@ -33,6 +34,8 @@ def escapes(value: Partial | Running, how: str, span: Span) -> Diagnostic:
     axis = max(value.axes)
     noun = f"`{value.merge.value}`" if value.merge in (Merge.ANY, Merge.ALL) else value.merge.value
     ending = f"merge the tiles' results with {_ENDINGS[value.merge]}; or " if value.merge in _ENDINGS else ""
+    if escape.of_integers:
+        ending = f"widen the terms, as in `(x[{axis.name}] as i64).sum({axis.name})`, and cast the merged total; or "
     return Diagnostic(
         "error",
         "partial-value",

@@ -55,9 +55,11 @@ Value = Complete | Partial | Running
 class Escapes(Exception):
     """`value` is used in a way that shows the size of its tiles. `how` completes the sentence "it cannot be ..."."""
 
-    def __init__(self, value: Partial | Running, how: str) -> None:
+    def __init__(self, value: Partial | Running, how: str, of_integers: bool = False) -> None:
         super().__init__(how)
         self.value, self.how = value, how
+        self.of_integers = of_integers
+        """Whether it is the cast of an integer sum, which a cast of the terms can replace."""
 
 
 def require_complete(value: Value, how: str) -> None:

@@ -39,22 +39,28 @@ _MERGES = {merge.value: merge for merge in Merge} | {"add": Merge.SUM, "+": Merg
 
 
 def check_tile_size(kernel: ir.ParFor, axes: Axes) -> list[Diagnostic]:
-    check = _Check(axes, [loop.span for loop in find(kernel.body, ir.For) if loop.any_tile_size])
-    with check.loop(kernel.over, kernel.any_tile_size):
-        check.body(kernel.body)
+    check = _Check(kernel, axes)
     check.repeated_updates(kernel)
     return check.found
 
 
+def partial_sums(kernel: ir.ParFor) -> dict[int, Partial | Running]:
+    """By its `id`, each expression that is a partial sum over a free axis, or a running total of such sums."""
+    return _Promised(kernel, Axes(kernel, promises=False)).sums | _Check(kernel, Axes(kernel)).sums
+
+
 class _Check:
-    def __init__(self, axes: Axes, promises: list[Span]) -> None:
+    def __init__(self, kernel: ir.ParFor, axes: Axes) -> None:
         self.axes = axes
-        self.promises = promises
+        self.promises = [loop.span for loop in find(kernel.body, ir.For) if loop.any_tile_size]
         """Where the promised loops are written. Flattening may move a part of a header before its loop."""
         self.found: list[Diagnostic] = []
         self.variables: dict[Symbol, Value] = {}
         self.enclosing: list[Symbol] = []
         self.in_promise = False
+        self.sums: dict[int, Partial | Running] = {}
+        with self.loop(kernel.over, kernel.any_tile_size):
+            self.body(kernel.body)
 
     @contextmanager
     def loop(self, headers: Iterable[ir.Header], promised: bool) -> Iterator[None]:
@@ -150,9 +156,8 @@ class _Check:
                     total = merged(end.merge, start, self._over_all_tiles(end.step, axis), end.origin)
                     self._assign(symbol, total, end.origin)
             elif isinstance(end, Partial):
-                self._blame(
-                    {axis}, errors.escapes(Running(symbol, axis, end.origin), "updated in two ways", end.origin)
-                )
+                escape = Escapes(Running(symbol, axis, end.origin), "updated in two ways")
+                self._blame({axis}, errors.escapes(escape, end.origin))
 
     def _over_all_tiles(self, step: Complete | Partial, axis: Symbol) -> Complete | Partial:
         """What the turns of the loop over `axis` contribute together."""
@@ -187,6 +192,8 @@ class _Check:
             partial = value.step if isinstance(value, Running) else value
             if isinstance(partial, Partial) and partial.merge is not Merge.NONE:
                 self._require_constant_along(partial, node.axes, "combined with a value that varies")
+            if not isinstance(value, Complete) and value.merge in (Merge.SUM, None):
+                self.sums[id(node)] = value
             return value
         return Complete.VALUE
 
@@ -285,7 +292,25 @@ class _Check:
         try:
             yield
         except Escapes as escape:
-            self._blame(axes_of(escape.value), errors.escapes(escape.value, escape.how, span))
+            self._blame(axes_of(escape.value), errors.escapes(escape, span))
+
+
+class _Promised(_Check):
+    """Follows partial sums where a promise waives the rules. Whatever breaks one is, by that promise, complete."""
+
+    def _computed(self, node: ir.Expr) -> Value:
+        if isinstance(node, ir.Cumsum):
+            return reduced(self._value(node.operand), Merge.SUM, self._alone(node.axis), node.span)
+        return super()._computed(node)
+
+    def _require_constant_along(self, partial: Partial, axes: frozenset[Symbol], how: str) -> None:
+        pass
+
+    def _asks_about_tile(self, axis: Symbol, query: str, span: Span) -> None:
+        pass
+
+    def _blame(self, axes: Iterable[Symbol], diagnostic: Diagnostic) -> None:
+        pass
 
 
 def _binary(op: str, node: ir.Expr, left: Value, right: Value) -> Value:
@@ -313,9 +338,9 @@ def _cast(value: Value, node: ir.Cast) -> Value:
     sources, targets = possible(node.operand.elem), possible(node.elem)
     widens = sources | targets <= INTEGRAL and max(p.bits for p in sources) <= min(p.bits for p in targets)
     merge = value.merge if isinstance(value, Partial) else Merge.NONE
-    # A cast to a float keeps order too. One between integers may not: the sign can change.
+    # A cast to a float keeps order too. One between integers may not: the sign can change. See Note [Widened sums].
     if (targets <= {Prim.F32, Prim.F64} and merge in (Merge.SUM, Merge.MAX, Merge.MIN)) or (
         widens and merge is Merge.SUM
     ):
         return value
-    raise Escapes(value, f"cast to `{node.elem}`")
+    raise Escapes(value, f"cast to `{node.elem}`", of_integers=merge is Merge.SUM and bool(sources & INTEGRAL))

@@ -94,6 +94,15 @@ def _variable_added_to(node):
     return node.target if isinstance(node, stmt.Assign) and _term_added(node) else None
 
 
+def _is_partial(node):
+    match node:
+        case tree.Op(_, args):
+            return any(map(_is_partial, args))
+        case tree.Method("sum", operand, axis):
+            return axis.free or _is_partial(operand)
+    return isinstance(node, tree.Dot) and node.axis.free
+
+
 def _nested(body):
     for statement in body:
         yield statement
@@ -368,6 +377,8 @@ class _Evaluator:
         match node:
             case tree.Outlined(value=value):
                 return self._terms(value)
+            case tree.Widened(_, [value], of):
+                return self._widened(value, of.prim)
             case tree.Method("sum", operand, axis):
                 nested = operand.type == node.type
                 terms = self._terms(operand) if nested else numbers.terms(self._as(operand, node.type))
@@ -380,6 +391,25 @@ class _Evaluator:
                     terms[..., numbers.ROUGH] += sum(numbers.terms(factor)[..., numbers.ROUGH] for factor in factors)
             case _:
                 return numbers.terms(self._value(node))
+        return np.where(self._real([axis])[..., None], terms, 0).sum(axis.slot, keepdims=True)
+
+    def _widened(self, node, prim, factor=1):
+        """The terms of `factor` times an integer sum, each as a `prim`. Nothing that is partial wraps on the way."""
+        match node:
+            case tree.Op("+" | "-" as op, [left, right]) if _is_partial(node):
+                return self._widened(left, prim, factor) + self._widened(right, prim, factor if op == "+" else -factor)
+            case tree.Op("*", [tree.Const(number), value] | [value, tree.Const(number)]) if _is_partial(node):
+                return self._widened(value, prim, factor * number)
+            case tree.Method("sum", operand, axis) if _is_partial(node):
+                terms = self._widened(operand, prim, factor)
+            case tree.Dot(left, right, axis) if _is_partial(node):
+                factors = [tree.Op("as", [side], node.type) for side in (left, right)]
+                terms = self._widened(tree.Op("*", factors, node.type), prim, factor)
+            case _ if prim in numbers.FORMATS:
+                factors = [numbers.cast(self._value(node), "f64"), _scalar(factor, "f64")]
+                return numbers.terms(numbers.apply("*", factors, "f64", gpu=False))
+            case _:
+                return numbers.terms(self._value(node)) * np.array([factor % 2**64, 1], np.uint64)
         return np.where(self._real([axis])[..., None], terms, 0).sum(axis.slot, keepdims=True)
 
     def _as(self, node, of):

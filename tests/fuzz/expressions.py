@@ -32,6 +32,7 @@ _INTEGERS = [
     2**32,
     2**63 - 1,
 ]
+_WIDE = [I64, TYPES["u64"], F32, F64]
 _WIDTHS = [["i8", "u8"], ["i16", "u16", "f16", "bf16"], ["i32", "u32", "f32"], ["i64", "u64", "f64"]]
 
 
@@ -443,6 +444,23 @@ class Expressions:
 
     def reduction(self, scope, op, of, axes, reduced, depth):
         """A value that is reduced by `op` over each axis of `reduced`, and has some of `axes`."""
+        if op == "+" and of in _WIDE and any(axis.free for axis in reduced) and self.chance(0.3):
+            return self._widened(scope, of, axes, reduced, depth)
+        return self._reduction(scope, op, of, axes, reduced, depth)
+
+    def _widened(self, scope, of, axes, reduced, depth):
+        """The cast of a partial sum of integers, which may be scaled, or joined with another."""
+        narrow = self.pick([I32, I32, TYPES["u32"], *([I64, TYPES["u64"]] if of.kind == "float" else [])])
+        if self.program.generic and self.program.generic[1] == "Int" and self.chance(0.5):
+            narrow = self.accumulator(self.program.generic[0])
+        value = self._reduction(scope, "+", narrow, axes, reduced, depth)
+        if self.chance(0.3):
+            value = Op(self.pick("+-"), [value, self._reduction(scope, "+", narrow, axes, reduced, 0)], narrow)
+        if self.chance(0.3):
+            value = Op("*", self.shuffled([value, self.literal(narrow, bare=True)]), narrow)
+        return tree.Widened("as", [value], of)
+
+    def _reduction(self, scope, op, of, axes, reduced, depth):
         source = self.summand(of) if op == "+" else of
         if source is None:
             return None

@@ -14,6 +14,7 @@ from tgc.codegen import schedule
 from tgc.codegen.lower.accesses import Accesses
 from tgc.codegen.lower.elementwise import Elementwise
 from tgc.codegen.lower.tiles import Tiles
+from tgc.dsl import pipeline
 from tgc.runtime.schedules import recipes
 
 programs = st.randoms(use_true_random=False, note_method_calls=False).map(draw_program)
@@ -54,6 +55,7 @@ SABOTAGE = {
     "a mask": (Accesses, "_address", without_masks, "tiles", "wrong result|changed|outside"),
     "a padding fill": (Tiles, "_filled", lambda self, value, axis, op: value, ".min(", "wrong result"),
     "a barrier": (schedule, "place_barriers", lambda kernel: kernel, "] += ", "no barrier"),
+    "widening a sum": (pipeline, "widen_sums", lambda program: program, ") as i64)", "wrong result"),
     "widening a value": (Elementwise, "_magnitude", always_narrow, "* 536870913", "wrong result"),
     "widening a launch": (recipes, "_is_wide", lambda workload, tiles: False, "* 536870913", "wrong result"),
 }

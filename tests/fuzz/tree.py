@@ -190,6 +190,10 @@ class Op(Expr):
         return f"({self.args[0]} {self.op} {self.args[1]})"
 
 
+class Widened(Op):
+    """The cast of a partial sum of integers."""
+
+
 @node
 class Method(Expr):
     """What works along an axis: a reduction, `cumsum`, `at`, `rename`, or a question such as `start`."""
