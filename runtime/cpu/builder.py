@@ -69,9 +69,13 @@ class Builder(InterpreterBuilder):  # type: ignore[misc]
         return Value(np.bincount(x.data[counted], minlength=bins).astype(np.int32), tl.int32)
 
     def create_dot(self, a: Value, b: Value, acc: Value, *_: object) -> Value:
-        """The product at full precision, whichever the kernel allows."""
+        """The product at full precision, whichever the kernel allows.
+
+        BLAS sums in an order that depends on the shapes. In f64 that does not show, so as on a GPU, two kernels get the
+        same element from the same row and column.
+        """
         if acc.dtype.is_floating():
-            return encode(decode(a) @ decode(b) + decode(acc), acc.dtype)
+            return encode(decode(a).astype(np.float64) @ decode(b).astype(np.float64) + decode(acc), acc.dtype)
         # f64 holds any sum of products of i8 that a block can have.
         product = a.data.astype(np.float64) @ b.data.astype(np.float64)
         return Value(product.astype(np.int64).astype(acc.data.dtype) + acc.data, acc.dtype)
