@@ -32,17 +32,18 @@ _MOST_TERMS = 2**20
 
 
 def widen_sums(program: ir.Program) -> ir.Program:
-    return replace(program, functions={symbol: _in_kernels(each) for symbol, each in program.functions.items()})
+    functions = {symbol: map_children(function, _in_kernels) for symbol, function in program.functions.items()}
+    return replace(program, functions=functions)
 
 
-def _in_kernels(node: N) -> N:
+def _in_kernels(node: ir.Node) -> ir.Node:
     if not isinstance(node, ir.ParFor):
         return map_children(node, _in_kernels)
     sums = (each for each in walk(node) if isinstance(each, ir.Reduce | ir.Cumsum | ir.Dot))
     if not any(_integers(each.elem) for each in sums):
         return node
     # Nodes are told apart by identity, so none may stand in two places.
-    return replace(node, body=_Widening(rewrite(node, replace)).run().body)
+    return _Widening(rewrite(node, replace)).run()
 
 
 class _Widening:

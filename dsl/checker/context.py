@@ -74,9 +74,6 @@ class Memory:
     decisions: dict[syntax.NamePattern, Elem] = field(default_factory=dict)
     final: bool = False
     changed: bool = False
-    trusts: bool = False
-    """Whether a proviso went unchecked, since the function did not yet look like a host function."""
-    on_host: bool = False
 
 
 class Context(ABC):

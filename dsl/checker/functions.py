@@ -23,10 +23,6 @@ def check_function(namespace: Namespace, callee: Callee, *, root: bool) -> Conte
         _check(cx, callee, root)
         if not memory.changed:
             break
-    if memory.trusts and cx.usage.host:
-        memory.on_host = True
-        cx = BodyChecker(namespace, memory)
-        _check(cx, callee, root)
     return cx
 
 

@@ -3,7 +3,8 @@
 Note [Wrapping conditions]
 A dimension is exact, but the value of the same expression wraps at 64 bits. So `if p * 4 <= N` teaches its fact with a
 proviso: that `p * 4` did not overflow. The launch checks that only where a proof needs the fact, so other conditions,
-such as one on a hash, wrap freely.
+such as one on a hash, wrap freely. A helper may compare values of the device, which no launch can check. Then the
+function that it is inlined into checks its indices instead, as it does computed ones.
 """
 
 from collections.abc import Mapping
@@ -152,12 +153,9 @@ def _check_provisos(cx: Context, proven: Claim) -> None:
     waiting, cx.provisos = cx.provisos, ()
     for proviso in waiting:
         value, exact = proviso.value, size_value(proviso.size, proviso.value.span)
-        if cx.usage.host or cx.memory.on_host or proviso.size.symbols() <= cx.generics | cx.usage.dimensions:
-            same = ir.Binary("==", value, exact, type=BOOL, span=value.span)
-            check(cx, same, f"`{proviso.size}` must fit 64 bits", {"it": exact})
-        else:  # A helper may compare values of the device, which no launch can check.
-            cx.provisos += (proviso,)
-            cx.memory.trusts = True
+        same = ir.Binary("==", value, exact, type=BOOL, span=value.span)
+        fits = ir.Fits(same, (f"`{proviso.size}` must fit 64 bits, but it is ", exact), proviso.size, span=value.span)
+        (cx.pending if cx.launch is None else cx.launch).append(fits)
 
 
 def is_exact(cx: Context, value: ir.Expr) -> bool:
@@ -226,6 +224,6 @@ def assume(cx: Context, condition: ir.Expr, holds: bool = True) -> None:
             a, b = as_size(cx, left), as_size(cx, right)
             if a and b:
                 for value, size in (left, a), (right, b):
-                    if not is_exact(cx, value):
+                    if may_wrap(cx, value):
                         cx.provisos += (Proviso(value, size, cx.facts),)
                 cx.facts = cx.facts.assume(Claim(a, op, b) if holds else Claim(a, op, b).negated())

@@ -54,7 +54,9 @@ _UNGUARDABLE: dict[type, str] = {
 def lower_function(program: ir.Program, function: ir.Function, diagnostics: list[Diagnostic]) -> ir.Function:
     if function.placement is ir.Placement.EXTERN:
         return function
-    return replace(function, body=_Lowering(program, function, diagnostics).body(function))
+    lowering = _Lowering(program, function, diagnostics)
+    body = lowering.body(function)
+    return replace(function, body=_with_checked_indices(body) if lowering.doubts else body)
 
 
 class _Lowering:
@@ -69,6 +71,8 @@ class _Lowering:
         """The call through which the current helper came under a tile condition."""
         self.dims: dict[Symbol, Dim] = {generic.symbol: dim(generic.symbol) for generic in function.generics}
         """Of the variables emitted so far, those that equal a dimension."""
+        self.doubts = False
+        """Whether a proof rests on something that the host cannot check. See Note [Wrapping conditions]."""
         for param in function.params:
             self.out.mutable |= {param.symbol} & self.instance.assigned
             if param.symbol not in self.instance.assigned:
@@ -111,6 +115,10 @@ class _Lowering:
             case ir.Unsafe(body):
                 arm = self._arm(body, span)
                 out.resume(replace(arm, body=jumps.unsafe_runs(arm.body, span)))
+            case ir.Fits(size=size) if not self.instance.apply(size).symbols() <= self.dims.keys():
+                self.doubts = True
+            case ir.Fits(condition, message):
+                self._assert(ir.Assert(condition, message, span=span))
             case ir.Assert():
                 self._assert(node)
             case ir.Derive(symbol, value, among):
@@ -420,6 +428,23 @@ class _Lowering:
             yield
         finally:
             self.instance, self.out.guard, self.site = outer
+
+
+def _with_checked_indices(body: ir.Body) -> ir.Body:
+    """`body`, with no index proven but an axis over the very dimension that it indexes."""
+    extents = {tiles.symbol: tiles.extent for tiles in find(body, ir.Tiles)}
+
+    def checked(subscript: ir.Subscript, extent: types.Extent) -> ir.Subscript:
+        own = isinstance(subscript.value, ir.Positions) and extents.get(subscript.value.axis) == extent.size
+        return subscript if own else replace(subscript, proven=False)
+
+    def rule(node: ir.Node) -> ir.Node:
+        match node:
+            case ir.Access(ir.Expr(type=Tensor(tuple(shape))), subscripts):
+                return replace(node, subscripts=tuple(map(checked, subscripts, shape)))
+        return node
+
+    return ir.rewrite(body, rule)
 
 
 def _block(body: ir.Body, span: Span) -> ir.Block:

@@ -83,6 +83,13 @@ class Assert(Stmt):
 
 
 @dataclass(frozen=True, slots=True)
+class Fits(Assert):
+    """The check that `size` did not overflow, on which a proof rests. See Note [Wrapping conditions]."""
+
+    size: Dim
+
+
+@dataclass(frozen=True, slots=True)
 class Return(Stmt):
     value: Expr
 

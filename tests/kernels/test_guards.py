@@ -132,6 +132,37 @@ def test_a_condition_that_wraps_makes_no_index_before_the_first_launch():
         f(ones(5), 2**61)
 
 
+HELPERS = """fn get<N>(x: &DenseTensor<[N], f32>, i: Index<N>) -> f32 { x[i] }
+fn near<N>(x: &DenseTensor<[N], f32>, p: usize) -> f32 { if p >= 0 && p * 4 < N { get(x, p) } else { 0.0 } }
+fn found<N>(x: &DenseTensor<[N], f32>, p: usize) -> f32 {
+    if p >= 0 && p * 4 < N { let i: Index<N> = p; return x[i]; }
+    0.0
+}
+fn eight<N>(x: &DenseTensor<[N], f32>, p: usize) -> f32 {
+    if p >= 2 && p * 4 <= N { let d = whole(8); x[d].max(d) } else { 1.0 }
+}"""
+
+
+@pytest.mark.parametrize("value", ["near(x, P)", "found(x, P)", "eight(x, P)"])
+@pytest.mark.parametrize(
+    ("p", "error", "message"),
+    [("at[] as usize", IndexError, "dimension 0 of `x`"), ("p", tgc.LaunchError, "must fit 64 bits")],
+)
+def test_a_helper_does_not_trust_a_condition_that_wraps(value, p, error, message):
+    f = tgc.compile(f"""{HELPERS}
+    pub fn f<N>(x: &DenseTensor<[N], f32>, at: &DenseTensor<[], i64>, p: usize) -> DenseTensor<[], f32> {{
+        let mut y = empty::<f32>([]);
+        par for once in 0..1 {{ y[] = {value.replace("P", p)}; }}
+        y
+    }}""").f
+    x, small, huge = ones(5), *torch.tensor([1, 2**62], device=DEVICE)
+    with pytest.raises(error, match=message):
+        # A GPU reports a stray index at the next call.
+        f(x, huge, 2**62).item()
+        f(x, small, 1)
+    assert f(x, small, 1).item() == 1
+
+
 @pytest.mark.parametrize(
     ("opening", "index"),
     [
