@@ -1,7 +1,8 @@
-"""The exception for a program that does not compile."""
+"""The exceptions for a program that does not compile, and for a request that cannot be met."""
 
 from collections.abc import Iterable
 
+from tgc.dsl.checker.errors import counted
 from tgc.grammar import Diagnostic
 from tgc.grammar.render import render
 
@@ -20,5 +21,8 @@ class CompileError(Exception):
 
     def __str__(self) -> str:
         errors = [diagnostic for diagnostic in self.diagnostics if diagnostic.severity == "error"]
-        count = "1 error" if len(errors) == 1 else f"{len(errors)} errors"
-        return "\n\n".join([f"the source has {count}", *map(render, errors)])
+        return "\n\n".join([f"the source has {counted(len(errors), 'error')}", *map(render, errors)])
+
+
+class UsageError(ValueError):
+    """A command or `tgc.testing` cannot do what it was asked. The message says what to change."""

@@ -43,12 +43,12 @@ class Files:
         self._contents: dict[str, bytes] = {}
         self._imports: dict[Source, dict[str, Source]] = defaultdict(dict)
 
-    def read(self, path: str) -> Source:
-        """Raises `OSError` for a file that cannot be read."""
+    def read(self, path: str, data: bytes | None = None) -> Source:
+        """`data` is the file's, if that has been read. Raises `OSError` for a file that cannot be read."""
         known = self._sources.get(os.path.realpath(path))
         if known is not None:
             return known
-        data = self._contents[os.path.abspath(path)] = read_bytes(path)
+        data = self._contents[os.path.abspath(path)] = read_bytes(path) if data is None else data
         return self._place(path, _decoded(path, data))
 
     def add(self, path: str, text: str) -> Source:

@@ -2,6 +2,7 @@
 
 import builtins
 import hashlib
+import io
 import linecache
 import os
 import re
@@ -78,8 +79,7 @@ class GeneratedLoader(Loader):
     def exec_module(self, module: ModuleType) -> None:
         filename = f"<tgc>/{self.digest}/{module.__name__}.py"
         # Not `splitlines`, which also cuts at characters that Python's own reader keeps inside a line.
-        lines = re.findall(r"[^\n]*\n|[^\n]+", self.code)
-        linecache.cache[filename] = (len(self.code), None, lines, filename)
+        linecache.cache[filename] = (len(self.code), None, io.StringIO(self.code).readlines(), filename)
         exec(builtins.compile(self.code, filename, "exec", dont_inherit=True), vars(module))
 
 

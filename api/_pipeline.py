@@ -29,7 +29,7 @@ os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_
 
 
 def check(source: Source, files: Files) -> Checked:
-    with _room():
+    with _deep_stack():
         return check_source(source, files.find)
 
 
@@ -44,7 +44,7 @@ def translate(source: Source, files: Files) -> tuple[str | None, list[Diagnostic
 def generate(program: Program, carried: "Carried | None" = None) -> str:
     from tgc import codegen
 
-    with _room():
+    with _deep_stack():
         return codegen.generate(program, carried)
 
 
@@ -52,7 +52,7 @@ def reformat(source: Source) -> tuple[str | None, list[Diagnostic]]:
     """The formatted text, or None and the syntax errors."""
     from tgc.grammar.format import format_source
 
-    with _room():
+    with _deep_stack():
         return format_source(source)
 
 
@@ -65,7 +65,7 @@ def is_generated(path: str) -> bool:
 
 
 @contextmanager
-def _room() -> Iterator[None]:
+def _deep_stack() -> Iterator[None]:
     """Gives the passes a deep stack, and pauses the cycle collector, whose sweeps make large files cost more a line."""
     with LOCK:
         limit, collecting = sys.getrecursionlimit(), gc.isenabled()

@@ -13,8 +13,9 @@ import traceback
 from collections.abc import Sequence
 
 from tgc import __version__
+from tgc._errors import CompileError, UsageError
 from tgc.cli import bench, check, compile, explain, fix, fmt, inspect, lsp, test, tune
-from tgc.cli.report import INTERNAL_ERROR, WRONG_CALL, UsageError, complain
+from tgc.cli.report import INTERNAL_ERROR, SOURCE_ERRORS, WRONG_CALL, print_error, show
 
 _COMMANDS = {
     "compile": compile,
@@ -42,6 +43,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         if sys.stdout and not sys.stdout.closed:
             sys.stdout.flush()
         return status
+    except CompileError as error:
+        show(error.diagnostics)
+        return SOURCE_ERRORS
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
@@ -49,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (UsageError, OSError) as error:
-        complain(error)
+        print_error(error)
         return WRONG_CALL
     except Exception:
         traceback.print_exc()

@@ -16,11 +16,11 @@ import json
 import os
 import sys
 from argparse import ArgumentParser, Namespace
-from functools import partial
 from importlib.util import find_spec
 
-from tgc.cli.kernels import add_subject, reporting
-from tgc.cli.report import SOURCE_ERRORS, SUCCESS, UsageError
+from tgc._errors import UsageError
+from tgc.cli.kernels import add_subject, plain_messages
+from tgc.cli.report import SOURCE_ERRORS, SUCCESS
 
 _PICTURES = ("png", "svg", "pdf")
 
@@ -33,6 +33,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--plot", metavar="PICTURE", help="also draw a chart, to a .png, .svg or .pdf file")
 
 
+@plain_messages()
 def run(arguments: Namespace) -> int:
     if (plot := arguments.plot) is not None:
         if plot.rpartition(".")[2].lower() not in _PICTURES:
@@ -41,10 +42,6 @@ def run(arguments: Namespace) -> int:
             raise UsageError(f"cannot write `{plot}`: there is no folder `{folder}`")
         if find_spec("matplotlib") is None:
             raise UsageError("`--plot` needs matplotlib: pip install 'tgc-lang[plot]'")
-    return reporting(partial(_bench, arguments))
-
-
-def _bench(arguments: Namespace) -> int:
     import torch
 
     from tgc._tools import measuring

@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
-from tgc._tools.calls import shown
+from tgc._tools.calls import shown, with_values
 from tgc._tools.measuring import Row
 from tgc._tools.signature import spelt
-from tgc.cli.kernels import painted, table
-from tgc.cli.writing import write_atomically
+from tgc.cli.files import write_file
+from tgc.cli.report import coloured, table
 
 _INEXACT = "* The counts include blocks' padding, or parts of loops and branches that may be skipped."
 
@@ -21,7 +21,7 @@ def as_table(rows: Sequence[Row], against: str | None) -> str:
     heading = [*varying, "time", "TFLOP/s", "GB/s", "roofline", *([against, "speed-up"] if against else []), "schedule"]
     lines = [heading]
     for row in rows:
-        mark = "*" * (not row.exact)
+        mark = "" if row.exact else "*"
         cells = [*(spelt(row.dims.get(name)) for name in varying), _time(row.microseconds)]
         cells += [_figure(row.tflops) + mark if row.flops else "-", _figure(row.gbps) + mark if row.bytes else "-"]
         cells.append("-" if row.roofline is None else f"{row.roofline:.0%} {row.bound}")
@@ -31,8 +31,9 @@ def as_table(rows: Sequence[Row], against: str | None) -> str:
         lines.append([*cells, "; ".join(schedule["summary"] for schedule in row.schedules) or "no tg kernel"])
     peaks = dict.fromkeys(f"{_figure(row.peak_tflops)} TFLOP/s{_types(row)}" for row in rows if row.peak_tflops)
     notes = [f"Measured peaks: {', '.join([*peaks, f'{_figure(rows[0].peak_gbps)} GB/s'])}."]
-    notes += [_INEXACT] * any(not row.exact for row in rows)
-    return "\n".join([painted(_title(rows), "bold"), "", table(lines, left=[len(heading) - 1]), "", *notes])
+    if not all(row.exact for row in rows):
+        notes.append(_INEXACT)
+    return "\n".join([coloured(_title(rows), "bold"), "", table(lines, left=[len(heading) - 1]), "", *notes])
 
 
 def draw(rows: Sequence[Row], against: str | None, path: str) -> None:
@@ -66,7 +67,7 @@ def draw(rows: Sequence[Row], against: str | None, path: str) -> None:
     axes.grid(alpha=0.3)
     axes.legend()
     figure.savefig(picture := io.BytesIO(), format=path.rpartition(".")[2].lower(), dpi=150)
-    write_atomically(path, picture.getvalue())
+    write_file(path, picture.getvalue())
 
 
 def _varying(rows: Sequence[Row]) -> list[str]:
@@ -75,12 +76,12 @@ def _varying(rows: Sequence[Row]) -> list[str]:
 
 def _title(rows: Sequence[Row]) -> str:
     same = {name: value for name, value in rows[0].dims.items() if name not in _varying(rows)}
-    return f"{rows[0].function} on {rows[0].device}" + f", with {shown(same)}" * bool(same)
+    return with_values(f"{rows[0].function} on {rows[0].device}", same)
 
 
 def _types(row: Row) -> str:
     types = {name: value for name, value in row.dims.items() if isinstance(value, torch.dtype)}
-    return f" ({shown(types)})" * bool(types)
+    return f" ({shown(types)})" if types else ""
 
 
 def _number(value: Any) -> float | None:

@@ -11,14 +11,14 @@ from argparse import ArgumentParser, Namespace
 
 from tgc._files import Files
 from tgc._pipeline import check
-from tgc.cli.report import SOURCE_ERRORS, SUCCESS, WRONG_CALL, complain, show, show_json
+from tgc.cli.files import read_input
+from tgc.cli.report import SOURCE_ERRORS, SUCCESS, WRONG_CALL, print_error, show, show_json
 from tgc.grammar import Diagnostic, has_errors
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "files", nargs="+", metavar="FILE", help="a .tg file; the files that it uses are checked with it"
-    )
+    files = "a .tg file, or - for standard input; the files that it uses are checked with it"
+    parser.add_argument("files", nargs="+", metavar="FILE", help=files)
     parser.add_argument("--format", choices=("text", "json"), default="text", help="json prints one object a line")
     parser.add_argument("--deny-warnings", action="store_true", help="exit with 1 if there is a warning")
 
@@ -29,9 +29,9 @@ def run(arguments: Namespace) -> int:
     unreadable = False
     for path in arguments.files:
         try:
-            found += check(files.read(path), files).diagnostics
+            found += check(files.read(*read_input(path)), files).diagnostics
         except OSError as error:
-            complain(error)
+            print_error(error)
             unreadable = True
     # A file that several others use is checked with each of them.
     diagnostics = list({(each.span, each.code, each.message): each for each in found}.values())

@@ -1,7 +1,7 @@
 """Write the Python module for a .tg file.
 
 The module holds its source too, which another version of tgc compiles on
-import. The write is atomic, and never replaces text that tgc did not generate.
+import. It never replaces text that tgc did not generate.
 
 examples:
   tgc compile matmul.tg
@@ -18,16 +18,17 @@ from contextlib import suppress
 from importlib.util import cache_from_source
 from pathlib import Path
 
+from tgc._errors import UsageError
 from tgc._files import Files
 from tgc._pipeline import check, generate, is_generated
-from tgc.cli.report import SOURCE_ERRORS, SUCCESS, UsageError, show
-from tgc.cli.writing import write_atomically
+from tgc.cli.files import read_input, write_file
+from tgc.cli.report import SOURCE_ERRORS, SUCCESS, show
 
 _DEPENDENCIES = frozenset({"numpy", "tgc", "torch", "triton"})
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="the .tg file")
+    parser.add_argument("file", metavar="FILE", help="the .tg file, or - to compile standard input to standard output")
     output = "the file to write, or - for standard output (default: NAME.py beside NAME.tg)"
     parser.add_argument("-o", "--output", metavar="OUTPUT", help=output)
     parser.add_argument("--standalone", action="store_true", help="include the runtime, so that the file needs no tgc")
@@ -35,7 +36,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    output = arguments.output or os.path.splitext(arguments.file)[0] + ".py"
+    output = arguments.output or ("-" if arguments.file == "-" else os.path.splitext(arguments.file)[0] + ".py")
     if arguments.check and output == "-":
         raise UsageError("`--check` compares with a file, so `-o` must name one")
     if os.path.isdir(output) or output.endswith(os.sep):
@@ -61,7 +62,7 @@ def _module(path: str, *, standalone: bool) -> bytes | None:
     from tgc.codegen import Carried
 
     files = Files()
-    source = files.read(path)
+    source = files.read(*read_input(path))
     checked = check(source, files)
     show(checked.diagnostics)
     if checked.program is None:
@@ -83,7 +84,7 @@ def _compare(output: str, code: bytes) -> int:
 def _write(output: str, code: bytes) -> None:
     if os.path.isfile(output) and os.path.getsize(output) and not is_generated(output):
         raise UsageError(f"`{output}` exists, and tgc did not generate it; move it, or name another file with `-o`")
-    write_atomically(output, code)
+    write_file(output, code)
     # Python trusts its bytecode while the size and the second of the last change match, as after a quick edit.
     with suppress(OSError):
         os.unlink(cache_from_source(output))

@@ -8,23 +8,21 @@ examples:
   tgc fix draft.tg
 """
 
-import sys
 from argparse import ArgumentParser, Namespace
 
-from tgc._files import Files, read_bytes
+from tgc._files import Files
 from tgc._pipeline import check
-from tgc.cli.report import SOURCE_ERRORS, SUCCESS, for_each_file, show, show_diff
-from tgc.cli.writing import write_atomically
+from tgc.cli.files import Editable
+from tgc.cli.report import SOURCE_ERRORS, SUCCESS, for_each_file, show
 from tgc.grammar import Diagnostic, InternalError, Source, has_errors, parse
 from tgc.grammar.edits import apply_edits
-from tgc.grammar.encoding import decode, encode
 
 # An edit can uncover the need for another, as when it mends a syntax error.
 _MAX_ROUNDS = 10
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", metavar="FILE", help="a .tg file to mend in place")
+    parser.add_argument("files", nargs="+", metavar="FILE", help="a .tg file to edit in place, or - for standard input")
     parser.add_argument("--diff", action="store_true", help="print the changes, and write nothing")
 
 
@@ -33,18 +31,17 @@ def run(arguments: Namespace) -> int:
 
 
 def _fix(path: str, *, only_show: bool) -> int:
-    text, mark = decode(read_bytes(path))
-    mended, remaining = _mend(path, text)
+    file = Editable(path)
+    fixed, remaining = _edited(file.name, file.text)
     if only_show:
-        show_diff(path, text, mended)
-    elif mended != text:
-        write_atomically(path, encode(mended, mark))
-        print(f"fixed {path}", file=sys.stderr)
+        file.show_diff(fixed)
+    else:
+        file.save(fixed, "fixed")
     show(remaining)
     return SOURCE_ERRORS if has_errors(remaining) else SUCCESS
 
 
-def _mend(path: str, text: str) -> tuple[str, list[Diagnostic]]:
+def _edited(path: str, text: str) -> tuple[str, list[Diagnostic]]:
     for _ in range(_MAX_ROUNDS):
         files = Files()
         source = files.add(path, text)

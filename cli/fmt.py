@@ -10,16 +10,14 @@ examples:
 """
 
 import os
-import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
+from functools import partial
 
-from tgc._files import read_bytes
+from tgc._errors import UsageError
 from tgc._pipeline import reformat
-from tgc.cli.report import SOURCE_ERRORS, SUCCESS, UsageError, for_each_file, show, show_diff
-from tgc.cli.writing import write_atomically
+from tgc.cli.files import Editable
+from tgc.cli.report import SOURCE_ERRORS, SUCCESS, WRONG_CALL, for_each_file, print_error, show
 from tgc.grammar import Source
-from tgc.grammar.encoding import MAX_BYTES, decode, encode
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -29,37 +27,34 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    def format_all(path: str) -> int:
-        files = list(_sources_in(path)) if path != "-" and os.path.isdir(path) else [path]
-        if not files:
-            raise UsageError(f"`{path}` holds no .tg file")
-        return for_each_file(files, lambda file: _format(file, only_check=arguments.check))
-
-    return for_each_file(arguments.paths, format_all)
+    return for_each_file(arguments.paths, partial(_format_path, only_check=arguments.check))
 
 
-def _sources_in(folder: str) -> Iterator[str]:
-    """Hidden folders and virtual environments hold other people's files."""
-    for parent, folders, names in os.walk(folder):
+def _format_path(path: str, *, only_check: bool) -> int:
+    if path == "-" or not os.path.isdir(path):
+        return _format_file(path, only_check=only_check)
+    files, unreadable = list[str](), list[OSError]()
+    for parent, folders, names in os.walk(path, onerror=unreadable.append):
+        # Hidden folders and virtual environments hold other people's files.
         own = (name for name in folders if not os.path.exists(os.path.join(parent, name, "pyvenv.cfg")))
         folders[:] = sorted(name for name in own if not name.startswith("."))
-        yield from (os.path.join(parent, name) for name in sorted(names) if name.endswith(".tg") and name[0] != ".")
+        files += (os.path.join(parent, name) for name in sorted(names) if name.endswith(".tg") and name[0] != ".")
+    if not files and not unreadable:
+        raise UsageError(f"`{path}` holds no .tg file")
+    for error in unreadable:
+        print_error(error)
+    status = for_each_file(files, partial(_format_file, only_check=only_check))
+    return WRONG_CALL if unreadable else status
 
 
-def _format(path: str, *, only_check: bool) -> int:
-    piped = path == "-"
-    text, mark = decode(sys.stdin.buffer.read(MAX_BYTES) if piped else read_bytes(path))
-    source = Source("<stdin>" if piped else path, text)
-    formatted, errors = reformat(source)
+def _format_file(path: str, *, only_check: bool) -> int:
+    file = Editable(path)
+    formatted, errors = reformat(Source(file.name, file.text))
     if formatted is None:
         show(errors)
         return SOURCE_ERRORS
     if only_check:
-        show_diff(source.name, text, formatted)
-        return SUCCESS if formatted == text else SOURCE_ERRORS
-    if piped:
-        sys.stdout.buffer.write(encode(formatted, mark))
-    elif formatted != text:
-        write_atomically(path, encode(formatted, mark))
-        print(f"formatted {path}", file=sys.stderr)
+        file.show_diff(formatted)
+        return SUCCESS if formatted == file.text else SOURCE_ERRORS
+    file.save(formatted, "formatted")
     return SUCCESS

@@ -4,20 +4,22 @@ For each kernel it lists the strategies and rewrites that apply, and why the
 others do not. Then it compiles the cost model's best configuration of each
 strategy, and shows its registers, spills and shared memory. Sizes that are
 not given get usual values, which it prints. FUNCTION may be a call, as for
-`tgc tune`. The exit status is 1 if a kernel does not compile.
+`tgc tune`, and need not be `pub`. The exit status is 1 if a kernel does not
+compile.
 
 examples:
   tgc inspect matmul.tg --target sm_90
   tgc inspect matmul.tg --dims M=16,K=8192,N=4096,T=f16
+  tgc inspect ops softmax_backward
   tgc inspect ops "mm(bf16[64, 4096], bf16[4096, 4096].t())" --emit ptx
 """
 
 import sys
 from argparse import ArgumentParser, Namespace
-from functools import partial
 
-from tgc.cli.kernels import add_subject, reporting
-from tgc.cli.report import SOURCE_ERRORS, SUCCESS, UsageError
+from tgc._errors import UsageError
+from tgc.cli.kernels import add_subject, plain_messages
+from tgc.cli.report import SOURCE_ERRORS, SUCCESS
 
 _TARGETS = ("sm_80", "sm_86", "sm_87", "sm_89", "sm_90", "sm_100", "sm_103", "sm_120", "gfx90a", "gfx942", "gfx950")
 
@@ -32,14 +34,11 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--strategy", metavar="NAME", help="show only this strategy, such as direct or split")
 
 
+@plain_messages()
 def run(arguments: Namespace) -> int:
     if arguments.emit == "ptx" and not arguments.target.startswith("sm_"):
         raise UsageError(f"`{arguments.target}` has no PTX; `--emit ttir` works for each target")
-    return reporting(partial(_inspect, arguments))
-
-
-def _inspect(arguments: Namespace) -> int:
-    from tgc.cli import listing, options
+    from tgc.cli import options, summary
 
     subjects, dims = options.subjects_of(arguments.file, arguments.function), options.parse_dims(arguments.dims)
     if len(subjects) > 1 and not dims.keys() <= {name for subject in subjects for name in subject.names}:
@@ -49,7 +48,7 @@ def _inspect(arguments: Namespace) -> int:
         own = {name: values for name, values in dims.items() if name in subject.names or len(subjects) == 1}
         try:
             for point in options.points(subject, arguments.function, own, arguments.target, guess=True):
-                for message in listing.show(subject, point, arguments.target, arguments.emit, arguments.strategy):
+                for message in summary.show(subject, point, arguments.target, arguments.emit, arguments.strategy):
                     print(f"error: {message}", file=sys.stderr)
                     status = SOURCE_ERRORS
         except UsageError as error:

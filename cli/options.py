@@ -10,16 +10,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
-from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
 import torch
 
+from tgc._errors import UsageError
 from tgc._tools.calls import Arguments, Calls, launches, shown
 from tgc._tools.signature import DEFAULT, Signature, Unknown
-from tgc._tools.subject import Subject, listed, subjects_in
+from tgc._tools.subject import Subject, module_of, private_subject, subjects_in
 from tgc.cli import samples
-from tgc.cli.report import UsageError
+from tgc.dsl.checker.errors import listing
 from tgc.runtime.errors import LaunchError
 
 _USUAL_TYPES = (torch.bfloat16, torch.float16, torch.float32, torch.float8_e4m3fn, torch.int32)
@@ -96,31 +96,29 @@ def reference_of(text: str | None) -> Callable[..., Any] | None:
 
 
 def subjects_of(file: str, function: str | None) -> list[Subject]:
-    """`function` is a name, or a call."""
-    return subjects_in(file, function and function.partition("(")[0].strip())
+    """`function` is a name, or a call. It may be private."""
+    name = function and function.partition("(")[0].strip()
+    private = private_subject(file, name) if name and not hasattr(module_of(file), name) else None
+    return [private] if private else subjects_in(file, name)
 
 
 def only(subjects: Sequence[Subject], like: str | None = None) -> Subject:
     """The one function of a file, or else the one whose name ends the reference `like`."""
     named = [subject for subject in subjects if subject.name == re.split("[:.]", like or "")[-1]]
     if len(subjects) > 1 and not named:
-        raise UsageError(f"name a function after the file: it has {listed([subject.name for subject in subjects])}")
+        raise UsageError(f"name a function after the file: it has {listing([subject.name for subject in subjects])}")
     return (named or subjects)[0]
 
 
 def points(subject: Subject, function: str | None, dims: Dims, target: str, guess: bool) -> list[Point]:
     """A call for each combination of `dims`, checked on meta tensors. With `guess`, missing sizes get usual values."""
-    found = []
-    for values in _combinations(dims if "(" in (function or "") else dims_for(subject, dims)):
+    found, call = [], function if "(" in (function or "") else None
+    for values in _combinations(dims if call else dims_for(subject, dims)):
         try:
-            point = (
-                _written(subject, function, values)
-                if "(" in (function or "")
-                else _derived(subject, values, target, guess)
-            )
+            point = _from_call(subject, call, values) if call else _from_signature(subject, values, target, guess)
             launches(subject.call, point.arguments, target)
         except (LaunchError, TypeError) as error:
-            raise UsageError(f"{error}" + f" (with {shown(values)})" * bool(values)) from None
+            raise UsageError(f"{error} (with {shown(values)})" if values else str(error)) from None
         found.append(point)
     return found
 
@@ -132,19 +130,19 @@ def _combinations(dims: Mapping[str, Sequence[Any]]) -> Iterator[dict[str, Any]]
         yield dict(zip(dims, values, strict=True))
 
 
-def _derived(subject: Subject, given: Mapping[str, Any], target: str, guess: bool) -> Point:
+def _from_signature(subject: Subject, given: Mapping[str, Any], target: str, guess: bool) -> Point:
     calls = Calls(subject)
     wishes = {name: values[0] for name, values in calls.admitted({n: [v] for n, v in given.items()}).items()}
     if missing := [name for name in calls.undetermined() if name not in wishes or name in calls.tensors]:
-        example = f"{subject.name}({'(64,), ' * subject.takes_grid}f32[65536], ...)"
+        grid, order = ("(64,), ", ", with the grid first") if subject.takes_grid else ("", "")
         raise UsageError(
-            f"the signature of `{subject.name}` does not determine {listed(missing)}: "
-            f'write a call after the file, such as "{example}"' + ", with the grid first" * subject.takes_grid
+            f"the signature of `{subject.name}` does not determine {listing(missing)}: "
+            f'write a call after the file, such as "{subject.name}({grid}f32[65536], ...)"{order}'
         )
     open_sizes = [n for n, u in calls.unknowns.items() if u.kind in ("size", "pack") and u.default is None]
     if not guess and (missing := [name for name in open_sizes if name not in wishes]):
         example = ",".join(f"{name}={given.get(name, 1024)}" for name in open_sizes)
-        raise UsageError(f"`{subject.name}` needs {listed(missing)}, as in `--dims {example}`")
+        raise UsageError(f"`{subject.name}` needs {listing(missing)}, as in `--dims {example}`")
     wishes = {name: wishes[name] if name in wishes else _usual(unknown) for name, unknown in calls.unknowns.items()}
     fixed = [name for name in wishes if name in given or name not in open_sizes]
     wishes = calls.lightened(wishes, fixed, _USUAL_COUNTED, target) if guess else wishes
@@ -158,12 +156,10 @@ def _derived(subject: Subject, given: Mapping[str, Any], target: str, guess: boo
     return Point(described, calls.arguments(wishes, values))
 
 
-def _written(subject: Subject, text: str | None, values: dict[str, Any]) -> Point:
-    assert text is not None
+def _from_call(subject: Subject, text: str, values: dict[str, Any]) -> Point:
     if unused := [name for name, v in values.items() if type(v) is not int or not re.search(rf"\b{name}\b", text)]:
-        raise UsageError(f"with a call, `--dims` gives only the sizes that it names, and not {listed(unused)}")
-    module = cast(Any, SimpleNamespace(**{subject.name: subject.python}))
-    [call] = samples.parse(text, {name: [value] for name, value in values.items()}, module)
+        raise UsageError(f"with a call, `--dims` gives only the sizes that it names, and not {listing(unused)}")
+    [call] = samples.parse(text, {name: [value] for name, value in values.items()}, {subject.name: subject.python}.get)
     names = list(subject.spellings)
     if sum(isinstance(key, int) for key in call.args) > len(subject.function.params):
         raise UsageError(f"`{subject.name}` takes at most {len(subject.function.params)} arguments by position")

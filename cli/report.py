@@ -2,23 +2,20 @@
 
 import json
 import os
-import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from difflib import unified_diff
 from typing import TextIO
 
+from tgc._errors import UsageError
+from tgc.dsl.checker.errors import counted
 from tgc.grammar import Diagnostic
 from tgc.grammar.render import render
 
 SUCCESS, SOURCE_ERRORS, WRONG_CALL, INTERNAL_ERROR = 0, 1, 2, 101
+_COLOURS = {"bold": "1", "red": "1;31", "green": "32", "yellow": "33", "dim": "2"}
 
 
-class UsageError(Exception):
-    """The command cannot do what it was asked. The message says why."""
-
-
-def complain(error: UsageError | OSError) -> None:
+def print_error(error: UsageError | OSError) -> None:
     if isinstance(error, OSError) and error.filename:
         print(f"error: cannot read `{error.filename}`: {error.strerror}", file=sys.stderr)
     else:
@@ -34,31 +31,38 @@ def for_each_file(paths: Iterable[str], action: Callable[[str], int]) -> int:
         except BrokenPipeError:
             raise
         except (UsageError, OSError) as error:
-            complain(error)
+            print_error(error)
             status = WRONG_CALL
     return status
 
 
-def takes_colour(stream: TextIO) -> bool:
+def _takes_colour(stream: TextIO) -> bool:
     return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
+def coloured(text: str, colour: str) -> str:
+    """For standard output."""
+    return f"\x1b[{_COLOURS[colour]}m{text}\x1b[0m" if _takes_colour(sys.stdout) else text
+
+
+def table(rows: Sequence[Sequence[str]], left: Sequence[int], indent: str = "") -> str:
+    """The first row is the heading. Columns align to the right, but for those in `left`."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    cells = [[c.ljust(widths[at]) if at in left else c.rjust(widths[at]) for at, c in enumerate(row)] for row in rows]
+    head, *rest = (indent + "  ".join(row).rstrip() for row in cells)
+    return "\n".join([coloured(head, "bold"), *rest])
+
+
 def show(diagnostics: Sequence[Diagnostic]) -> None:
-    colour = takes_colour(sys.stderr)
+    colour = _takes_colour(sys.stderr)
     for diagnostic in diagnostics:
         print(render(diagnostic, colour=colour), end="\n\n", file=sys.stderr)
     severities = [diagnostic.severity for diagnostic in diagnostics]
     counts = [(severities.count(severity), severity) for severity in ("error", "warning")]
     if diagnostics:
-        total = " and ".join(f"{count} {word}{'s' * (count > 1)}" for count, word in counts if count)
+        total = " and ".join(counted(count, word) for count, word in counts if count)
         first = min(diagnostics, key=lambda diagnostic: diagnostic.severity != "error")
         print(f"{total}; for an example, run `tgc explain {first.code}`", file=sys.stderr)
-
-
-def show_diff(path: str, before: str, after: str) -> None:
-    old, new = (re.findall(r"[^\n]*\n|[^\n]+", text) for text in (before, after))
-    for line in unified_diff(old, new, path, path):
-        sys.stdout.write(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n")
 
 
 def show_json(diagnostics: Sequence[Diagnostic]) -> None:

@@ -6,19 +6,17 @@ import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from types import ModuleType
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves
 
+from tgc._errors import UsageError
 from tgc._tools.limits import LARGEST_SIZE, within_limits
-from tgc.cli.report import UsageError
+from tgc._tools.signature import TYPES
 from tgc.runtime.calls.gradients import MissingGradient
-from tgc.runtime.dtypes import NAMES
 
-_TYPES = {name: dtype for dtype, name in NAMES.items()}
-WORDS = {"true": True, "false": False, "none": None, "nan": math.nan, "inf": math.inf, **_TYPES}
+WORDS = {"true": True, "false": False, "none": None, "nan": math.nan, "inf": math.inf, **TYPES}
 """What names mean, in a call as in `--dims`."""
 _ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.FloorDiv: operator.floordiv}
 
@@ -81,15 +79,15 @@ class Call:
         torch.autograd.backward(results, [torch.ones_like(result) for result in results])
 
 
-def parse(text: str, sizes: Mapping[str, Sequence[Any]], module: ModuleType) -> list[Call]:
-    """One call for each combination of the values of the `sizes` that it names."""
+def parse(text: str, sizes: Mapping[str, Sequence[Any]], find: Callable[[str, None], Any]) -> list[Call]:
+    """One call for each combination of the values of the `sizes` that it names. `find` works as `dict.get` does."""
     try:
         tree = ast.parse(text.strip(), mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         tree = None
     if not isinstance(tree, ast.Call) or not isinstance(tree.func, ast.Name) or not all(k.arg for k in tree.keywords):
         raise UsageError(f"`{text}` is not a call, such as `matmul(bf16[64, 128], bf16[128, 256])`")
-    function = None if tree.func.id.startswith("_") else getattr(module, tree.func.id, None)
+    function = None if tree.func.id.startswith("_") else find(tree.func.id, None)
     if not callable(function):
         raise UsageError(f"there is no exported function `{tree.func.id}`")
     nodes: dict[int | str, ast.expr] = dict(enumerate(tree.args))
@@ -130,12 +128,12 @@ def _value(node: ast.expr, known: dict[str, int]) -> Any:
             a, b = _value(left, known), _value(right, known)
             if isinstance(a, int) and isinstance(b, int) and (b or not isinstance(op, ast.FloorDiv)):
                 return _ARITHMETIC[type(op)](a, b)
-        case ast.Subscript(ast.Name(name), index) if name in _TYPES:
+        case ast.Subscript(ast.Name(name), index) if name in TYPES:
             shape = sizes if isinstance(sizes := _value(index, known), tuple) else (sizes,)
             if all(type(size) is int and size >= 0 for size in shape):
-                if math.prod(max(size, 1) for size in shape) * _TYPES[name].itemsize > LARGEST_SIZE:
+                if math.prod(max(size, 1) for size in shape) * TYPES[name].itemsize > LARGEST_SIZE:
                     raise UsageError(f"`{ast.unparse(node)}` is too large: it would take 2^63 bytes or more")
-                return _Tensor(_TYPES[name], shape)
+                return _Tensor(TYPES[name], shape)
         case ast.Call(ast.Attribute(inner, "t"), [], []):
             if isinstance(tensor := _value(inner, known), _Tensor) and len(tensor.shape) >= 2:
                 shape = (*tensor.shape[:-2], tensor.shape[-1], tensor.shape[-2])

@@ -16,11 +16,12 @@ examples:
 import math
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
-from functools import partial
 from importlib.util import find_spec
 
-from tgc.cli.kernels import add_subject, painted, reporting
-from tgc.cli.report import SOURCE_ERRORS, SUCCESS, UsageError
+from tgc._errors import UsageError
+from tgc.cli.kernels import add_subject, plain_messages
+from tgc.cli.report import SOURCE_ERRORS, SUCCESS, coloured
+from tgc.dsl.checker.errors import listing
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -34,6 +35,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], help="where to run (default: the GPU, if there is one)")
 
 
+@plain_messages()
 def run(arguments: Namespace) -> int:
     if find_spec("hypothesis") is None:
         raise UsageError("`tgc test` needs hypothesis: pip install 'tgc-lang[test]'")
@@ -41,12 +43,8 @@ def run(arguments: Namespace) -> int:
         raise UsageError("`--examples` must be at least 1")
     if arguments.tolerance is not None and not 0 <= arguments.tolerance < math.inf:
         raise UsageError("`--tolerance` must be a finite number, 0 or more")
-    return reporting(partial(_test, arguments))
-
-
-def _test(arguments: Namespace) -> int:
     from tgc import testing
-    from tgc._tools.subject import Unfit, listed, subjects_in
+    from tgc._tools.subject import subjects_in
     from tgc.cli import options
 
     subjects, dims = subjects_in(arguments.file, arguments.function), options.parse_dims(arguments.dims)
@@ -57,7 +55,7 @@ def _test(arguments: Namespace) -> int:
         raise UsageError(f"`{arguments.inputs}` must be a dict, by the names of parameters")
     known = {name for subject in subjects for name in subject.names}
     if len(subjects) > 1 and (strangers := [name for name in (*dims, *inputs) if name not in known]):
-        raise UsageError(f"no function of `{arguments.file}` has {listed(strangers)}")
+        raise UsageError(f"no function of `{arguments.file}` has {listing(strangers)}")
     settings = {name: getattr(arguments, name) for name in ("tolerance", "examples", "seed", "device")}
     passed = failed = 0
     for subject in subjects:
@@ -67,14 +65,14 @@ def _test(arguments: Namespace) -> int:
             report = testing.check(subject.python, against, inputs=own[0], dims=own[1], **settings)
         except AssertionError as failure:
             failed += 1
-            print(f"{painted('FAILED', 'red')} {failure}\n", flush=True)
-        except Unfit as reason:
+            print(f"{coloured('FAILED', 'red')} {failure}\n", flush=True)
+        except UsageError as reason:
             if len(subjects) == 1:
                 raise
-            print(f"{painted('not tested', 'yellow')} {subject.name}: {reason}", flush=True)
+            print(f"{coloured('not tested', 'yellow')} {subject.name}: {reason}", flush=True)
         else:
             passed += 1
-            print(f"{painted('ok', 'green')} {subject.name}: {report}", flush=True)
+            print(f"{coloured('ok', 'green')} {subject.name}: {report}", flush=True)
     if not passed and not failed:
         raise UsageError(f"no function of `{arguments.file}` could be tested")
     return SOURCE_ERRORS if failed else SUCCESS

@@ -11,14 +11,13 @@ examples:
   tgc tune ops "rms_norm(bf16[M, 2048], bf16[2048])" --dims M=64,4096 --backward
 """
 
-import os
 import sys
 from argparse import ArgumentParser, Namespace
-from importlib import import_module
-from types import ModuleType
+from functools import partial
 
 import tgc
-from tgc.cli.report import SOURCE_ERRORS, SUCCESS, UsageError, show
+from tgc._errors import UsageError
+from tgc.cli.report import SUCCESS
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -32,15 +31,12 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
+    from tgc._tools.subject import module_of
     from tgc.cli import options, samples
 
-    try:
-        module = _module(arguments.file)
-    except tgc.CompileError as error:
-        show(error.diagnostics)
-        return SOURCE_ERRORS
+    module = module_of(arguments.file)
     dims = options.parse_dims(arguments.dims)
-    calls = [call for text in arguments.calls for call in samples.parse(text, dims, module)]
+    calls = [call for text in arguments.calls for call in samples.parse(text, dims, partial(getattr, module))]
     # Meta tensors find each mistake in the calls before any time goes into tuning.
     for call in calls:
         call.run("meta", arguments.backward)
@@ -56,7 +52,3 @@ def run(arguments: Namespace) -> int:
         raise UsageError(f"cannot write `{arguments.output}`: {error.strerror or error}") from None
     print(f"wrote {arguments.output}", file=sys.stderr)
     return SUCCESS
-
-
-def _module(file: str) -> ModuleType:
-    return import_module("tgc.ops") if file == "ops" and not os.path.isfile(file) else tgc.load(file)

@@ -14,7 +14,7 @@ def main() -> None:
 
     got, want = matmul(a, b).double(), a.double() @ b.double()
     error = float((got - want).norm() / want.norm())
-    where = torch.cuda.get_device_name() if on_gpu else "the CPU, through Triton's interpreter"
+    where = torch.cuda.get_device_name() if on_gpu else "the CPU, in tgc's own executor"
     print(f"bf16 [{m}, {k}] x [{k}, {n}] on {where}: relative error {error:.1e}")
     if not error < torch.finfo(torch.bfloat16).eps:
         raise SystemExit("the result does NOT match torch")

@@ -7,11 +7,13 @@ from typing import Any
 
 import torch
 
+from tgc._errors import UsageError
 from tgc._tools.indices import index_uses
 from tgc._tools.limits import within_limits
 from tgc._tools.signature import DEFAULT, Assignment, Signature, spelt
-from tgc._tools.subject import Subject, Unfit, listed
+from tgc._tools.subject import Subject
 from tgc._tools.tensors import Sample
+from tgc.dsl.checker.errors import listing
 from tgc.runtime.errors import LaunchError
 from tgc.runtime.launch.dry import dry_run
 from tgc.runtime.pointers.search import KernelSearch
@@ -32,13 +34,15 @@ class Calls(Signature):
         self.uses = index_uses(subject.function, subject.program)
 
     def admitted(self, dims: Mapping[str, Sequence[Any]]) -> dict[str, list[Any]]:
-        """Raises `Unfit` for a name that the signature lacks, or a value of the wrong kind."""
+        """Raises `UsageError` for a name that the signature lacks, or a value of the wrong kind."""
         for name, values in dims.items():
             if name not in self.unknowns:
                 known = [n for n, unknown in self.unknowns.items() if unknown.kind != "tensor" or unknown.optional]
-                raise Unfit(f"`{self.subject.name}` has no `{name}`" + (f"; it has {listed(known)}" if known else ""))
+                raise UsageError(
+                    f"`{self.subject.name}` has no `{name}`" + (f"; it has {listing(known)}" if known else "")
+                )
             if not values:
-                raise Unfit(f"`{name}` is given no values")
+                raise UsageError(f"`{name}` is given no values")
         return {name: [self.unknowns[name].admit(value) for value in values] for name, values in dims.items()}
 
     def undetermined(self) -> list[str]:
@@ -70,7 +74,7 @@ class Calls(Signature):
             try:
                 values = self.solve(trial, fixed)
                 return math.inf if values is None else _weight(self.subject, self.arguments(trial, values), target)
-            except (LaunchError, Unfit):
+            except (LaunchError, UsageError):
                 return math.inf
 
         current = weigh(wishes)
@@ -114,6 +118,10 @@ def launches(call: Callable[[dict[str, Any]], Any], arguments: Arguments, target
 
 def shown(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={spelt(value)}" for name, value in values.items())
+
+
+def with_values(title: str, values: Mapping[str, Any]) -> str:
+    return f"{title}, with {shown(values)}" if values else title
 
 
 def extent(size: Any) -> int:

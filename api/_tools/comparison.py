@@ -7,11 +7,12 @@ from typing import Any
 
 import torch
 
+from tgc._errors import UsageError
 from tgc._tools.calls import Calls
 from tgc._tools.signature import DEFAULT
-from tgc._tools.subject import Unfit, listed
 from tgc._tools.tensors import as_tensor, twin
 from tgc._tools.tolerance import allowances
+from tgc.dsl.checker.errors import counted, listing
 
 Outcome = dict[str, Any]
 """Each result and written tensor, by the words for it in a message."""
@@ -67,7 +68,8 @@ class Reference:
             elif shape[found.entry].pack:
                 known[name] = tuple(tensor.shape[found.entry : found.entry + extra + 1])
             else:
-                size = tensor.shape[found.entry + extra * any(entry.pack for entry in shape[: found.entry])]
+                follows_pack = any(entry.pack for entry in shape[: found.entry])
+                size = tensor.shape[found.entry + extra if follows_pack else found.entry]
                 values = calls.with_defaults(dict.fromkeys(calls.unknowns, DEFAULT) | known)
                 known[name] = (size - calls.size(found.rest, values)) // max(calls.size(found.factor, values), 1)
         return calls.with_defaults(dict.fromkeys(calls.unknowns, DEFAULT) | known)
@@ -75,7 +77,7 @@ class Reference:
     def run(self, arguments: Mapping[str, Any]) -> Outcome:
         """For a function with no result, a reference may return what the written tensors should hold.
 
-        Raises `Unfit` if it returns anything else but those tensors themselves.
+        Raises `UsageError` if it returns anything else but those tensors themselves.
         """
         subject, own = self._calls.subject, {name: twin(value) for name, value in arguments.items()}
         results = _flat(self.call(self.completed(own)))
@@ -85,7 +87,7 @@ class Reference:
             if len(values) == len(written):
                 own |= dict(zip(written, values, strict=True))
             elif not all(any(_is_view(value, own[name]) for name in written) for value in values):
-                raise Unfit(_miscounted(subject.name, len(values), written))
+                raise UsageError(_miscounted(subject.name, len(values), written))
             results = []
         return outcome(results, {name: own[name] for name in written})
 
@@ -101,7 +103,7 @@ def difference(
 ) -> str | None:
     """The first difference, in words. `again` is what gave `want`. See Note [Tolerance].
 
-    Raises `Unfit` if `want` holds what cannot be compared.
+    Raises `UsageError` if `want` holds what cannot be compared.
     """
     if got.keys() != want.keys():
         return f"it gives {', '.join(got) or 'nothing'}, but should give {', '.join(want) or 'nothing'}"
@@ -126,7 +128,7 @@ def difference(
         else:
             at = tuple(wrong.nonzero()[0].tolist())
             values = [f"{t[at].item():.9g}" if is_float else str(t[at].item()) for t in (a, b)]
-            share = f" ({int(wrong.sum())} of {a.numel()} elements differ)" * (a.numel() > 1)
+            share = f" ({int(wrong.sum())} of {a.numel()} elements differ)" if a.numel() > 1 else ""
             return f"{name}{f' at {list(at)}' if at else ''} is {values[0]}, but should be {values[1]}{share}"
     return None
 
@@ -155,7 +157,7 @@ def _is_view(value: Any, of: torch.Tensor) -> bool:
 
 
 def _miscounted(name: str, count: int, written: list[str]) -> str:
-    said = f"the reference returns {count} value{'s' * (count != 1)}, but `{name}` has no result"
+    said = f"the reference returns {counted(count, 'value')}, but `{name}` has no result"
     if not written:
         return f"{said} and writes no tensor"
-    return f"{said} and writes {listed(written)}: write in place and return nothing, or return one value for each"
+    return f"{said} and writes {listing(written)}: write in place and return nothing, or return one value for each"

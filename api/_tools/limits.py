@@ -1,10 +1,10 @@
-"""Sizes that torch cannot count or this machine cannot hold. They are the user's to mend, so each raises `Unfit`."""
+"""Sizes that torch cannot count or this machine cannot hold. Each raises `UsageError`."""
 
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tgc._tools.subject import Unfit
+from tgc._errors import UsageError
 
 LARGEST_SIZE = 2**63 - 1
 # Torch gives these failures no class of their own.
@@ -18,11 +18,11 @@ def within_limits() -> Iterator[None]:
     try:
         yield
     except MemoryError:
-        raise Unfit("the sizes are too large for this machine's memory") from None
+        raise UsageError("the sizes are too large for this machine's memory") from None
     except (RuntimeError, TypeError, ValueError) as error:
         if _UNCOUNTABLE.search(str(error)):
-            raise Unfit("the sizes are too large: a tensor would take 2^63 bytes or more") from None
+            raise UsageError("the sizes are too large: a tensor would take 2^63 bytes or more") from None
         if found := _UNAVAILABLE.search(str(error)):
             needed = f"{int(found[1]) / 2**30:,.1f} GiB"
-            raise Unfit(f"the sizes are too large for this machine's memory: one tensor takes {needed}") from None
+            raise UsageError(f"the sizes are too large for this machine's memory: one tensor takes {needed}") from None
         raise

@@ -8,12 +8,13 @@ from typing import Any
 
 import torch
 
+from tgc._errors import UsageError
 from tgc._tools import timing
 from tgc._tools.calls import Arguments, Calls, allocating_on, launches, made
 from tgc._tools.comparison import Reference, difference, outcome
 from tgc._tools.schedules import describe
 from tgc._tools.signature import spelt
-from tgc._tools.subject import Subject, Unfit
+from tgc._tools.subject import Subject
 from tgc._tools.tensors import twin
 from tgc._tools.work import Work, count
 from tgc.runtime.errors import LaunchError
@@ -69,7 +70,7 @@ def measure(
             contenders["against"] = partial(reference.call, reference.completed(arguments))
         schedules = _schedules(call, tune=device != "cpu")
     except (LaunchError, IndexError, ArithmeticError) as error:
-        raise Unfit(f"`{subject.name}` fails on the inputs that were made for it: {error}") from None
+        raise UsageError(f"`{subject.name}` fails on the inputs that were made for it: {error}") from None
     times = timing.times_on(device, contenders)
     seconds, flops = max(times["tgc"], 1e-3) / 1e6, sum(work.flops.values())
     computing, moving = _computing(work, device), work.bytes / timing.peak_bytes(device)
@@ -109,10 +110,10 @@ def _disagreement(
 ) -> str | None:
     try:
         want = reference.run(arguments)
-    except (torch.OutOfMemoryError, Unfit):
+    except (torch.OutOfMemoryError, UsageError):
         raise
     except Exception as error:  # The reference is the user's.
-        raise Unfit(f"the reference raised {type(error).__name__}: {error}") from None
+        raise UsageError(f"the reference raised {type(error).__name__}: {error}") from None
     own = {name: twin(value) if name in written else value for name, value in arguments.items()}
     got = outcome(call(own), {name: own.get(name) for name in written})
     return difference(got, want, arguments, reference.run, None)

@@ -12,6 +12,8 @@ from tgc.runtime.launch import hopper
 from tgc.runtime.schedules.config import Config
 from tgc.runtime.tuning.search import Search
 
+_UNREMARKABLE = {("parts", 1), ("tma", "none"), ("registers", 0)}
+
 
 class Resources(NamedTuple):
     registers: int | None
@@ -25,12 +27,12 @@ def describe(search: Search[Any], config: Any) -> str:
     if not isinstance(config, Config):
         return " ".join(f"{name}={value}" for name, value in search.encode(config).items()) or "as written"
     first = config.kernels[0]
-    words = [config.strategy, *[f"parts={config.parts}"] * (config.parts > 1)]
-    words += [f"{name}={size}" for name, size in first.blocks]
-    words += [f"warps={first.num_warps}", f"stages={first.num_stages}", *[f"tma={first.tma}"] * (first.tma != "none")]
-    words += [f"registers={first.registers}"] * bool(first.registers)
-    words += ["persistent"] * bool(first.persistent) + [f"repack={name}" for name, _ in config.repack]
-    return " ".join(words)
+    settings: list[tuple[str, object]] = [("parts", config.parts), *first.blocks, ("warps", first.num_warps)]
+    settings += [("stages", first.num_stages), ("tma", first.tma), ("registers", first.registers)]
+    words = [config.strategy, *(f"{name}={value}" for name, value in settings if (name, value) not in _UNREMARKABLE)]
+    if first.persistent:
+        words.append("persistent")
+    return " ".join([*words, *(f"repack={name}" for name, _ in config.repack)])
 
 
 def resources(kernel: CompiledKernel) -> Resources:

@@ -13,8 +13,9 @@ from typing import Any, Literal
 
 import torch
 
+from tgc._errors import UsageError
 from tgc._tools.limits import LARGEST_SIZE
-from tgc._tools.subject import Subject, Unfit
+from tgc._tools.subject import Subject
 from tgc.codegen.host.expressions import HostExpressions
 from tgc.codegen.interface import type_symbols, unwrapped
 from tgc.codegen.schedule import facts
@@ -48,7 +49,7 @@ class Unknown:
     types: tuple[torch.dtype, ...] = ()
 
     def admit(self, value: Any) -> Any:
-        """`value` as an assignment holds it. Raises `Unfit` if it is of another kind."""
+        """`value` as an assignment holds it. Raises `UsageError` if it is of another kind."""
         if self.kind == "pack" and type(value) is int:
             value = (value,)
         if self.kind == "float" and type(value) is int:
@@ -66,10 +67,10 @@ class Unknown:
             "other": (True, ""),
         }[self.kind]
         if not fits and not (value is None and self.optional):
-            raise Unfit(f"`{self.name}` must be {wanted}, but is given as {spelt(value)}")
+            raise UsageError(f"`{self.name}` must be {wanted}, but is given as {spelt(value)}")
         sizes = {"size": (value,), "pack": value}.get(self.kind, ()) if fits else ()
         if math.prod(sizes) > LARGEST_SIZE:
-            raise Unfit(f"`{self.name}` must be less than 2^63, but is given as {spelt(value)}")
+            raise UsageError(f"`{self.name}` must be less than 2^63, but is given as {spelt(value)}")
         return value
 
 

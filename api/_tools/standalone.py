@@ -1,12 +1,12 @@
-"""Makes a generated module need no tgc, by putting into it the runtime modules that it reaches.
+"""Makes a generated module need no tgc, by putting into it the runtime.
 
-They keep their text, but are imported as a package whose name is a hash of the whole file. The module's torch operators
+Its modules keep their text, but are imported as a package whose name is a hash of the whole file. The torch operators
 are renamed too. So the file shares nothing with an installed tgc, or with another such file.
 """
 
 import ast
 import inspect
-import re
+import io
 from pathlib import Path
 
 import tgc
@@ -15,7 +15,6 @@ from tgc._tools import bundle
 from tgc.codegen.output import digest
 
 _RUNTIME = Path(tgc.runtime.__file__).parent
-_LINE = re.compile(r".*\n|.+")
 _STAND_INS = {
     "__init__.py": f'__version__ = "{tgc.__version__}"\n',
     "runtime/tuning/folders.py": 'import os\n\nCACHE = os.path.expanduser("~/.cache/tgc")\n',
@@ -24,10 +23,10 @@ _STAND_INS = {
 
 
 def with_runtime(code: str) -> str:
-    sources = _reached(code) | _STAND_INS
+    sources = _runtime() | _STAND_INS
     key = digest(code, *sources.values())
     package = f"_tgc_{key}"
-    lines, body = _LINE.findall(_renamed(code, package)), ast.parse(code).body
+    lines, body = io.StringIO(_renamed(code, package)).readlines(), ast.parse(code).body
     # The first string that the module assigns is the digest after which its operators are named.
     own = next(s for s in body if isinstance(s, ast.Assign) and isinstance(s.value, ast.Constant))
     lines[own.lineno - 1] = f'{ast.unparse(own.targets[0])} = "{key}"\n'
@@ -48,25 +47,17 @@ def _imports(text: str) -> list[ast.ImportFrom]:
     return [node for node in found if (node.module or "").partition(".")[0] == "tgc"]
 
 
-def _reached(code: str) -> dict[str, str]:
-    """The text of each runtime module that `code` imports, and of those that they do, by its path under `tgc`."""
-    sources: dict[str, str] = {}
-    pending = [code]
-    while pending:
-        for node in _imports(pending.pop()):
-            for alias in node.names:
-                parts = f"{node.module}.{alias.name}".split(".")[2:]
-                folders = [Path(*parts[:count], "__init__.py") for count in range(len(parts) + 1)]
-                for path in (*folders, *(Path(*parts[: at + 1]).with_suffix(".py") for at in range(len(parts)))):
-                    if (name := f"runtime/{path.as_posix()}") not in sources and (_RUNTIME / path).is_file():
-                        sources[name] = (_RUNTIME / path).read_text(encoding="utf-8")
-                        pending.append(sources[name])
+def _runtime() -> dict[str, str]:
+    """The text of each module of the runtime, by its path under `tgc`."""
+    texts = {
+        f"runtime/{path.relative_to(_RUNTIME)}": path.read_text("utf-8") for path in sorted(_RUNTIME.rglob("*.py"))
+    }
     # A class that passes for one of `tgc` itself could not be pickled.
-    return {name: re.sub(r'\n\n    __module__ = "tgc"\n', "\n", sources[name]) for name in sorted(sources)}
+    return {name: text.replace('\n\n    __module__ = "tgc"\n', "\n") for name, text in texts.items()}
 
 
 def _renamed(text: str, package: str) -> str:
-    lines = _LINE.findall(text)
+    lines = io.StringIO(text).readlines()
     for node in _imports(text):
         lines[node.lineno - 1] = lines[node.lineno - 1].replace("from tgc", f"from {package}", 1)
     return "".join(lines)

@@ -4,23 +4,25 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from importlib import import_module
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from tgc import _loader, _pipeline
-from tgc._files import Files
+import torch
+
+from tgc import _loader, _pipeline, ops
+from tgc._errors import UsageError
+from tgc._files import Files, library_folder
 from tgc.codegen.host.schema import reached
 from tgc.codegen.interface import unwrapped
 from tgc.codegen.text import place
 from tgc.dsl import ir
+from tgc.dsl.checker.errors import listing
+from tgc.dsl.checker.functions import python_can_give
 from tgc.dsl.types import Borrow, Option, Tensor
 from tgc.grammar import Source
-
-
-class Unfit(ValueError):
-    """A tool cannot work with this function, or with what it was told about it. The message says what to do."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Subject:
     function: ir.Function
     program: ir.Program
     source: Source
+    trains: bool = False
+    """Whether `needs_grad` is to hold of each argument, as in a backward pass that wants all gradients."""
 
     @property
     def name(self) -> str:
@@ -75,7 +79,12 @@ class Subject:
     def call(self, arguments: Mapping[str, Any]) -> Any:
         """A kernel with no `#[grid]` takes its grid as its first parameter."""
         function = inspect.unwrap(self.python) if self.takes_grid else self.python
-        return function(**{self.spellings.get(name, name): value for name, value in arguments.items()})
+        named = {self.spellings.get(name, name): value for name, value in arguments.items()}
+        if not self.trains:
+            return function(**named)
+        floats = {n: v for n, v in named.items() if isinstance(v, torch.Tensor) and v.is_floating_point()}
+        with torch.no_grad():
+            return function(**named | {name: tensor.detach().requires_grad_() for name, tensor in floats.items()})
 
 
 def subject_of(python: Callable[..., Any]) -> Subject:
@@ -89,25 +98,45 @@ def subject_of(python: Callable[..., Any]) -> Subject:
     for function in program.functions.values() if program else ():
         if origin and program and function.exported and getattr(module, function.symbol.name, None) is python:
             return Subject(python, function, program, origin[0])
-    raise Unfit(
+    raise UsageError(
         f"{getattr(python, '__name__', python)!r} has no tg source here: "
         "pass a function from tgc.load, tgc.compile, tgc.install or tgc.ops"
     )
 
 
+def module_of(file: str) -> ModuleType:
+    """The file `ops` is the library. Raises as `tgc.load` does."""
+    return ops if file == "ops" and not os.path.isfile(file) else _loader.load(file)
+
+
 def subjects_in(file: str, name: str | None) -> list[Subject]:
-    """One function of a file, or all that it exports. The file `ops` is the library. Raises as `tgc.load` does."""
-    module = import_module("tgc.ops") if file == "ops" and not os.path.isfile(file) else _loader.load(file)
-    if name is not None and module.__name__ == "tgc.ops" and hasattr(module, name) and not name.startswith("_"):
+    """One function of a file, or all that it exports."""
+    module = module_of(file)
+    if name is not None and module is ops and hasattr(module, name) and not name.startswith("_"):
         return [subject_of(getattr(module, name))]
     names = list(module.__all__)
     if not names:
-        raise Unfit(f"`{file}` exports no function to Python: mark one that runs on the host `pub`")
+        raise UsageError(f"`{file}` exports no function to Python: mark one that runs on the host `pub`")
     if name is not None and name not in names:
-        raise Unfit(f"`{file}` exports no function `{name}`; it has {listed(names)}")
+        raise UsageError(f"`{file}` exports no function `{name}`; it has {listing(names)}")
     return [subject_of(getattr(module, each)) for each in ([name] if name else names)]
 
 
-def listed(names: list[str]) -> str:
-    *most, last = (f"`{name}`" for name in names)
-    return f"{', '.join(most)} and {last}" if most else last
+def private_subject(file: str, name: str) -> Subject | None:
+    """A host function that the file reaches, such as a backward one, compiled as if only it were exported."""
+    files, paths = Files(), [file]
+    if module_of(file) is ops:
+        paths = [str(path) for path in sorted(Path(library_folder()).glob("*.tg")) if name in path.read_text("utf-8")]
+    for source in map(files.read, paths):
+        program = _pipeline.check(source, files).program
+        found = [each for each in program.functions.values() if each.symbol.name == name] if program else []
+        if program is None or not found:
+            continue
+        function = min(found, key=lambda each: each.span.source is not source)
+        if not all(python_can_give(param.type) for param in function.params):
+            raise UsageError(f"Python cannot give `{name}` its arguments: name a function that calls it")
+        functions = {symbol: replace(each, exported=each is function) for symbol, each in program.functions.items()}
+        function, program = functions[function.symbol], replace(program, functions=functions)
+        module = _loader.instantiate(source.name, _loader.GeneratedLoader(_pipeline.generate(program)))
+        return Subject(getattr(module, name), function, program, source, trains=True)
+    return None

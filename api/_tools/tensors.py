@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import torch
 
-from tgc._tools.subject import Unfit
+from tgc._errors import UsageError
 
 LAYOUTS = ("contiguous", "transposed", "padded", "offset", "strided", "expanded", "broadcast")
 _SMALL = 8
@@ -46,7 +46,7 @@ class Sample:
         return tensor
 
     def text(self, device: str) -> str:
-        shape, on = self.shape, f", device={device!r}" * (device != "cpu")
+        shape, on = self.shape, "" if device == "cpu" else f", device={device!r}"
         if self.layout == "contiguous" or not shape or not math.prod(shape):
             return self._values(device, on)
         if self.layout == "broadcast":
@@ -85,19 +85,20 @@ class Sample:
             low, high = torch.iinfo(self.dtype).min, torch.iinfo(self.dtype).max + 1
         else:
             most = _LARGE[self.dtype] if self.spread == "large" else _SMALL
-            low, high = -most * self.dtype.is_signed, most + 1
-        return f"torch.randint({low}, {high}, {drawn}){'.sort().values' * self.ascending}.to({self.dtype})"
+            low, high = -most if self.dtype.is_signed else 0, most + 1
+        order = ".sort().values" if self.ascending else ""
+        return f"torch.randint({low}, {high}, {drawn}){order}.to({self.dtype})"
 
     def _floats(self, drawn: str) -> str:
         is_wide = self.dtype is torch.float64
-        drawn += f", dtype={self.dtype}" * is_wide
+        drawn = f"{drawn}, dtype={self.dtype}" if is_wide else drawn
         texts = {
             "usual": f"torch.randn({drawn})",
             "tied": f"torch.randint(-2, 3, {drawn})",
             "large": f"torch.rand({drawn}).sub(0.5).mul({2 * _LARGE_FLOAT})",
             "positive": f"torch.rand({drawn}).mul(0.8).add(0.1)",
         }
-        return texts[self.spread] + f".to({self.dtype})" * (not is_wide)
+        return texts[self.spread] if is_wide else f"{texts[self.spread]}.to({self.dtype})"
 
 
 def literal(value: Any) -> str:
@@ -110,11 +111,11 @@ def literal(value: Any) -> str:
 
 
 def as_tensor(value: Any, what: str) -> torch.Tensor:
-    """A value from the user's code. Raises `Unfit`, calling it `what`, unless it has real elements to read."""
+    """A value from the user's code. Raises `UsageError`, calling it `what`, unless it has real elements to read."""
     try:
         tensor = torch.as_tensor(value)
     except (TypeError, ValueError, RuntimeError, OverflowError):
-        raise Unfit(f"{what} is of type `{type(value).__name__}`, and makes no tensor") from None
+        raise UsageError(f"{what} is of type `{type(value).__name__}`, and makes no tensor") from None
     flaws = {
         "nested": tensor.is_nested,
         "sparse": tensor.layout is not torch.strided,
@@ -123,7 +124,7 @@ def as_tensor(value: Any, what: str) -> torch.Tensor:
         "complex": tensor.is_complex(),
     }
     if flaw := next((word for word, has in flaws.items() if has), None):
-        raise Unfit(f"{what} is a {flaw} tensor, but must be a dense one of real numbers")
+        raise UsageError(f"{what} is a {flaw} tensor, but must be a dense one of real numbers")
     return tensor.detach()
 
 

@@ -165,7 +165,8 @@ def _nudges() -> list[_Disturbance]:
     def nudge(factor: int, offset: int) -> _Disturbance:
         def nudged(value: torch.Tensor, _: torch.Generator) -> torch.Tensor:
             signs = (value.float().view(torch.int32).long() * factor + offset) % _PRIME % 3 - 1
-            return value.double() * (1 + signs.double() * torch.finfo(value.dtype).eps * (value.dtype.itemsize > 1))
+            error = torch.finfo(value.dtype).eps if value.dtype.itemsize > 1 else 0.0
+            return value.double() * (1 + signs.double() * error)
 
         return nudged
 

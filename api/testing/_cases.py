@@ -53,8 +53,9 @@ def cases(
     layouts = {}
     for param in calls.subject.function.params:
         if (name := param.symbol.name) in calls.tensors:
-            unfit = ["broadcast"] * (not param.broadcast) + ["expanded", "broadcast"] * (name in calls.subject.written)
-            layouts[name] = st.sampled_from([layout for layout in LAYOUTS if layout not in unfit])
+            is_read_only = name not in calls.subject.written
+            allowed = {"expanded": is_read_only, "broadcast": is_read_only and param.broadcast}
+            layouts[name] = st.sampled_from([layout for layout in LAYOUTS if allowed.get(layout, True)])
     return st.builds(
         Case,
         st.fixed_dictionaries(wishes),

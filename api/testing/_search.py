@@ -13,13 +13,14 @@ import hypothesis
 import torch
 from hypothesis.errors import NoSuchExample, Unsatisfiable
 
+from tgc._errors import UsageError
 from tgc._tools.calls import Arguments, allocating_on, extent, launches, made, shown
 from tgc._tools.comparison import Outcome, difference
 from tgc._tools.indices import is_steered
 from tgc._tools.signature import Assignment, spelt
-from tgc._tools.subject import Unfit, listed
 from tgc._tools.tensors import Sample, as_tensor, literal
 from tgc.dsl import ir
+from tgc.dsl.checker.errors import listing
 from tgc.runtime.errors import LaunchError
 from tgc.runtime.schedules.loop import LoopSearch
 from tgc.runtime.schedules.preference import Preference
@@ -36,7 +37,7 @@ _MOST_SKIPPED = 200
 _SHRINKING = 30.0
 """Seconds."""
 _MOST_STEPS = 48
-"""The CPU's interpreter pays for each tile."""
+"""The CPU executor pays for each tile."""
 _KEEPING = ("transposed", "padded", "offset", "strided")
 """The layouts that keep each element's value."""
 _HINT = "  if such inputs are not valid for it, supply others: `inputs` from Python, `--inputs` from the shell"
@@ -51,21 +52,25 @@ class Search:
         params = [param.symbol.name for param in self._subject.function.params]
         for name in inputs:
             if name not in params:
-                raise Unfit(f"`{self._subject.name}` has no parameter `{name}`; `dims` sets a generic")
+                raise UsageError(f"`{self._subject.name}` has no parameter `{name}`; `dims` sets a generic")
         scalars = {n: [v] for n, v in inputs.items() if n not in self._calls.tensors and not callable(v)}
         scalars |= {name: [None] for name, value in inputs.items() if value is None}
         self._dims = self._calls.admitted({**dims, **scalars})
         self._inputs = {name: inputs[name] for name in params if name in inputs and name not in scalars}
         if self._subject.takes_grid:
-            raise Unfit(
+            raise UsageError(
                 f"`{self._subject.name}` has no `#[grid]`, so its signature does not say how to launch it: "
                 "give it one, or test a host function that launches it"
             )
         if missing := [name for name in self._calls.undetermined() if name not in inputs and name not in dims]:
-            raise Unfit(f"the signature of `{self._subject.name}` does not determine {listed(missing)}: supply inputs")
+            raise UsageError(
+                f"the signature of `{self._subject.name}` does not determine {listing(missing)}: supply inputs"
+            )
         searched = any(function.launch and function.launch.searched for function in self._subject.reached)
         if not (trial.reference or searched or any(ir.find(self._subject.reached, ir.ParFor))):
-            raise Unfit(f"`{self._subject.name}` has only one way to run, so it needs a reference to be compared with")
+            raise UsageError(
+                f"`{self._subject.name}` has only one way to run, so it needs a reference to be compared with"
+            )
         self._sizes = Sizes(self._calls, list(self._dims))
         self._is_steered = is_steered(self._subject.reached)
         self._latest: tuple[str, Outcome | None] | None = None
@@ -102,7 +107,7 @@ class Search:
         report.blank = [name for name, is_blank in self._blanks.items() if is_blank]
         if report.calls == 0 or (report.calls == report.empty and report.skipped):
             reasons = "; ".join(f"{why}: {first}" for why, (_, first) in report.skipped.items())
-            raise Unfit(f"no call of `{self._subject.name}` with any elements could be compared, as {reasons}")
+            raise UsageError(f"no call of `{self._subject.name}` with any elements could be compared, as {reasons}")
         return report, None
 
     def _rows(self) -> list[dict[str, Sequence[Any]]]:
@@ -182,7 +187,7 @@ class Search:
         trial, given, want = self._trial, made(arguments, self._device), self._foreseen(arguments)
         try:
             want = trial.expected(given) if want is None and trial.reference else want
-        except Unfit:
+        except UsageError:
             raise
         except Exception as error:  # The reference is the user's, and may raise anything for inputs outside its domain.
             self._skip("the reference raised", error)
@@ -193,7 +198,8 @@ class Search:
             self._skip("the function refused them", error)
         except (IndexError, ArithmeticError) as error:
             has_integers = any(isinstance(t, torch.Tensor) and not t.is_floating_point() for t in given.values())
-            return f"it raises {type(error).__name__}: {error}" + f"\n{_HINT}" * has_integers
+            raised = f"it raises {type(error).__name__}: {error}"
+            return f"{raised}\n{_HINT}" if has_integers else raised
         if not found and not _has_empty(arguments) and (own := blanks(want)):
             if all(own.values()):
                 self._skip("the results are all NaN", "they are never written, or the inputs lie outside the domain")
@@ -229,12 +235,14 @@ class Search:
             try:
                 params = inspect.signature(supplier).parameters.values()
             except ValueError:
-                raise Unfit(f"the input `{name}` does not name its parameters: wrap it in a lambda") from None
+                raise UsageError(f"the input `{name}` does not name its parameters: wrap it in a lambda") from None
             needed = [
                 p.name for p in params if p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
             ]
             if unknown := [each for each in needed if each not in known]:
-                raise Unfit(f"the input `{name}` asks for {listed(unknown)}, but there are only {listed([*known])}")
+                raise UsageError(
+                    f"the input `{name}` asks for {listing(unknown)}, but there are only {listing([*known])}"
+                )
             try:
                 with torch.random.fork_rng(devices=[]):
                     torch.default_generator.manual_seed(seed)
@@ -277,7 +285,8 @@ class Search:
         differs = not found.startswith("it raises")
         if schedule:
             baseline = "the largest tiles" if "tile" in schedule else "the first configuration"
-            lines.append(f"  under {shown(schedule)}" + f", compared with {baseline}" * (differs and not against))
+            compared = f", compared with {baseline}" if differs and not against else ""
+            lines.append(f"  under {shown(schedule)}{compared}")
         if schedule and differs and (against is None or self._passes_plainly(arguments)):
             lines += [f"  check the promise of `#[any_tile_size]` at {place}" for place in self._subject.promises]
         if differs and any(sample.spread in ("tied", "large") for sample in samples.values()):
@@ -303,7 +312,7 @@ def _usable(device: str | None) -> str:
     if device is None:
         return "cuda" if torch.cuda.is_available() else "cpu"
     if (kind := str(device).partition(":")[0]) not in _EXAMPLES:
-        raise Unfit(f"the device is `{device}`, but must be `cpu` or `cuda`")
+        raise UsageError(f"the device is `{device}`, but must be `cpu` or `cuda`")
     if kind == "cuda" and not torch.cuda.is_available():
-        raise Unfit("the device is `cuda`, but torch finds no GPU")
+        raise UsageError("the device is `cuda`, but torch finds no GPU")
     return str(device)

@@ -1,4 +1,4 @@
-"""The sizes of a drawn call. The CPU's interpreter pays for each step of each program, so most are kept small.
+"""The sizes of a drawn call. The CPU executor pays for each step of each program, so most are kept small.
 
 That would hide a fault in a late step of a counted loop, or in the second of some large fixed tiles. So a call may have
 one size stretched to reach those, while the others give way.
@@ -8,9 +8,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from tgc._errors import UsageError
 from tgc._tools.calls import Calls, extent, halved, launches
 from tgc._tools.signature import Assignment
-from tgc._tools.subject import Unfit
 from tgc.runtime.errors import LaunchError
 from tgc.runtime.pointers.search import KernelSearch
 from tgc.runtime.schedules.loop import LoopSearch
@@ -83,7 +83,7 @@ class Sizes:
             return 0, {}
         try:
             searches = launches(self._calls.subject.call, self._calls.arguments(wishes, values), TARGET)
-        except (LaunchError, Unfit):
+        except (LaunchError, UsageError):
             return 0, {}
         steps: _Steps = {}
         for at, search in enumerate(searches):

@@ -7,16 +7,16 @@ examples:
   tgc explain
 """
 
-import os
 import re
-import sys
 from argparse import ArgumentParser, Namespace
 from difflib import get_close_matches
+from pathlib import Path
 from textwrap import indent
 
-from tgc.cli.report import SUCCESS, UsageError, takes_colour
+from tgc._errors import UsageError
+from tgc.cli.report import SUCCESS, coloured
 
-_PAGES = os.path.join(os.path.dirname(__file__), "pages")
+_PAGES = Path(__file__).with_name("pages")
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -36,17 +36,15 @@ def run(arguments: Namespace) -> int:
         guess = "".join(f"did you mean `{near}`? " for near in get_close_matches(code, known, 1))
         raise UsageError(f"there is no code `{arguments.code}`; {guess}`tgc explain` lists them all")
     title, _, body = page(code).removeprefix("# ").partition("\n")
-    heading = f"{code}: {title}"
-    print(f"\x1b[1m{heading}\x1b[0m" if takes_colour(sys.stdout) else heading)
+    print(coloured(f"{code}: {title}", "bold"))
     print(re.sub(r"(?ms)^```.*?\n(.*?)^```\n", lambda block: indent(block[1], "    "), body), end="")
     return SUCCESS
 
 
 def codes() -> list[str]:
-    return sorted(name.removesuffix(".md") for name in os.listdir(_PAGES) if name.endswith(".md"))
+    return sorted(path.stem for path in _PAGES.glob("*.md"))
 
 
 def page(code: str) -> str:
     """Markdown: a title, an explanation, then the two examples."""
-    with open(os.path.join(_PAGES, f"{code}.md"), encoding="utf-8") as file:
-        return file.read()
+    return (_PAGES / f"{code}.md").read_text("utf-8")

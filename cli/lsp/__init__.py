@@ -9,7 +9,8 @@ import gc
 from argparse import ArgumentParser, Namespace
 from importlib.util import find_spec
 
-from tgc.cli.report import SUCCESS, UsageError
+from tgc._errors import UsageError
+from tgc.cli.report import SUCCESS
 
 _NOT_SHUT_DOWN = 1
 """The status that the protocol asks for."""

@@ -1,6 +1,7 @@
 """`tgc compile`, `tgc check` and `tgc fix`, as a shell runs them."""
 
 import errno
+import io
 import json
 import os
 import subprocess
@@ -124,6 +125,18 @@ def test_a_wrong_call(line):
     with pytest.raises(SystemExit) as caught:
         main(line.split())
     assert caught.value.code == 2
+
+
+def test_a_dash_is_standard_input(capsys, monkeypatch):
+    def run(text, *words):
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+        return main([*words, "-"]), *capsys.readouterr()
+
+    assert run("use matmul::matmul;", "check") == (0, "", "")
+    status, _, errors = run(BROKEN, "check")
+    assert status == 1 and "--> <stdin>:2:13" in errors
+    assert run(DRAFT, "fix") == (0, STRICT, "")
+    assert "def matmul" in run(MATMUL, "compile")[1] and not Path("-.py").exists()
 
 
 def test_json_names_the_file_of_each_error_once(capsys):

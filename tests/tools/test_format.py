@@ -1,7 +1,9 @@
 """The formatter: its style, what it keeps, and `tgc fmt`."""
 
 import codecs
+import errno
 import io
+import os
 import random
 from pathlib import Path
 from textwrap import dedent
@@ -294,6 +296,35 @@ def test_a_folder_with_a_file_that_does_not_parse(folder, capsys):
     assert "0.tg:1:" in capsys.readouterr().err
     texts = [Path(name).read_text() for name in ("sub/b.tg", "0.tg", ".hidden/c.tg")]
     assert texts == ["fn g() {}\n", "fn  f( {", "fn  h(){}"]
+
+
+def test_an_unreadable_folder_is_an_error(folder, capsys, monkeypatch):
+    def refusing(path, scandir=os.scandir):
+        if os.path.basename(path) == "locked":
+            raise PermissionError(errno.EACCES, "Permission denied", path)
+        return scandir(path)
+
+    Path("locked").mkdir()
+    monkeypatch.setattr(os, "scandir", refusing)
+    assert main(["fmt", "."]) == main(["fmt", "--check", "."]) == main(["fmt", "locked"]) == 2
+    assert capsys.readouterr().err.count("locked`: Permission denied") == 3
+    assert Path("a.tg").read_text() == "fn f() {}\n"
+
+
+@pytest.mark.parametrize("text", ["fn f(){}", "fn    f(  )  {    }\n\n\n"], ids=["grows", "shrinks"])
+def test_hard_links_stay_one_file(folder, text):
+    Path("a.tg").write_text(text)
+    os.link("a.tg", "b.tg")
+    assert main(["fmt", "a.tg"]) == 0
+    assert Path("b.tg").read_text() == "fn f() {}\n" and Path("b.tg").samefile("a.tg")
+    assert sorted(os.listdir()) == ["a.tg", "b.tg"]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_the_owner_is_kept(folder):
+    os.chown("a.tg", 1234, 5678)
+    assert main(["fmt", "a.tg"]) == 0
+    assert (os.stat("a.tg").st_uid, os.stat("a.tg").st_gid, Path("a.tg").read_text()) == (1234, 5678, "fn f() {}\n")
 
 
 def test_a_missing_file_does_not_stop_the_others(folder, capsys):

@@ -147,6 +147,24 @@ def test_inspect_says_why_not(run):
     assert "has no `split` schedule" in run("inspect", AUTHORED, "share", "--strategy", "split", status=2)
 
 
+def test_inspect_takes_a_private_backward_function(run, tmp_path):
+    (path := tmp_path / "private.tg").write_text("""
+        #[backward(gradient)]
+        pub fn f<N>(x: &DenseTensor<[N], f32>) -> DenseTensor<[N], f32> { zeros_like(x) }
+
+        fn gradient<N>(x: &DenseTensor<[N], f32>, grad_out: &DenseTensor<[N], f32>) -> DenseTensor<[N], f32> {
+            let mut dx = zeros_like(x);
+            if needs_grad(x) {
+                par for n in tiles(N) { dx[n] = grad_out[n]; }
+            }
+            dx
+        }
+    """)
+    assert "def _gradient_direct" in run("inspect", str(path), "gradient", "--emit", "triton")
+    assert "softmax_backward" in run("inspect", "ops", "softmax_backward", "--emit", "triton")
+    assert "no function `absent`" in run("inspect", str(path), "absent", status=2)
+
+
 def test_inspect_finds_sizes_that_satisfy_the_facts(run):
     assert "K=4128" in run("inspect", AUTHORED, "repeat", "--emit", "triton")
 

@@ -1,15 +1,17 @@
 """What `tgc inspect` prints about one call."""
 
+import math
 from collections.abc import Iterator
 
-from tgc._tools.calls import shown
+from tgc._errors import UsageError
+from tgc._tools.calls import with_values
 from tgc._tools.inspection import Plan, Site, sites
 from tgc._tools.refusals import Refusal
 from tgc._tools.schedules import describe, resources
-from tgc._tools.subject import Subject, listed
-from tgc.cli.kernels import painted, table
+from tgc._tools.subject import Subject
 from tgc.cli.options import Point
-from tgc.cli.report import UsageError
+from tgc.cli.report import coloured, table
+from tgc.dsl.checker.errors import listing
 
 _COMMENTS = {"triton": "#", "ttir": "//", "ptx": "//"}
 _HEADING = ("kernel", "programs", "registers", "spilled", "shared", "model", "schedule")
@@ -19,11 +21,11 @@ _USELESS = "is legal, but the cost model has no configuration of it for these si
 def show(subject: Subject, point: Point, target: str, emit: str | None, strategy: str | None) -> list[str]:
     """Returns a message for each kernel that does not compile."""
     found = sites(subject, point.arguments, target)
-    title = f"{subject.name} for {target}" + f", with {shown(point.values)}" * bool(point.values)
+    title = with_values(f"{subject.name} for {target}", point.values)
     names = list(dict.fromkeys(plan.strategy for site in found for plan in site.plans if plan.config is not None))
     if strategy and strategy not in names:
-        raise UsageError(f"{title} has no `{strategy}` schedule" + (f"; it has {listed(names)}" if names else ""))
-    print(f"{_COMMENTS[emit]} {title}" if emit else painted(title, "bold"))
+        raise UsageError(f"{title} has no `{strategy}` schedule" + (f"; it has {listing(names)}" if names else ""))
+    print(f"{_COMMENTS[emit]} {title}" if emit else coloured(title, "bold"))
     if not found:
         print(f"{_COMMENTS[emit] if emit else ' '} it launches no kernel")
     errors: list[str] = []
@@ -50,12 +52,12 @@ def _code(site: Site, plans: list[Plan], emit: str, errors: list[str]) -> Iterat
 
 
 def _account(site: Site, plans: list[Plan], errors: list[str]) -> Iterator[str]:
-    lines = [painted(site.name, "bold") + ": this call does not launch it" * (site.search is None)]
+    lines = [coloured(site.name, "bold") + ("" if site.search else ": this call does not launch it")]
     if site.notes:
-        lines.append(f"  {painted('yes', 'green')}  direct   the loop as it is written")
+        lines.append(f"  {coloured('yes', 'green')}  direct   the loop as it is written")
     for note in sorted(site.notes, key=lambda note: not note.applied):
-        verdict = painted("yes", "green") if note.applied else painted("no ", "dim")
-        lines.append(f"  {verdict}  {note.rewrite:<7}  {note.text}" + f" (line {note.line})" * bool(note.line))
+        verdict = coloured("yes", "green") if note.applied else coloured("no ", "dim")
+        lines.append(f"  {verdict}  {note.rewrite:<7}  {note.text}" + (f" (line {note.line})" if note.line else ""))
     if not site.notes:
         lines.append("  a pointer kernel is not rewritten: it runs as written, in one of its configurations")
     yield "\n".join(lines)
@@ -65,7 +67,7 @@ def _account(site: Site, plans: list[Plan], errors: list[str]) -> Iterator[str]:
             continue
         about = [f"{plan.estimate:.1f} us", describe(site.search, plan.config)]
         for launch in site.launches(plan):
-            name, programs = launch.kernel.__name__.lstrip("_"), launch.grid[0] * launch.grid[1] * launch.grid[2]
+            name, programs = launch.kernel.__name__.lstrip("_"), math.prod(launch.grid)
             if isinstance(kernel := site.compiled(launch), Refusal):
                 needs = ["-"] * 3
                 if kernel.is_error:
@@ -79,5 +81,6 @@ def _account(site: Site, plans: list[Plan], errors: list[str]) -> Iterator[str]:
                     remarks.append(f"  `{name}` needs more shared memory than there is, so the tuner would skip it")
             rows.append([name, str(programs), *needs, *about])
             about = ["", ""]
-    if rows or remarks:
-        yield "\n".join([*[table([_HEADING, *rows], left=(0, 6), indent="  ")] * bool(rows), *remarks])
+    blocks = [table([_HEADING, *rows], left=(0, 6), indent="  "), *remarks] if rows else remarks
+    if blocks:
+        yield "\n".join(blocks)
