@@ -100,13 +100,11 @@ def _distinct(layout: Layout) -> int:
 
 
 def _add_kernel(work: Work, search: KernelSearch) -> None:
-    outline, footprint = search.work(first_choice(search))
-    programs = math.prod(outline.grid)
-    for product in outline.products:
-        flops = 2 * product.rows * product.inner * product.columns * product.repeats * programs
+    program = search.program(first_choice(search))
+    for product in program.products:
+        flops = 2 * product.rows * product.inner * product.columns * product.repeats * program.count
         work.flops[product.dtype, _is_tf32(product.dtype, product.precision)] += round(flops)
-    traffic = sum(math.prod(t.shape) * t.dtype.itemsize * t.repeats for t in outline.transfers) * programs
-    work.bytes += min(round(traffic), footprint)
+    work.bytes += round(program.footprint)
     work.exact = False
 
 

@@ -8,15 +8,19 @@ intervals fit. Any other `usize`, such as one that is loaded or assigned, is alw
 notes accesses and products for the cost model.
 """
 
+import math
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
 import triton.language as tl
 
 from tgc.runtime.calls.host import failure
+from tgc.runtime.costs.model import waste_of_runs
+from tgc.runtime.costs.program import Product, Program, Transfer
+from tgc.runtime.devices import Device
 from tgc.runtime.dtypes import as_torch
 from tgc.runtime.pointers.intervals import OPERATIONS, Integers, Interval, either, interval
 
@@ -24,34 +28,15 @@ _UNKNOWN_TURNS = 16.0
 """The guess for a loop whose bounds the host does not know."""
 
 
-@dataclass(frozen=True, slots=True)
-class Transfer:
-    kind: Literal["load", "store", "atomic"]
-    shape: tuple[int, ...]
-    dtype: torch.dtype
-    repeats: float
-    in_loop: bool
-
-
-@dataclass(frozen=True, slots=True)
-class Product:
-    rows: int
-    inner: int
-    columns: int
-    dtype: torch.dtype
-    precision: str | None
-    repeats: float
-
-
 class Outline:
     """What a generated outline calls. See Note [Outlines]."""
 
     def __init__(self, grid: tuple[int, int, int]) -> None:
         self.grid = grid
-        self.transfers: list[Transfer] = []
-        self.products: list[Product] = []
         self._reach = 0
-        self._turns: list[float] = []
+        self._turns: float | None = None
+        self._met: Counter[tuple[Any, ...]] = Counter()
+        self._noted: dict[tuple[tuple[Any, ...], int, bool], float] = {}
 
     @property
     def is_narrow(self) -> bool:
@@ -88,23 +73,44 @@ class Outline:
             start, stop, step = map(self.hold, bounds)
             counter, turns = either(start, stop), max((stop.middle - start.middle) / (step.middle or 1), 0)
             self.hold(counter + step)
-        self._turns.append(turns * self._repeats)
+        outside = self._turns, self._met
+        self._turns, self._met = turns * self._repeats, Counter()
         yield counter
-        self._turns.pop()
+        self._turns, self._met = outside
 
     def access(self, kind: Literal["load", "store", "atomic"], shape: tuple[int, ...], dtype: tl.dtype) -> None:
-        self.transfers.append(Transfer(kind, shape, _torch(dtype), self._repeats, bool(self._turns)))
+        self._note(kind, _torch(dtype), shape)
 
     def dot(self, rows: int, inner: int, columns: int, dtype: tl.dtype, precision: str | None) -> None:
-        self.products.append(Product(rows, inner, columns, _torch(dtype), precision, self._repeats))
+        self._note("dot", _torch(dtype), (rows, inner, columns, precision))
 
     def require(self, holds: bool, where: str, *message: Any) -> None:
         if not holds:
             raise failure(where, *(as_torch(part) or part for part in message))
 
+    def program(self, device: Device, size: int) -> Program:
+        """`size` is that of all the tensors, in bytes."""
+        transfers, products = [], []
+        for ((kind, dtype, shape), _, in_loop), repeats in self._noted.items():
+            turns = repeats if in_loop else None
+            if kind == "dot":
+                products.append(Product(shape[0], shape[1], shape[2], dtype, shape[3], turns))
+            else:
+                block, waste = math.prod(shape), waste_of_runs(max(shape, default=1) * dtype.itemsize)
+                transfers.append(Transfer(kind, dtype, block, turns, block * repeats, waste, is_operand=len(shape) > 1))
+        count, largest = math.prod(self.grid), max((t.block for t in transfers), default=1)
+        footprint = min(size, count * sum(t.moved * t.dtype.itemsize for t in transfers))
+        return Program(device, count, transfers, products, largest, footprint)
+
+    def _note(self, *step: Any) -> None:
+        """Loops run one after another, so a step that two of them take counts as one, with the turns of both."""
+        self._met[step] += 1
+        key = (step, self._met[step], self._turns is not None)
+        self._noted[key] = self._noted.get(key, 0) + self._repeats
+
     @property
     def _repeats(self) -> float:
-        return self._turns[-1] if self._turns else 1.0
+        return 1.0 if self._turns is None else self._turns
 
 
 def _torch(dtype: tl.dtype) -> torch.dtype:

@@ -11,11 +11,12 @@ import triton.language as tl
 from triton.runtime.jit import JITFunction
 
 from tgc.runtime.calls.aliasing import byte_span
+from tgc.runtime.costs.model import LAUNCH, MEMORY_RATE, Model
+from tgc.runtime.costs.program import Program
 from tgc.runtime.devices import Device
 from tgc.runtime.errors import LaunchError
 from tgc.runtime.launch import backend
 from tgc.runtime.launch.recipe import Integer, Launch, Passed, Pointer, Recipe, divisor_of
-from tgc.runtime.pointers import model
 from tgc.runtime.pointers.grids import Sizes, as_grid
 from tgc.runtime.pointers.outline import Outline
 from tgc.runtime.pointers.table import Description
@@ -25,6 +26,8 @@ from tgc.runtime.tuning.determinism import alert_unordered
 from tgc.runtime.tuning.search import Search
 
 _WARPS = (1, 2, 4, 8, 16, 32)
+_DOES_NOT_FIT = 1e3
+"""The penalty for too much shared memory. An outline's count is rough, so such a configuration only comes last."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,11 +98,10 @@ class KernelSearch(Search[int]):
         """How many suit this call."""
         return len(self._ranked)
 
-    def work(self, config: int) -> tuple[Outline, int]:
-        """What one program does, and the size in bytes of all the tensors."""
+    def program(self, config: int) -> Program:
         outline = self._outline(config)
         assert isinstance(outline, Outline)
-        return outline, sum(self._bytes)
+        return outline.program(self.device, sum(self._bytes))
 
     def settled(self) -> int | None:
         if (wish := forced_preference()) and wish.configuration is not None:
@@ -115,10 +117,14 @@ class KernelSearch(Search[int]):
         return self._ranked if self.device.target else []
 
     def estimate(self, config: int) -> float:
-        trial, outline = self._trials[config], self._outline(config)
-        assert isinstance(outline, Outline)
+        trial, model = self._trials[config], Model(self.program(config))
+        warps, stages = self._options(trial)
+        # The option `num_stages` pipelines only a loop that holds a product.
+        stages = max(stages, 1) if model.program.products else 1
         cleared = sum(self._bytes[slot] for slot in trial.zeroed)
-        return model.estimate(outline, *self._options(trial), sum(self._bytes), cleared, self.device)
+        time = model.time(warps, stages) + (LAUNCH + cleared / MEMORY_RATE if cleared else 0)
+        fits = not model.program.products or model.shared(warps, stages, False) <= self.device.shared_memory
+        return time if fits else time * _DOES_NOT_FIT
 
     def recipe(self, config: int) -> Recipe:
         self.latest, outline = self._trials[config], self._outline(config)
@@ -171,14 +177,14 @@ class KernelSearch(Search[int]):
         integers = [known[name] for name in kernel.integers]
         outline.hold(max((abs(known[name]) for name, of in kernel.integers.items() if of == "usize"), default=0))
         kernel.outline(*self._pointers, *self._passed, *integers, *self._constants(trial), outline, self._precision)
-        self._check_device(outline)
+        self._check_device(outline.program(self.device, 0))
         return outline
 
-    def _check_device(self, outline: Outline) -> None:
-        dtypes = {transfer.dtype for transfer in outline.transfers} | {product.dtype for product in outline.products}
+    def _check_device(self, program: Program) -> None:
+        dtypes = {transfer.dtype for transfer in program.transfers} | {product.dtype for product in program.products}
         if torch.float8_e4m3fn in dtypes and 0 < self.device.capability < 89:
             raise LaunchError(f"{self.name}: f8e4m3 needs sm_89 or later; {self.device.name} lacks it")
-        if any(t.kind == "atomic" and t.dtype.is_floating_point for t in outline.transfers):
+        if any(t.kind == "atomic" and t.dtype.is_floating_point for t in program.transfers):
             alert_unordered(self.device, self.name, "its float atomics")
 
     def _options(self, trial: Trial) -> tuple[int, int]:

@@ -3,12 +3,13 @@
 import math
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
-from tgc.runtime.schedules import model
 from tgc.runtime.schedules.config import Config, KernelConfig, Sizes
-from tgc.runtime.schedules.problem import Problem, cdiv, size_class
+from tgc.runtime.schedules.describe import estimate
+from tgc.runtime.schedules.problem import Problem, size_class
 from tgc.runtime.schedules.repack import repackable
+from tgc.runtime.schedules.schedule import Schedule
 from tgc.runtime.schedules.space import best_variant, grow, variants
 from tgc.runtime.schedules.table import Strategy
 from tgc.runtime.schedules.workload import Workload
@@ -22,20 +23,11 @@ _CROWDING = 0.025
 """By how much each chosen candidate makes those like it look slower."""
 _WORTH_ANOTHER = 1.04
 """How much faster a candidate must be for some other call of the size class, to be tried for its sake."""
-_MOST_WORKSPACE = 2**28
 
 Ranked = list[tuple[float, Config]]
 
 
-def total_estimate(problem: Problem, strategy: Strategy, config: Config) -> float:
-    own = problem.under(strategy, config.parts, config.repack)
-    kernels = zip(strategy.kernels, config.kernels, strict=True)
-    return _repack_time(problem, config.repack) + sum(
-        model.estimate(Workload(k, own, config.parts), c) for k, c in kernels
-    )
-
-
-def candidates(problem: Problem, strategies: Sequence[Strategy], read_only: set[str]) -> list[Config]:
+def candidates(problem: Problem, strategies: Sequence[Strategy], read_only: Set[str]) -> list[Config]:
     ranked = rank(problem, strategies, read_only)
     first = Workload(strategies[0].kernels[0], problem)
     # A short kernel has little to gain, and so has one that waits for memory. The other kinds are slow to compile.
@@ -47,11 +39,11 @@ def candidates(problem: Problem, strategies: Sequence[Strategy], read_only: set[
     return list(dict.fromkeys([*chosen[: count // 2], *others, *chosen]))[: max(count, _FEWEST + len(others))]
 
 
-def rank(problem: Problem, strategies: Sequence[Strategy], read_only: set[str]) -> Ranked:
+def rank(problem: Problem, strategies: Sequence[Strategy], read_only: Set[str]) -> Ranked:
     """All configurations that the search meets, with their estimates, the best first."""
     helped = tuple(repackable(Workload(strategies[0].kernels[0], problem), read_only))
     repacks = dict.fromkeys([(), helped, *((one,) for one in helped)])
-    found = [item for s in strategies for repack in repacks for item in _Growth(problem, s, repack).search()]
+    found = [item for s in strategies for repack in repacks for item in _Growth(Schedule(problem, s, repack)).search()]
     return sorted(found, key=lambda item: item[0])
 
 
@@ -60,27 +52,28 @@ def _for_class(first: Workload, strategies: Sequence[Strategy], ranked: Ranked, 
     problem, repack, rows = first.problem, kept[0].repack, first.dots[0][0].rows
     whole = {strategy.name: strategy for strategy in strategies if not strategy.parts}
     largest = tuple((name, size_class(first.extents[name])) for name in first.free)
-    pool = _best_of_each_tiling([item for item in ranked if item[1].strategy in whole and item[1].repack == repack])
+    pool = best_of_each_tiling([item for item in ranked if item[1].strategy in whole and item[1].repack == repack])
     if dict(largest).items() - first.extents.items():
-        pool += _best_of_each_tiling([x for s in whole.values() for x in _Growth(problem, s, repack, largest).search()])
+        schedules = [Schedule(problem, s, repack, extents=largest) for s in whole.values()]
+        pool += best_of_each_tiling([item for schedule in schedules for item in _Growth(schedule).search()])
     samples = [((rows, size_class(first.extents[rows]) * n // 16),) for n in range(9, 17) if rows in first.free]
     found: list[Config] = []
     for extents in [*samples, largest]:
-        workloads = {name: Workload(s.kernels[0], problem.under(s, 1, repack), 1, extents) for name, s in whole.items()}
+        workloads = {name: Schedule(problem, s, repack, extents=extents).workloads[0] for name, s in whole.items()}
         have = [config for config in (*kept, *found) if config.strategy in whole]
-        times = {config: model.estimate(workloads[config.strategy], config.kernels[0]) for config in (*have, *pool)}
+        times = {config: estimate(workloads[config.strategy], config.kernels[0]) for config in (*have, *pool)}
         if pool and min(times.values()) * _WORTH_ANOTHER < min(map(times.__getitem__, have), default=math.inf):
             found.append(min(times, key=times.__getitem__))
     return found
 
 
-def _best_of_each_tiling(ranked: Ranked) -> list[Config]:
+def best_of_each_tiling(ranked: Ranked) -> list[Config]:
     best: dict[object, Config] = {}
     ranked = sorted(ranked, key=lambda item: item[0])
     for time, config in ranked:
         # The calls of a class differ by up to twice the rows.
         if time <= 2 * ranked[0][0]:
-            best.setdefault((config.strategy, config.kernels[0].blocks), config)
+            best.setdefault((config.strategy, config.repack, config.parts, config.kernels[0].blocks), config)
     return list(best.values())
 
 
@@ -106,64 +99,29 @@ def _traits(config: Config) -> list[object]:
     ]
 
 
-def _repack_time(problem: Problem, repack: tuple[tuple[str, int], ...]) -> float:
-    layouts = [layout for name, _ in repack if (layout := problem.layouts[name])]
-    return sum(
-        model.LAUNCH + 1 + 2.6 * layout.elements * layout.dtype.itemsize / model.MEMORY_RATE for layout in layouts
-    )
-
-
 class _Growth:
-    """A beam search over the tile sizes of a strategy's first kernel.
+    """A beam search over the tile sizes of a schedule's first kernel. A later one takes what the model likes best."""
 
-    A later kernel takes what the model likes best.
-    """
-
-    def __init__(
-        self, problem: Problem, strategy: Strategy, repack: tuple[tuple[str, int], ...], extents: Sizes = ()
-    ) -> None:
-        self._problem, self._strategy, self._repack, self._extents = problem, strategy, repack, extents
-        self._copying = _repack_time(problem, repack)
-        self._workloads: dict[int, Workload] = {}
-        self._rests: dict[int, tuple[float, tuple[KernelConfig, ...]]] = {}
+    def __init__(self, schedule: Schedule) -> None:
+        self._whole = schedule
+        self._parted: dict[int, tuple[Schedule, float, list[KernelConfig]]] = {}
 
     def search(self) -> Ranked:
-        return grow(self._workload(1), self._configs)
-
-    def _workload(self, parts: int, kernel: int = 0) -> Workload:
-        if kernel or parts not in self._workloads:
-            own = self._problem.under(self._strategy, parts, self._repack)
-            workload = Workload(self._strategy.kernels[kernel], own, parts, self._extents)
-            return workload if kernel else self._workloads.setdefault(parts, workload)
-        return self._workloads[parts]
+        return grow(self._whole.workloads[0], self._configs)
 
     def _configs(self, sizes: Sizes) -> Ranked:
         found = []
-        for parts in self._parts(sizes):
-            workload = self._workload(parts)
-            later, rest = self._rest(parts)
-            for first in variants(workload, sizes):
-                if not self._repack or first.tma != "none" or workload.has_lane_products:
-                    config = Config(self._strategy.name, (first, *rest), parts, self._repack)
-                    found.append((model.estimate(workload, first) + later + self._copying, config))
+        for parts in self._whole.part_counts(sizes):
+            schedule, later, rest = self._in_parts(parts)
+            workload = schedule.workloads[0]
+            for time, first in variants(workload, sizes):
+                if not schedule.repack or first.tma != "none" or workload.has_lane_products:
+                    found.append((time + later + schedule.copying, schedule.config((first, *rest))))
         return found
 
-    def _parts(self, sizes: Sizes) -> list[int]:
-        """Counts of parts that give each multiprocessor a whole number of programs."""
-        if self._strategy.parts is None:
-            return [1]
-        whole = self._workload(1)
-        blocks = whole.blocks(sizes)
-        steps = max((whole.steps(axis.name, blocks) for axis in whole.kernel.axes if axis.in_parts), default=0)
-        each = sum(x.span * x.dtype.itemsize for w in self._strategy.workspaces if (x := whole.problem.layouts[w.name]))
-        wanted = (
-            whole.device.sms * n // max(whole.tiles(blocks), 1) for n in ((1, 2, 4) if whole.dots else (1, 2, 4, 8))
-        )
-        even = {cdiv(steps, cdiv(steps, parts)) for parts in wanted if parts and steps}
-        return sorted(parts for parts in even if parts > 1 and parts * each <= _MOST_WORKSPACE)
-
-    def _rest(self, parts: int) -> tuple[float, tuple[KernelConfig, ...]]:
-        if parts not in self._rests:
-            best = [best_variant(self._workload(parts, at)) for at in range(1, len(self._strategy.kernels))]
-            self._rests[parts] = (sum(time for time, _ in best), tuple(config for _, config in best))
-        return self._rests[parts]
+    def _in_parts(self, parts: int) -> tuple[Schedule, float, list[KernelConfig]]:
+        if parts not in self._parted:
+            schedule = self._whole.in_parts(parts)
+            best = [best_variant(workload) for workload in schedule.workloads[1:]]
+            self._parted[parts] = schedule, sum(time for time, _ in best), [config for _, config in best]
+        return self._parted[parts]

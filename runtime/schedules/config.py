@@ -4,6 +4,8 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 Sizes = tuple[tuple[str, int], ...]
+Repack = tuple[tuple[str, int], ...]
+"""The tensors that are first copied to aligned rows, each with the dimension that becomes contiguous."""
 Tma = Literal["none", "loads", "all", "halves"]
 """Which accesses use TMA, where they can. With `halves`, a tile is stored in two steps."""
 
@@ -27,8 +29,7 @@ class Config:
     strategy: str
     kernels: tuple[KernelConfig, ...]
     parts: int = 1
-    repack: tuple[tuple[str, int], ...] = ()
-    """The tensors that are first copied to aligned rows, each with the dimension that becomes contiguous."""
+    repack: Repack = ()
 
 
 def encode(config: Config) -> dict[str, Any]:

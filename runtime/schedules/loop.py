@@ -13,11 +13,12 @@ from tgc.runtime.launch import backend
 from tgc.runtime.launch.recipe import Passed, Recipe
 from tgc.runtime.launch.site import Site
 from tgc.runtime.schedules import config as configs
-from tgc.runtime.schedules.candidates import candidates, total_estimate
+from tgc.runtime.schedules.candidates import candidates
 from tgc.runtime.schedules.config import Config
 from tgc.runtime.schedules.preference import Preference, forced_preference, preferred
 from tgc.runtime.schedules.problem import Problem, as_constant, cdiv, layout_class, layout_of, size_class
 from tgc.runtime.schedules.recipes import make_recipe
+from tgc.runtime.schedules.schedule import Schedule
 from tgc.runtime.schedules.space import smallest
 from tgc.runtime.schedules.table import Strategy, Tensor
 from tgc.runtime.schedules.workload import MOST_ELEMENTS, Workload
@@ -104,7 +105,7 @@ class LoopSearch(Search[Config]):
     def estimate(self, config: Config) -> float:
         key = (config, self._vicinity)
         if (found := self.loop.estimates.get(key)) is None:
-            found = total_estimate(self.problem, self._strategies[config.strategy], config)
+            found = self._schedule(config).estimate(config.kernels)
             remember(self.loop.estimates, key, found)
         return found
 
@@ -133,6 +134,9 @@ class LoopSearch(Search[Config]):
             if named != {axis.name for axis in kernel.axes if axis.is_free}:
                 raise ValueError("the tile sizes are for other axes")
         return config
+
+    def _schedule(self, config: Config) -> Schedule:
+        return Schedule(self.problem, self._strategies[config.strategy], config.repack, config.parts)
 
     def _check(self) -> None:
         workload = self._direct

@@ -8,6 +8,7 @@ from tgc.runtime.launch.site import forget_plans
 from tgc.runtime.schedules.config import Config, KernelConfig, Tma
 from tgc.runtime.schedules.problem import Problem, next_power_of_two
 from tgc.runtime.schedules.repack import repackable
+from tgc.runtime.schedules.schedule import Schedule
 from tgc.runtime.schedules.space import smallest
 from tgc.runtime.schedules.table import Strategy
 from tgc.runtime.schedules.workload import Workload
@@ -58,10 +59,9 @@ def forced_preference() -> Preference | None:
 
 def preferred(wish: Preference, problem: Problem, strategies: Sequence[Strategy], read_only: set[str]) -> Config:
     strategy = next((s for s in strategies if s.name == wish.strategy), strategies[0])
-    parts = wish.parts if strategy.parts else 1
     repack = tuple(repackable(Workload(strategies[0].kernels[0], problem), read_only)) if wish.repack else ()
-    own = problem.under(strategy, parts, repack)
-    return Config(strategy.name, tuple(_kernel(wish, Workload(k, own, parts)) for k in strategy.kernels), parts, repack)
+    schedule = Schedule(problem, strategy, repack, wish.parts)
+    return schedule.config([_kernel(wish, workload) for workload in schedule.workloads])
 
 
 def _kernel(wish: Preference, workload: Workload) -> KernelConfig:

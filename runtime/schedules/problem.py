@@ -30,7 +30,7 @@ class Layout:
     strides: tuple[Stride, ...]
     aligned: bool = True
 
-    @property
+    @cached_property
     def elements(self) -> int:
         return math.prod(self.shape)
 
@@ -64,6 +64,17 @@ class Layout:
             isinstance(s, int) and s * self.dtype.itemsize % size == 0 for s in others
         )
 
+    @cached_property
+    def _is_describable(self) -> bool:
+        return (
+            self.has_aligned_rows
+            and self.dtype is not torch.bool
+            and all(
+                0 < size < _TMA_EXTENT and isinstance(stride, int) and (stride or size == 1)
+                for size, stride in zip(self.shape, self.strides, strict=True)
+            )
+        )
+
     def suits(self, descriptor: Descriptor, stores: bool) -> bool:
         """Whether TMA can serve the access."""
         inner = self.contiguous
@@ -71,12 +82,7 @@ class Layout:
             inner in (descriptor.rows, descriptor.columns)
             and inner is not None
             and inner not in descriptor.shifted
-            and self.has_aligned_rows
-            and self.dtype is not torch.bool
-            and all(
-                0 < size < _TMA_EXTENT and isinstance(stride, int) and (stride or size == 1)
-                for size, stride in zip(self.shape, self.strides, strict=True)
-            )
+            and self._is_describable
             # A store writes whole units of 16 bytes, which must not reach past the row.
             and not (stores and self.shape[inner] * self.dtype.itemsize % 16)
         )
@@ -90,8 +96,12 @@ class Layout:
                 strides[at], step = step, step * self.shape[at]
         return Layout(self.dtype, self.shape, tuple(strides[at] for at in range(len(self.shape))))
 
+    def finest_step(self, at: int) -> float:
+        """The shortest step along a dimension."""
+        return steps(self.shape[at], self.strides[at])[-1][1] if self.shape[at] > 1 else math.inf
 
-@dataclass(frozen=True, slots=True)
+
+@dataclass(frozen=True)
 class Problem:
     device: Device
     layouts: dict[str, Layout | None]
@@ -101,7 +111,7 @@ class Problem:
     def size(self, size: Size) -> int:
         return size if isinstance(size, int) else max(self.known[size], 0)
 
-    @property
+    @cached_property
     def of(self) -> SimpleNamespace:
         return SimpleNamespace(**self.known)
 

@@ -1,6 +1,7 @@
 """Repacking: one copy of an operand that is read many times, but lies badly for TMA or the product."""
 
 import math
+from collections.abc import Set
 
 from tgc.runtime.device.copies import copy_rows
 from tgc.runtime.launch.recipe import Integer, Launch, Pointer, divisor_of
@@ -10,7 +11,7 @@ from tgc.runtime.schedules.workload import Workload
 _TILE_BYTES = 8192
 
 
-def repackable(workload: Workload, read_only: set[str]) -> list[tuple[str, int]]:
+def repackable(workload: Workload, read_only: Set[str]) -> list[tuple[str, int]]:
     """The tensors that a copy would help, each with the dimension to make contiguous."""
     if not workload.device.has_tma:
         return []
@@ -42,17 +43,17 @@ def repackable(workload: Workload, read_only: set[str]) -> list[tuple[str, int]]
         if choices and not (
             layout.contiguous in choices and layout.suits(tma, stores=False) and layout.has_rows_on_sectors
         ):
-            found[access.tensor] = min(choices, key=lambda at: _finest(layout, at))
+            found[access.tensor] = min(choices, key=layout.finest_step)
     return list(found.items())
 
 
 def repack_launch(source_slot: int, source: Layout, slot: int, copy: Layout, inner: int) -> Launch:
     others = [at for at in range(len(source.shape)) if at != inner]
-    outer = min(others, key=lambda at: _finest(source, at))
+    outer = min(others, key=source.finest_step)
     batch = [at for at in others if at != outer]
     count, rows, columns = math.prod(source.shape[at] for at in batch), source.shape[outer], source.shape[inner]
     elements = _TILE_BYTES // source.dtype.itemsize
-    turns = _finest(source, outer) < _finest(source, inner)
+    turns = source.finest_step(outer) < source.finest_step(inner)
     width = min(next_power_of_two(max(columns, 16)), 128 // source.dtype.itemsize if turns else 512)
     height = elements * (2 if turns else 1) // width
     index = "i64" if max(source.span, copy.span + 128) >= NARROW else "i32"
@@ -68,8 +69,3 @@ def repack_launch(source_slot: int, source: Layout, slot: int, copy: Layout, inn
     sizes = (Integer(size, index, divisor_of(size) if size % 16 == 0 else 1) for size in (rows, columns))
     args = (*pointers, *sizes, *strides(source), integer(source.strides[inner]), *strides(copy), height, width)
     return Launch(copy_rows, (count * cdiv(rows, height) * cdiv(columns, width), 1, 1), args, 4, 1)
-
-
-def _finest(layout: Layout, at: int) -> float:
-    """The shortest step along a dimension."""
-    return steps(layout.shape[at], layout.strides[at])[-1][1] if layout.shape[at] > 1 else math.inf

@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
-from tgc.runtime.schedules import model
+from tgc.runtime.costs.model import Model
+from tgc.runtime.costs.occupancy import MOST_REGISTERS, REGISTER_FILE
 from tgc.runtime.schedules.config import KernelConfig, Sizes, Tma
+from tgc.runtime.schedules.describe import model_of
 from tgc.runtime.schedules.problem import next_power_of_two
-from tgc.runtime.schedules.workload import MOST_ELEMENTS, Blocks, Workload
+from tgc.runtime.schedules.workload import MOST_ELEMENTS, Workload
 
 T = TypeVar("T")
 
@@ -44,7 +46,7 @@ def grow(workload: Workload, score: Callable[[Sizes], list[tuple[float, T]]]) ->
 
 
 def best_variant(workload: Workload) -> tuple[float, KernelConfig]:
-    found = grow(workload, lambda sizes: [(model.estimate(workload, c), c) for c in variants(workload, sizes)])
+    found = grow(workload, lambda sizes: list(variants(workload, sizes)))
     return min(found, key=lambda item: item[0], default=(0.0, smallest(workload)))
 
 
@@ -56,14 +58,14 @@ def smallest(workload: Workload) -> KernelConfig:
     )
 
 
-def variants(workload: Workload, sizes: Sizes) -> Iterator[KernelConfig]:
-    """Those with these tile sizes that should fit the GPU."""
+def variants(workload: Workload, sizes: Sizes) -> Iterator[tuple[float, KernelConfig]]:
+    """Those with these tile sizes that should fit the GPU, each after its estimate."""
     tails = _TAILS if workload.largest(workload.blocks(sizes)) >= _LARGE_TILE else _TAILS[:1]
     for own in dict.fromkeys(workload.with_tail(sizes, fraction) for fraction in tails):
         yield from _variants(workload, own)
 
 
-def _variants(workload: Workload, sizes: Sizes) -> Iterator[KernelConfig]:
+def _variants(workload: Workload, sizes: Sizes) -> Iterator[tuple[float, KernelConfig]]:
     blocks, tuning = workload.blocks(sizes), workload.kernel.tuning
     if any(
         axis.parent and blocks[axis.name] > blocks[axis.parent]
@@ -71,19 +73,20 @@ def _variants(workload: Workload, sizes: Sizes) -> Iterator[KernelConfig]:
         if axis.name in workload.free
     ):
         return
-    for warps in tuning.get("num_warps") or _warps(workload, blocks):
-        base = KernelConfig(sizes, warps, group=_GROUP if workload.dots else 1)
-        for way in _ways(workload, base, blocks):
-            stages = tuning.get("num_stages") or _stages(workload, way, blocks)
-            for config in (replace(way, num_stages=n) for n in stages):
-                if resident := model.needs(workload, config, blocks).resident:
-                    yield replace(config, registers=_registers(warps * resident)) if workload.chained else config
+    ways, group = list(_ways(workload, sizes)), _GROUP if workload.dots else 1
+    for warps in tuning.get("num_warps") or _warps(workload, ways[0][0]):
+        for model, tma, persistent in ways:
+            for stages in tuning.get("num_stages") or _stages(model, warps, persistent):
+                if resident := model.resident(warps, stages, persistent):
+                    registers = _registers(warps * resident) if workload.chained else 0
+                    config = KernelConfig(sizes, warps, stages, tma, int(persistent), group, registers)
+                    yield model.time(warps, stages, persistent), config
 
 
 def _registers(warps: int) -> int:
     """The limit under which so many warps share a multiprocessor. Left alone, ptxas may take more, and fit fewer."""
-    share = model.REGISTER_FILE // (32 * warps) // 8 * 8
-    return share if _FEWEST_REGISTERS <= share < model.MOST_REGISTERS else 0
+    share = REGISTER_FILE // (32 * warps) // 8 * 8
+    return share if _FEWEST_REGISTERS <= share < MOST_REGISTERS else 0
 
 
 def _choices(workload: Workload, name: str) -> list[int]:
@@ -97,46 +100,40 @@ def _choices(workload: Workload, name: str) -> list[int]:
     return [size for power in range(MOST_ELEMENTS.bit_length()) if least <= (size := 2**power) <= max(least, most)]
 
 
-def _warps(workload: Workload, blocks: Blocks) -> list[int]:
+def _warps(workload: Workload, model: Model) -> list[int]:
     if workload.dots:
-        held = sum(blocks[dot.rows] * blocks[dot.columns] * max(dtype.itemsize // 4, 1) for dot, dtype in workload.dots)
-        return [warps for warps in (2, 4, 8) if 2 <= held / (32 * warps) <= 208 and (warps > 2 or held <= 512)] or [4]
-    elements = workload.largest(blocks)
-    return sorted({_clamped(elements // (32 * each), 1, _most_warps(workload)) for each in (8, 16, 32, 64)})
+        return [n for n in (2, 4, 8) if 2 <= model.held / (32 * n) <= 208 and (n > 2 or model.held <= 512)] or [4]
+    return sorted({_clamped(model.program.largest // (32 * n), 1, _most_warps(workload)) for n in (8, 16, 32, 64)})
 
 
-def _ways(workload: Workload, base: KernelConfig, blocks: Blocks) -> Iterator[KernelConfig]:
+def _ways(workload: Workload, sizes: Sizes) -> Iterator[tuple[Model, Tma, bool]]:
     """With pointers or TMA, and with a program for each tile or with persistent ones."""
-    yield base
-    tried = [replace(base, tma="all")] if workload.dots or _transposes(workload) else []
-    served = {a.kind for way in tried for a, layout in workload.accesses if workload.uses_tma(a, layout, way, blocks)}
-    if not served:
+    yield model_of(workload, KernelConfig(sizes)), "none", False
+    if not workload.device.has_tma or not (workload.dots or _transposes(workload)):
         return
-    yield tried[0]
-    if workload.dots and not workload.chained and workload.tiles(blocks) > workload.device.sms:
-        modes: tuple[Tma, ...] = ("all", "halves") if "write" in served else ("all",)
-        yield from (replace(base, tma=mode, persistent=1) for mode in modes)
+    model = model_of(workload, KernelConfig(sizes, tma="all"))
+    if served := {transfer.kind for transfer in model.program.transfers if transfer.tma_steps}:
+        yield model, "all", False
+        if workload.dots and not workload.chained and model.program.count > workload.device.sms:
+            yield model, "all", True
+            if "store" in served:
+                yield model_of(workload, KernelConfig(sizes, tma="halves")), "halves", True
 
 
-def _stages(workload: Workload, way: KernelConfig, blocks: Blocks) -> list[int]:
-    looped = [access for access, _ in workload.accesses if access.loops and access.kind == "read"]
-    steps = max((workload.repeats(access.loops, blocks) for access in looped), default=0)
-    if steps < 2 and not (looped and way.persistent):
+def _stages(model: Model, warps: int, persistent: bool) -> list[int]:
+    steps = max((transfer.turns or 0 for transfer in model.looped), default=0)
+    if steps < 2 and not (model.looped and persistent):
         return [1]
-    if not workload.dots:
+    if not model.program.products:
         return [1, 3] if steps > 3 else [1]
-    # The deepest pipelines that fit, and the deepest that leaves room for a second program.
-    room = {
-        n: model.needs(workload, replace(way, num_stages=n), blocks).resident
-        for n in range(1 if workload.chained else 2, 7)
-        if n <= steps + 1 or way.persistent
-    }
-    if workload.chained:
+    depths = (n for n in range(1 if model.is_chained else 2, 7) if n <= steps + 1 or persistent)
+    room = {n: resident for n in depths if (resident := model.resident(warps, n, persistent))}
+    if model.is_chained:
         # Only other programs hide the work between two products, so their number counts for more than depth.
-        return sorted({resident: n for n, resident in room.items() if resident}.values()) or [1]
-    deepest = [n for n, resident in room.items() if resident]
-    paired = [n for n, resident in room.items() if resident > 1 and not way.persistent]
-    return sorted({*deepest[-2:], *paired[-1:]}) or [1]
+        return sorted({resident: n for n, resident in room.items()}.values()) or [1]
+    # The deepest pipelines that fit, and the deepest that leaves room for a second program.
+    paired = [n for n, resident in room.items() if resident > 1 and not persistent]
+    return sorted({*list(room)[-2:], *paired[-1:]}) or [1]
 
 
 def _transposes(workload: Workload) -> bool:

@@ -1,0 +1,1 @@
+"""The cost model of tile kernels and pointer kernels alike."""

@@ -1,0 +1,96 @@
+"""Tells the cost model what a tile kernel does in one configuration."""
+
+import torch
+
+from tgc.runtime.costs.model import Model, waste_of_runs
+from tgc.runtime.costs.program import Product, Program, Transfer
+from tgc.runtime.schedules.config import KernelConfig
+from tgc.runtime.schedules.problem import Layout
+from tgc.runtime.schedules.table import Access, Dot
+from tgc.runtime.schedules.workload import Blocks, Workload
+
+
+def estimate(workload: Workload, config: KernelConfig) -> float:
+    return model_of(workload, config).time(config.num_warps, config.num_stages, bool(config.persistent))
+
+
+def model_of(workload: Workload, config: KernelConfig) -> Model:
+    """Only the tile sizes of `config` matter, and its use of TMA."""
+    blocks = workload.blocks(config.blocks)
+    tiles = max(workload.tiles(blocks), 1)
+    transfers = []
+    footprints: dict[tuple[str, str], float] = {}
+    for access, layout in workload.accesses:
+        transfer = _transfer(workload, access, layout, config, blocks)
+        transfer.collisions = transfer.moved * tiles / max(layout.elements, 1)
+        transfers.append(transfer)
+        key, size = (access.tensor, access.kind), layout.dtype.itemsize
+        footprints[key] = min(footprints.get(key, 0) + transfer.moved * tiles * size, layout.span * size)
+    products = [_product(workload, dot, dtype, transfers, blocks) for dot, dtype in workload.dots]
+    largest, footprint = workload.largest(blocks), sum(footprints.values())
+    return Model(Program(workload.device, tiles, transfers, products, largest, footprint, workload.flattens))
+
+
+def _transfer(workload: Workload, access: Access, layout: Layout, config: KernelConfig, blocks: Blocks) -> Transfer:
+    turns, by_tma = workload.repeats(access.loops, blocks), workload.uses_tma(access, layout, config, blocks)
+    block, moved = 1, turns
+    for name in access.axes:
+        block *= blocks[name]
+        moved *= min(blocks[name], workload.extents[name])
+    return Transfer(
+        "load" if access.kind == "read" else "store" if access.kind == "write" else "atomic",
+        layout.dtype,
+        block,
+        turns if access.loops else None,
+        moved,
+        _waste(workload, access, layout, by_tma, blocks),
+        is_operand=len(access.axes) == 2 and any(dot.inner in access.axes for dot, _ in workload.dots),
+        is_aligned=layout.has_aligned_rows,
+        is_matrix=len(layout.shape) == 2,
+        tma_steps=(2 if access.kind == "write" and config.tma == "halves" else 1) if by_tma else 0,
+    )
+
+
+def _waste(workload: Workload, access: Access, layout: Layout, by_tma: bool, blocks: Blocks) -> float:
+    name = _contiguous_axis(access, layout)
+    if name is None or name not in access.axes:
+        return 1.0 if layout.elements < 4096 or not access.axes else 4.0
+    waste = 1.0 if blocks[name] >= workload.extents[name] else waste_of_runs(blocks[name] * layout.dtype.itemsize)
+    if workload.dots and not layout.has_rows_on_sectors:
+        waste *= 2.3
+    if by_tma:
+        return waste
+    return waste * (1.1 if layout.has_aligned_rows else 3 if workload.dots else 1.5)
+
+
+def _product(workload: Workload, dot: Dot, dtype: torch.dtype, transfers: list[Transfer], blocks: Blocks) -> Product:
+    turns = workload.repeats(dot.loops, blocks) if dot.loops else None
+    product = Product(blocks[dot.rows], blocks[dot.inner], blocks[dot.columns], dtype, workload.precision(dot), turns)
+    sharing = (other for other, _ in workload.dots if (other.rows, other.inner) == (dot.rows, dot.inner))
+    product.beside = sum(blocks[other.columns] for other in sharing) - product.columns
+    product.is_tail = workload.axes[dot.columns].role == "tail"
+    product.can_shorten = dot.inner in workload.free
+    if workload.chained:
+        product.feeds_another = dot in workload.chained
+        product.has_partial_tiles = not all(workload.is_even(name, blocks) for name in dot.loops)
+    product.computes_right, by_pointers = True, []
+    for (access, layout), transfer in zip(workload.accesses, transfers, strict=True):
+        if dot.inner not in access.axes:
+            continue
+        is_right = dot.columns in access.axes
+        if is_right and layout.dtype.itemsize == dtype.itemsize:
+            product.computes_right = False
+        if access.loops != dot.loops:
+            continue
+        if not transfer.tma_steps:
+            by_pointers.append(transfer.is_aligned)
+        if _contiguous_axis(access, layout) == dot.inner:
+            product.along_inner += (int(is_right),)
+        else:
+            product.across_inner = True
+    product.loads = "tma" if not by_pointers else "aligned" if all(by_pointers) else "unaligned"
+    return product
+
+
+def _contiguous_axis(access: Access, layout: Layout) -> str | None:
+    return None if layout.contiguous is None else access.along[layout.contiguous]

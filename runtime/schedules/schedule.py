@@ -1,0 +1,64 @@
+"""A strategy, applied to one call. Only this module knows what a strategy's parts and workspaces mean."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tgc.runtime.costs.model import LAUNCH, MEMORY_RATE
+from tgc.runtime.dtypes import as_torch
+from tgc.runtime.schedules.config import Config, KernelConfig, Repack, Sizes
+from tgc.runtime.schedules.describe import estimate
+from tgc.runtime.schedules.problem import Layout, Problem, cdiv
+from tgc.runtime.schedules.table import Strategy
+from tgc.runtime.schedules.workload import Workload
+
+_MOST_WORKSPACE = 2**28
+
+
+class Schedule:
+    """All of a configuration but the choices for each kernel. `extents` are as for `Workload`."""
+
+    def __init__(
+        self, call: Problem, strategy: Strategy, repack: Repack = (), parts: int = 1, extents: Sizes = ()
+    ) -> None:
+        self.call, self.strategy, self.repack, self._extents = call, strategy, repack, extents
+        self.parts = parts if strategy.parts else 1
+        self.sizes = {strategy.parts: parts} if strategy.parts else {}
+        """Those that its kernels take beside the call's."""
+        own = replace(call, known=call.known | self.sizes)
+        self._copies = {name: x.repacked(inner) for name, inner in repack if (x := call.layouts[name])}
+        self._workspaces = {}
+        for workspace in strategy.workspaces:
+            dtype, shape = as_torch(workspace.dtype(own.of)), tuple(map(own.size, workspace.shape))
+            assert dtype is not None
+            strides = tuple(math.prod(shape[at + 1 :]) for at in range(len(shape)))
+            self._workspaces[workspace.name] = Layout(dtype, shape, strides)
+        self.temporaries = self._copies | self._workspaces
+        own = replace(own, layouts=call.layouts | self.temporaries)
+        self.workloads = [Workload(kernel, own, self.parts, extents) for kernel in strategy.kernels]
+        self.copying = sum(
+            LAUNCH + 1 + 2.6 * x.elements * x.dtype.itemsize / MEMORY_RATE for x in self._copies.values()
+        )
+        """The time that repacking takes."""
+
+    def config(self, kernels: Sequence[KernelConfig]) -> Config:
+        return Config(self.strategy.name, tuple(kernels), self.parts, self.repack)
+
+    def estimate(self, kernels: Sequence[KernelConfig]) -> float:
+        return self.copying + sum(map(estimate, self.workloads, kernels))
+
+    def in_parts(self, parts: int) -> "Schedule":
+        return Schedule(self.call, self.strategy, self.repack, parts, self._extents)
+
+    def part_counts(self, sizes: Sizes) -> list[int]:
+        """For a schedule of one part: the counts that give each multiprocessor a whole number of programs."""
+        if self.strategy.parts is None:
+            return [1]
+        whole = self.workloads[0]
+        blocks = whole.blocks(sizes)
+        steps = max((whole.steps(axis.name, blocks) for axis in whole.kernel.axes if axis.in_parts), default=0)
+        each = sum(x.span * x.dtype.itemsize for x in self._workspaces.values())
+        tiles = max(whole.tiles(blocks), 1)
+        wanted = (whole.device.sms * n // tiles for n in ((1, 2, 4) if whole.dots else (1, 2, 4, 8)))
+        even = {cdiv(steps, cdiv(steps, parts)) for parts in wanted if parts and steps}
+        return sorted(parts for parts in even if parts > 1 and parts * each <= _MOST_WORKSPACE)
