@@ -15,7 +15,7 @@ TRITON_ENDS := 3.6 3.9
 ON_BOTH_ENDS := tests/kernels tests/runtime tests/ptx tests/fuzz/test_ptx.py
 PYTEST := $(BIN)/python -m pytest -n 2
 
-.PHONY: demo test lint links tables
+.PHONY: demo test lint links
 
 demo: $(VENV)/.installed
 	$(BIN)/tgc compile examples/matmul.tg
@@ -46,20 +46,18 @@ links:
 	@ln -sf $(CURDIR)/pyproject.toml $(LINKS)/
 	@find $(LINKS)/tgc -maxdepth 1 -xtype l -delete
 
-# Run this after changing grammar/tg.lark.
-tables: $(VENV)/.installed
-	$(BIN)/python -c "from tgc.grammar.tablegen import write; write()"
-
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # Left to itself, pip takes the newest Triton that torch allows. A torch that asks for none gets the oldest.
 # An editable install brings no bytecode, and Python may be told not to write any, which would slow every `tgc check`.
+# The first import of the grammar keeps Lark's tables beside that bytecode.
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	$(PIP) show -q torch 2>/dev/null || $(PIP) install "$(TORCH)"
 	$(PIP) show -q triton 2>/dev/null || $(PIP) install "triton==$(firstword $(TRITON_ENDS)).*"
 	$(PIP) install -e .
 	$(BIN)/python -m compileall -q api $(FOLDERS)
+	$(BIN)/python -c "import tgc.grammar"
 	@touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed

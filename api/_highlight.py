@@ -7,9 +7,8 @@ from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation
 
 from tgc.dsl.checker.builtins import FUNCTIONS
 from tgc.dsl.elements import Prim
-from tgc.grammar.tables import SPELLINGS
+from tgc.grammar.lexer.tokens import KEYWORDS
 
-_KEYWORDS = sorted(spelling for spelling in SPELLINGS if spelling.isalpha())
 _SUFFIX = r"(?:[a-z]\w*)?"
 
 
@@ -36,7 +35,7 @@ class TgLexer(RegexLexer):
             (r"(\.|::)([a-z_]\w*)(?=\(|::<)", bygroups(Punctuation, Name.Function)),
             (r"(fn)(\s+)(\w+)", bygroups(Keyword, Whitespace, Name.Function)),
             (words(("true", "false", "None"), suffix=r"\b"), Keyword.Constant),
-            (words(_KEYWORDS, suffix=r"\b"), Keyword),
+            (words(KEYWORDS, suffix=r"\b"), Keyword),
             (r"axis(?= +\w+ *[,>])", Keyword),
             (words(["dtype", "str", *(prim.value for prim in Prim)], suffix=r"\b(?! *=[^=])"), Keyword.Type),
             (words(FUNCTIONS, suffix=r"(?=\(|::<)"), Name.Builtin),

@@ -13,13 +13,11 @@ class Record:
     """Subclasses compare and hash by identity. Their fields may have plain defaults."""
 
     _defaults: ClassVar[dict[str, object]]
-    _required: ClassVar[int]
 
     def __init_subclass__(cls) -> None:
         cls.__doc__ = cls.__doc__ or cls.__name__  # Otherwise `dataclass` works out a signature to put here.
         declared = fields(dataclass(init=False, repr=False, eq=False)(cls))  # type: ignore[arg-type]
         cls._defaults = {field.name: field.default for field in declared}
-        cls._required = sum(field.default is MISSING for field in declared)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
@@ -29,12 +27,14 @@ class Record:
 
         def __init__(self, /, *args, **named):
             defaults, values = self._defaults, self.__dict__
+            if len(args) == len(defaults) and not named:
+                for at, name in enumerate(defaults):
+                    values[name] = args[at]
+                return
             values.update(defaults)
-            values.update(zip(defaults, args, strict=False))
-            if named or not self._required <= len(args) <= len(defaults):
-                values.update(named)
-                if max(len(values), len(args)) > len(defaults) or any(value is MISSING for value in values.values()):
-                    raise TypeError(f"{type(self).__name__} takes the fields {', '.join(defaults)}")
+            values.update(zip(defaults, args, strict=False), **named)
+            if max(len(values), len(args)) > len(defaults) or MISSING in values.values():
+                raise TypeError(f"{type(self).__name__} takes the fields {', '.join(defaults)}")
 
         def __setattr__(self, name, value):
             raise FrozenInstanceError(f"cannot assign to field {name!r}")

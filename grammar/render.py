@@ -72,4 +72,5 @@ def _visible(text: str) -> str:
 
 def _width(text: str) -> int:
     wide = ("W", "F")
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in wide) for c in _visible(text))
+    spacing = (c for c in _visible(text) if not unicodedata.combining(c))
+    return sum(2 if unicodedata.east_asian_width(c) in wide else 1 for c in spacing)

@@ -38,9 +38,9 @@ class Source:
         return self.text[starts[line - 1] : end].rstrip("\r\n")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Span:
-    """The characters `start..end` of a source."""
+    """The characters `start..end` of a source. Never changed: it is not `frozen` only since that is slow."""
 
     source: Source
     start: int

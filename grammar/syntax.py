@@ -414,7 +414,7 @@ class Fact(Spanned):
 class Function(Spanned):
     """`body` is None after a `;`. `extern` is the string of `extern "torch"`, and `keyword` the span of `fn`.
 
-    `missing_semicolons` are the line ends in the body at which the parser supplied a `;`. The repairs report them.
+    `missing_semicolons` are the line ends in the body at which the parser inserted a `;`. The repairs report them.
     """
 
     attributes: tuple[Attribute, ...]

@@ -16,9 +16,8 @@ from tgc.dsl.elements import Prim
 from tgc.dsl.pointers import table
 from tgc.dsl.types import Block, Tensor, Tile
 from tgc.grammar import syntax
-from tgc.grammar.tables import SPELLINGS
+from tgc.grammar.lexer.tokens import KEYWORDS
 
-_KEYWORDS = sorted(spelling for spelling in SPELLINGS if spelling.isalpha())
 _ITEM_KINDS = {syntax.Function: Kind.Function, syntax.Const: Kind.Constant, syntax.Alias: Kind.Class}
 _LOOK_BACK = 200
 
@@ -53,7 +52,7 @@ def complete(document: Document, offset: int) -> list[types.CompletionItem]:
 
 def _anywhere(document: Document, offset: int) -> list[types.CompletionItem]:
     """The author's names come last, so that they hide the language's."""
-    found = [types.CompletionItem(word, kind=Kind.Keyword) for word in _KEYWORDS]
+    found = [types.CompletionItem(word, kind=Kind.Keyword) for word in KEYWORDS]
     found += [types.CompletionItem(prim.value, kind=Kind.Class) for prim in Prim]
     found.append(types.CompletionItem("triton", kind=Kind.Module))
     found += _of_table(glossary.TYPES, Kind.Class) + _of_table(glossary.FUNCTIONS, Kind.Function)

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from tgc.grammar import Diagnostic, Source, Span
 from tgc.grammar.lexer import lex
+from tgc.grammar.lexer.tokens import Token
 from tgc.grammar.limits import MAX_CHARACTERS
-from tgc.grammar.recovery import split_items
-from tgc.grammar.tokens import Token
+from tgc.grammar.parser.recovery import split_items
 
 Check = Callable[[str], tuple[Source, list[Diagnostic]]]
 """Checks a text in the document's place, and gives the source that it made of it."""

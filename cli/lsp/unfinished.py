@@ -2,9 +2,9 @@
 
 from tgc.grammar import Source, Span
 from tgc.grammar.lexer import lex
+from tgc.grammar.lexer.tokens import Token
 from tgc.grammar.limits import MAX_CHARACTERS
-from tgc.grammar.recovery import split_items
-from tgc.grammar.tokens import Token
+from tgc.grammar.parser.recovery import split_items
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from tgc.dsl.drafts.context import Context, line_break, substitute, triton_name
 from tgc.grammar import Diagnostic, Edit
 from tgc.grammar import syntax as s
-from tgc.grammar.mistakes import missing_semicolon
+from tgc.grammar.parser.errors import missing_semicolon
 
 # A quick test on an item's text, which spares strict code a walk of its tree.
 _MAY_HOLD_DRAFT_SYNTAX = re.compile(r"@|\blet\b\s*(?:\w+\s*)?[^\s\w(=:]")

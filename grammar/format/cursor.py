@@ -8,10 +8,9 @@ import re
 from bisect import bisect_left
 
 from tgc.grammar import Span, syntax
-from tgc.grammar.format.layout import Break, Doc, LastComment
+from tgc.grammar.format.layout import Break, Doc, LineEndComment
 from tgc.grammar.lexer import lex
-from tgc.grammar.tables import END
-from tgc.grammar.tokens import Token
+from tgc.grammar.lexer.tokens import END, Token
 
 _LINE_END = re.compile(r"\r\n|\r|\n")
 
@@ -67,7 +66,8 @@ class Cursor:
     def drop(self, kind: str) -> bool:
         """Passes over an optional token. Its comments wait for the next."""
         found = self.token.kind == kind
-        self._at += found
+        if found:
+            self._at += 1
         return found
 
     def parentheses(self, span: Span) -> int:
@@ -126,7 +126,7 @@ class Cursor:
         ends_line = self.comment_ends_line()
         comment = self._comments.pop()
         if ends_line:
-            return LastComment(comment_text(comment), own_line=self._breaks_before(comment.start) > 0)
+            return LineEndComment(comment_text(comment), own_line=self._breaks_before(comment.start) > 0)
         after_opener = self._tokens[self._at - 1].kind in ("(", "[")
         before_closer = self.token.kind in (")", "]", ";")
         return ["" if after_opener else " ", comment.text, "" if before_closer else " "]
@@ -136,7 +136,7 @@ class Cursor:
         start = offset
         while start and self._text[start - 1].isspace():
             start -= 1
-        return len(_LINE_END.findall(self._text, start, offset)) + (start == 0)
+        return len(_LINE_END.findall(self._text, start, offset)) + (1 if start == 0 else 0)
 
     def _index(self, offset: int) -> int:
         return bisect_left(self._tokens, offset, key=lambda token: token.span.start)

@@ -32,7 +32,9 @@ class Expressions(ABC):
         while cursor.token.span.start < node.span.start:
             opening.append(cursor.take())
         if isinstance(node, s.Expr | s.Term | s.Pack):
-            pairs = cursor.parentheses(node.span) - isinstance(node, s.Tuple | s.TermTuple)
+            pairs = cursor.parentheses(node.span)
+            if isinstance(node, s.Tuple | s.TermTuple):
+                pairs -= 1
             opening += [cursor.take() for _ in range(pairs)]
         return [comments, opening, self._bare(node), [cursor.take() for _ in opening]]
 
@@ -40,7 +42,7 @@ class Expressions(ABC):
         """An optional part, with the token that leads to it. `separator` shows the spaces around that token."""
         if node is None:
             return ""
-        return [" " * separator.startswith(" "), self.cursor.take(), " ", self.node(node)]
+        return [" " if separator.startswith(" ") else "", self.cursor.take(), " ", self.node(node)]
 
     def listed(self, items: Sequence[s.Spanned], *, is_tuple: bool = False) -> Doc:
         """A list in brackets. It has one item to a line if it is too long, or was written with a trailing comma."""
@@ -80,7 +82,8 @@ class Expressions(ABC):
         match node:
             case s.IntLiteral() | s.FloatLiteral():
                 # Without the space, `1. ..2.` would read as `1...2.`.
-                return [take(), " " * (node.span.text.endswith(".") and cursor.token.kind.startswith("."))]
+                number = take()
+                return [number, " "] if node.span.text.endswith(".") and cursor.token.kind.startswith(".") else number
             case s.Name() | s.BoolLiteral() | s.StringLiteral() | s.NoneLiteral() | s.FullSlice():
                 return take()
             case s.TermName(segments=segments, args=args) | s.Path(segments=segments, generics=args):
@@ -94,7 +97,7 @@ class Expressions(ABC):
                 operator = cursor.token.kind
                 mark = take()
                 spaced = operator == "not" or operator == cursor.token.kind == "&"
-                return [mark, " " * spaced, cursor.take_word("mut"), self.node(operand)]
+                return [mark, " " if spaced else "", cursor.take_word("mut"), self.node(operand)]
             case s.TermShape(extents=items) | s.Array(items=items):
                 return self.listed(items)
             case s.TermTuple() | s.Tuple() | s.TuplePattern():
@@ -171,6 +174,6 @@ def _unbreakable(doc: Doc) -> Doc:
         case Indent() | Group() | Trailing():
             return _unbreakable(doc.body)
         case Break():
-            return " " * (doc is Break.LINE)
+            return " " if doc is Break.LINE else ""
         case _:
             return doc

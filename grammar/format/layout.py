@@ -22,7 +22,7 @@ class Break(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class LastComment:
+class LineEndComment:
     """A comment that no code follows on its line."""
 
     text: str
@@ -31,7 +31,7 @@ class LastComment:
 
 @dataclass(frozen=True, slots=True)
 class Trailing:
-    """Comments that end their line if their group breaks. Then, like a `LastComment`, they take up no room."""
+    """Comments that end their line if their group breaks. Then, like a `LineEndComment`, they take up no room."""
 
     body: "Doc"
 
@@ -53,7 +53,7 @@ class Hanging(Group):
     """A value after `=`: it moves to the next line if that is what keeps it whole."""
 
 
-Doc: TypeAlias = "str | Break | LastComment | Trailing | Indent | Group | list[Doc]"
+Doc: TypeAlias = "str | Break | LineEndComment | Trailing | Indent | Group | list[Doc]"
 
 
 class _Task(NamedTuple):
@@ -82,7 +82,7 @@ def lay_out(doc: Doc, width: int, newline: str) -> str:
                     page.end_line(indent + _STEP)
                     flat = True
                 tasks.append(_Task(doc.body, indent, flat))
-            case LastComment():
+            case LineEndComment():
                 page.comment(doc, indent + _STEP)
             case Break.COMMA:
                 page.write("" if flat else ",")
@@ -102,7 +102,7 @@ def _must_break(doc: Doc) -> bool:
         case Group():
             return doc.broken
         case _:
-            return isinstance(doc, LastComment) or doc is Break.HARD or doc is Break.BLANK
+            return isinstance(doc, LineEndComment) or doc is Break.HARD or doc is Break.BLANK
 
 
 def _fits(group: Group, following: list[_Task], room: int) -> bool:
@@ -131,9 +131,9 @@ def _fits(group: Group, following: list[_Task], room: int) -> bool:
             case Indent() | Group() | Trailing():
                 pending.append((doc.body, flat))
             case Break.COMMA:
-                room -= not flat
+                room -= 0 if flat else 1
             case _ if flat:
-                room -= doc is Break.LINE
+                room -= 1 if doc is Break.LINE else 0
             case _:
                 return True
     return False
@@ -150,14 +150,18 @@ class _Page:
 
     @property
     def column(self) -> int:
-        return self._written + self._space if self._next_indent is None else self._next_indent
+        if self._next_indent is not None:
+            return self._next_indent
+        return self._written + 1 if self._space else self._written
 
     def write(self, text: str) -> None:
         if text in ("", " "):
             self._space |= text == " "
             return
         if self._next_indent is not None:
-            self._pieces.append(self._newline * (1 + self._blank) * bool(self._pieces) + " " * self._next_indent)
+            if self._pieces:
+                self._pieces.append(self._newline * (2 if self._blank else 1))
+            self._pieces.append(" " * self._next_indent)
             self._written = self._next_indent
         elif self._space and text != ",":
             self._pieces.append(" ")
@@ -170,7 +174,7 @@ class _Page:
         self._next_indent = indent
         self._blank |= blank
 
-    def comment(self, comment: LastComment, continuation: int) -> None:
+    def comment(self, comment: LineEndComment, continuation: int) -> None:
         """Where no break was planned, the code goes on at `continuation`."""
         indent = continuation if self._next_indent is None else self._next_indent
         if comment.own_line or not self._pieces or self._pieces[-1].startswith("//"):
@@ -181,4 +185,4 @@ class _Page:
         self.end_line(indent)
 
     def text(self) -> str:
-        return "".join(self._pieces) + self._newline * bool(self._pieces)
+        return "".join(self._pieces) + self._newline if self._pieces else ""

@@ -158,7 +158,7 @@ def test_colour_on_a_terminal(capsys, monkeypatch, no_color, coloured):
 def test_check_loads_nothing_heavy():
     script = "import sys; from tgc.cli import main; assert main(['check', 'matmul.tg']) == 0; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert {"torch", "triton", "numpy", "jinja2", "lark", "tgc.codegen"}.isdisjoint(loaded)
+    assert {"torch", "triton", "numpy", "jinja2", "tgc.codegen"}.isdisjoint(loaded)
 
 
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])

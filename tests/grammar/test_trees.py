@@ -1,14 +1,11 @@
 """Valid programs give the trees that Rust's rules would."""
 
 import dataclasses
-import json
 
 import pytest
 
-from tgc.grammar import Source, parse, tablefile, tablegen
+from tgc.grammar import Source, parse
 from tgc.grammar import syntax as s
-from tgc.grammar.build import BUILDERS
-from tgc.grammar.tables import RULES
 
 
 def module(text):
@@ -32,19 +29,6 @@ def grouped(node):
         case s.Range():
             return f"({grouped(node.start)} .. {grouped(node.end)})"
     return node.span.text
-
-
-def test_the_shipped_tables_are_those_of_a_grammar_with_no_conflict():
-    assert tablegen.generate(tablefile.GRAMMAR.read_text()) == json.loads(tablefile.TABLES.read_text()), "make tables"
-
-
-def test_a_conflict_is_refused():
-    with pytest.raises(Exception, match="Shift/Reduce"):
-        tablegen.generate('start: start "+" start | "x"')
-
-
-def test_each_rule_has_a_builder_and_each_builder_a_rule():
-    assert {rule.builder for rule in RULES} - {tablefile.PASS, tablefile.SPLICE} == set(BUILDERS)
 
 
 @pytest.mark.parametrize(

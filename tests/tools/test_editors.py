@@ -15,7 +15,7 @@ from tgc.cli import _COMMANDS, main
 from tgc.cli.lsp import glossary
 from tgc.dsl.checker import builtins, terms
 from tgc.dsl.elements import Prim
-from tgc.grammar.tables import SPELLINGS
+from tgc.grammar.lexer.tokens import KEYWORDS
 
 EXTENSION = Path(__file__).parents[2] / "editors" / "vscode"
 
@@ -54,7 +54,7 @@ def test_the_textmate_grammar_knows_each_keyword_and_element_type():
     def scope(word):
         return next(rule["name"] for rule in rules if "match" in rule and re.fullmatch(rule["match"], word))
 
-    assert all(re.match("keyword|storage|constant.language", scope(word)) for word in SPELLINGS if word.isalpha())
+    assert all(re.match("keyword|storage|constant.language", scope(word)) for word in KEYWORDS)
     assert {scope(prim.value) for prim in Prim} == {"support.type.primitive.tg"}
 
 

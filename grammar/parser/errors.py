@@ -4,11 +4,10 @@ import re
 
 from tgc.grammar.diagnostics import Diagnostic, Edit, Label
 from tgc.grammar.lexer import lex
-from tgc.grammar.machine import Machine
-from tgc.grammar.recovery import STATEMENT_KEYWORDS
+from tgc.grammar.lexer.tokens import END, KEYWORDS, Token
+from tgc.grammar.parser.lalr import Parser
+from tgc.grammar.parser.recovery import BRACKETS, STATEMENT_KEYWORDS
 from tgc.grammar.source import Source, Span
-from tgc.grammar.tables import END, SPELLINGS
-from tgc.grammar.tokens import Token
 
 _REST_OF_LINE = re.compile(r"[ \t]*(//)([^\r\n]{0,500})")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
@@ -31,23 +30,23 @@ _FOREIGN_WORDS = {
 }
 
 
-def unexpected(machine: Machine, tokens: list[Token], at: int) -> Diagnostic:
+def unexpected(parser: Parser, tokens: list[Token], at: int) -> Diagnostic:
     """The error for a token that cannot stand where it does."""
-    if division := floor_division(machine, tokens, at):
+    if division := floor_division(parser, tokens, at):
         return division
     token, previous = tokens[at], tokens[max(at - 1, 0)]
-    expected = _expected(machine)
+    expected = _expected(parser)
     span, labels = token.span, []
     # What is missing at the end of a line is shown there, not at the innocent start of the next.
     resumes = token.kind in STATEMENT_KEYWORDS or token.kind in (END, "}", "NAME")
     if at and token.starts_line and resumes and previous.kind not in (";", "{", "}", ","):
         span = previous.span.after()
     opening = _open_bracket(tokens, at)
-    if opening and machine.accepts(_CLOSERS[opening.kind]):
+    if opening and parser.accepts(_CLOSERS[opening.kind]):
         labels.append(Label(opening.span, f"this `{opening.kind}` is still open"))
     message = f"expected {expected}, found {_show(token)}"
     return Diagnostic(
-        "error", "syntax", message, span, f"expected {expected}", tuple(labels), _advice(machine, tokens, at)
+        "error", "syntax", message, span, f"expected {expected}", tuple(labels), _advice(parser, tokens, at)
     )
 
 
@@ -65,7 +64,7 @@ def semicolon_before_comment(place: Span) -> Diagnostic:
     )
 
 
-def floor_division(machine: Machine, tokens: list[Token], at: int) -> Diagnostic | None:
+def floor_division(parser: Parser, tokens: list[Token], at: int) -> Diagnostic | None:
     """The error for a `//` before the token, if the program would parse on with `/` in its place."""
     previous = tokens[max(at - 1, 0)].span
     if not at or not (comment := _REST_OF_LINE.match(previous.source.text, previous.end)):
@@ -74,7 +73,7 @@ def floor_division(machine: Machine, tokens: list[Token], at: int) -> Diagnostic
     while True:
         rest = Source("", "/ " + text.replace("//", "/"))
         kinds = [token.kind for token in lex(Span(rest, 0, len(rest.text))).tokens]
-        if machine.accepts(*kinds, tokens[at].kind) or machine.accepts(*kinds, ";", tokens[at].kind):
+        if parser.accepts(*kinds, tokens[at].kind) or parser.accepts(*kinds, ";", tokens[at].kind):
             break
         text, real_comment, _ = text.rpartition("//")
         if not real_comment:
@@ -113,7 +112,7 @@ def _open_bracket(tokens: list[Token], at: int) -> Token | None:
     for token in reversed(tokens[:at]):
         if token.kind in ("{", "}", ";"):
             break
-        depth += (token.kind in (")", "]")) - (token.kind in ("(", "["))
+        depth -= BRACKETS.get(token.kind, 0)
         if depth < 0:
             return token
     return None
@@ -124,12 +123,12 @@ def _show(token: Token) -> str:
         return "the end of the item"
     if token.kind == "STRING":
         return "a string"
-    keyword = "the keyword " if token.kind in SPELLINGS and token.kind.isalpha() else ""
+    keyword = "the keyword " if token.kind in KEYWORDS else ""
     return f"{keyword}`{token.span.text[:40]}`"
 
 
-def _expected(machine: Machine) -> str:
-    accepts = machine.accepts
+def _expected(parser: Parser) -> str:
+    accepts = parser.accepts
     if accepts("ERROR_ITEM"):
         return "an item (`fn`, `const`, `type` or `use`)"
     if accepts("ERROR_STATEMENT"):
@@ -151,7 +150,7 @@ def _expected(machine: Machine) -> str:
     return " or ".join(filter(None, [", ".join(options[:-1]), options[-1]]))
 
 
-def _advice(machine: Machine, tokens: list[Token], at: int) -> str | None:
+def _advice(parser: Parser, tokens: list[Token], at: int) -> str | None:
     kind, previous = tokens[at].kind, tokens[at - 1].kind if at else ""
     first = next((index for index in range(at, 0, -1) if tokens[index].starts_line), 0)
     for token in (tokens[at], tokens[max(at - 1, 0)], *tokens[first : min(first + 2, at)]):
@@ -159,11 +158,11 @@ def _advice(machine: Machine, tokens: list[Token], at: int) -> str | None:
             return _FOREIGN_WORDS[token.span.text]
     if kind == "." and tokens[at - 1].span.text == "tl":
         return "a `tl.constexpr` parameter is written `const BLOCK: usize`, and a type such as `tl.float32` is `f32`"
-    if kind == ":" and machine.accepts("{"):
+    if kind == ":" and parser.accepts("{"):
         return "a block stands between `{` and `}`"
-    if kind == ":" and machine.accepts("]"):
+    if kind == ":" and parser.accepts("]"):
         return "there are no slices; `:` stands alone, as in `x[:, None]`"
-    if kind == ":" and previous == "NAME" and machine.accepts("="):
+    if kind == ":" and previous == "NAME" and parser.accepts("="):
         return "a named argument is written `name = value`, and a new variable `let name: Type = value;`"
     if kind == previous == "*":
         return "write `powf(x, y)` for a power"
@@ -171,24 +170,24 @@ def _advice(machine: Machine, tokens: list[Token], at: int) -> str | None:
         return "write `x += 1`"
     if kind == "@":
         return "write `dot(a, b)` for a matrix product"
-    if kind == "if" and machine.accepts("*"):
+    if kind == "if" and parser.accepts("*"):
         return "write `if condition { a } else { b }`"
-    if kind == "." and machine.accepts("FLOAT"):
+    if kind == "." and parser.accepts("FLOAT"):
         return "a number starts with a digit, as in `0.5`"
-    if kind == "," and machine.accepts(";"):
+    if kind == "," and parser.accepts(";"):
         return "a tuple needs its parentheses: `(a, b)`"
-    if kind == "fn" and machine.accepts("ERROR_STATEMENT"):
+    if kind == "fn" and parser.accepts("ERROR_STATEMENT"):
         return "functions do not nest; move it out"
-    if kind in _COMPARISONS and machine.accepts("&&"):
+    if kind in _COMPARISONS and parser.accepts("&&"):
         if kind == ">" and tokens[at - 2].kind == "<":
             return "generic arguments in an expression follow `::`, as in `zeros::<f32>(..)`"
         return "comparisons do not chain; write `a < b && b < c`"
-    if kind == "=" and machine.accepts("{") and tokens[first].kind in ("if", "while", "}"):
+    if kind == "=" and parser.accepts("{") and tokens[first].kind in ("if", "while", "}"):
         return "`==` compares"
-    if kind == "where" and tokens[at + 1].kind == "(" and machine.accepts("FLOAT"):
+    if kind == "where" and tokens[at + 1].kind == "(" and parser.accepts("FLOAT"):
         return "write `if condition { a } else { b }`, or in a pointer kernel `triton::where`"
     if kind == "::" and "use" in (token.kind for token in tokens[first:at]):
         return "a path has one file and one item, as in `use ops::softmax;`. There is no `std`: builtins need no `use`"
-    if kind in SPELLINGS and kind.isalpha() and not tokens[at].starts_line and machine.accepts("NAME"):
+    if kind in KEYWORDS and not tokens[at].starts_line and parser.accepts("NAME"):
         return f"`{kind}` is reserved, so it cannot be a name"
     return None

@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from tgc.grammar import syntax as s
+from tgc.grammar.lexer.tokens import MalformedError, Token
 from tgc.grammar.source import Span
-from tgc.grammar.tokens import MalformedError, Token
 
 _SYMBOLS = {"and": "&&", "or": "||"}
 
@@ -26,8 +26,8 @@ def _function(span: Span, *children: Any) -> s.Function:
         generics or (),
         params or (),
         result,
-        facts or (),
-        body,
+        facts,
+        None if isinstance(body, Token) else body,
     )
 
 
@@ -83,9 +83,6 @@ def _array(span: Span, items: Any) -> s.Array:
 
 
 BUILDERS: dict[str, Callable[..., Any]] = {
-    "sequence": lambda span, *items: items,
-    "nothing": lambda span: None,
-    "parenthesized": lambda span, inner: replace(inner, span=span),
     # Items.
     "function": _function,
     "const_item": lambda span, attributes, public, *rest: s.Const(
@@ -96,7 +93,7 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     ),
     "use_item": lambda span, attributes, public, module, names: s.Use(span, attributes, bool(public), module, names),
     "attribute": lambda span, name, args: s.Attribute(span, name, args or ()),
-    "decorator": lambda span, *names: s.Attribute(span, names[-1], decorator=True),
+    "draft_decorator": lambda span, *names: s.Attribute(span, names[-1], decorator=True),
     "plain_generic": lambda span, name, bounds, default: s.PlainGeneric(span, name, bounds or (), default),
     "const_generic": s.ConstGeneric,
     "pack_generic": s.PackGeneric,
@@ -153,4 +150,7 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "arguments": lambda span, args: args or (),
     "argument": s.Argument,
     "full_slice": s.FullSlice,
+    # Anywhere.
+    "sequence": lambda span, *items: items,
+    "parenthesized": lambda span, inner: replace(inner, span=span),
 }

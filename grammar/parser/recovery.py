@@ -1,20 +1,20 @@
 """Guesses at structure from tokens alone: where items and statements end, and what a broken one would have bound."""
 
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
+from tgc.grammar.lexer.tokens import END, Token
 from tgc.grammar.syntax import ErrorItem, ErrorStatement, Name
-from tgc.grammar.tables import END
-from tgc.grammar.tokens import Token
 
 STATEMENT_KEYWORDS = frozenset({"let", "for", "par", "while", "return", "break", "continue", "const", "#"})
 _ITEM_KEYWORDS = frozenset({"fn", "pub", "extern", "use", "type"})
 _BRACES = {"{": 1, "}": -1}
-_BRACKETS = {"(": 1, "[": 1, ")": -1, "]": -1}
+_SQUARE_BRACKETS = {"[": 1, "]": -1}
+BRACKETS = {"(": 1, ")": -1, **_SQUARE_BRACKETS}
 
 
 def split_items(tokens: list[Token]) -> list[list[Token]]:
     """Cuts before each line that starts an item. No cut falls inside a valid item."""
-    trust_braces = braces_pair_up(tokens)
+    trust_braces = braces_balance(tokens)
     cuts = [0]
     depth = brackets = 0
     attributes = None
@@ -29,7 +29,7 @@ def split_items(tokens: list[Token]) -> list[list[Token]]:
             ):
                 cuts.append(at if attributes is None else attributes)
                 depth = 0
-        brackets = 0 if attributes is None else brackets + (kind == "[") - (kind == "]")
+        brackets = 0 if attributes is None else brackets + _SQUARE_BRACKETS.get(kind, 0)
         if kind in (";", "{", "}", "fn"):
             # An attribute may hold an `if`.
             attributes = attributes if brackets > 0 and kind in _BRACES else None
@@ -37,13 +37,9 @@ def split_items(tokens: list[Token]) -> list[list[Token]]:
     return [tokens[start:end] for start, end in pairwise([*cuts, len(tokens)]) if start < end]
 
 
-def braces_pair_up(tokens: list[Token]) -> bool:
-    depth = 0
-    for token in tokens:
-        depth += _BRACES.get(token.kind, 0)
-        if depth < 0:
-            return False
-    return depth == 0
+def braces_balance(tokens: list[Token]) -> bool:
+    depths = [0, *accumulate(_BRACES[token.kind] for token in tokens if token.kind in _BRACES)]
+    return min(depths) == depths[-1] == 0
 
 
 def inside_body(tokens: list[Token], at: int) -> bool:
@@ -66,7 +62,7 @@ def statement_end(tokens: list[Token], first: int, mistake: int) -> int:
         if token.kind == END:
             break
         braces += _BRACES.get(token.kind, 0)
-        brackets += _BRACKETS.get(token.kind, 0)
+        brackets += BRACKETS.get(token.kind, 0)
     return len(tokens) - 1
 
 
@@ -95,7 +91,7 @@ def error_item(tokens: list[Token]) -> ErrorItem:
     depth = 0
     for previous, token in pairwise(tokens):
         importing = previous.kind == "use" or (importing and previous.kind != ";")
-        depth += _BRACES.get(previous.kind, 0) + _BRACKETS.get(previous.kind, 0)
+        depth += _BRACES.get(previous.kind, 0) + BRACKETS.get(previous.kind, 0)
         # A word after a word may follow `def`, or a misspelt keyword.
         declared = previous.kind == "fn" or (depth <= 0 and previous.kind in ("const", "type", "pub", "NAME"))
         if isinstance(token.node, Name) and (importing or declared):

@@ -1,42 +1,49 @@
-"""Splits a text into tokens and comments, in linear time.
+"""Splits a text into the tokens of `tg.lark` and comments, in linear time.
 
-Where the author's meaning is plain (a non-breaking space, curly quotes, a `#` comment), the lexer reports the mistake
-once for the file and goes on with what was meant. Anything else that it cannot read becomes an `INVALID` token.
+Lark's own lexer stops at the first error. Where the author's meaning is plain (a non-breaking space, curly quotes, a
+`#` comment), this one reports the error once for the file and goes on with what was meant. Anything else that it
+cannot read becomes an `INVALID` token.
 """
 
 import re
 import unicodedata
 from dataclasses import dataclass, field, replace
 
-from tgc.grammar import decorators, literals
 from tgc.grammar.diagnostics import Diagnostic, Edit
+from tgc.grammar.lexer import decorators, literals
+from tgc.grammar.lexer.tokens import INVALID, KEYWORDS, SPELLINGS, MalformedError, Token
 from tgc.grammar.limits import MAX_ERRORS
+from tgc.grammar.loading import LARK
 from tgc.grammar.source import Source, Span
-from tgc.grammar.syntax import IntLiteral, Name, Spanned, StringLiteral
-from tgc.grammar.tables import SPELLINGS
-from tgc.grammar.tokens import INVALID, MalformedError, Token
+from tgc.grammar.syntax import Name, Spanned, StringLiteral
 
-_PUNCTUATION = sorted((text for text in SPELLINGS if not text.isalpha()), key=lambda text: (-len(text), text))
-_TOKEN = re.compile(
-    r"""[ \t\f]*(?:
-      (?P<word>[^\W\d]\w*)
-    | (?P<newline>[\r\n][ \t\r\n]*|\Z)
-    | (?P<comment>//[^\r\n]*)
-    | (?P<block_comment>/\*)
-    | (?P<hash_comment>\#(?![ \t]*\[)[^\r\n]*)
-    | (?P<decorator>@(?:\w+(?:\.|::))?\w+\()
-    | (?P<punctuation>PUNCTUATION)
-    | (?P<field>(?<=[\w)\]]\.)[0-9]+)
-    | (?P<number>0[xob]\w*|[0-9][0-9_]*(?:\.[0-9][0-9_]*|\.(?![.\w]))?(?:[eE][+-][0-9])?[0-9A-Za-z_]*)
-    | (?P<docstring>"{3}(?s:.*?)"{3})
-    | (?P<string>"(?:[^"\\\r\n]|\\\r\n|\\(?s:.))*+")
-    | (?P<misquoted>['\u2018\u2019][^\r\n]{0,200}?['\u2018\u2019]|["\u201c-\u201e][^"\r\n]{0,200}?["\u201c\u201d])
-    | (?P<long_string>"(?:[^"\\]|\\(?s:.))*+"(?=\s*[,)]))
-    | (?P<open_string>"[^\r\n]*)
-    | (?P<other>(?s:.))
-    )""".replace("PUNCTUATION", "|".join(map(re.escape, _PUNCTUATION))),
-    re.VERBOSE,
-)
+_PUNCTUATION = sorted(SPELLINGS.keys() - KEYWORDS, key=lambda text: (-len(text), text))
+
+# The first that matches wins. Those with no pattern are the grammar's. Block comments are counted here, to any depth.
+_PATTERNS = {
+    "NAME": None,
+    "LINE_COMMENT": None,
+    "block_comment": r"/\*",
+    "hash_comment": r"#(?![ \t]*\[)[^\r\n]*",
+    "decorator": r"@(?:\w+(?:\.|::))?\w+\(",
+    "punctuation": "|".join(map(re.escape, _PUNCTUATION)),
+    "SPACE": None,
+    "KEYWORD": None,
+    "FIELD": None,
+    "FLOAT": None,
+    "INT": None,
+    "docstring": r'"{3}(?s:.*?)"{3}',
+    "STRING": None,
+    "BYTE_ORDER_MARK": None,
+    "malformed_name": r"[^\W\d]\w*",
+    "malformed_number": r"[0-9][0-9_]*(?:\.[0-9][0-9_]*)?(?:[eE][+-][0-9])?\w*",
+    "misquoted": r"""['\u2018\u2019][^\r\n]{0,200}?['\u2018\u2019]|["\u201c-\u201e][^"\r\n]{0,200}?["\u201c\u201d]""",
+    "open_string": r'"[^\r\n]*',
+    "other": r"(?s:.)",
+}
+_GROUPS = (f"(?P<{name}>{own or LARK.get_terminal(name).pattern.to_regexp()})" for name, own in _PATTERNS.items())
+# Taking the usual one space along saves a match.
+_TOKEN = re.compile(f" ?(?:{'|'.join(_GROUPS)})")
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
 _LOOKALIKES = {
     "\u2212": "-",
@@ -71,35 +78,46 @@ class _Lexer:
 
     def run(self) -> Lexed:
         source, lexed = self.source, self.lexed
-        while self.position < self.end and len(lexed.diagnostics) + len(self.repeated) <= MAX_ERRORS:
+        while self.position < self.end:
             match = _TOKEN.match(source.text, self.position, self.end)
             assert match is not None and match.lastgroup is not None
             group = match.lastgroup
-            self.position = match.end()
-            if group == "newline":
-                self.starts_line = True
-                continue
-            span = Span(source, match.start(group), self.position)
-            try:
-                self.read(group, span, match[group])
-            except MalformedError as error:
-                lexed.diagnostics.append(error.diagnostic)
-                self.emit(INVALID, span)
+            start, self.position = match.span(group)
+            text, span = match[group], Span(source, start, self.position)
+            if group == "punctuation":
+                self.emit(text, span)
+            elif group == "NAME":
+                self.emit("PROMOTE" if text == "Promote" and self.follows("as") else "NAME", span, Name(span, text))
+            elif group == "SPACE":
+                self.starts_line |= "\n" in text or "\r" in text
+            else:
+                try:
+                    self.read(group, span, text)
+                except MalformedError as error:
+                    lexed.diagnostics.append(error.diagnostic)
+                    self.emit(INVALID, span)
+                if len(lexed.diagnostics) + len(self.repeated) > MAX_ERRORS:
+                    break
         lexed.diagnostics += [replace(first, edits=tuple(edits)) for first, edits in self.repeated.values()]
         return lexed
 
     def read(self, group: str, span: Span, text: str) -> None:
         match group:
-            case "punctuation":
+            case "FIELD":
+                self.emit("NAME", span, Name(span, text))
+            case "KEYWORD" if not self.starts_line and self.follows("::", "."):
+                self.emit("NAME", span, Name(span, text))
+            case "KEYWORD":
                 self.emit(text, span)
-            case "word" | "field":
-                self.word(span, text)
-            case "number":
-                literal = literals.number(span)
-                self.emit("INT" if isinstance(literal, IntLiteral) else "FLOAT", span, literal)
-            case "string" | "long_string":
-                self.emit("STRING", span, literals.string(span))
-            case "comment":
+            case "INT":
+                self.emit(group, span, literals.integer(span))
+            case "FLOAT":
+                self.emit(group, span, literals.floating(span))
+            case "STRING":
+                self.emit(group, span, literals.string(span))
+            case "BYTE_ORDER_MARK":
+                pass
+            case "LINE_COMMENT":
                 self.lexed.comments.append(span)
             case "block_comment":
                 self.block_comment(span)
@@ -111,38 +129,39 @@ class _Lexer:
                 self.report_once("python-syntax", "tg has no triple-quoted strings", span, advice)
             case "decorator":
                 self.decorator(span)
+            case "malformed_name":
+                self.malformed_name(span, text)
+            case "malformed_number":
+                raise literals.malformed_number(span)
             case "misquoted":
                 self.misquoted(span, text)
             case "open_string":
                 raise MalformedError("unclosed", "this string is never closed", span)
             case _:
-                self.stray(span, text)
+                self.unknown_character(span, text)
 
     def emit(self, kind: str, span: Span, node: Spanned | None = None) -> None:
         self.lexed.tokens.append(Token(kind, span, self.starts_line, node))
         self.starts_line = False
 
-    def report_once(self, code: str, message: str, span: Span, advice: str, mended: str | None = None) -> None:
-        """Reports a habit where it first shows, with an edit for every place."""
+    def report_once(self, code: str, message: str, span: Span, advice: str, replacement: str | None = None) -> None:
+        """Reports an error where it first shows, with an edit for every place."""
         if message not in self.repeated:
             self.repeated[message] = Diagnostic("error", code, message, span, help=advice), []
-        if mended is not None:
-            self.repeated[message][1].append(Edit(span, mended))
+        if replacement is not None:
+            self.repeated[message][1].append(Edit(span, replacement))
 
-    def word(self, span: Span, text: str) -> None:
-        tokens = self.lexed.tokens
-        # After `::` or `.` a keyword is a name, as in `triton::where`.
-        if text in SPELLINGS and (self.starts_line or not tokens or tokens[-1].kind not in ("::", ".")):
-            self.emit(text, span)
-        elif text.isascii():
-            promotes = text == "Promote" and bool(tokens) and tokens[-1].kind == "as"
-            self.emit("PROMOTE" if promotes else "NAME", span, Name(span, text))
-        else:
-            at = next(at for at, character in enumerate(text) if not character.isascii())
-            culprit = Span(self.source, span.start + at, span.start + at + 1)
-            message = f"a name cannot hold {_describe(text[at])}"
-            self.report_once("invalid-character", message, culprit, "names are ASCII letters, digits and `_`")
-            self.emit(INVALID, span)
+    def follows(self, *kinds: str) -> bool:
+        return bool(self.lexed.tokens) and self.lexed.tokens[-1].kind in kinds
+
+    def malformed_name(self, span: Span, text: str) -> None:
+        at = next((at for at, character in enumerate(text) if not character.isascii()), None)
+        if at is None:
+            raise MalformedError("syntax", f"expected a space or a `.` before `{text[:40]}`", span)
+        culprit = Span(self.source, span.start + at, span.start + at + 1)
+        message = f"a name cannot hold {_describe(text[at])}"
+        self.report_once("invalid-character", message, culprit, "names are ASCII letters, digits and `_`")
+        self.emit(INVALID, span)
 
     def block_comment(self, opening: Span) -> None:
         depth = 1
@@ -178,9 +197,7 @@ class _Lexer:
             self.repeated[message][1].append(Edit(span, f'"{text[1:-1]}"'))
         self.emit("STRING", span, StringLiteral(span, text[1:-1]))
 
-    def stray(self, span: Span, character: str) -> None:
-        if character == "\ufeff" and span.start == 0:
-            return
+    def unknown_character(self, span: Span, character: str) -> None:
         message = f"found {_describe(character)}"
         meant = _LOOKALIKES.get(character) or unicodedata.normalize("NFKC", character)
         if character.isspace():
