@@ -31,7 +31,7 @@ def read_bytes(path: str) -> bytes:
 @lru_cache(maxsize=32)
 def _decoded(path: str, data: bytes) -> Source:
     """The same object while the file is unchanged, so that the checker can keep its tree. Lines end in LF."""
-    return Source(path, re.sub(r"\r\n?", "\n", decode(data)[0]))
+    return Source(path, re.sub(r"\r\n?", "\n", decode(data)))
 
 
 class Files:

@@ -23,14 +23,14 @@ class Editable:
 
     def __init__(self, path: str) -> None:
         self._path = path
-        self.name, data = read_input(path)
-        self.text, self._mark = decode(data)
+        self.name, self._data = read_input(path)
+        self.text = decode(self._data)
 
     def save(self, text: str, verb: str) -> None:
         if self._path == "-":
-            sys.stdout.buffer.write(encode(text, self._mark))
+            sys.stdout.buffer.write(encode(text, like=self._data))
         elif text != self.text:
-            write_file(self._path, encode(text, self._mark))
+            write_file(self._path, encode(text, like=self._data))
             print(f"{verb} {self.name}", file=sys.stderr)
 
     def show_diff(self, text: str) -> None:

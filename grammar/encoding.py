@@ -1,10 +1,7 @@
-"""Between a file's bytes and its text.
-
-For text, `encode(*decode(data))` gives `data` back. Decoding ends at the first bytes that are not text, and gives them
-as lone surrogates, which `check_text` finds.
-"""
+"""Between a file's bytes and its text, which is UTF-8, UTF-16 or UTF-32 by the same rules as JSON."""
 
 import codecs
+import json
 import re
 
 from tgc.grammar.diagnostics import Diagnostic
@@ -14,30 +11,28 @@ from tgc.grammar.source import Source, Span
 # A file of more bytes has too many characters in every encoding, so a reader may stop here.
 MAX_BYTES = 4 * (MAX_CHARACTERS + 2)
 
-# UTF-32 comes first, since its little-endian mark starts with that of UTF-16.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
-def decode(data: bytes) -> tuple[str, bytes]:
-    """The text, and the byte-order mark that stood before it, if any."""
-    mark = next((mark for mark in _MARKS if data.startswith(mark)), b"")
-    body, encoding = data[len(mark) :], _MARKS.get(mark, "utf-8")
-    try:
-        return body.decode(encoding), mark
-    except UnicodeDecodeError as error:
-        rest = "".join(chr(0xDC00 + byte) for byte in body[error.start : error.end])
-        return body[: error.start].decode(encoding) + rest, mark
+def decode(data: bytes) -> str:
+    """The text ends at the first byte that is not valid, as a lone surrogate, which `check_text` reports."""
+    return data.decode(json.detect_encoding(data), "tgc.stop")
 
 
-def encode(text: str, mark: bytes) -> bytes:
-    return mark + text.encode(_MARKS.get(mark, "utf-8"))
+def encode(text: str, like: bytes) -> bytes:
+    """In the encoding of another file. Python's own byte-order mark is little-endian."""
+    encoding = json.detect_encoding(like)
+    if like.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
+        return f"\ufeff{text}".encode(f"{encoding}-be")
+    return text.encode(encoding)
+
+
+def _stop(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return chr(0xDC00 + error.object[error.start]), len(error.object)
+
+
+codecs.register_error("tgc.stop", _stop)
 
 
 def check_text(source: Source) -> Diagnostic | None:

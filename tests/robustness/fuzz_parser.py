@@ -21,7 +21,7 @@ ROOT = Path(__file__).parents[2]
 
 def try_bytes(data):
     """The formatter parses, and checks that its own output parses to the same tree."""
-    source = Source("fuzz.tg", decode(data)[0])
+    source = Source("fuzz.tg", decode(data))
     formatted, diagnostics = reformat(source)
     assert formatted is not None or diagnostics
     for diagnostic in diagnostics:

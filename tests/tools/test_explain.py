@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[2]
 PAGE = re.compile(r"# [^\n]+\n\n.+\n\nWrong:\n\n```tg\n(.+)```\n\nMended:\n\n```tg\n(.+)```\n", re.DOTALL)
 # These mistakes cannot be shown on a page, which says how they come about.
 AS_SAVED = {
-    "not-text": lambda text: decode(text.encode("latin-1"))[0],
+    "not-text": lambda text: decode(text.encode("latin-1")),
     "too-large": lambda text: text * 100_000,
 }
 # These back up the borrow rules, which stop every known program first.

@@ -116,6 +116,13 @@ def test_each_mistake_is_reported_and_its_names_are_kept():
     assert [name.text for name in tree.items[1].names] == ["h"]
 
 
+@pytest.mark.parametrize("lines", ['>\n    "let z = 1;', "<\n    1let z = 1;", "fn\n    : z = 1;"])
+def test_recovery_moves_on_from_two_broken_lines_in_a_row(lines):
+    tree, diagnostics = parse(Source("t.tg", f"fn f() {{\n    {lines}\n}}\nfn g() {{ }}"))
+    assert [d.line for d in diagnostics] == [2, 3]
+    assert [item.name.text for item in tree.items] == ["f", "g"]
+
+
 def test_deleting_any_token_gives_at_most_one_error():
     whole = Span(Source("t.tg", MATMUL), 0, len(MATMUL))
     for token in lex(whole).tokens:
@@ -161,19 +168,27 @@ def test_lookalikes_come_with_edits():
     assert apply_edits(source, parse(source)[1]) == 'fn f() {\n  g("a", "b") // done\n}'
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
-def test_encodings_round_trip(encoding):
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_encodings_round_trip(encoding, mark):
     text = "// 名前 🙂\r\nfn f() { }"
-    assert decode(text.encode(encoding))[0] == text
-    assert encode(*decode(text.encode(encoding))) == text.encode(encoding)
+    data = (mark + text).encode(encoding)
+    assert decode(data) == text
+    assert encode(text, like=data) == data
 
 
 @pytest.mark.parametrize(
     ("data", "place", "phrase"),
-    [(b"\n// caf\xe9\n", (2, 7), "0xE9"), ("fn".encode("utf-16-le"), (1, 2), "NUL"), (b"\x89PNG\r\n", (1, 1), "0x89")],
+    [
+        (b"\n// caf\xe9\n", (2, 7), "0xE9"),
+        (b"\xef\xbb\xbf// caf\xe9\n", (1, 7), "0xE9"),
+        (b"fn\0 f", (1, 3), "NUL"),
+        (b"\x89PNG\r\n", (1, 1), "0x89"),
+        ("fn f".encode("utf-16")[:-1], (1, 4), "0x66"),
+    ],
 )
 def test_what_is_not_text(data, place, phrase):
-    [error] = parse(Source("t.tg", decode(data)[0]))[1]
+    [error] = parse(Source("t.tg", decode(data)))[1]
     assert (error.code, (error.line, error.column)) == ("not-text", place)
     assert phrase in error.message
 
