@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from tgc._tools.timing import kernel_times
+from tgc.measuring.timing import kernel_times
 
 OURS = "tgc"
 _TOLERANCES = {torch.float64: 1e-12, torch.float32: 2e-5, torch.float16: 2e-3, torch.bfloat16: 1e-2}

@@ -44,25 +44,28 @@ def run(arguments: Namespace) -> int:
             raise UsageError("`--plot` needs matplotlib: pip install 'tgc-lang[plot]'")
     import torch
 
-    from tgc._tools import measuring
-    from tgc._tools.calls import shown
     from tgc.cli import charts, options
+    from tgc.measuring import benchmark
+    from tgc.sampling.calls import format_values
 
     subject = options.only(options.subjects_of(arguments.file, arguments.function), arguments.against)
     dims, against = options.parse_dims(arguments.dims), options.reference_of(arguments.against)
-    points = options.points(subject, arguments.function, dims, measuring.COUNTED_ON, guess=False)
+    points = options.points(subject, arguments.function, dims, benchmark.COUNTED_ON, guess=False)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     if device == "cpu":
         print("warning: with no GPU, kernels are interpreted: these times say nothing about a GPU", file=sys.stderr)
     rows = []
     for point in points:
         try:
-            row = measuring.measure(subject, point.values, point.arguments, against, device)
+            row = benchmark.measure(subject, point.values, point.arguments, against, device)
         except torch.OutOfMemoryError:
-            print(f"warning: skipped {shown(point.values)}, for which the GPU has too little memory", file=sys.stderr)
+            print(
+                f"warning: skipped {format_values(point.values)}, for which the GPU has too little memory",
+                file=sys.stderr,
+            )
             continue
         if row.difference:
-            print(f"error: with {shown(point.values)}, {row.difference}", file=sys.stderr)
+            print(f"error: with {format_values(point.values)}, {row.difference}", file=sys.stderr)
         if arguments.format == "json":
             print(json.dumps(row.as_json()), flush=True)
         rows.append(row)

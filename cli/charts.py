@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
-from tgc._tools.calls import shown, with_values
-from tgc._tools.measuring import Row
-from tgc._tools.signature import spelt
 from tgc.cli.files import write_file
 from tgc.cli.report import coloured, table
+from tgc.measuring.benchmark import Row
+from tgc.sampling.calls import format_values, with_values
+from tgc.sampling.signature import format_value
 
 _INEXACT = "* The counts include blocks' padding, or parts of loops and branches that may be skipped."
 
@@ -22,7 +22,7 @@ def as_table(rows: Sequence[Row], against: str | None) -> str:
     lines = [heading]
     for row in rows:
         mark = "" if row.exact else "*"
-        cells = [*(spelt(row.dims.get(name)) for name in varying), _time(row.microseconds)]
+        cells = [*(format_value(row.dims.get(name)) for name in varying), _time(row.microseconds)]
         cells += [_figure(row.tflops) + mark if row.flops else "-", _figure(row.gbps) + mark if row.bytes else "-"]
         cells.append("-" if row.roofline is None else f"{row.roofline:.0%} {row.bound}")
         if row.against_microseconds is not None:
@@ -46,11 +46,13 @@ def draw(rows: Sequence[Row], against: str | None, path: str) -> None:
     unit = "TFLOP/s" if all(row.flops for row in rows) else "GB/s" if all(row.bytes for row in rows) else "calls/s"
     series: dict[str, list[Row]] = {}
     for row in rows:
-        series.setdefault(shown({name: row.dims.get(name) for name in others}) if along else "", []).append(row)
+        series.setdefault(format_values({name: row.dims.get(name) for name in others}) if along else "", []).append(row)
     figure = Figure(figsize=(8, 4.5), layout="constrained")
     axes = figure.subplots()
     for label, own in series.items():
-        xs: list[Any] = [_number(r.dims[along]) if along else shown({n: r.dims.get(n) for n in others}) for r in own]
+        xs: list[Any] = [
+            _number(r.dims[along]) if along else format_values({n: r.dims.get(n) for n in others}) for r in own
+        ]
         work = [{"TFLOP/s": r.flops / 1e6, "GB/s": r.bytes / 1e3, "calls/s": 1e6}[unit] for r in own]
         curves = {"tgc": ("o-", [row.microseconds for row in own])}
         if against:
@@ -81,7 +83,7 @@ def _title(rows: Sequence[Row]) -> str:
 
 def _types(row: Row) -> str:
     types = {name: value for name, value in row.dims.items() if isinstance(value, torch.dtype)}
-    return f" ({shown(types)})" if types else ""
+    return f" ({format_values(types)})" if types else ""
 
 
 def _number(value: Any) -> float | None:

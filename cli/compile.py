@@ -58,7 +58,7 @@ def run(arguments: Namespace) -> int:
 def _module(path: str, *, standalone: bool) -> bytes | None:
     """In UTF-8, as Python reads its source. None after errors."""
     from tgc._format2 import stamp
-    from tgc._tools.standalone import with_runtime
+    from tgc.cli.standalone import with_runtime
     from tgc.codegen import Carried
 
     files = Files()

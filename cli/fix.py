@@ -1,7 +1,7 @@
 """Apply the compiler's edits to .tg files.
 
 Turns a draft pointer kernel into the strict language. Comments, layout, line
-endings and encoding are kept, and whatever the edits do not mend is reported.
+endings and encoding are kept, and whatever the edits do not fix is reported.
 
 examples:
   tgc fix draft.tg --diff
@@ -17,7 +17,7 @@ from tgc.cli.report import SOURCE_ERRORS, SUCCESS, for_each_file, show
 from tgc.grammar import Diagnostic, InternalError, Source, has_errors, parse
 from tgc.grammar.edits import apply_edits
 
-# An edit can uncover the need for another, as when it mends a syntax error.
+# An edit can uncover the need for another, as when it fixes a syntax error.
 _MAX_ROUNDS = 10
 
 

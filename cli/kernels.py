@@ -6,7 +6,7 @@ from argparse import ArgumentParser
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tgc._tools.limits import within_limits
+from tgc.sampling.limits import within_limits
 
 
 def add_subject(parser: ArgumentParser, function: str, dims: str) -> None:

@@ -15,12 +15,12 @@ from typing import Any
 import torch
 
 from tgc._errors import UsageError
-from tgc._tools.calls import Arguments, Calls, launches, shown
-from tgc._tools.signature import DEFAULT, Signature, Unknown
-from tgc._tools.subject import Subject, module_of, private_subject, subjects_in
 from tgc.cli import samples
 from tgc.dsl.checker.errors import listing
 from tgc.runtime.errors import LaunchError
+from tgc.sampling.calls import Arguments, Calls, format_values, launches
+from tgc.sampling.signature import DEFAULT, Signature, Unknown
+from tgc.sampling.subject import Subject, module_of, private_subject, subjects_in
 
 _USUAL_TYPES = (torch.bfloat16, torch.float16, torch.float32, torch.float8_e4m3fn, torch.int32)
 _USUAL_SCALARS = {"bool": False, "int": 1, "float": 1.0}
@@ -118,7 +118,7 @@ def points(subject: Subject, function: str | None, dims: Dims, target: str, gues
             point = _from_call(subject, call, values) if call else _from_signature(subject, values, target, guess)
             launches(subject.call, point.arguments, target)
         except (LaunchError, TypeError) as error:
-            raise UsageError(f"{error} (with {shown(values)})" if values else str(error)) from None
+            raise UsageError(f"{error} (with {format_values(values)})" if values else str(error)) from None
         found.append(point)
     return found
 
@@ -132,28 +132,30 @@ def _combinations(dims: Mapping[str, Sequence[Any]]) -> Iterator[dict[str, Any]]
 
 def _from_signature(subject: Subject, given: Mapping[str, Any], target: str, guess: bool) -> Point:
     calls = Calls(subject)
-    wishes = {name: values[0] for name, values in calls.admitted({n: [v] for n, v in given.items()}).items()}
-    if missing := [name for name in calls.undetermined() if name not in wishes or name in calls.tensors]:
+    requested = {name: values[0] for name, values in calls.validated({n: [v] for n, v in given.items()}).items()}
+    if missing := [name for name in calls.undetermined() if name not in requested or name in calls.tensors]:
         grid, order = ("(64,), ", ", with the grid first") if subject.takes_grid else ("", "")
         raise UsageError(
             f"the signature of `{subject.name}` does not determine {listing(missing)}: "
             f'write a call after the file, such as "{subject.name}({grid}f32[65536], ...)"{order}'
         )
-    open_sizes = [n for n, u in calls.unknowns.items() if u.kind in ("size", "pack") and u.default is None]
-    if not guess and (missing := [name for name in open_sizes if name not in wishes]):
+    open_sizes = [n for n, u in calls.unknowns.items() if u.is_size and u.default is None]
+    if not guess and (missing := [name for name in open_sizes if name not in requested]):
         example = ",".join(f"{name}={given.get(name, 1024)}" for name in open_sizes)
         raise UsageError(f"`{subject.name}` needs {listing(missing)}, as in `--dims {example}`")
-    wishes = {name: wishes[name] if name in wishes else _usual(unknown) for name, unknown in calls.unknowns.items()}
-    fixed = [name for name in wishes if name in given or name not in open_sizes]
-    wishes = calls.lightened(wishes, fixed, _USUAL_COUNTED, target) if guess else wishes
-    values = calls.solve(wishes, fixed)
+    requested = {
+        name: requested[name] if name in requested else _usual(unknown) for name, unknown in calls.unknowns.items()
+    }
+    fixed = [name for name in requested if name in given or name not in open_sizes]
+    requested = calls.within_budget(requested, fixed, _USUAL_COUNTED, target) if guess else requested
+    values = calls.solve(requested, fixed)
     if values is None:
         raise UsageError(
             f"no sizes were found that satisfy the `where` facts of `{subject.name}`: give them in `--dims`"
         )
-    wishes = {name: wish if wish is DEFAULT else values[name] for name, wish in wishes.items()}
-    described = {name: value for name, value in calls.describe(values).items() if wishes[name] is not DEFAULT}
-    return Point(described, calls.arguments(wishes, values))
+    requested = {name: request if request is DEFAULT else values[name] for name, request in requested.items()}
+    described = {name: value for name, value in calls.describe(values).items() if requested[name] is not DEFAULT}
+    return Point(described, calls.arguments(requested, values))
 
 
 def _from_call(subject: Subject, text: str, values: dict[str, Any]) -> Point:
@@ -171,8 +173,8 @@ def _usual(unknown: Unknown) -> Any:
         return "some"
     if unknown.default is not None and not (unknown.kind == "type" and unknown.inferred):
         return DEFAULT
-    if unknown.kind in ("size", "pack"):
-        return unknown.admit(_USUAL_CONSTANT if unknown.const else _USUAL_SIZE)
+    if unknown.is_size:
+        return unknown.validate(_USUAL_CONSTANT if unknown.const else _USUAL_SIZE)
     if unknown.optional:
         return None
     if unknown.kind == "type":

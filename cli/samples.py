@@ -12,9 +12,9 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from tgc._errors import UsageError
-from tgc._tools.limits import LARGEST_SIZE, within_limits
-from tgc._tools.signature import TYPES
 from tgc.runtime.calls.gradients import MissingGradient
+from tgc.sampling.limits import LARGEST_SIZE, within_limits
+from tgc.sampling.signature import TYPES
 
 WORDS = {"true": True, "false": False, "none": None, "nan": math.nan, "inf": math.inf, **TYPES}
 """What names mean, in a call as in `--dims`."""

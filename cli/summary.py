@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterator
 
 from tgc._errors import UsageError
-from tgc._tools.calls import with_values
-from tgc._tools.inspection import Plan, Site, sites
-from tgc._tools.refusals import Refusal
-from tgc._tools.schedules import describe, resources
-from tgc._tools.subject import Subject
 from tgc.cli.options import Point
 from tgc.cli.report import coloured, table
 from tgc.dsl.checker.errors import listing
+from tgc.measuring.compiling import CompileFailure
+from tgc.measuring.inspection import Plan, Site, sites
+from tgc.measuring.schedules import describe, resources
+from tgc.sampling.calls import with_values
+from tgc.sampling.subject import Subject
 
 _COMMENTS = {"triton": "#", "ttir": "//", "ptx": "//"}
 _HEADING = ("kernel", "programs", "registers", "spilled", "shared", "model", "schedule")
@@ -31,7 +31,7 @@ def show(subject: Subject, point: Point, target: str, emit: str | None, strategy
     errors: list[str] = []
     for site in found:
         plans = [plan for plan in site.plans if strategy in (None, plan.strategy)]
-        for block in _code(site, plans, emit, errors) if emit else _account(site, plans, errors):
+        for block in _code(site, plans, emit, errors) if emit else _overview(site, plans, errors):
             print(f"\n{block}", flush=True)
     print()
     return list(dict.fromkeys(errors))
@@ -43,7 +43,7 @@ def _code(site: Site, plans: list[Plan], emit: str, errors: list[str]) -> Iterat
         for launch in site.launches(plan):
             if emit == "triton":
                 code = f"@triton.jit\n{launch.kernel.src}"
-            elif isinstance(kernel := site.compiled(launch), Refusal):
+            elif isinstance(kernel := site.compiled(launch), CompileFailure):
                 errors.append(f"{site.name} {kernel.reason}")
                 continue
             else:
@@ -51,7 +51,7 @@ def _code(site: Site, plans: list[Plan], emit: str, errors: list[str]) -> Iterat
             yield f"{_COMMENTS[emit]} {site.name}: {describe(site.search, plan.config)}\n{code.rstrip()}"
 
 
-def _account(site: Site, plans: list[Plan], errors: list[str]) -> Iterator[str]:
+def _overview(site: Site, plans: list[Plan], errors: list[str]) -> Iterator[str]:
     lines = [coloured(site.name, "bold") + ("" if site.search else ": this call does not launch it")]
     if site.notes:
         lines.append(f"  {coloured('yes', 'green')}  direct   the loop as it is written")
@@ -68,7 +68,7 @@ def _account(site: Site, plans: list[Plan], errors: list[str]) -> Iterator[str]:
         about = [f"{plan.estimate:.1f} us", describe(site.search, plan.config)]
         for launch in site.launches(plan):
             name, programs = launch.kernel.__name__.lstrip("_"), math.prod(launch.grid)
-            if isinstance(kernel := site.compiled(launch), Refusal):
+            if isinstance(kernel := site.compiled(launch), CompileFailure):
                 needs = ["-"] * 3
                 if kernel.is_error:
                     errors.append(f"{site.name} {kernel.reason}")

@@ -44,8 +44,8 @@ def run(arguments: Namespace) -> int:
     if arguments.tolerance is not None and not 0 <= arguments.tolerance < math.inf:
         raise UsageError("`--tolerance` must be a finite number, 0 or more")
     from tgc import testing
-    from tgc._tools.subject import subjects_in
     from tgc.cli import options
+    from tgc.sampling.subject import subjects_in
 
     subjects, dims = subjects_in(arguments.file, arguments.function), options.parse_dims(arguments.dims)
     against = options.reference_of(arguments.against)
@@ -54,8 +54,8 @@ def run(arguments: Namespace) -> int:
     if not isinstance(inputs, Mapping):
         raise UsageError(f"`{arguments.inputs}` must be a dict, by the names of parameters")
     known = {name for subject in subjects for name in subject.names}
-    if len(subjects) > 1 and (strangers := [name for name in (*dims, *inputs) if name not in known]):
-        raise UsageError(f"no function of `{arguments.file}` has {listing(strangers)}")
+    if len(subjects) > 1 and (unknown := [name for name in (*dims, *inputs) if name not in known]):
+        raise UsageError(f"no function of `{arguments.file}` has {listing(unknown)}")
     settings = {name: getattr(arguments, name) for name in ("tolerance", "examples", "seed", "device")}
     passed = failed = 0
     for subject in subjects:

@@ -31,8 +31,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from tgc._tools.subject import module_of
     from tgc.cli import options, samples
+    from tgc.sampling.subject import module_of
 
     module = module_of(arguments.file)
     dims = options.parse_dims(arguments.dims)

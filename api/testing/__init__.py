@@ -11,10 +11,10 @@ from collections.abc import Callable, Mapping
 from importlib.util import find_spec
 from typing import Any
 
-from tgc._tools.calls import Calls
-from tgc._tools.comparison import Reference
-from tgc._tools.limits import within_limits
-from tgc._tools.subject import subject_of
+from tgc.comparing.results import Reference
+from tgc.sampling.calls import Calls
+from tgc.sampling.limits import within_limits
+from tgc.sampling.subject import subject_of
 from tgc.testing._report import Report
 from tgc.testing._trial import Trial, preference_of
 

@@ -6,30 +6,30 @@ from typing import Any, NamedTuple
 import torch
 from hypothesis import strategies as st
 
-from tgc._tools.calls import Calls
-from tgc._tools.comparison import Reference
-from tgc._tools.signature import DEFAULT, Unknown
-from tgc._tools.tensors import LAYOUTS, Spread
+from tgc.comparing.results import Reference
+from tgc.sampling.calls import Calls
+from tgc.sampling.signature import DEFAULT, Unknown
+from tgc.sampling.tensors import LAYOUTS, Distribution
 
-_AWKWARD = (1, 2, 3, 5, 7, 16, 17, 31, 32, 33, 48, 63, 64, 65, 100, 127, 128, 129, 130, 200, 257)
+_EDGE_SIZES = (1, 2, 3, 5, 7, 16, 17, 31, 32, 33, 48, 63, 64, 65, 100, 127, 128, 129, 130, 200, 257)
 _SCALARS: dict[str, Sequence[Any]] = {"bool": (False, True), "int": (1, 0, 2, 3, 7), "float": (1.0, 0.5, 2.5, -1.5)}
 _BLOCKS = (16, 32, 64)
 _TILES = (2, 4, 16, 32, 1, 8, 64)
 _CONFIGURATIONS = 256
-_SPREADS: tuple[Spread, ...] = ("usual", "usual", "tied", "large")
+_DISTRIBUTIONS: tuple[Distribution, ...] = ("usual", "usual", "tied", "large")
 _PICKS = range(60)
 """Each picks from a list whose length depends on the call."""
 
 
 class Case(NamedTuple):
-    wishes: dict[str, Any]
+    requested: dict[str, Any]
     emptied: str | None
     """The size that is 0, if any."""
     stretch: int | None
     """Picks the size that is long, if any."""
-    spread: Spread
+    distribution: Distribution
     large: int
-    """Picks the tensor that a large spread applies to."""
+    """Picks the tensor that a large distribution applies to."""
     layouts: dict[str, str]
     seed: int
     schedule: dict[str, Any] | None
@@ -44,11 +44,11 @@ def cases(
     calls: Calls, dims: Mapping[str, Sequence[Any]], reference: Reference | None, empty: bool = False
 ) -> st.SearchStrategy[Case]:
     """With `empty`, one size is 0 in each."""
-    wishes = {
+    requested = {
         name: st.sampled_from(dims[name]) if name in dims else _values(unknown, not reference or reference.takes(name))
         for name, unknown in calls.unknowns.items()
     }
-    sizes = [n for n, u in calls.unknowns.items() if u.kind in ("size", "pack") and n not in dims]
+    sizes = [n for n, u in calls.unknowns.items() if u.is_size and n not in dims]
     sizes = [name for name in sizes if calls.unknowns[name].inferred or not calls.unknowns[name].const]
     layouts = {}
     for param in calls.subject.function.params:
@@ -58,10 +58,10 @@ def cases(
             layouts[name] = st.sampled_from([layout for layout in LAYOUTS if allowed.get(layout, True)])
     return st.builds(
         Case,
-        st.fixed_dictionaries(wishes),
+        st.fixed_dictionaries(requested),
         st.sampled_from([*sizes] if empty and sizes else [None]),
         st.none() if empty else st.sampled_from([*[None] * (3 * len(_PICKS)), *_PICKS]),
-        st.sampled_from(_SPREADS[:1] if empty else _SPREADS),
+        st.sampled_from(_DISTRIBUTIONS[:1] if empty else _DISTRIBUTIONS),
         st.sampled_from(_PICKS),
         st.fixed_dictionaries(layouts),
         st.integers(0, 99),
@@ -72,7 +72,7 @@ def cases(
 def _values(unknown: Unknown, may_vary: bool) -> st.SearchStrategy[Any]:
     """What has a default keeps it, unless the reference can be told of another value."""
     is_fixed = unknown.default is not None and not may_vary and not (unknown.inferred and unknown.kind == "type")
-    sizes = st.integers(1, 70) | st.sampled_from(_AWKWARD)
+    sizes = st.integers(1, 70) | st.sampled_from(_EDGE_SIZES)
     choices: list[st.SearchStrategy[Any]] = [st.just(DEFAULT)] if unknown.default is not None else []
     if is_fixed:
         return choices[0]

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tgc._tools.calls import Arguments
-from tgc._tools.subject import Subject
-from tgc._tools.tensors import Sample, literal
+from tgc.sampling.calls import Arguments
+from tgc.sampling.subject import Subject
+from tgc.sampling.tensors import Sample, literal
 
 
 @dataclass

@@ -14,22 +14,22 @@ import torch
 from hypothesis.errors import NoSuchExample, Unsatisfiable
 
 from tgc._errors import UsageError
-from tgc._tools.calls import Arguments, allocating_on, extent, launches, made, shown
-from tgc._tools.comparison import Outcome, difference
-from tgc._tools.indices import is_steered
-from tgc._tools.signature import Assignment, spelt
-from tgc._tools.tensors import Sample, as_tensor, literal
+from tgc.comparing.results import Outcome, difference
 from tgc.dsl import ir
 from tgc.dsl.checker.errors import listing
 from tgc.runtime.errors import LaunchError
 from tgc.runtime.schedules.loop import LoopSearch
 from tgc.runtime.schedules.preference import Preference
 from tgc.runtime.schedules.problem import cdiv
+from tgc.sampling.calls import Arguments, allocating_on, extent, format_values, launches, materialise
+from tgc.sampling.indices import has_indirect_access
+from tgc.sampling.signature import Assignment, format_value
+from tgc.sampling.tensors import Sample, as_tensor, literal
 from tgc.testing._cases import Case, cases, plain_first
 from tgc.testing._report import Report, reproducer
 from tgc.testing._sizes import TARGET, Sizes
 from tgc.testing._trial import Trial, preference_of
-from tgc.testing._values import blanks, is_calm, spread_out, widened
+from tgc.testing._values import all_nan, is_in_range, widened, with_distribution
 
 _EXAMPLES = {"cpu": 60, "cuda": 24}
 """On a GPU each costs a compilation."""
@@ -38,7 +38,7 @@ _SHRINKING = 30.0
 """Seconds."""
 _MOST_STEPS = 48
 """The CPU executor pays for each tile."""
-_KEEPING = ("transposed", "padded", "offset", "strided")
+_LOSSLESS = ("transposed", "padded", "offset", "strided")
 """The layouts that keep each element's value."""
 _HINT = "  if such inputs are not valid for it, supply others: `inputs` from Python, `--inputs` from the shell"
 
@@ -55,7 +55,7 @@ class Search:
                 raise UsageError(f"`{self._subject.name}` has no parameter `{name}`; `dims` sets a generic")
         scalars = {n: [v] for n, v in inputs.items() if n not in self._calls.tensors and not callable(v)}
         scalars |= {name: [None] for name, value in inputs.items() if value is None}
-        self._dims = self._calls.admitted({**dims, **scalars})
+        self._dims = self._calls.validated({**dims, **scalars})
         self._inputs = {name: inputs[name] for name in params if name in inputs and name not in scalars}
         if self._subject.takes_grid:
             raise UsageError(
@@ -72,11 +72,11 @@ class Search:
                 f"`{self._subject.name}` has only one way to run, so it needs a reference to be compared with"
             )
         self._sizes = Sizes(self._calls, list(self._dims))
-        self._is_steered = is_steered(self._subject.reached)
+        self._is_indirect = has_indirect_access(self._subject.reached)
         self._latest: tuple[str, Outcome | None] | None = None
-        self._blanks: dict[str, bool] = {}
+        self._all_nan: dict[str, bool] = {}
         self._report = Report()
-        self._verdicts: dict[str, str | None] = {}
+        self._failures: dict[str, str | None] = {}
         self._deadline = math.inf
 
     def run(self, examples: int | None, seed: int) -> tuple[Report, str | None]:
@@ -100,11 +100,13 @@ class Search:
                 derandomize=False,
             )
             with suppress(NoSuchExample, Unsatisfiable):
-                chance = random.Random(f"{seed} {at}")
-                case = hypothesis.find(strategy, lambda c: bool(self._judge(c)), settings=settings, random=chance)
-                return self._report, self._judge(case)
+                generator = random.Random(f"{seed} {at}")
+                case = hypothesis.find(
+                    strategy, lambda c: bool(self._failure_of(c)), settings=settings, random=generator
+                )
+                return self._report, self._failure_of(case)
         report = self._report
-        report.blank = [name for name, is_blank in self._blanks.items() if is_blank]
+        report.blank = [name for name, is_nan in self._all_nan.items() if is_nan]
         if report.calls == 0 or (report.calls == report.empty and report.skipped):
             reasons = "; ".join(f"{why}: {first}" for why, (_, first) in report.skipped.items())
             raise UsageError(f"no call of `{self._subject.name}` with any elements could be compared, as {reasons}")
@@ -120,15 +122,15 @@ class Search:
         widest = max(types, key=lambda name: len(types[name]), default=None)
         return [{**self._dims, widest: [dtype]} for dtype in types[widest]] if widest else [{**self._dims}]
 
-    def _judge(self, case: Case) -> str | None:
+    def _failure_of(self, case: Case) -> str | None:
         key = repr(case)
         skipped = sum(count for count, _ in self._report.skipped.values())
-        is_hopeless = not self._report.calls and skipped >= _MOST_SKIPPED
-        if key not in self._verdicts and time.monotonic() < self._deadline and not is_hopeless:
-            self._verdicts[key] = self._attempt(case)
-            if self._verdicts[key]:
+        gives_up = not self._report.calls and skipped >= _MOST_SKIPPED
+        if key not in self._failures and time.monotonic() < self._deadline and not gives_up:
+            self._failures[key] = self._attempt(case)
+            if self._failures[key]:
                 self._deadline = min(self._deadline, time.monotonic() + _SHRINKING)
-        return self._verdicts.get(key)
+        return self._failures.get(key)
 
     def _attempt(self, case: Case) -> str | None:
         values, arguments = self._arguments(case)
@@ -137,44 +139,44 @@ class Search:
         except LaunchError as error:
             self._skip("the function refused them", error)
         schedule = self._schedule(case.schedule, values, searches)
-        arguments = self._spread(arguments, case)
+        arguments = self._with_values(arguments, case)
         key = repr((arguments, schedule))
-        if key not in self._verdicts:
+        if key not in self._failures:
             with allocating_on(self._device, arguments):
                 found = self._difference(arguments, schedule)
-            self._verdicts[key] = found and self._failure(found, values, arguments, schedule)
+            self._failures[key] = found and self._failure(found, values, arguments, schedule)
             tensors = [value for value in arguments.values() if isinstance(value, Sample)]
             self._report.calls += 1
             self._report.empty += _has_empty(arguments)
-            self._report.dtypes |= {spelt(tensor.dtype) for tensor in tensors}
+            self._report.dtypes |= {format_value(tensor.dtype) for tensor in tensors}
             if any(isinstance(search, LoopSearch) for search in searches):
                 self._report.strategies.add((schedule or {}).get("strategy", "direct"))
-        return self._verdicts[key]
+        return self._failures[key]
 
-    def _spread(self, usual: Arguments, case: Case) -> Arguments:
-        """The drawn spread if it can be judged. Otherwise the usual one, or positive values if that gives only NaN."""
-        drawn = spread_out(usual, case.spread, case.large, self._is_steered)
-        if drawn != usual and self._can_judge(drawn):
+    def _with_values(self, usual: Arguments, case: Case) -> Arguments:
+        """The drawn values if they can be compared. Else the usual ones, or positive ones if those give only NaN."""
+        drawn = with_distribution(usual, case.distribution, case.large, self._is_indirect)
+        if drawn != usual and self._is_comparable(drawn):
             return drawn
-        want = self._foreseen(usual)
-        is_wasted = want is not None and any(blanks(want).values()) and not _has_empty(usual)
-        return spread_out(usual, "positive", 0, self._is_steered) if is_wasted else usual
+        want = self._cached_expected(usual)
+        is_wasted = want is not None and any(all_nan(want).values()) and not _has_empty(usual)
+        return with_distribution(usual, "positive", 0, self._is_indirect) if is_wasted else usual
 
-    def _can_judge(self, arguments: Arguments) -> bool:
-        """Whether the expected results are calm, and a reference agrees with itself in f64."""
-        if (want := self._foreseen(arguments)) is None or not is_calm(arguments, want):
+    def _is_comparable(self, arguments: Arguments) -> bool:
+        """Whether the expected results are in range, and a reference agrees with itself in f64."""
+        if (want := self._cached_expected(arguments)) is None or not is_in_range(arguments, want):
             return False
         if not self._trial.reference:
             return True
-        given = made(arguments, self._device)
+        given = materialise(arguments, self._device)
         wide = self._expected(widened(given))
         return wide is None or not difference(want, wide, given, lambda own: self._trial.expected(widened(own)), None)
 
-    def _foreseen(self, arguments: Arguments) -> Outcome | None:
+    def _cached_expected(self, arguments: Arguments) -> Outcome | None:
         """What the call should give, or None if that raises. The latest is kept, for the comparison that follows."""
         if self._latest is None or self._latest[0] != repr(arguments):
             with allocating_on(self._device, arguments):
-                self._latest = repr(arguments), self._expected(made(arguments, self._device))
+                self._latest = repr(arguments), self._expected(materialise(arguments, self._device))
         return self._latest[1]
 
     def _expected(self, given: Mapping[str, Any]) -> Outcome | None:
@@ -184,7 +186,7 @@ class Search:
             return None
 
     def _difference(self, arguments: Arguments, schedule: Mapping[str, Any] | None) -> str | None:
-        trial, given, want = self._trial, made(arguments, self._device), self._foreseen(arguments)
+        trial, given, want = self._trial, materialise(arguments, self._device), self._cached_expected(arguments)
         try:
             want = trial.expected(given) if want is None and trial.reference else want
         except UsageError:
@@ -200,34 +202,34 @@ class Search:
             has_integers = any(isinstance(t, torch.Tensor) and not t.is_floating_point() for t in given.values())
             raised = f"it raises {type(error).__name__}: {error}"
             return f"{raised}\n{_HINT}" if has_integers else raised
-        if not found and not _has_empty(arguments) and (own := blanks(want)):
+        if not found and not _has_empty(arguments) and (own := all_nan(want)):
             if all(own.values()):
                 self._skip("the results are all NaN", "they are never written, or the inputs lie outside the domain")
-            self._blanks |= {name: is_blank and self._blanks.get(name, True) for name, is_blank in own.items()}
+            self._all_nan |= {name: is_nan and self._all_nan.get(name, True) for name, is_nan in own.items()}
         return found
 
     def _arguments(self, case: Case) -> tuple[Assignment, Arguments]:
-        calls, wishes, fixed = self._calls, dict(case.wishes), list(self._dims)
-        if case.emptied and isinstance(size := wishes[case.emptied], int | tuple):
-            wishes[case.emptied] = (*size[1:], 0) if isinstance(size, tuple) else 0
-        wishes = self._sizes.settled(wishes, case.stretch)
-        values = calls.solve(wishes, fixed)
+        calls, requested, fixed = self._calls, dict(case.requested), list(self._dims)
+        if case.emptied and isinstance(size := requested[case.emptied], int | tuple):
+            requested[case.emptied] = (*size[1:], 0) if isinstance(size, tuple) else 0
+        requested = self._sizes.bounded(requested, case.stretch)
+        values = calls.solve(requested, fixed)
         if values is None:
             self._skip("no sizes were found for them", "the `where` facts do not hold")
         try:
-            arguments = calls.arguments(wishes, values, case.seed)
+            arguments = calls.arguments(requested, values, case.seed)
         except LaunchError:
             hypothesis.reject()
         for name, supplier in self._inputs.items():
             if values.get(name, "some") is not None:
-                arguments[name] = self._supplied(name, supplier, values, arguments, case.seed)
+                arguments[name] = self._user_input(name, supplier, values, arguments, case.seed)
         for name, layout in case.layouts.items():
             if isinstance(sample := arguments.get(name), Sample) and calls.tensors[name].shape is not None:
                 is_random = sample.elements is None and not sample.ascending
-                arguments[name] = replace(sample, layout=layout) if is_random or layout in _KEEPING else sample
+                arguments[name] = replace(sample, layout=layout) if is_random or layout in _LOSSLESS else sample
         return values, arguments
 
-    def _supplied(self, name: str, supplier: Any, values: Assignment, arguments: Arguments, seed: int) -> Any:
+    def _user_input(self, name: str, supplier: Any, values: Assignment, arguments: Arguments, seed: int) -> Any:
         wanted = arguments.get(name)
         if callable(supplier):
             known = {**values, **arguments}
@@ -246,7 +248,7 @@ class Search:
             try:
                 with torch.random.fork_rng(devices=[]):
                     torch.default_generator.manual_seed(seed)
-                    supplier = supplier(**made({each: known[each] for each in needed}, "cpu"))
+                    supplier = supplier(**materialise({each: known[each] for each in needed}, "cpu"))
             except (Exception, SystemExit) as error:  # As for the reference.
                 self._skip(f"the input `{name}` raised", error)
         if name not in self._calls.tensors or supplier is None:
@@ -262,7 +264,7 @@ class Search:
         if drawn is None:
             return None
         names = list(dict.fromkeys(strategy.name for loop in loops for strategy in loop.strategies))
-        extents = [extent(values.get(n)) for n, u in self._calls.unknowns.items() if u.kind in ("size", "pack")]
+        extents = [extent(values.get(n)) for n, u in self._calls.unknowns.items() if u.is_size]
         least = 1
         while math.prod(cdiv(each, least) for each in extents) > _MOST_STEPS:
             least *= 2
@@ -277,19 +279,19 @@ class Search:
         trial, facts = self._trial, self._calls.describe(values)
         samples = {name: value for name, value in arguments.items() if isinstance(value, Sample)}
         for name, sample in samples.items():
-            if words := [word for word in (sample.spread, sample.layout) if word not in ("usual", "contiguous")]:
+            if words := [word for word in (sample.distribution, sample.layout) if word not in ("usual", "contiguous")]:
                 facts[name] = " and ".join(words)
         against = trial.reference.function if trial.reference else None
         options = {"schedule": schedule if against else schedule or {"tile": 1}, "tolerance": trial.tolerance}
-        lines = [f"{self._subject.name}: {found}", f"  with {shown(facts) or 'its only inputs'}"]
+        lines = [f"{self._subject.name}: {found}", f"  with {format_values(facts) or 'its only inputs'}"]
         differs = not found.startswith("it raises")
         if schedule:
             baseline = "the largest tiles" if "tile" in schedule else "the first configuration"
             compared = f", compared with {baseline}" if differs and not against else ""
-            lines.append(f"  under {shown(schedule)}{compared}")
+            lines.append(f"  under {format_values(schedule)}{compared}")
         if schedule and differs and (against is None or self._passes_plainly(arguments)):
             lines += [f"  check the promise of `#[any_tile_size]` at {place}" for place in self._subject.promises]
-        if differs and any(sample.spread in ("tied", "large") for sample in samples.values()):
+        if differs and any(sample.distribution in ("tied", "large") for sample in samples.values()):
             lines.append(_HINT)
         script = reproducer(self._subject, arguments, self._device, against, options)
         return "\n".join([*lines, "", "To repeat it:", "", script])

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from tgc._errors import UsageError
-from tgc._tools.calls import Calls, extent, halved, launches
-from tgc._tools.signature import Assignment
 from tgc.runtime.errors import LaunchError
 from tgc.runtime.pointers.search import KernelSearch
 from tgc.runtime.schedules.loop import LoopSearch
+from tgc.sampling.calls import Calls, extent, halved, launches
+from tgc.sampling.signature import Assignment
 
 TARGET = "sm_90"
 _MOST_VOLUME, _MOST_COUNTED, _MOST_STRETCHED = 2**18, 12, 300
@@ -31,42 +31,44 @@ _Steps = dict[tuple[int, str, str | int], tuple[int, int | None]]
 class Sizes:
     def __init__(self, calls: Calls, fixed: Sequence[str]) -> None:
         self._calls, self._fixed = calls, list(fixed)
-        self._free = [n for n, u in calls.unknowns.items() if n not in fixed and u.kind in ("size", "pack")]
+        self._free = [n for n, u in calls.unknowns.items() if n not in fixed and u.is_size]
         self._stretches: dict[str, list[tuple[int, str]]] = {}
 
-    def settled(self, wishes: Assignment, stretch: int | None) -> Assignment:
-        """The wishes, made light enough to run. `stretch` picks one of the sizes that are worth a longer call."""
+    def bounded(self, requested: Assignment, stretch: int | None) -> Assignment:
+        """The request, made small enough to run. `stretch` picks one of the sizes that are worth a longer call."""
         if self._calls.undetermined():
-            return self._shrunk(wishes, self._free)
-        if stretch is None or not (choices := self._choices(wishes)):
-            return self._calls.lightened(self._shrunk(wishes, self._free), self._fixed, _MOST_COUNTED, TARGET)
+            return self._shrunk(requested, self._free)
+        if stretch is None or not (choices := self._choices(requested)):
+            return self._calls.within_budget(self._shrunk(requested, self._free), self._fixed, _MOST_COUNTED, TARGET)
         size, name = choices[stretch % len(choices)]
         others = [each for each in self._free if each != name]
-        wishes = self._shrunk(self._with(wishes, name, size), others, min(_MOST_BESIDE, _MOST_VOLUME // size))
-        wishes = self._calls.lightened(wishes, [*self._fixed, name], _MOST_COUNTED, TARGET)
-        return self._calls.lightened(wishes, self._fixed, _MOST_STRETCHED, TARGET)
+        requested = self._shrunk(self._with(requested, name, size), others, min(_MOST_BESIDE, _MOST_VOLUME // size))
+        requested = self._calls.within_budget(requested, [*self._fixed, name], _MOST_COUNTED, TARGET)
+        return self._calls.within_budget(requested, self._fixed, _MOST_STRETCHED, TARGET)
 
-    def _shrunk(self, wishes: Assignment, names: list[str], volume: int = _MOST_VOLUME) -> Assignment:
-        wishes = dict(wishes)
-        while math.prod(extent(wishes[name]) for name in names) > volume:
-            largest = max(names, key=lambda name: extent(wishes[name]))
-            wishes[largest] = halved(wishes[largest])
-        return wishes
+    def _shrunk(self, requested: Assignment, names: list[str], volume: int = _MOST_VOLUME) -> Assignment:
+        requested = dict(requested)
+        while math.prod(extent(requested[name]) for name in names) > volume:
+            largest = max(names, key=lambda name: extent(requested[name]))
+            requested[largest] = halved(requested[largest])
+        return requested
 
-    def _choices(self, wishes: Assignment) -> list[tuple[int, str]]:
+    def _choices(self, requested: Assignment) -> list[tuple[int, str]]:
         """Sizes and their names, smallest first. A `const` sets a tile's size more often than it is cut into tiles."""
-        names = [n for n in self._free if isinstance(wishes[n], int | tuple) and not self._calls.unknowns[n].const]
+        names = [n for n in self._free if isinstance(requested[n], int | tuple) and not self._calls.unknowns[n].const]
         for name in names:
-            wishes = self._with(wishes, name, 1)
-        if (key := repr(wishes)) not in self._stretches:
-            self._stretches[key] = sorted((size, name) for name in names for size in self._edges(wishes, name))
+            requested = self._with(requested, name, 1)
+        if (key := repr(requested)) not in self._stretches:
+            self._stretches[key] = sorted((size, name) for name in names for size in self._edges(requested, name))
         return self._stretches[key]
 
-    def _edges(self, wishes: Assignment, name: str) -> set[int]:
+    def _edges(self, requested: Assignment, name: str) -> set[int]:
         """The values of a size that take a counter far, or a fixed tile or a pointer kernel's block once more."""
         found: set[int] = set()
         for probe in _PROBES:
-            (low, before), (high, after) = (self._steps(self._with(wishes, name, n), name) for n in (probe, 2 * probe))
+            (low, before), (high, after) = (
+                self._steps(self._with(requested, name, n), name) for n in (probe, 2 * probe)
+            )
             for axis in before.keys() & after.keys():
                 (start, _), (end, size) = before[axis], after[axis]
                 if end > start and high > low:
@@ -77,12 +79,12 @@ class Sizes:
                 break
         return {size for size in found if _MOST_COUNTED < size <= _MOST_VOLUME}
 
-    def _steps(self, wishes: Assignment, name: str) -> tuple[int, _Steps]:
+    def _steps(self, requested: Assignment, name: str) -> tuple[int, _Steps]:
         """The value that the facts leave to `name`, and what the call then steps through."""
-        if (values := self._calls.solve(wishes, self._fixed)) is None:
+        if (values := self._calls.solve(requested, self._fixed)) is None:
             return 0, {}
         try:
-            searches = launches(self._calls.subject.call, self._calls.arguments(wishes, values), TARGET)
+            searches = launches(self._calls.subject.call, self._calls.arguments(requested, values), TARGET)
         except (LaunchError, UsageError):
             return 0, {}
         steps: _Steps = {}
@@ -96,5 +98,5 @@ class Sizes:
                 steps |= {(at, search.name, axis): (count, None) for axis, count in enumerate(search.latest.grid)}
         return extent(values[name]), steps
 
-    def _with(self, wishes: Assignment, name: str, size: int) -> dict[str, Any]:
-        return wishes | {name: (size,) if self._calls.unknowns[name].kind == "pack" else size}
+    def _with(self, requested: Assignment, name: str, size: int) -> dict[str, Any]:
+        return requested | {name: (size,) if self._calls.unknowns[name].kind == "pack" else size}

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from tgc._tools.calls import Calls
-from tgc._tools.comparison import Outcome, Reference, difference, outcome
-from tgc._tools.tensors import twin
+from tgc.comparing.results import Outcome, Reference, difference, outcome
 from tgc.runtime.schedules.preference import Preference, forced
+from tgc.sampling.calls import Calls
+from tgc.sampling.tensors import clone_with_storage
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,11 +28,11 @@ class Trial:
         """With no schedule, the call runs as any other would."""
         got, used = self._run(arguments, schedule)
         found = difference(got, want, arguments, self.expected, self.tolerance)
-        strays = (name for name in self.calls.subject.written if _has_strayed(arguments.get(name), used.get(name)))
-        return found or next((f"memory beside `{name}`, which is no part of it, is written" for name in strays), None)
+        overrun = (name for name in self.calls.subject.written if _wrote_outside(arguments.get(name), used.get(name)))
+        return found or next((f"memory beside `{name}`, which is no part of it, is written" for name in overrun), None)
 
     def _run(self, arguments: Mapping[str, Any], schedule: Preference | None) -> tuple[Outcome, dict[str, Any]]:
-        subject, own = self.calls.subject, {name: twin(value) for name, value in arguments.items()}
+        subject, own = self.calls.subject, {name: clone_with_storage(value) for name, value in arguments.items()}
         with forced(schedule) if schedule else nullcontext():
             result = subject.call(own)
         return outcome(result, {name: own.get(name) for name in subject.written}), own
@@ -46,10 +46,10 @@ def preference_of(schedule: Mapping[str, Any] | None) -> Preference | None:
     return None if schedule is None else Preference(**schedule)
 
 
-def _has_strayed(before: torch.Tensor | None, after: torch.Tensor | None) -> bool:
+def _wrote_outside(before: torch.Tensor | None, after: torch.Tensor | None) -> bool:
     if before is None or after is None:
         return False
-    restored = twin(after).copy_(before.detach())
+    restored = clone_with_storage(after).copy_(before.detach())
     old, new = (
         torch.empty(0, dtype=torch.uint8, device=t.device).set_(t.untyped_storage()) for t in (before, restored)
     )

@@ -7,7 +7,7 @@ import tgc
 from tests.kernels.compiling import compiled, meta, searches
 from tests.kernels.support import E4M3, EXAMPLES, program
 from tgc import ops
-from tgc._tools.schedules import resources
+from tgc.measuring.schedules import resources
 from tgc.runtime.devices import absent_gpu
 from tgc.runtime.launch.recipe import Described
 from tgc.runtime.schedules.preference import Preference, forced

@@ -20,10 +20,10 @@ import torch
 
 import tgc
 from tests.kernels.compiling import compiled
-from tgc._tools.calls import Calls, made
-from tgc._tools.signature import DEFAULT
-from tgc._tools.subject import subject_of
 from tgc.runtime.schedules.preference import Preference, forced
+from tgc.sampling.calls import Calls, materialise
+from tgc.sampling.signature import DEFAULT
+from tgc.sampling.subject import subject_of
 
 ROOT = Path(__file__).parents[2]
 FOLDERS = ["examples", "ops", "tests/kernels/programs", "tests/checker/accept", "tests/safety"]
@@ -139,9 +139,9 @@ def _call(function, rng, target):
     strategy, tma = rng.choice(["direct", "jam", "split", "gather"]), rng.choice(["none", "all"])
     try:
         with forced(Preference(strategy, tile=16, tma=tma)):
-            calls.subject.call(made(arguments := calls.arguments(wishes, values), "cpu"))
+            calls.subject.call(materialise(arguments := calls.arguments(wishes, values), "cpu"))
             if target:
-                compiled(target, calls.subject.call, made(arguments, "meta"))
+                compiled(target, calls.subject.call, materialise(arguments, "meta"))
     except (tgc.LaunchError, IndexError, ArithmeticError) as error:
         if ".tg" not in str(error) and "<source>" not in str(error) and not isinstance(error, tgc.LaunchError):
             raise

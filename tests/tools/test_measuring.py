@@ -9,8 +9,8 @@ import pytest
 import torch
 from triton.runtime.errors import PTXASError
 
-from tgc._tools import refusals
 from tgc.cli import main
+from tgc.measuring import compiling
 
 AUTHORED = str(Path(__file__).with_name("authored.tg"))
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -185,7 +185,7 @@ def test_inspect_gives_the_error_of_ptxas(capsys, monkeypatch, options):
         log = "ptxas /a.ptx, line 3; error   : Bad modifier\nptxas fatal   : Ptx assembly aborted due to errors\n"
         raise PTXASError(f"Internal Triton PTX codegen error\n`ptxas` stderr:\n{log}\nRepro command: ptxas /a.ptx\n")
 
-    monkeypatch.setattr(refusals, "compile_launch", fail)
+    monkeypatch.setattr(compiling, "compile_launch", fail)
     assert main(["inspect", *ADD, *options]) == 1
     out, err = capsys.readouterr()
     assert re.fullmatch(r"error: add_kernel .* does not compile: ptxas: Bad modifier\n", err) and "PTX" not in out
@@ -196,7 +196,7 @@ def test_inspect_gives_the_error_of_a_pass(capfd, monkeypatch):
         os.write(2, b"a.py:2:6: error: bad encoding\nmodule {}\na.py:1:0: error: Failures have been detected\n")
         raise RuntimeError("PassManager::run failed")
 
-    monkeypatch.setattr(refusals, "compile_launch", fail)
+    monkeypatch.setattr(compiling, "compile_launch", fail)
     assert main(["inspect", *ADD]) == 1
     assert re.fullmatch(r"error: add_kernel .* does not compile: Triton: bad encoding\n", capfd.readouterr().err)
 

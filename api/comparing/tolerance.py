@@ -4,20 +4,20 @@ Note [Tolerance]
 A float element may differ by the tolerance times the sum of its own size and its scale. The scale stands for the terms
 that cancelled in it, which the result does not show. The tensor's root mean square is the most that it can be, but is
 no measure of it: a mask's -1e9 would excuse any score. So the scale is measured, for each element, by how far it moves
-when the reference runs on inputs that are shaken by up to a quarter. That misses what cancels against a constant, as in
+when the reference runs on inputs with a jitter of up to a quarter. That misses what cancels against a constant, as in
 `1 + tanh(x)`, so the scale is at least the root mean square of the elements of ordinary size.
 
 That would still fail right kernels where all of a result cancels, or a value is rounded to a coarse type. So an element
 may also differ by the tolerance times its whole movement, and by a few times as much as it moves when the inputs are
-nudged by a rounding error. An integer may so differ by 1. Equal inputs are nudged alike, so a tie stays one.
+moved by a rounding error. An integer may so differ by 1. Equal inputs are moved alike, so a tie stays one.
 
 The tolerance is that of the result's type, or the reference's. A coarser argument may be computed with in its own type,
-so it brings its own tolerance, but only for as much of an element as it can reach: how far the element moves when
-that argument is replaced. A bf16 gradient thus excuses no error in the f32 weight that it is added to. Shaking would
+so it brings its own tolerance, but only for as much of an element as is sensitive to it: how far the element moves when
+that argument is replaced. A bf16 gradient thus excuses no error in the f32 weight that it is added to. Jitter would
 not measure that, since `exp(g)` is rounded as much where `g` is 0.
 
-The reach of all the arguments stands for the constants that cancel where a result has too few elements, or too small
-ones, to show their size. A tolerance that the user gives has none of the allowances after the first paragraph.
+The sensitivity to all the arguments stands for the constants that cancel where a result has too few elements, or too
+small ones, to show their size. A tolerance that the user gives has only the terms of the first paragraph.
 """
 
 import random
@@ -38,23 +38,23 @@ _TOLERANCES = {
 _ORDINARY = 8
 """No normally distributed input is larger."""
 _FEW = 16
-_SHAKE, _SHAKE_MARGIN, _NUDGE_MARGIN, _REACH_MARGIN = 0.25, 8, 4, 8
-"""A smaller shake would leave f8e5m2 as it is."""
-_RUNS, _NUDGES = 8, 32
-"""Only one nudge in three takes a value over the edge at which it is rounded."""
+_JITTER, _JITTER_MARGIN, _ROUNDING_MARGIN, _SENSITIVITY_MARGIN = 0.25, 8, 4, 8
+"""A smaller jitter would leave f8e5m2 as it is."""
+_RUNS, _ROUNDING_RUNS = 8, 32
+"""Only one run in three takes a value over the edge at which it is rounded."""
 _PRIME = 2**31 - 1
 
-_Disturbance = Callable[[torch.Tensor, torch.Generator], torch.Tensor]
+_Perturbation = Callable[[torch.Tensor, torch.Generator], torch.Tensor]
 
 
-def allowances(
+def error_bounds(
     dtype: torch.dtype,
     want: torch.Tensor,
     arguments: Mapping[str, Any],
     again: Callable[[Mapping[str, Any]], torch.Tensor],
     tolerance: float | None,
 ) -> Iterator[torch.Tensor]:
-    """For a result of `dtype`, ever wider allowances, of which the last counts. Only the first runs no reference.
+    """For a result of `dtype`, ever wider bounds, of which the last counts. Only the first runs no reference.
 
     `again` gives `want` for the arguments.
     """
@@ -73,25 +73,25 @@ def allowances(
     yield allowed + relative * least
     if not floats:
         return
-    shaken = probe.movement(floats, [_shaken] * _RUNS) if relative else torch.zeros_like(size)
-    scale = (_SHAKE_MARGIN * shaken).clamp(least, most)
+    jitter = probe.sensitivity(floats, [_jittered] * _RUNS) if relative else torch.zeros_like(size)
+    scale = (_JITTER_MARGIN * jitter).clamp(least, most)
     allowed += relative * scale
     yield allowed
     if tolerance is not None:
         return
     if not dtype.is_floating_point:
-        yield allowed + (_NUDGE_MARGIN * probe.movement(floats, _nudges())).clamp(max=1)
+        yield allowed + (_ROUNDING_MARGIN * probe.sensitivity(floats, _rounding_errors())).clamp(max=1)
         return
-    allowed = allowed + relative * shaken
+    allowed = allowed + relative * jitter
     slack = torch.zeros_like(size)
     for coarse in sorted({each for each in map(_tolerance_of_argument, floats.values()) if each > relative}):
         names = [name for name in floats if _tolerance_of_argument(floats[name]) == coarse]
-        slack = slack.maximum(coarse * probe.movement(names, _REPLACEMENTS).minimum(size + scale + shaken))
+        slack = slack.maximum(coarse * probe.sensitivity(names, _REPLACEMENTS).minimum(size + scale + jitter))
         yield allowed + slack
-    allowed += slack.maximum(_NUDGE_MARGIN * probe.movement(floats, _nudges()))
+    allowed += slack.maximum(_ROUNDING_MARGIN * probe.sensitivity(floats, _rounding_errors()))
     yield allowed
-    share = relative if torch.unique(size).numel() < _FEW else _REACH_MARGIN * torch.finfo(finest).eps
-    yield allowed.maximum(share * probe.movement(floats, _REPLACEMENTS).clamp(max=_ORDINARY))
+    share = relative if torch.unique(size).numel() < _FEW else _SENSITIVITY_MARGIN * torch.finfo(finest).eps
+    yield allowed.maximum(share * probe.sensitivity(floats, _REPLACEMENTS).clamp(max=_ORDINARY))
 
 
 def _tolerance_of_argument(dtype: torch.dtype) -> float:
@@ -111,13 +111,13 @@ class _Probe:
     arguments: Mapping[str, Any]
     again: Callable[[Mapping[str, Any]], torch.Tensor]
 
-    def movement(self, names: Collection[str], disturbances: Sequence[_Disturbance]) -> torch.Tensor:
+    def sensitivity(self, names: Collection[str], perturbations: Sequence[_Perturbation]) -> torch.Tensor:
         """The furthest that each element moves, in one run for each disturbance of the arguments with these names."""
         generator, furthest = torch.Generator().manual_seed(0), torch.zeros_like(self.want)
-        for disturb in disturbances:
-            disturbed = {n: _disturbed(v, disturb, generator) if n in names else v for n, v in self.arguments.items()}
+        for perturb in perturbations:
+            perturbed = {n: _perturbed(v, perturb, generator) if n in names else v for n, v in self.arguments.items()}
             try:
-                other = self.again(disturbed)
+                other = self.again(perturbed)
             except torch.OutOfMemoryError:
                 raise
             except Exception:  # The reference is the user's, and these inputs may lie outside its domain.
@@ -127,9 +127,9 @@ class _Probe:
         return furthest
 
 
-def _disturbed(value: torch.Tensor, disturb: _Disturbance, generator: torch.Generator) -> torch.Tensor:
+def _perturbed(value: torch.Tensor, perturb: _Perturbation, generator: torch.Generator) -> torch.Tensor:
     """What would leave its type's range stays as it is."""
-    moved = disturb(value.detach(), generator)
+    moved = perturb(value.detach(), generator)
     return torch.where(moved.abs() <= torch.finfo(value.dtype).max, moved, value.detach().double()).to(value.dtype)
 
 
@@ -137,15 +137,15 @@ def _uniform(like: torch.Tensor, low: float, high: float, generator: torch.Gener
     return torch.empty(like.shape, device="cpu").uniform_(low, high, generator=generator).to(like.device).double()
 
 
-def _shaken(value: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
-    return value.double() * (1 + _uniform(value, -_SHAKE, _SHAKE, generator))
+def _jittered(value: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    return value.double() * (1 + _uniform(value, -_JITTER, _JITTER, generator))
 
 
-def _scaled(low: float, high: float) -> _Disturbance:
+def _scaled(low: float, high: float) -> _Perturbation:
     return lambda value, generator: value.double() * _uniform(value, low, high, generator)
 
 
-def _shifted(low: float, high: float) -> _Disturbance:
+def _shifted(low: float, high: float) -> _Perturbation:
     return lambda value, generator: value.double() + _uniform(value, low, high, generator)
 
 
@@ -159,19 +159,19 @@ _REPLACEMENTS = (
 """Some keep the sign, and so stay within most domains."""
 
 
-def _nudges() -> list[_Disturbance]:
+def _rounding_errors() -> list[_Perturbation]:
     """Each moves an element down, up or not at all, by a hash of its value."""
 
-    def nudge(factor: int, offset: int) -> _Disturbance:
-        def nudged(value: torch.Tensor, _: torch.Generator) -> torch.Tensor:
+    def rounding_error(factor: int, offset: int) -> _Perturbation:
+        def perturbed(value: torch.Tensor, _: torch.Generator) -> torch.Tensor:
             signs = (value.float().view(torch.int32).long() * factor + offset) % _PRIME % 3 - 1
             error = torch.finfo(value.dtype).eps if value.dtype.itemsize > 1 else 0.0
             return value.double() * (1 + signs.double() * error)
 
-        return nudged
+        return perturbed
 
-    chance = random.Random(0)
-    return [nudge(chance.randrange(_PRIME), chance.randrange(_PRIME)) for _ in range(_NUDGES)]
+    generator = random.Random(0)
+    return [rounding_error(generator.randrange(_PRIME), generator.randrange(_PRIME)) for _ in range(_ROUNDING_RUNS)]
 
 
 def _is_float(value: Any) -> bool:

@@ -9,17 +9,17 @@ from typing import Any
 import torch
 
 from tgc._errors import UsageError
-from tgc._tools import timing
-from tgc._tools.calls import Arguments, Calls, allocating_on, launches, made
-from tgc._tools.comparison import Reference, difference, outcome
-from tgc._tools.schedules import describe
-from tgc._tools.signature import spelt
-from tgc._tools.subject import Subject
-from tgc._tools.tensors import twin
-from tgc._tools.work import Work, count
+from tgc.comparing.results import Reference, difference, outcome
+from tgc.measuring import timing
+from tgc.measuring.schedules import describe
+from tgc.measuring.work import Work, count
 from tgc.runtime.errors import LaunchError
 from tgc.runtime.launch.site import forget_plans
 from tgc.runtime.tuning import tuner
+from tgc.sampling.calls import Arguments, Calls, allocating_on, launches, materialise
+from tgc.sampling.signature import format_value
+from tgc.sampling.subject import Subject
+from tgc.sampling.tensors import clone_with_storage
 
 COUNTED_ON = "sm_90"
 """Work is counted in a dry run, which needs some GPU's name."""
@@ -55,7 +55,7 @@ def measure(
     subject: Subject, dims: Mapping[str, Any], described: Arguments, against: Callable[..., Any] | None, device: str
 ) -> Row:
     work = count(subject, launches(subject.call, described, COUNTED_ON))
-    arguments = made(described, device)
+    arguments = materialise(described, device)
 
     def call(own: Mapping[str, Any] = arguments) -> Any:
         with allocating_on(device, described):
@@ -102,7 +102,7 @@ def _as_json(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return list(map(_as_json, value))
     is_word = isinstance(value, torch.dtype) or (isinstance(value, float) and not math.isfinite(value))
-    return spelt(value) if is_word else value
+    return format_value(value) if is_word else value
 
 
 def _disagreement(
@@ -114,7 +114,7 @@ def _disagreement(
         raise
     except Exception as error:  # The reference is the user's.
         raise UsageError(f"the reference raised {type(error).__name__}: {error}") from None
-    own = {name: twin(value) if name in written else value for name, value in arguments.items()}
+    own = {name: clone_with_storage(value) if name in written else value for name, value in arguments.items()}
     got = outcome(call(own), {name: own.get(name) for name in written})
     return difference(got, want, arguments, reference.run, None)
 

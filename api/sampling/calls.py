@@ -8,11 +8,6 @@ from typing import Any
 import torch
 
 from tgc._errors import UsageError
-from tgc._tools.indices import index_uses
-from tgc._tools.limits import within_limits
-from tgc._tools.signature import DEFAULT, Assignment, Signature, spelt
-from tgc._tools.subject import Subject
-from tgc._tools.tensors import Sample
 from tgc.dsl.checker.errors import listing
 from tgc.runtime.errors import LaunchError
 from tgc.runtime.launch.dry import dry_run
@@ -20,6 +15,11 @@ from tgc.runtime.pointers.search import KernelSearch
 from tgc.runtime.schedules.loop import LoopSearch
 from tgc.runtime.schedules.workload import Workload
 from tgc.runtime.tuning.search import Search
+from tgc.sampling.indices import index_uses
+from tgc.sampling.limits import within_limits
+from tgc.sampling.signature import DEFAULT, Assignment, Signature, format_value
+from tgc.sampling.subject import Subject
+from tgc.sampling.tensors import Sample
 
 Arguments = dict[str, Any]
 """By name. A tensor is a `Sample` until it is made."""
@@ -33,17 +33,17 @@ class Calls(Signature):
         super().__init__(subject)
         self.uses = index_uses(subject.function, subject.program)
 
-    def admitted(self, dims: Mapping[str, Sequence[Any]]) -> dict[str, list[Any]]:
+    def validated(self, dims: Mapping[str, Sequence[Any]]) -> dict[str, list[Any]]:
         """Raises `UsageError` for a name that the signature lacks, or a value of the wrong kind."""
         for name, values in dims.items():
             if name not in self.unknowns:
-                known = [n for n, unknown in self.unknowns.items() if unknown.kind != "tensor" or unknown.optional]
+                known = [n for n, unknown in self.unknowns.items() if unknown.is_settable]
                 raise UsageError(
                     f"`{self.subject.name}` has no `{name}`" + (f"; it has {listing(known)}" if known else "")
                 )
             if not values:
                 raise UsageError(f"`{name}` is given no values")
-        return {name: [self.unknowns[name].admit(value) for value in values] for name, values in dims.items()}
+        return {name: [self.unknowns[name].validate(value) for value in values] for name, values in dims.items()}
 
     def undetermined(self) -> list[str]:
         """The parameters of which the signature says too little to make a value."""
@@ -54,40 +54,44 @@ class Calls(Signature):
             or (unknown.kind in ("other", "text") and unknown.default is None and not unknown.optional)
         ]
 
-    def arguments(self, wishes: Mapping[str, Any], values: Assignment, seed: int = 0) -> Arguments:
+    def arguments(self, requested: Mapping[str, Any], values: Assignment, seed: int = 0) -> Arguments:
         """What takes its default is left out. Raises `LaunchError` if the values give a tensor no shape."""
         return {
             name: self._sample(name, values, seed + at) if name in self.tensors and values[name] else values[name]
             for at, name in enumerate(self.subject.spellings)
-            if wishes[name] is not DEFAULT
+            if requested[name] is not DEFAULT
         }
 
     def describe(self, values: Assignment) -> dict[str, Any]:
         """The values that tell one call from another."""
-        shown = (name for name, unknown in self.unknowns.items() if unknown.kind != "tensor" or unknown.optional)
-        return {name: values[name] for name in shown if name in values}
+        settable = (name for name, unknown in self.unknowns.items() if unknown.is_settable)
+        return {name: values[name] for name in settable if name in values}
 
-    def lightened(self, wishes: Assignment, fixed: Sequence[str], most: int, target: str) -> Assignment:
-        """The wishes, with those sizes halved that make the call's weight exceed `most`."""
+    def within_budget(self, requested: Assignment, fixed: Sequence[str], most: int, target: str) -> Assignment:
+        """The request, with those sizes halved that make the call take over `most` serial steps."""
 
-        def weigh(trial: Assignment) -> float:
+        def cost(trial: Assignment) -> float:
             try:
                 values = self.solve(trial, fixed)
-                return math.inf if values is None else _weight(self.subject, self.arguments(trial, values), target)
+                return (
+                    math.inf if values is None else _serial_steps(self.subject, self.arguments(trial, values), target)
+                )
             except (LaunchError, UsageError):
                 return math.inf
 
-        current = weigh(wishes)
+        current = cost(requested)
         while current > most:
-            names = [name for name in wishes if name not in fixed and self.unknowns[name].kind in ("size", "pack")]
-            names.sort(key=lambda name: -extent(wishes[name]))
-            trials = [wishes | {name: half} for name in names if (half := halved(wishes[name])) != wishes[name]]
-            weights = list(map(weigh, trials))
-            if min(weights, default=current) >= current:
+            names = [name for name in requested if name not in fixed and self.unknowns[name].is_size]
+            names.sort(key=lambda name: -extent(requested[name]))
+            trials = [
+                requested | {name: half} for name in names if (half := halved(requested[name])) != requested[name]
+            ]
+            costs = list(map(cost, trials))
+            if min(costs, default=current) >= current:
                 break
-            current = min(weights)
-            wishes = trials[weights.index(current)]
-        return wishes
+            current = min(costs)
+            requested = trials[costs.index(current)]
+        return requested
 
     def _sample(self, name: str, values: Assignment, seed: int) -> Sample:
         shape, dtype = self.shape(name, values), self.dtype(self.tensors[name].elem, values)
@@ -100,7 +104,7 @@ class Calls(Signature):
         return Sample(shape, dtype, seed, below=below, ascending=any(use.offsets for use in uses))
 
 
-def made(arguments: Arguments, device: str) -> dict[str, Any]:
+def materialise(arguments: Arguments, device: str) -> dict[str, Any]:
     return {name: value.make(device) if hasattr(value, "make") else value for name, value in arguments.items()}
 
 
@@ -112,16 +116,16 @@ def allocating_on(device: str, arguments: Arguments) -> AbstractContextManager[A
 def launches(call: Callable[[dict[str, Any]], Any], arguments: Arguments, target: str) -> list[Search[Any]]:
     """The launches of a call, as they would be on such a GPU. Of the arms of a `fastest!`, only the first is run."""
     with within_limits(), dry_run(target) as searches, allocating_on("meta", arguments):
-        call(made(arguments, "meta"))
+        call(materialise(arguments, "meta"))
     return searches
 
 
-def shown(values: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name}={spelt(value)}" for name, value in values.items())
+def format_values(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={format_value(value)}" for name, value in values.items())
 
 
 def with_values(title: str, values: Mapping[str, Any]) -> str:
-    return f"{title}, with {shown(values)}" if values else title
+    return f"{title}, with {format_values(values)}" if values else title
 
 
 def extent(size: Any) -> int:
@@ -137,7 +141,7 @@ def halved(size: Any) -> Any:
     return (size + 1) // 2 if type(size) is int else size
 
 
-def _weight(subject: Subject, arguments: Arguments, target: str) -> float:
+def _serial_steps(subject: Subject, arguments: Arguments, target: str) -> float:
     """The steps that no tile size can merge: a call's counters, a pointer kernel's grid, and whole axes too wide."""
     total = 0.0
     for search in launches(subject.call, arguments, target):

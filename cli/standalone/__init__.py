@@ -11,7 +11,7 @@ from pathlib import Path
 
 import tgc
 import tgc.runtime
-from tgc._tools import bundle
+from tgc.cli.standalone import importer
 from tgc.codegen.output import digest
 
 _RUNTIME = Path(tgc.runtime.__file__).parent
@@ -34,7 +34,7 @@ def with_runtime(code: str) -> str:
     first = _imports(code)[0].lineno
     runtime = [
         f"\n# The runtime of tgc {tgc.__version__}. The kernels follow it, at `from {package}`.\n",
-        inspect.getsource(bundle.install).replace("def install(", f"def {package}(", 1),
+        inspect.getsource(importer.install).replace("def install(", f"def {package}(", 1),
         f'\n\n# fmt: off\n{package}("{package}", {{\n',
         *entries,
         f"}})\n# fmt: on\ndel {package}\n\n",

@@ -14,8 +14,6 @@ from typing import Any, Literal
 import torch
 
 from tgc._errors import UsageError
-from tgc._tools.limits import LARGEST_SIZE
-from tgc._tools.subject import Subject
 from tgc.codegen.host.expressions import HostExpressions
 from tgc.codegen.interface import type_symbols, unwrapped
 from tgc.codegen.schedule import facts
@@ -26,11 +24,13 @@ from tgc.dsl.types import USIZE, Option, Plain, Tensor, Tile
 from tgc.runtime import generated, scalars
 from tgc.runtime.dtypes import NAMES
 from tgc.runtime.errors import LaunchError
+from tgc.sampling.limits import LARGEST_SIZE
+from tgc.sampling.subject import Subject
 
 TYPES = {name: dtype for dtype, name in NAMES.items()}
 DEFAULT: Any = generated.DEFAULT
 _NEAR = 256
-"""How far from a wished size the search for a legal one goes, apart from the numbers in the facts."""
+"""How far from a requested size the search for a legal one goes, apart from the numbers in the facts."""
 _MOST_TRIES = 20_000
 
 Kind = Literal["type", "size", "pack", "bool", "int", "float", "text", "tensor", "other"]
@@ -48,7 +48,15 @@ class Unknown:
     """Whether some tensor's type spells it."""
     types: tuple[torch.dtype, ...] = ()
 
-    def admit(self, value: Any) -> Any:
+    @property
+    def is_size(self) -> bool:
+        return self.kind in ("size", "pack")
+
+    @property
+    def is_settable(self) -> bool:
+        return self.kind != "tensor" or self.optional
+
+    def validate(self, value: Any) -> Any:
         """`value` as an assignment holds it. Raises `UsageError` if it is of another kind."""
         if self.kind == "pack" and type(value) is int:
             value = (value,)
@@ -67,10 +75,10 @@ class Unknown:
             "other": (True, ""),
         }[self.kind]
         if not fits and not (value is None and self.optional):
-            raise UsageError(f"`{self.name}` must be {wanted}, but is given as {spelt(value)}")
+            raise UsageError(f"`{self.name}` must be {wanted}, but is given as {format_value(value)}")
         sizes = {"size": (value,), "pack": value}.get(self.kind, ()) if fits else ()
         if math.prod(sizes) > LARGEST_SIZE:
-            raise UsageError(f"`{self.name}` must be less than 2^63, but is given as {spelt(value)}")
+            raise UsageError(f"`{self.name}` must be less than 2^63, but is given as {format_value(value)}")
         return value
 
 
@@ -105,39 +113,41 @@ class Signature:
         result: torch.dtype = self._evaluate(elem, values, lambda: self._host.type(elem))
         return result
 
-    def with_defaults(self, wishes: Mapping[str, Any]) -> Assignment:
+    def with_defaults(self, requested: Mapping[str, Any]) -> Assignment:
         """Each `DEFAULT` becomes its value, or is dropped if that depends on what is not here."""
-        values = {name: value for name, value in wishes.items() if value is not DEFAULT}
-        for name, wish in wishes.items():
-            if wish is DEFAULT and (default := self.unknowns[name].default) is not None:
+        values = {name: value for name, value in requested.items() if value is not DEFAULT}
+        for name, request in requested.items():
+            if request is DEFAULT and (default := self.unknowns[name].default) is not None:
                 with suppress(NameError, LaunchError):
                     values[name] = self._value(default, values)
         return values
 
-    def solve(self, wishes: Mapping[str, Any], fixed: Sequence[str] = ()) -> Assignment | None:
-        """The wishes, with those sizes that are not `fixed` moved as little as the facts need, upwards first."""
-        free = [n for n, wish in wishes.items() if self.unknowns[n].kind in ("size", "int") and type(wish) is int]
+    def solve(self, requested: Mapping[str, Any], fixed: Sequence[str] = ()) -> Assignment | None:
+        """The request, with those sizes that are not `fixed` moved as little as the facts need, upwards first."""
+        free = [
+            n for n, request in requested.items() if self.unknowns[n].kind in ("size", "int") and type(request) is int
+        ]
         free = [name for name in free if name not in fixed and any(name in used for _, used in self._facts)]
         free.sort(key=lambda name: not self.unknowns[name].const)
         numbers = {n for condition, _ in self._facts for node in ir.walk(condition) for n in _numbers(node) if n > 1}
-        landmarks = {factor * n + shift for n in numbers for factor in (1, 2, 3) for shift in (-1, 0, 1)}
-        values = self.with_defaults({name: wish for name, wish in wishes.items() if name not in free})
+        boundaries = {factor * n + shift for n in numbers for factor in (1, 2, 3) for shift in (-1, 0, 1)}
+        values = self.with_defaults({name: request for name, request in requested.items() if name not in free})
         tries = iter(range(_MOST_TRIES))
 
         def search(at: int) -> bool:
             if at == len(free):
                 return True
-            name, wish = free[at], wishes[free[at]]
-            choices = {*range(max(wish - _NEAR, 0), wish + _NEAR), wish, *landmarks}
+            name, request = free[at], requested[free[at]]
+            choices = {*range(max(request - _NEAR, 0), request + _NEAR), request, *boundaries}
             choices |= {values[earlier] for earlier in free[:at]}
-            for choice, _ in zip(sorted(choices, key=lambda n: (n < wish, abs(n - wish))), tries, strict=False):
+            for choice, _ in zip(sorted(choices, key=lambda n: (n < request, abs(n - request))), tries, strict=False):
                 values[name] = choice
                 if self._holds(values, name) and search(at + 1):
                     return True
             values.pop(name, None)
             return False
 
-        return self.with_defaults({**wishes, **{name: values[name] for name in free}}) if search(0) else None
+        return self.with_defaults({**requested, **{name: values[name] for name in free}}) if search(0) else None
 
     def _holds(self, values: Assignment, name: str) -> bool:
         """Whether the facts about `name` hold, as far as they can be judged yet."""
@@ -164,7 +174,7 @@ class Signature:
         return eval(self._compiled[key], scope)
 
 
-def spelt(value: Any) -> str:
+def format_value(value: Any) -> str:
     """A value as `--dims` takes it."""
     if isinstance(value, tuple):
         return str(value[0]) if len(value) == 1 else str(list(value))

@@ -7,12 +7,10 @@ from typing import Any
 from triton.compiler import CompiledKernel
 
 from tgc import _pipeline
-from tgc._tools.calls import Arguments, launches
-from tgc._tools.refusals import Refusal, attempt
-from tgc._tools.subject import Subject
-from tgc._tools.work import first_choice
 from tgc.codegen.schedule import notes
 from tgc.codegen.schedule.notes import Note
+from tgc.measuring.compiling import CompileFailure, try_compile
+from tgc.measuring.work import first_choice
 from tgc.runtime.launch.recipe import Launch
 from tgc.runtime.schedules.candidates import rank
 from tgc.runtime.schedules.config import Config
@@ -21,6 +19,8 @@ from tgc.runtime.schedules.problem import Layout
 from tgc.runtime.schedules.table import Descriptor
 from tgc.runtime.schedules.workload import Workload, is_too_small
 from tgc.runtime.tuning.search import Search
+from tgc.sampling.calls import Arguments, launches
+from tgc.sampling.subject import Subject
 
 _MOST_POINTER_CONFIGURATIONS = 3
 
@@ -47,9 +47,9 @@ class Site:
         assert self.search is not None
         return self.search.recipe(plan.config).launches
 
-    def compiled(self, launch: Launch) -> CompiledKernel | Refusal:
+    def compiled(self, launch: Launch) -> CompiledKernel | CompileFailure:
         assert self.search is not None
-        return attempt(launch, self.search.device)
+        return try_compile(launch, self.search.device)
 
 
 def sites(subject: Subject, arguments: Arguments, target: str) -> list[Site]:

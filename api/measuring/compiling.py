@@ -21,22 +21,22 @@ _STDERR = 2
 
 
 @dataclass(frozen=True, slots=True)
-class Refusal:
+class CompileFailure:
     reason: str
     """Words that follow the kernel's name."""
     is_error: bool
 
 
-def attempt(launch: Launch, device: Device) -> CompiledKernel | Refusal:
+def try_compile(launch: Launch, device: Device) -> CompiledKernel | CompileFailure:
     # On a failure Triton prints all the PTX, or its passes write all the IR to standard error, from C++.
     with tempfile.TemporaryFile("w+", errors="replace") as log, redirect_stdout(io.StringIO()) as printed:
         try:
             with _errors_into(log):
                 kernel = compile_launch(launch, device)
         except OutOfResources as error:
-            return Refusal(f"needs more {error.name} than there is, so the tuner would skip it", is_error=False)
+            return CompileFailure(f"needs more {error.name} than there is, so the tuner would skip it", is_error=False)
         except Exception as error:  # Each of Triton's stages has errors of its own.
-            return Refusal(f"does not compile: {_cause(error, log.read())}", is_error=True)
+            return CompileFailure(f"does not compile: {_cause(error, log.read())}", is_error=True)
         # These are warnings, or dumps that one of Triton's environment variables asked for.
         sys.stderr.write(printed.getvalue() + log.read())
         return kernel

@@ -18,7 +18,7 @@ _LARGE_FLOAT = 120
 _FILLER = 113
 """What lies between an integer view's elements. A float view has NaN there."""
 
-Spread = Literal["usual", "tied", "large", "positive"]
+Distribution = Literal["usual", "tied", "large", "positive"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,12 +32,12 @@ class Sample:
     ascending: bool = False
     elements: str | None = None
     """The text of a list of the elements, if they are not random."""
-    spread: Spread = "usual"
+    distribution: Distribution = "usual"
 
-    def admits(self, spread: Spread) -> bool:
+    def allows(self, distribution: Distribution) -> bool:
         """Whether its elements can be drawn so. Indices and what the user supplied cannot."""
         is_free = self.elements is None and self.below is None
-        return is_free and (self.dtype.is_floating_point or (spread == "large" and self.dtype in _LARGE))
+        return is_free and (self.dtype.is_floating_point or (distribution == "large" and self.dtype in _LARGE))
 
     def make(self, device: str) -> torch.Tensor:
         if device == "meta":
@@ -84,7 +84,7 @@ class Sample:
         elif self.dtype.itemsize <= 2:
             low, high = torch.iinfo(self.dtype).min, torch.iinfo(self.dtype).max + 1
         else:
-            most = _LARGE[self.dtype] if self.spread == "large" else _SMALL
+            most = _LARGE[self.dtype] if self.distribution == "large" else _SMALL
             low, high = -most if self.dtype.is_signed else 0, most + 1
         order = ".sort().values" if self.ascending else ""
         return f"torch.randint({low}, {high}, {drawn}){order}.to({self.dtype})"
@@ -98,7 +98,7 @@ class Sample:
             "large": f"torch.rand({drawn}).sub(0.5).mul({2 * _LARGE_FLOAT})",
             "positive": f"torch.rand({drawn}).mul(0.8).add(0.1)",
         }
-        return texts[self.spread] if is_wide else f"{texts[self.spread]}.to({self.dtype})"
+        return texts[self.distribution] if is_wide else f"{texts[self.distribution]}.to({self.dtype})"
 
 
 def literal(value: Any) -> str:
@@ -128,7 +128,7 @@ def as_tensor(value: Any, what: str) -> torch.Tensor:
     return tensor.detach()
 
 
-def twin(value: Any) -> Any:
+def clone_with_storage(value: Any) -> Any:
     """A copy of an argument that lies in memory as it does, among the same neighbours."""
     if not isinstance(value, torch.Tensor):
         return value

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 
 from tgc._errors import UsageError
-from tgc._tools.calls import Calls
-from tgc._tools.signature import DEFAULT
-from tgc._tools.tensors import as_tensor, twin
-from tgc._tools.tolerance import allowances
+from tgc.comparing.tolerance import error_bounds
 from tgc.dsl.checker.errors import counted, listing
+from tgc.sampling.calls import Calls
+from tgc.sampling.signature import DEFAULT
+from tgc.sampling.tensors import as_tensor, clone_with_storage
 
 Outcome = dict[str, Any]
 """Each result and written tensor, by the words for it in a message."""
@@ -79,7 +79,7 @@ class Reference:
 
         Raises `UsageError` if it returns anything else but those tensors themselves.
         """
-        subject, own = self._calls.subject, {name: twin(value) for name, value in arguments.items()}
+        subject, own = self._calls.subject, {name: clone_with_storage(value) for name, value in arguments.items()}
         results = _flat(self.call(self.completed(own)))
         written = [name for name in subject.written if own.get(name) is not None]
         if str(subject.function.result) == "()":
@@ -87,7 +87,7 @@ class Reference:
             if len(values) == len(written):
                 own |= dict(zip(written, values, strict=True))
             elif not all(any(_is_view(value, own[name]) for name in written) for value in values):
-                raise UsageError(_miscounted(subject.name, len(values), written))
+                raise UsageError(_wrong_count(subject.name, len(values), written))
             results = []
         return outcome(results, {name: own[name] for name in written})
 
@@ -122,7 +122,7 @@ def difference(
             return f"{name} has the shape {list(ours.shape)}, but should have {list(theirs.shape)}"
         is_float = ours.is_floating_point() or theirs.is_floating_point()
         a, b = (t.detach().to(torch.float64 if is_float else torch.int64) for t in (ours, theirs))
-        for allowed in allowances(ours.dtype, theirs, arguments, partial(_rerun, again, name, b.device), tolerance):
+        for allowed in error_bounds(ours.dtype, theirs, arguments, partial(_rerun, again, name, b.device), tolerance):
             if not (wrong := _beyond(a, b, allowed)).any():
                 break
         else:
@@ -156,7 +156,7 @@ def _is_view(value: Any, of: torch.Tensor) -> bool:
     return is_dense and value.untyped_storage().data_ptr() == of.untyped_storage().data_ptr()
 
 
-def _miscounted(name: str, count: int, written: list[str]) -> str:
+def _wrong_count(name: str, count: int, written: list[str]) -> str:
     said = f"the reference returns {counted(count, 'value')}, but `{name}` has no result"
     if not written:
         return f"{said} and writes no tensor"

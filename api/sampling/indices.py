@@ -56,7 +56,7 @@ def index_uses(function: ir.Function, program: ir.Program) -> list[Use]:
     ]
 
 
-def is_steered(functions: Sequence[ir.Function]) -> bool:
+def has_indirect_access(functions: Sequence[ir.Function]) -> bool:
     """Whether an integer from a tensor may decide an address or the length of a loop. If not, any value is safe."""
     if any(function.launch for function in functions):
         return True

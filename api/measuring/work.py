@@ -12,7 +12,6 @@ from typing import Any
 
 import torch
 
-from tgc._tools.subject import Subject
 from tgc.codegen.text import place
 from tgc.dsl import ir
 from tgc.runtime.pointers.search import KernelSearch
@@ -21,6 +20,7 @@ from tgc.runtime.schedules.problem import Layout, cdiv, steps
 from tgc.runtime.schedules.table import Access
 from tgc.runtime.schedules.workload import Workload
 from tgc.runtime.tuning.search import Search
+from tgc.sampling.subject import Subject
 
 
 @dataclass

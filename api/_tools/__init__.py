@@ -1,1 +1,0 @@
-"""What `tgc.testing` and the commands `test`, `bench`, `inspect` and `compile --standalone` are built from."""

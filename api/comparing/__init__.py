@@ -1,0 +1,1 @@
+"""Whether a function agrees with a reference, given how their types round."""
