@@ -42,7 +42,7 @@ lint: $(VENV)/.installed-dev links
 # The linters cannot follow pyproject.toml's mapping from folders to one package, so they get it as links.
 links:
 	@mkdir -p $(LINKS)/tgc
-	@ln -sfn $(abspath $(wildcard api/*.py) api/py.typed api/_tools api/testing $(FOLDERS)) $(LINKS)/tgc/
+	@ln -sfn $(abspath $(filter-out %/__pycache__,$(wildcard api/*)) $(FOLDERS)) $(LINKS)/tgc/
 	@ln -sf $(CURDIR)/pyproject.toml $(LINKS)/
 	@find $(LINKS)/tgc -maxdepth 1 -xtype l -delete
 

@@ -12,7 +12,7 @@ from argparse import ArgumentParser, Namespace
 from tgc._files import Files
 from tgc._pipeline import check
 from tgc.cli.files import read_input
-from tgc.cli.report import SOURCE_ERRORS, SUCCESS, WRONG_CALL, print_error, show, show_json
+from tgc.cli.report import SOURCE_ERRORS, SUCCESS, for_each_file, show, show_json
 from tgc.grammar import Diagnostic, has_errors
 
 
@@ -24,18 +24,14 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    files = Files()
-    found: list[Diagnostic] = []
-    unreadable = False
-    for path in arguments.files:
-        try:
-            found += check(files.read(*read_input(path)), files).diagnostics
-        except OSError as error:
-            print_error(error)
-            unreadable = True
+    files, found = Files(), list[Diagnostic]()
+
+    def check_file(path: str) -> int:
+        found.extend(check(files.read(*read_input(path)), files).diagnostics)
+        return SOURCE_ERRORS if has_errors(found) or (found and arguments.deny_warnings) else SUCCESS
+
+    status = for_each_file(arguments.files, check_file)
     # A file that several others use is checked with each of them.
     diagnostics = list({(each.span, each.code, each.message): each for each in found}.values())
     (show_json if arguments.format == "json" else show)(diagnostics)
-    if unreadable:
-        return WRONG_CALL
-    return SOURCE_ERRORS if has_errors(diagnostics) or (diagnostics and arguments.deny_warnings) else SUCCESS
+    return status

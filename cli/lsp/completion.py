@@ -80,7 +80,9 @@ def _methods(document: Document, offset: int, before: str) -> list[types.Complet
     if isinstance(known, Block):
         return _of_table({name: glossary.TRITON[row.name] for name, row in table.METHODS.items()}, Kind.Method)
     kind = Tile if before.endswith("].") else type(known)
-    offered = [*METHODS.get(kind, glossary.METHODS), *("shape", "dtype") * (kind is Tensor)]
+    offered = list(METHODS.get(kind, glossary.METHODS))
+    if kind is Tensor:
+        offered += ["shape", "dtype"]
     return _of_table({name: glossary.METHODS[name] for name in offered}, Kind.Method)
 
 

@@ -114,7 +114,8 @@ def _item(tokens: list[Token], end: int) -> _Item:
     outermost, depth = [], 0
     for token in tokens:
         depth -= token.kind == "}"
-        outermost += [token] * (depth <= 0)
+        if depth <= 0:
+            outermost.append(token)
         depth += token.kind == "{"
     kinds = [token.kind for token in outermost]
     declared = [(word.kind, name.span.text) for word, name in pairwise(outermost) if name.kind == "NAME"]
