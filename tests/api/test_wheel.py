@@ -11,7 +11,9 @@ ROOT = Path(__file__).parents[2]
 
 
 def files_in(folder):
-    return {path.relative_to(folder) for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc"}
+    return {
+        path.relative_to(folder) for path in folder.rglob("*") if path.is_file() and path.parent.name != "__pycache__"
+    }
 
 
 def test_the_wheel(tmp_path):
