@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -161,7 +162,8 @@ def _from_signature(subject: Subject, given: Mapping[str, Any], target: str, gue
 def _from_call(subject: Subject, text: str, values: dict[str, Any]) -> Point:
     if unused := [name for name, v in values.items() if type(v) is not int or not re.search(rf"\b{name}\b", text)]:
         raise UsageError(f"with a call, `--dims` gives only the sizes that it names, and not {listing(unused)}")
-    [call] = samples.parse(text, {name: [value] for name, value in values.items()}, {subject.name: subject.python}.get)
+    module = SimpleNamespace(**{subject.name: subject.python})
+    [call] = samples.parse(text, {name: [value] for name, value in values.items()}, module)
     names = list(subject.spellings)
     if sum(isinstance(key, int) for key in call.args) > len(subject.function.params):
         raise UsageError(f"`{subject.name}` takes at most {len(subject.function.params)} arguments by position")

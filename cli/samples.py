@@ -79,15 +79,15 @@ class Call:
         torch.autograd.backward(results, [torch.ones_like(result) for result in results])
 
 
-def parse(text: str, sizes: Mapping[str, Sequence[Any]], find: Callable[[str, None], Any]) -> list[Call]:
-    """One call for each combination of the values of the `sizes` that it names. `find` works as `dict.get` does."""
+def parse(text: str, sizes: Mapping[str, Sequence[Any]], module: object) -> list[Call]:
+    """One call for each combination of the values of the `sizes` that it names."""
     try:
         tree = ast.parse(text.strip(), mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         tree = None
     if not isinstance(tree, ast.Call) or not isinstance(tree.func, ast.Name) or not all(k.arg for k in tree.keywords):
         raise UsageError(f"`{text}` is not a call, such as `matmul(bf16[64, 128], bf16[128, 256])`")
-    function = None if tree.func.id.startswith("_") else find(tree.func.id, None)
+    function = None if tree.func.id.startswith("_") else getattr(module, tree.func.id, None)
     if not callable(function):
         raise UsageError(f"there is no exported function `{tree.func.id}`")
     nodes: dict[int | str, ast.expr] = dict(enumerate(tree.args))

@@ -13,7 +13,6 @@ examples:
 
 import sys
 from argparse import ArgumentParser, Namespace
-from functools import partial
 
 import tgc
 from tgc._errors import UsageError
@@ -36,7 +35,7 @@ def run(arguments: Namespace) -> int:
 
     module = module_of(arguments.file)
     dims = options.parse_dims(arguments.dims)
-    calls = [call for text in arguments.calls for call in samples.parse(text, dims, partial(getattr, module))]
+    calls = [call for text in arguments.calls for call in samples.parse(text, dims, module)]
     # Meta tensors find each mistake in the calls before any time goes into tuning.
     for call in calls:
         call.run("meta", arguments.backward)

@@ -28,6 +28,7 @@ def install(package: str, sources: dict[str, str]) -> None:
         def exec_module(self, module: types.ModuleType) -> None:
             # Triton reads the source of a kernel, so `inspect` must be able to find it.
             text, file = self.get_source(module.__name__), f"<{package}>/{path_of(module.__name__)}"
+            module.__file__ = file
             linecache.cache[file] = (builtins.len(text), None, io.StringIO(text).readlines(), file)
             builtins.exec(builtins.compile(text, file, "exec", dont_inherit=True), module.__dict__)
 
