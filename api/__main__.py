@@ -1,8 +1,18 @@
-"""`python -m tgc` is the `tgc` command."""
+"""The `tgc` command as a process, which `python -m tgc` starts too."""
 
+import gc
 import sys
 
-from tgc.cli import main
+
+def main() -> int:
+    # The compiler's classes and Lark's tables last for the whole run. Sweeping them is a quarter of a small check.
+    gc.disable()
+    from tgc import cli
+
+    gc.freeze()
+    gc.enable()
+    return cli.main()
+
 
 if __name__ == "__main__":
     sys.exit(main())
