@@ -6,9 +6,9 @@ break has already ended.
 
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
-_STEP = 4
+STEP = 4
 
 
 class Break(Enum):
@@ -56,53 +56,51 @@ class Hanging(Group):
 Doc: TypeAlias = "str | Break | LineEndComment | Trailing | Indent | Group | list[Doc]"
 
 
-class _Task(NamedTuple):
-    doc: Doc
-    indent: int
-    flat: bool
+# A document that waits, its indentation, and whether it is to be flat.
+_Task: TypeAlias = "tuple[Doc, int, bool]"
 
 
 def lay_out(doc: Doc, width: int, newline: str) -> str:
     page = _Page(newline)
-    tasks = [_Task(doc, 0, False)]
+    tasks: list[_Task] = [(doc, 0, False)]
     while tasks:
         doc, indent, flat = tasks.pop()
         match doc:
             case str():
                 page.write(doc)
+            case Break():
+                page.separate(doc, indent, flat)
             case list():
-                tasks += [_Task(part, indent, flat) for part in reversed(doc)]
+                tasks += [(part, indent, flat) for part in reversed(doc)]
             case Indent(body):
-                tasks.append(_Task(body, indent + _STEP, flat))
+                tasks.append((body, indent + STEP, flat))
             case Trailing(body):
-                tasks.append(_Task(body, indent, flat))
+                tasks.append((body, indent, flat))
             case Group():
                 flat = flat or _fits(doc, tasks, width - page.column)
-                if isinstance(doc, Hanging) and not flat and _fits(doc, tasks, width - indent - _STEP):
-                    page.end_line(indent + _STEP)
+                if isinstance(doc, Hanging) and not flat and _fits(doc, tasks, width - indent - STEP):
+                    page.end_line(indent + STEP)
                     flat = True
-                tasks.append(_Task(doc.body, indent, flat))
+                tasks.append((doc.body, indent, flat))
             case LineEndComment():
-                page.comment(doc, indent + _STEP)
-            case Break.COMMA:
-                page.write("" if flat else ",")
-            case _ if flat:
-                page.write(" " if doc is Break.LINE else "")
-            case _:
-                page.end_line(indent, blank=doc is Break.BLANK)
+                page.comment(doc, indent + STEP)
     return page.text()
 
 
 def _must_break(doc: Doc) -> bool:
     match doc:
+        case str():
+            return False
+        case Break():
+            return doc is Break.HARD or doc is Break.BLANK
         case list():
             return any(map(_must_break, doc))
         case Indent(body) | Trailing(body):
             return _must_break(body)
         case Group():
             return doc.broken
-        case _:
-            return isinstance(doc, LineEndComment) or doc is Break.HARD or doc is Break.BLANK
+        case LineEndComment():
+            return True
 
 
 def _fits(group: Group, following: list[_Task], room: int) -> bool:
@@ -116,7 +114,7 @@ def _fits(group: Group, following: list[_Task], room: int) -> bool:
             task = next(rest, None)
             if task is None:
                 return True
-            pending.append((task.doc, task.flat))
+            pending.append((task[0], task[2]))
         doc, flat = pending.pop()
         match doc:
             case str():
@@ -124,16 +122,16 @@ def _fits(group: Group, following: list[_Task], room: int) -> bool:
                 room -= len(first)
                 if newline:
                     return room >= 0
+            case Break() if flat:
+                room -= 1 if doc is Break.LINE else 0
+            case Break() if doc is Break.COMMA:
+                room -= 1
             case list():
                 pending += [(part, flat) for part in reversed(doc)]
             case Hanging() | Trailing() if not flat:
                 return True
             case Indent() | Group() | Trailing():
                 pending.append((doc.body, flat))
-            case Break.COMMA:
-                room -= 0 if flat else 1
-            case _ if flat:
-                room -= 1 if doc is Break.LINE else 0
             case _:
                 return True
     return False
@@ -169,6 +167,14 @@ class _Page:
         self._pieces.append(text)
         self._written = len(text.rpartition("\n")[2]) + (0 if "\n" in text else self._written)
         self._next_indent, self._space, self._blank = None, False, False
+
+    def separate(self, gap: Break, indent: int, flat: bool) -> None:
+        if gap is Break.COMMA:
+            self.write("" if flat else ",")
+        elif flat:
+            self._space |= gap is Break.LINE
+        else:
+            self.end_line(indent, blank=gap is Break.BLANK)
 
     def end_line(self, indent: int, *, blank: bool = False) -> None:
         self._next_indent = indent
