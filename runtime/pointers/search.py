@@ -24,6 +24,7 @@ from tgc.runtime.schedules.preference import forced_preference
 from tgc.runtime.schedules.problem import as_constant, size_class
 from tgc.runtime.tuning.determinism import alert_unordered
 from tgc.runtime.tuning.search import Search
+from tgc.runtime.tuning.shortlist import shortlist
 
 _WARPS = (1, 2, 4, 8, 16, 32)
 _DOES_NOT_FIT = 1e3
@@ -111,7 +112,12 @@ class KernelSearch(Search[int]):
         return None if has_choice else first.number
 
     def candidates(self) -> list[int]:
-        return self._ranked[: self._kernel.top_k]
+        if self._kernel.top_k is None:
+            return self._ranked
+        return shortlist([(self.estimate(n), n) for n in self._ranked], self._kernel.top_k, self._families)
+
+    def untimed(self) -> list[int]:
+        return self._ranked
 
     def fallbacks(self) -> list[int]:
         return self._ranked if self.device.target else []
@@ -155,6 +161,12 @@ class KernelSearch(Search[int]):
     @cached_property
     def _ranked(self) -> list[int]:
         return sorted((n for n in self._trials if isinstance(self._outline(n), Outline)), key=self.estimate)
+
+    def _families(self, number: int) -> list[object]:
+        """Those with the same constants, and those of them with the same warps."""
+        trial = self._trials[number]
+        constants = tuple(self._constants(trial))
+        return [constants, (constants, self._options(trial)[0])]
 
     def _outline(self, number: int) -> Outline | Exception:
         if number not in self._outlines:

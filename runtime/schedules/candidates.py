@@ -2,7 +2,6 @@
 
 import math
 import os
-from collections import Counter
 from collections.abc import Sequence, Set
 
 from tgc.runtime.schedules.config import Config, KernelConfig, Sizes
@@ -13,14 +12,13 @@ from tgc.runtime.schedules.schedule import Schedule
 from tgc.runtime.schedules.space import best_variant, grow, variants
 from tgc.runtime.schedules.table import Strategy
 from tgc.runtime.schedules.workload import Workload
+from tgc.runtime.tuning.shortlist import shortlist
 
 _FEWEST = 8
 _CANDIDATES = max(_FEWEST, min(28, 2 * len(os.sched_getaffinity(0))))
 """They compile side by side, so a machine with more cores can afford more."""
 _WORST_RATIO = 1.6
 """How much slower than the best a candidate may be, by the model."""
-_CROWDING = 0.025
-"""By how much each chosen candidate makes those like it look slower."""
 _WORTH_ANOTHER = 1.04
 """How much faster a candidate must be for some other call of the size class, to be tried for its sake."""
 
@@ -32,9 +30,10 @@ def candidates(problem: Problem, strategies: Sequence[Strategy], read_only: Set[
     first = Workload(strategies[0].kernels[0], problem)
     # A short kernel has little to gain, and so has one that waits for memory. The other kinds are slow to compile.
     count = min(_CANDIDATES, max(_FEWEST, int(ranked[0][0]))) if ranked else 0
+    close = [(time, config) for time, config in ranked[:400] if time <= ranked[0][0] * _WORST_RATIO]
     if not first.dots or first.chained or first.has_lane_products:
-        return _varied(ranked, min(count, max(_FEWEST, _CANDIDATES // 2)))
-    chosen = _varied(ranked, count)
+        return shortlist(close, min(count, max(_FEWEST, _CANDIDATES // 2)), _families)
+    chosen = shortlist(close, count, _families)
     others = _for_class(first, strategies, ranked, chosen[: count // 2]) if len(chosen) > 1 else []
     return list(dict.fromkeys([*chosen[: count // 2], *others, *chosen]))[: max(count, _FEWEST + len(others))]
 
@@ -77,18 +76,7 @@ def best_of_each_tiling(ranked: Ranked) -> list[Config]:
     return list(best.values())
 
 
-def _varied(ranked: Ranked, count: int) -> list[Config]:
-    """The model errs alike on configurations that are alike, so each pick counts against those that resemble it."""
-    pool = {config: (time, _traits(config)) for time, config in ranked[:400] if time <= ranked[0][0] * _WORST_RATIO}
-    seen: Counter[object] = Counter()
-    chosen: list[Config] = []
-    while pool and len(chosen) < count:
-        chosen.append(min(pool, key=lambda c: pool[c][0] * (1 + _CROWDING * sum(seen[t] for t in pool[c][1]))))
-        seen.update(pool.pop(chosen[-1])[1])
-    return chosen
-
-
-def _traits(config: Config) -> list[object]:
+def _families(config: Config) -> list[object]:
     """Ever narrower families that a configuration belongs to."""
     kernel = config.kernels[0]
     way = (config.strategy, config.repack, kernel.tma == "none")

@@ -21,6 +21,7 @@ from tgc.runtime.schedules.recipes import make_recipe
 from tgc.runtime.schedules.schedule import Schedule
 from tgc.runtime.schedules.space import smallest
 from tgc.runtime.schedules.table import Strategy, Tensor
+from tgc.runtime.schedules.untimed import Untimed
 from tgc.runtime.schedules.workload import MOST_ELEMENTS, Workload
 from tgc.runtime.specialise import remember
 from tgc.runtime.tuning.determinism import alert_unordered
@@ -42,6 +43,9 @@ class Loop(Site):
     ) -> None:
         self.name, self.digest, self.tensors, self.values = name, digest, tensors, values or {}
         self.sizes, self.constants, self.strategies = sizes, constants, strategies
+        self.by_name = {strategy.name: strategy for strategy in strategies}
+        self.read_only = {tensor.name for tensor in tensors if tensor.use == "read"}
+        self.untimed = Untimed(self.by_name, sizes, self.read_only)
         self.estimates: dict[object, float] = {}
         self.multiplies = "PRECISION" in strategies[0].kernels[0].function.arg_names
         typed = [at for at, tensor in enumerate(tensors) if tensor.typed]
@@ -68,9 +72,9 @@ class LoopSearch(Search[Config]):
     def __init__(self, loop: Loop, problem: Problem, passed: dict[str, Passed | None]) -> None:
         self.name, self.digest, self.device, self.problem = loop.name, loop.digest, problem.device, problem
         self.updated = tuple(slot for slot, tensor in enumerate(loop.tensors) if tensor.use == "update")
-        self.read_only = {tensor.name for tensor in loop.tensors if tensor.use == "read"}
+        self.read_only = loop.read_only
         self.loop, self._passed = loop, passed
-        self._strategies = {strategy.name: strategy for strategy in loop.strategies}
+        self._strategies = loop.by_name
         self._direct = Workload(loop.strategies[0].kernels[0], problem)
         self._least = Config("direct", (smallest(self._direct),))
         self._has_work = self._direct.tiles(self._direct.blocks(self._least.kernels[0].blocks)) > 0
@@ -97,6 +101,9 @@ class LoopSearch(Search[Config]):
 
     def candidates(self) -> list[Config]:
         return candidates(self.problem, self.loop.strategies, self.read_only)
+
+    def untimed(self) -> list[Config]:
+        return self.loop.untimed.choices(self.problem)
 
     def fallbacks(self) -> list[Config]:
         small = preferred(Preference(tile=16, num_stages=1), self.problem, self.loop.strategies, self.read_only)

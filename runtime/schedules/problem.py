@@ -1,6 +1,7 @@
 """One call of a `par for`, without its data: sizes, constants, and how each tensor lies in memory."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from types import SimpleNamespace
@@ -96,6 +97,19 @@ class Layout:
                 strides[at], step = step, step * self.shape[at]
         return Layout(self.dtype, self.shape, tuple(strides[at] for at in range(len(self.shape))))
 
+    def rounded(self, steps: int) -> "Layout":
+        """A plain layout with the same order and alignment, whose sizes are rounded as by `round_up`."""
+        shape, inner = tuple(round_up(size, steps) for size in self.shape), self.contiguous
+        per_line = _ROW_BYTES // self.dtype.itemsize
+        strides, step = [0] * len(shape), 2
+        if inner is not None:
+            strides[inner], step = 1, cdiv(shape[inner], per_line) * per_line
+            step += 0 if self.has_rows_on_sectors else 16 // self.dtype.itemsize
+        moving = [at for at, stride in enumerate(self.strides) if stride and at != inner]
+        for at in sorted(moving, key=self.finest_step):
+            strides[at], step = step, step * shape[at]
+        return Layout(self.dtype, shape, tuple(strides), self.has_aligned_rows)
+
     def finest_step(self, at: int) -> float:
         """The shortest step along a dimension."""
         return steps(self.shape[at], self.strides[at])[-1][1] if self.shape[at] > 1 else math.inf
@@ -107,6 +121,14 @@ class Problem:
     layouts: dict[str, Layout | None]
     known: dict[str, Any]
     """Sizes and constants as a kernel takes them, and `PRECISION`."""
+
+    def __hash__(self) -> int:
+        return hash((self.device, *self.layouts.values(), *self.known.values()))
+
+    def rounded(self, sizes: Iterable[str], steps: int) -> "Problem":
+        """The call that stands for all whose `sizes` and shapes round alike."""
+        layouts = {name: layout and layout.rounded(steps) for name, layout in self.layouts.items()}
+        return Problem(self.device, layouts, self.known | {name: round_up(self.size(name), steps) for name in sizes})
 
     def size(self, size: Size) -> int:
         return size if isinstance(size, int) else max(self.known[size], 0)
@@ -174,6 +196,12 @@ def layout_class(layout: Layout | None) -> str:
 def size_class(size: int) -> int:
     """The largest size that shares a tuning with `size`."""
     return max(next_power_of_two(size), 16)
+
+
+def round_up(size: int, steps: int) -> int:
+    """The next of so many even steps between 0 and the next power of two."""
+    step = cdiv(next_power_of_two(size), steps)
+    return cdiv(size, step) * step
 
 
 def next_power_of_two(size: int) -> int:

@@ -15,6 +15,8 @@ import tgc
 from tests.kernels.compiling import meta, searches
 from tests.kernels.support import EXAMPLES, assert_close, program, randn
 from tgc.runtime.launch.site import forget_plans
+from tgc.runtime.schedules import candidates, untimed
+from tgc.runtime.schedules.problem import layout_of
 from tgc.runtime.tuning import progress, store
 
 
@@ -44,11 +46,42 @@ def test_candidates_suit_other_calls_of_the_size_class():
             assert min(map(call.estimate, configs)) < 1.1 * call.estimate(call.candidates()[0])
 
 
+def test_untimed_calls_share_one_search_and_ignore_earlier_calls(monkeypatch):
+    searched = []
+    monkeypatch.setattr(untimed, "rank", lambda *args: searched.append(args) or candidates.rank(*args))
+
+    def choices(lengths):
+        loop = search_for(1).loop
+        monkeypatch.setattr(loop, "untimed", untimed.Untimed(loop.by_name, loop.sizes, loop.read_only))
+        return {m: search_for(m).untimed() for m in lengths}
+
+    lengths = range(1025, 2049, 31)
+    forwards = choices(lengths)
+    monkeypatch.setattr(candidates, "_CANDIDATES", 28)
+    assert (choices(reversed(lengths)), len(searched)) == (forwards, 2)
+    for m in lengths[0], lengths[9]:
+        call = search_for(m)
+        assert call.estimate(forwards[m][0]) < 1.1 * call.estimate(call.candidates()[0])
+
+
+@pytest.mark.parametrize(
+    "tensor",
+    [meta(300, 1000), meta(300, 1001), meta(1000, 304).T, meta(300, 2000)[:, ::2], meta(1, 1024).expand(300, 1024)],
+    ids=["off sectors", "unaligned", "transposed", "strided", "expanded"],
+)
+def test_a_rounded_call_lies_in_memory_as_the_call_does(tensor):
+    def facts(x):
+        return x.contiguous, x.has_aligned_rows, x.has_rows_on_sectors, [stride == 0 for stride in x.strides]
+
+    layout = layout_of(tensor, 2, None)
+    assert facts(layout.rounded(32)) == facts(layout.rounded(32).rounded(1)) == facts(layout)
+
+
 def test_candidates_are_few_and_survive_json():
     search = search_for(3000)
-    candidates = search.candidates()
-    assert 4 <= len(candidates) <= 30
-    assert [search.decode(json.loads(json.dumps(search.encode(c)))) for c in candidates] == candidates
+    configs = search.candidates()
+    assert 4 <= len(configs) <= 30
+    assert [search.decode(json.loads(json.dumps(search.encode(c)))) for c in configs] == configs
 
 
 @pytest.mark.parametrize(
