@@ -21,11 +21,17 @@ class Search(ABC, Generic[C]):
     """Changes when the site's code does."""
     device: Device
     updated: tuple[int, ...]
-    """The slots of the tensors that a trial must not touch, since the result depends on what they hold."""
+    """The slots of the tensors that a kernel writes, and on whose contents its result depends."""
+    overwritten: tuple[int, ...] = ()
+    """The slots of the others that it writes."""
     reaches_storage = False
     """Whether a kernel may write anywhere in the storage of those tensors, and not only their own elements."""
     is_typical = True
     """Whether its plan may serve other calls with these arguments. One for an empty grid from the caller may not."""
+
+    @property
+    def written(self) -> tuple[int, ...]:
+        return (*self.updated, *self.overwritten)
 
     @abstractmethod
     def size_class(self) -> str:
@@ -40,8 +46,20 @@ class Search(ABC, Generic[C]):
         """The few configurations worth timing, the most promising first."""
 
     @abstractmethod
+    def untimed(self) -> list[C]:
+        """The model's best, where nothing may be timed. They depend on this call alone, and are quick to find."""
+
+    @abstractmethod
     def fallbacks(self) -> list[C]:
         """What to try if no candidate fits the GPU."""
+
+    def plainest(self) -> list[C]:
+        """With no pipelining, the first of these that fits gives the results that candidates must agree with."""
+        return self.candidates()
+
+    def witnesses(self, config: C) -> list[C]:
+        """With no pipelining, these show how far from those results `config` may be, and yet be right."""
+        return [config]
 
     @abstractmethod
     def estimate(self, config: C) -> float | None:

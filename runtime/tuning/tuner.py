@@ -1,8 +1,8 @@
 """Chooses the plan for a call that its site has not seen.
 
-A size class is tuned once: a few candidates are compiled side by side and timed. All their times are kept, beside the
-model's. Another call of the class scales each time by how the model's estimate changes, so it gets the candidate that
-suits its own number of tiles, with no timing.
+A size class is tuned once: a few candidates are compiled side by side, checked and timed. All their times are kept,
+beside the model's. Another call of the class scales each time by how the model's estimate changes, so it gets the
+candidate that suits its own number of tiles, with no timing.
 """
 
 import logging
@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,10 +19,11 @@ import torch
 
 from tgc.runtime.errors import LaunchError
 from tgc.runtime.launch import backend
-from tgc.runtime.launch.plans import Plan, addresses, make_plan
-from tgc.runtime.tuning import results, store, timing
+from tgc.runtime.launch.plans import Plan, make_plan
+from tgc.runtime.tuning import pins, results, store, timing
+from tgc.runtime.tuning.agreement import agreeing
 from tgc.runtime.tuning.progress import Progress
-from tgc.runtime.tuning.scratch import scratch_for
+from tgc.runtime.tuning.scratch import Scratch
 from tgc.runtime.tuning.search import C, Search
 
 log = logging.getLogger("tgc")
@@ -43,11 +45,14 @@ def choose_plan(search: Search[C], tensors: Sequence[Any], values: Sequence[Any]
         return _first_that_fits(search, [settled]), search.is_typical
     # Timings vary and configurations round differently, so only the model's choice gives each process the same bits.
     if backend.is_deterministic() or search.device.gpu is None:
-        return _first_that_fits(search, search.candidates()), True
+        return _first_that_fits(search, search.untimed()), True
     key = store.Key(search.name, search.digest, search.device.name, search.size_class())
     rank = partial(_ranked, search)
     if known := results.known(key, rank) or [search.decode(data) for data in _untimed.get(key, [])]:
         return _first_that_fits(search, known), True
+    if pins.is_tuning_forbidden() or not timing.may_time():
+        log.info("%s: %s cannot be timed now", search.name, key.size_class)
+        return _first_that_fits(search, search.untimed()), pins.is_tuning_forbidden()
     candidates = search.candidates()
     estimate = search.estimate(candidates[0]) if candidates else None
     if len(candidates) < 2 or (estimate is not None and estimate < _TRIVIAL):
@@ -85,8 +90,10 @@ def _first_that_fits(search: Search[C], configs: list[C]) -> Plan:
     ) from failure
 
 
-def _attempt(search: Search[C], config: C) -> Plan | Exception:
+def _attempt(search: Search[C], config: C, pipelined: bool = True) -> Plan | Exception:
     recipe = search.recipe(config)
+    if not pipelined:
+        recipe = replace(recipe, launches=tuple(replace(launch, num_stages=1) for launch in recipe.launches))
     try:
         return make_plan(recipe, search.device)
     except Exception as error:  # Triton reports what does not fit in many ways, from each of its stages.
@@ -94,31 +101,35 @@ def _attempt(search: Search[C], config: C) -> Plan | Exception:
         return error
 
 
-def compile_all(search: Search[C], configs: list[C], progress: Progress) -> list[tuple[C, Plan]]:
-    """The configurations that fit, with their plans."""
-    plans = []
+def _unpipelined(search: Search[C], config: C) -> Plan | None:
+    result = _attempt(search, config, pipelined=False)
+    return None if isinstance(result, Exception) else result
+
+
+def compile_all(search: Search[C], configs: list[C], progress: Progress) -> dict[C, Plan]:
+    """The configurations that fit, with their plans. The plainest schedule compiles beside them."""
+    plans = {}
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = pool.map(lambda config: _attempt(search, config), configs)
+        pool.submit(_unpipelined, search, search.plainest()[0])
+        results = pool.map(partial(_attempt, search), configs)
         for done, (config, result) in enumerate(zip(configs, results, strict=True), 1):
             progress.show(f"compiled {done} of {len(configs)} candidates")
             if not isinstance(result, Exception):
-                plans.append((config, result))
+                plans[config] = result
     return plans
 
 
 def _tune(search: Search[C], configs: list[C], tensors: Sequence[Any], values: Sequence[Any]) -> list[store.Timing]:
-    """Times the configurations. Where memory is short there are no timings, and the model's choice stands."""
+    """Checks and times the configurations. Where memory is short there are no timings: the model's choice stands."""
     with suppress(torch.OutOfMemoryError), Progress(search.name) as progress:
-        scratch = scratch_for(tensors, search.updated, search.reaches_storage)
-        if scratch is None:
-            return []
-        plans = compile_all(search, configs, progress)
-        progress.show(f"timing {len(plans)} candidates")
-        args = (*scratch.tensors, *addresses(scratch.tensors), *values)
-        times = timing.measure([partial(plan, *args) for _, plan in plans], search.device, scratch.restore)
-        timings = [
-            store.Timing(search.encode(c), t, search.estimate(c)) for (c, _), t in zip(plans, times, strict=True)
-        ]
+        scratch = Scratch(search, tensors, values)
+        compiled = compile_all(search, configs, progress)
+        progress.show(f"checking and timing {len(compiled)} candidates")
+        plans = agreeing(search, compiled, partial(_unpipelined, search), scratch)
+        times = timing.measure(
+            [partial(plan, *scratch.args) for plan in plans.values()], search.device, scratch.restore
+        )
+        timings = [store.Timing(search.encode(c), t, search.estimate(c)) for c, t in zip(plans, times, strict=True)]
         log.info("%s: tuned %s", search.name, search.size_class())
         return sorted(timings, key=lambda t: t.microseconds)
     return []

@@ -20,7 +20,6 @@ from tgc.codegen.module import FORMAT
 from tgc.runtime.devices import absent_gpu
 from tgc.runtime.tuning import pins, tuner
 from tgc.runtime.tuning.choice import Choice
-from tgc.runtime.tuning.scratch import scratch_for
 
 FOLDER = Path(__file__).with_name("formats")
 GPU = replace(absent_gpu("sm_90"), name="A GPU", gpu=0)
@@ -52,7 +51,6 @@ def choices(module):
 def tune_into(path, patch):
     """Adds the tuning of `program.tg` on a pretended GPU to a tuning file."""
     Pretence(patch)
-    patch.setattr(tuner, "scratch_for", lambda tensors, *_: scratch_for(tensors, (), False))
     with tgc.tune(path):
         return list(choices(tgc.load(FOLDER / "program.tg")))
 

@@ -10,6 +10,7 @@ import tgc
 from tests.kernels.compiling import meta, searches
 from tests.kernels.support import EXAMPLES
 from tgc.runtime.tuning import pins, store, timing, tuner
+from tgc.runtime.tuning.search import Search
 
 MATMUL = (EXAMPLES / "matmul.tg").read_text()
 
@@ -18,6 +19,7 @@ class Pretence:
     def __init__(self, monkeypatch):
         self.timed, self.capturing, self._monkeypatch = 0, False, monkeypatch
         monkeypatch.setattr(tuner, "make_plan", lambda recipe, device: lambda *args: recipe)
+        monkeypatch.setattr(Search, "written", ())
         monkeypatch.setattr(timing, "measure", lambda *args: self.measure(*args))
         monkeypatch.setattr(timing, "may_time", lambda: not self.capturing)
         self.restart()
@@ -38,7 +40,8 @@ class Pretence:
         [search] = searches("sm_90", tgc.compile(source).matmul, *tensors)
         search.device = replace(search.device, name=gpu, gpu=0)
         first, last = candidates = _candidates(m)
-        search.candidates, search.fallbacks = lambda: candidates, list
+        search.candidates = search.untimed = lambda: candidates
+        search.fallbacks = list
         plan, final = tuner.choose_plan(search, tensors, [])
         return {search.recipe(first): "first", search.recipe(last): "last"}[plan()], final
 
