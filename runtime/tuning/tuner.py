@@ -7,6 +7,7 @@ candidate that suits its own number of tiles, with no timing.
 
 import logging
 import os
+import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -16,13 +17,13 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.utils import model_zoo
 
 from tgc.runtime.errors import LaunchError
 from tgc.runtime.launch import backend
 from tgc.runtime.launch.plans import Plan, make_plan
 from tgc.runtime.tuning import pins, results, store, timing
 from tgc.runtime.tuning.agreement import agreeing
-from tgc.runtime.tuning.progress import Progress
 from tgc.runtime.tuning.scratch import Scratch
 from tgc.runtime.tuning.search import C, Search
 
@@ -32,6 +33,8 @@ _TRIVIAL = 6.0
 """Microseconds. Under this a kernel takes less time than its launch, whatever its configuration."""
 _LONGEST_ROUND = 1.5e6
 """Microseconds for one run of all candidates. A long kernel gets fewer."""
+_PATIENCE = 1.0
+"""Seconds before a terminal shows that tuning is under way."""
 
 watching: ContextVar[list[tuple[Search[Any], Any]] | None] = ContextVar("watching", default=None)
 """A list to which each choice of a configuration is added."""
@@ -106,14 +109,21 @@ def _unpipelined(search: Search[C], config: C) -> Plan | None:
     return None if isinstance(result, Exception) else result
 
 
-def compile_all(search: Search[C], configs: list[C], progress: Progress) -> dict[C, Plan]:
+def compile_all(search: Search[C], configs: list[C]) -> dict[C, Plan]:
     """The configurations that fit, with their plans. The plainest schedule compiles beside them."""
     plans = {}
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+    # This is tqdm's, or torch's stand-in where a standalone file runs with nothing but torch and Triton.
+    progress = model_zoo.tqdm(  # type: ignore[attr-defined]
+        total=len(configs),
+        desc=f"tgc: tuning {search.name}",
+        delay=_PATIENCE,
+        leave=False,
+        disable=not (sys.stderr and sys.stderr.isatty()),
+    )
+    with progress, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         pool.submit(_unpipelined, search, search.plainest()[0])
-        results = pool.map(partial(_attempt, search), configs)
-        for done, (config, result) in enumerate(zip(configs, results, strict=True), 1):
-            progress.show(f"compiled {done} of {len(configs)} candidates")
+        for config, result in zip(configs, pool.map(partial(_attempt, search), configs), strict=True):
+            progress.update(1)
             if not isinstance(result, Exception):
                 plans[config] = result
     return plans
@@ -121,10 +131,9 @@ def compile_all(search: Search[C], configs: list[C], progress: Progress) -> dict
 
 def _tune(search: Search[C], configs: list[C], tensors: Sequence[Any], values: Sequence[Any]) -> list[store.Timing]:
     """Checks and times the configurations. Where memory is short there are no timings: the model's choice stands."""
-    with suppress(torch.OutOfMemoryError), Progress(search.name) as progress:
+    with suppress(torch.OutOfMemoryError):
         scratch = Scratch(search, tensors, values)
-        compiled = compile_all(search, configs, progress)
-        progress.show(f"checking and timing {len(compiled)} candidates")
+        compiled = compile_all(search, configs)
         plans = agreeing(search, compiled, partial(_unpipelined, search), scratch)
         times = timing.measure(
             [partial(plan, *scratch.args) for plan in plans.values()], search.device, scratch.restore

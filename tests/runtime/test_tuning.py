@@ -17,7 +17,7 @@ from tests.kernels.support import EXAMPLES, assert_close, program, randn
 from tgc.runtime.launch.site import forget_plans
 from tgc.runtime.schedules import candidates, untimed
 from tgc.runtime.schedules.problem import layout_of
-from tgc.runtime.tuning import progress, store
+from tgc.runtime.tuning import store, tuner
 
 
 def search_for(m, k=4096, n=4096):
@@ -119,15 +119,12 @@ def test_progress_shows_on_a_terminal_only_when_slow(monkeypatch, is_terminal):
     screen = io.StringIO()
     screen.isatty = lambda: is_terminal
     monkeypatch.setattr(sys, "stderr", screen)
-    with progress.Progress("quick") as line:
-        line.show("working")
-    monkeypatch.setattr(progress, "_PATIENCE", 0)
-    with progress.Progress("slow") as line:
-        line.show("working")
-        deadline = time.monotonic() + (5 if is_terminal else 0.05)
-        while "working" not in screen.getvalue() and time.monotonic() < deadline:
-            time.sleep(0.01)
-    assert ("tuning slow: working" in screen.getvalue(), "quick" in screen.getvalue()) == (is_terminal, False)
+    monkeypatch.setattr(tuner, "make_plan", lambda recipe, device: time.sleep(0.2))
+    search = search_for(64)
+    for patience, shown in (60, False), (0.1, is_terminal):
+        monkeypatch.setattr(tuner, "_PATIENCE", patience)
+        tuner.compile_all(search, search.fallbacks())
+        assert ("tgc: tuning matmul" in screen.getvalue()) == shown
 
 
 def test_one_tuning_serves_a_class_and_leaves_no_trace(gpu, key, caplog):
