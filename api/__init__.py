@@ -10,11 +10,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
-__all__ = ["CompileError", "LaunchError", "compile", "install", "load", "pin", "tune"]
+__all__ = ["CompileError", "LaunchError", "check_indices", "compile", "install", "load", "pin", "tune"]
 
 _HOMES = {
     "CompileError": "tgc._errors",
     "LaunchError": "tgc.runtime.errors",
+    "check_indices": "tgc.runtime.strays",
     "compile": "tgc._loader",
     "install": "tgc._hook",
     "load": "tgc._loader",
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from tgc._hook import install
     from tgc._loader import compile, load
     from tgc.runtime.errors import LaunchError
+    from tgc.runtime.strays import check_indices
     from tgc.runtime.tuning.deployment import pin, tune
 else:
 

@@ -14,7 +14,7 @@ from tgc.dsl.types import BOOL, USIZE, Tensor, Tile, Type
 from tgc.grammar.source import Span
 
 _WORDS = {"+": "plus", "-": "minus", "*": "x", "/": "div", "%": "mod"}
-OPTIONS = ("INDEX", "PERSISTENT", "FLATTEN", "GROUP", "STAGES", "PRECISION")
+OPTIONS = ("INDEX", "PERSISTENT", "FLATTEN", "GROUP", "STAGES", "PRECISION", "CHECKS")
 """The constants that the runtime gives to any kernel that names them."""
 
 
@@ -67,7 +67,7 @@ def unwrapped(of: Type) -> Type:
 
 def capture(loop: ir.ParFor, function: ir.Function, module: Names) -> tuple[ir.ParFor, Interface]:
     """`loop` and its interface. What only the host can work out becomes a variable, and ranges count from 0."""
-    interface = Interface(module, Names(taken=OPTIONS))
+    interface = Interface(module, Names(taken=(*OPTIONS, "STRAYS")))
 
     def hoist(node: ir.Node) -> ir.Node:
         if not isinstance(node, ir.TensorQuery | ir.NumSms):

@@ -25,7 +25,8 @@ def emit_site(source: ir.ParFor, function: ir.Function, output: Output) -> tuple
         own = interface.extended(strategy)
         lowered = [lower_kernel(output.names.fresh(f"{stem}_{role}"), k, own) for role, k in strategy.kernels.items()]
         tables = {kernel.name: _Table(kernel, own).fields() for kernel in lowered}
-        rows.append(_strategy(strategy, [call("rt.Kernel", name, **fields) for name, fields in tables.items()], own))
+        kernels = [call("rt.Kernel", kernel.name, **tables[kernel.name], checks=_checks(kernel)) for kernel in lowered]
+        rows.append(_strategy(strategy, kernels, own))
         output.kernels += [kernel.text for kernel in lowered]
         # Loops that differ only in their tables, as in a fixed tile size, admit other configurations.
         identity += [call(kernel.code, **tables[kernel.name]).text for kernel in lowered]
@@ -43,6 +44,11 @@ def emit_site(source: ir.ParFor, function: ir.Function, output: Output) -> tuple
     name = output.names.fresh(f"{stem}_loop")
     output.add_table(name, table)
     return name, interface
+
+
+def _checks(kernel: Kernel) -> Code | None:
+    """They cite lines, so they are no part of the site's digest."""
+    return tuple_of(kernel.lowering.checks) if kernel.lowering.checks else None
 
 
 def _dictionary(items: dict[str, Code]) -> Code | None:

@@ -128,12 +128,21 @@ class Lines:
     def __init__(self) -> None:
         self.rows: list[str] = []
         self._depth = 0
+        self._waiting: list[object] = []
 
     def __str__(self) -> str:
         return "\n".join(self.rows)
 
     def add(self, statement: object) -> None:
         self.rows += _wrapped(INDENT * self._depth, str(statement))
+
+    def later(self, statement: object) -> None:
+        """Adds it at the next `catch_up`, or before a block begins or ends."""
+        self._waiting.append(statement)
+
+    def catch_up(self) -> None:
+        while self._waiting:
+            self.add(self._waiting.pop(0))
 
     def comment(self, text: str) -> None:
         row = f"{INDENT * self._depth}# {text}"
@@ -143,10 +152,12 @@ class Lines:
 
     @contextmanager
     def block(self, header: str) -> Iterator[None]:
+        self.catch_up()
         self.add(f"{header}:")
         self._depth += 1
         start = len(self.rows)
         yield
+        self.catch_up()
         if all(row.lstrip().startswith("#") for row in self.rows[start:]):
             self.add("pass")
         self._depth -= 1

@@ -20,7 +20,7 @@ from tgc.runtime.pointers.grids import Grid, Launchable
 from tgc.runtime.pointers.site import PointerKernel
 from tgc.runtime.pointers.table import Setup
 from tgc.runtime.schedules.loop import Loop
-from tgc.runtime.schedules.table import Access, Axis, Descriptor, Dot, Kernel, Strategy, Tensor, Workspace
+from tgc.runtime.schedules.table import Access, Axis, Check, Descriptor, Dot, Kernel, Strategy, Tensor, Workspace
 from tgc.runtime.tuning.choice import Choice
 
 __all__ = [
@@ -34,6 +34,7 @@ __all__ = [
     "Access",
     "Axis",
     "Backward",
+    "Check",
     "Choice",
     "Descriptor",
     "Dot",

@@ -1,13 +1,14 @@
 """Lowering of reads, writes and atomics. One function builds every address and mask."""
 
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from tgc.codegen.interface import Interface, stride_name
 from tgc.codegen.lower import numbers
-from tgc.codegen.lower.axes import Axes
+from tgc.codegen.lower.checks import Checks, Stray
 from tgc.codegen.lower.values import Order, Value
 from tgc.codegen.schedule import facts, nodes, notes
-from tgc.codegen.text import Code, call, citation, infix, literal, place, tuple_of
+from tgc.codegen.text import Code, call, citation, infix, literal, tuple_of
 from tgc.dsl import ir
 from tgc.dsl.elements import FP8, INTEGRAL, Prim, possible
 from tgc.dsl.symbols import Symbol
@@ -42,7 +43,14 @@ class Touch:
     descriptor: Descriptor | None
 
 
-class Accesses(Axes):
+class _Index(NamedTuple):
+    value: Value
+    inside: Value | None = None
+    """Which lanes are in range, unless all are proven to be."""
+    stray: Stray | None = None
+
+
+class Accesses(Checks):
     """Adds memory.
 
     Where TMA is legal an access gets both forms, and the launch chooses by passing a descriptor or `None`.
@@ -74,6 +82,7 @@ class Accesses(Axes):
             case ir.Store():
                 self.lines.comment(citation(node.span))
                 self._store(node)
+                self.lines.catch_up()
             case nodes.Barrier():
                 self.lines.add("tl.debug_barrier()")
             case _:
@@ -99,20 +108,22 @@ class Accesses(Axes):
         self._record(access, "read", order, descriptor)
         if descriptor is None:
             self.lines.add(by_pointer)
-            return Value(Code(name), node.elem, order, zero=frozenset(() if fill else order))
-        by_tma = call("tg.load_tile", *self._block(access, descriptor))
-        self._either(descriptor, by_pointer, f"{name} = {by_tma}")
-        # TMA fills with zeros past the tensor, and not past a range.
-        edges = (
-            axis
-            for axis, at in zip(order, (descriptor.rows, descriptor.columns), strict=True)
-            if self._fills(access, at)
-        )
-        return Value(Code(name), node.elem, order, zero=frozenset(edges))
+            edges = frozenset(() if fill else order)
+        else:
+            by_tma = call("tg.load_tile", *self._block(access, descriptor))
+            self._either(descriptor, by_pointer, f"{name} = {by_tma}")
+            # TMA fills with zeros past the tensor, and not past a range.
+            tiled = zip(order, (descriptor.rows, descriptor.columns), strict=True)
+            edges = frozenset(axis for axis, at in tiled if self._fills(access, at))
+        value = Value(Code(name), node.elem, order, zero=edges)
+        for at, index in enumerate(indices):
+            if index.stray:
+                self.after_read(node, at, index.stray, value)
+        return value
 
     def _store(self, node: ir.Store) -> None:
         access = node.access
-        value = self.exact(self.expression(node.value))
+        value = self.written(node)
         order = value.axes if len(value.axes) == len(access.axes) else self.order(access.axes)
         pointer, mask = self._address(access, self._indices(access), order)
         descriptor = self._descriptor(access, order, "write")
@@ -127,7 +138,7 @@ class Accesses(Axes):
     def _atomic(self, node: ir.Atomic) -> Value:
         self.lines.comment(citation(node.span))
         order = self.order(node.access.axes | {axis for guard in self.guards for axis in guard.axes})
-        value = self.spread(self.exact(self.expression(node.value)), order)
+        value = self.spread(self.written(node), order)
         pointer, mask = self._address(node.access, self._indices(node.access), order)
         self._record(node.access, node.op, order, None)
         old = Value(call(f"tg.atomic_{node.op}", pointer, value.code, mask), value.elem, order)
@@ -139,36 +150,36 @@ class Accesses(Axes):
     def _shape(self, access: ir.Access) -> tuple[Extent, ...]:
         return self.interface.tensors[facts.tensor_of(access)].shape or ()
 
-    def _indices(self, access: ir.Access, checked: bool = True) -> list[Value]:
+    def _indices(self, access: ir.Access, checked: bool = True) -> list[_Index]:
         tensor, indices = facts.tensor_of(access), []
         for at, (subscript, entry) in enumerate(zip(access.subscripts, self._shape(access), strict=True)):
             index = self.expression(subscript.value)
             if index.elem not in (Prim.USIZE, Prim.I64, Prim.I32):
                 index = self.cast(index, Prim.I64)
-            if not subscript.proven:
-                index = self.named(self.tensor(index), f"{tensor.name}_index")
-                if checked:
-                    what = f"{place(access.span)}: dimension {at} of `{tensor.name}`"
-                    self.check("check_index", index, self.size(entry.size).code, of=access, what=what)
-            indices.append(index)
+            if subscript.proven:
+                indices.append(_Index(index))
+                continue
+            index, size = self.named(self.tensor(index), f"{tensor.name}_index"), self.size(entry.size).code
+            check = [self.index_check(access, at)] if checked else []
+            inside = Value(call("tg.within", index.code, size, *check), Prim.BOOL, index.axes)
+            stray = (
+                self.report(check[0], self.outside(inside, access.axes), index, size, tensor.name) if check else None
+            )
+            indices.append(_Index(index, inside, stray))
         return indices
 
-    def _address(self, access: ir.Access, indices: list[Value], order: Order) -> tuple[Code, Code | None]:
+    def _address(self, access: ir.Access, indices: list[_Index], order: Order) -> tuple[Code, Code | None]:
         """Pointers over all of `order`, and which of them may be used."""
         base = self.interface.names[facts.tensor_of(access)]
         pointer, conditions = Code(base), [*self.guards, *self.masks(order)]
-        for at, (subscript, entry, index) in enumerate(
-            zip(access.subscripts, self._shape(access), indices, strict=True)
-        ):
+        for at, (entry, (index, inside, _)) in enumerate(zip(self._shape(access), indices, strict=True)):
             stride = Code(stride_name(base, at))
             if entry.pack:
                 pointer = infix(pointer, "+", call("tg.pack_offset", self.tensor(index).aligned(order), stride))
             elif index.number != 0:
                 pointer = infix(pointer, "+", infix(index.aligned(order), "*", stride))
-            if not subscript.proven:
-                conditions.append(
-                    Value(call("tg.within", index.code, self.size(entry.size).code), Prim.BOOL, index.axes)
-                )
+            if inside:
+                conditions.append(inside)
         if access.axes != set(order):
             pointer = call("tl.broadcast_to", pointer, self.shape(order))
         return pointer, self.conjunction(conditions, order)

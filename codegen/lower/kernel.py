@@ -64,7 +64,7 @@ def _parameters(lowering: Loops) -> list[list[str]]:
     return [
         [names[symbol] for symbol in (*interface.tensors, *interface.values)],
         descriptors,
-        [names[symbol] for symbol in interface.sizes],
+        [*(names[symbol] for symbol in interface.sizes), "STRAYS"],
         [stride_name(names[s], at) for s, tensor in interface.tensors.items() for at in range(len(tensor.shape or ()))],
         *([f"{name}: tl.constexpr" for name in group] for group in constants),
     ]
@@ -126,12 +126,12 @@ class _Grid(Loops):
             return Code(f"{state.name}_tiles")
         assert isinstance(over.offsets, ir.Var)
         offsets, runs = self.interface.names[over.offsets.symbol], self.size(over.runs).code
-        what = literal(f"{place(over.span)}: the offsets must not decrease, and must lie in 0..={over.extent}")
         lanes = self.axes[over.run].block
         found = call("tg.read_runs", offsets, stride_name(offsets, 0), runs, extent, state.block, lanes)
-        ordered = self.names.fresh("ordered")
-        self.lines.add(f"{state.name}_runs, {state.name}_tiles, {ordered} = {found}")
-        self.lines.add(call("tg.check", ordered, what))
+        bad, offset = Code(self.names.fresh("bad")), Code(self.names.fresh("offset"))
+        self.lines.add(f"{state.name}_runs, {state.name}_tiles, {bad}, {offset} = {found}")
+        check = self.new_check("offset", place(over.span), over.extent)
+        self.report(check, Value(bad, Prim.BOOL), Value(offset, Prim.I64), extent, "offset")
         return Code(f"{state.name}_tiles")
 
     def _numbers(self, loop: ir.ParFor, tile: Code, counts: list[Code]) -> list[Code]:

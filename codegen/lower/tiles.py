@@ -134,10 +134,18 @@ class Tiles(Accesses):
         here = self.named(
             here.spelt(self.conjunction([here, *self.masks([node.axis])], here.axes) or here.code), "here"
         )
-        self.lines.add(call("tg.check", call("tg.any", here.code, 0), _outside(node)))
         at = value.axes.index(node.axis)
         code = call("tg.pick", value.code, here.aligned(value.axes), at)
-        return Value(code, node.elem, value.axes[:at] + value.axes[at + 1 :])
+        picked = Value(code, node.elem, value.axes[:at] + value.axes[at + 1 :])
+        match node.position:
+            case ir.Binary("-", ir.AxisQuery("end", axis), ir.Const(1)) | ir.AxisQuery("start", axis) if (
+                axis is node.axis and axis not in self._wholes
+            ):
+                return picked
+        inside = call("tg.in_tile", position.code, state.start, state.block, state.stop)
+        check = self.new_check("position", place(node.span), state.extent)
+        failed = self.outside(Value(inside, Prim.BOOL), frozenset())
+        return self.nan_where(self.report(check, failed, position, literal(0), "position"), picked)
 
     def _scan(self, result: Symbol, node: ir.Scan) -> list[Value]:
         self.lines.comment(citation(node.span))
@@ -200,7 +208,3 @@ def _is_gather(load: ir.Load) -> bool:
 def _is_data(value: ir.Expr) -> bool:
     """Whether it may hold more than arithmetic on positions and scalars."""
     return any(isinstance(node, ir.Load | ir.Var) and node.axes for node in ir.walk(value))
-
-
-def _outside(node: ir.At) -> Code:
-    return literal(f"{place(node.span)}: the position given to `at` lies outside the current tile")

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from tgc.runtime import scalars
+from tgc.runtime import scalars, strays
 from tgc.runtime.calls import dispatch
 from tgc.runtime.calls.arguments import GridParam, ScalarParam, TensorParam
 from tgc.runtime.calls.binding import Binding, Signature
@@ -38,6 +38,8 @@ class Entry:
             "unpack": _F32.unpack,
             "current_gpu": dispatch.current_gpu,
             "on_gpu": torch.cuda.device,
+            "alarm": strays.alarm,
+            "check_indices": strays.check_indices,
         }
         self.run = self._names["run"] = define("run", ["binding", *self._args], self._running(""), {**self._names})
         """Takes a `Binding` and the arguments, and gives all results."""
@@ -94,6 +96,7 @@ class Entry:
         passed = ", ".join(self._passed(at, param) for at, param in enumerate(self._signature.params))
         return [
             "device = binding.device",
+            "if alarm[0] and not device.traced: check_indices()",
             "if device.gpu is not None and device.gpu != current_gpu():",
             "    with on_gpu(device.gpu):",
             f"        {give}(run(binding, {self._listed})){picked}",

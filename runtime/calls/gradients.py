@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from tgc.runtime import strays
 from tgc.runtime.calls import dispatch
 from tgc.runtime.calls.binding import Binding, Signature
 from tgc.runtime.calls.schema import Schema
@@ -132,6 +133,8 @@ class Derivative:
         return self._launch(device_of(grad.device, traced), args)
 
     def _launch(self, device: Device, args: Sequence[Any]) -> Any:
+        if strays.alarm[0] and not device.traced:
+            strays.check_indices()
         if device.gpu is None or device.gpu == dispatch.current_gpu():
             return self._backward.body(device, *args)
         with torch.cuda.device(device.gpu):

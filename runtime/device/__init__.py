@@ -21,7 +21,7 @@ from tgc.runtime.device.blocks import (
     topk,
 )
 from tgc.runtime.device.casts import cast, widen
-from tgc.runtime.device.checks import check, check_divisor, check_index, check_shift
+from tgc.runtime.device.checks import check, check_divisor, check_index, check_shift, in_tile, nan_where, report, stray
 from tgc.runtime.device.constants import acc_type, const, highest, lowest, max_identity, min_identity, nonzero, promote
 from tgc.runtime.device.grid import (
     advance,
@@ -137,6 +137,7 @@ __all__ = [
     "grouped",
     "highest",
     "histogram",
+    "in_tile",
     "is_nan",
     "is_power_of_2",
     "lane",
@@ -148,6 +149,7 @@ __all__ = [
     "maximum",
     "min_identity",
     "minimum",
+    "nan_where",
     "negate",
     "negated_positions",
     "next_power_of_2",
@@ -162,6 +164,7 @@ __all__ = [
     "reduce_max",
     "reduce_min",
     "remainder",
+    "report",
     "round_even",
     "round_sum",
     "screened",
@@ -171,6 +174,7 @@ __all__ = [
     "sort",
     "spread",
     "store_tile",
+    "stray",
     "subtract_positions",
     "tanh",
     "topk",

@@ -79,20 +79,21 @@ def last_full(first, limit, BLOCK: tl.constexpr):
 
 @triton.jit
 def read_runs(offsets, stride, runs, extent, BLOCK: tl.constexpr, LANES: tl.constexpr):
-    """What `find_run` needs, the number of tiles in all runs, and whether the offsets are in order and in range.
+    """What `find_run` needs, the number of tiles in all runs, which runs have a bad offset, and that offset.
 
-    Offsets that are not still give tiles inside the dimension.
+    Offsets that decrease or are out of range still give tiles inside the dimension.
     """
     run = tl.arange(0, LANES).to(extent.dtype)
     begin = tl.load(offsets + run * stride, mask=run < runs, other=0)
     end = tl.load(offsets + (run + 1) * stride, mask=run < runs, other=0)
-    valid = tl.min(((begin >= 0) & (begin <= end) & (end <= extent)).to(tl.int32), 0) == 1
+    starts_outside = (begin < 0) | (begin > extent)
+    bad, offset = starts_outside | (end < begin) | (end > extent), tl.where(starts_outside, begin, end)
     begin, end = clip(begin, extent, extent.dtype), clip(end, extent, extent.dtype)
     tiles = tl.cdiv(tl.maximum(end - begin, 0), BLOCK).to(tl.int64)
     most = tl.cdiv(extent, BLOCK) + runs
     past = tl.cumsum(tiles, 0)
     table = (begin, end, tl.minimum(past - tiles, most).to(extent.dtype), tl.minimum(past, most).to(extent.dtype))
-    return table, tl.minimum(tl.sum(tiles, 0), most).to(extent.dtype), valid
+    return table, tl.minimum(tl.sum(tiles, 0), most).to(extent.dtype), bad, offset
 
 
 @triton.jit

@@ -21,8 +21,12 @@ def below(positions, stop, EVEN: tl.constexpr):
 
 
 @triton.jit
-def within(index, size):
-    return (index >= 0) & (index < size)
+def within(index, size, CHECK: tl.constexpr = 1):
+    """Where the launch has found that the check cannot fail, the mask is a constant and folds away."""
+    if CHECK:
+        return (index >= 0) & (index < size)
+    else:
+        return tl.full(index.shape, True, tl.int1)
 
 
 # Note [Sums of positions]

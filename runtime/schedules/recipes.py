@@ -8,8 +8,10 @@ from typing import Any
 import torch
 import triton.language as tl
 
+from tgc.runtime import strays
 from tgc.runtime.launch.recipe import Described, Integer, Launch, Passed, Pointer, Recipe, Temporary, divisor_of
 from tgc.runtime.scalars import fit
+from tgc.runtime.schedules.bounds import may_fail
 from tgc.runtime.schedules.config import Config, KernelConfig
 from tgc.runtime.schedules.problem import NARROW, Layout, Problem
 from tgc.runtime.schedules.repack import repack_launch
@@ -86,9 +88,21 @@ def _launch(
     persistent = bool(config.persistent) or programs < tiles
     args |= {"INDEX": tl.int64 if wide else tl.int32, "GROUP": config.group, "STAGES": config.num_stages}
     args |= {"PERSISTENT": persistent, "FLATTEN": persistent and config.tma != "none"}
+    args |= _checks(workload)
     # What is left out belongs to a tensor that is `None`, or to a descriptor that is not used.
     taken = tuple(map(args.get, function.arg_names))
     return Launch(function, (programs, 1, 1), taken, config.num_warps, config.num_stages, registers=config.registers)
+
+
+def _checks(workload: Workload) -> dict[str, object]:
+    """The CPU makes each check, and raises at once. A GPU gets the number of each that may fail. See Note [Strays]."""
+    checks = workload.kernel.checks
+    if workload.device.target is None:
+        return {"CHECKS": checks}
+    numbers = tuple(at if may_fail(check, workload.problem.known) else 0 for at, check in enumerate(checks, 1))
+    if not any(numbers):
+        return {"CHECKS": numbers}
+    return {"CHECKS": numbers, "STRAYS": Integer(strays.addresses(checks, workload.device), "i64")}
 
 
 def _is_wide(workload: Workload, tiles: int) -> bool:

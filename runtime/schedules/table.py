@@ -3,8 +3,8 @@
 A size is a number or the name of a kernel parameter. A function of `of` computes something from the call's sizes and
 constants, which are the attributes of `of`. A kernel takes, of the following, those that its parameters name: each
 tensor `x` and its strides `x_stride0`, ...; the call's values, sizes and constants; `BLOCK_M` and `EVEN_M` for an axis
-`m`; each descriptor `d` and whether it is transposed, `d_T`; and `INDEX`, `PERSISTENT`, `FLATTEN`, `GROUP`, `STAGES`
-and `PRECISION`.
+`m`; each descriptor `d` and whether it is transposed, `d_T`; `INDEX`, `PERSISTENT`, `FLATTEN`, `GROUP`, `STAGES` and
+`PRECISION`; and for its checks, `CHECKS` and `STRAYS`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +14,14 @@ from typing import Any, Literal
 from triton.runtime.jit import JITFunction
 
 Size = int | str
+Bounds = Size | tuple[str, "Bounds", "Bounds"] | None
+"""What an integer may be: a size, an operation on two of these, or anything. The operation `..` is a range."""
+
+_MESSAGES = {
+    "index": "index {index} is out of range 0..{limit}",
+    "offset": "the offsets must not decrease, and must lie in 0..={limit}, but one is {index}",
+    "position": "the position given to `at`, {index}, lies outside the current tile",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +100,19 @@ class Dot:
     loops: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True, slots=True)
+class Check:
+    """A test of an integer at a place in the source. It cannot fail where `index` lies in `0..size`."""
+
+    kind: Literal["index", "offset", "position"]
+    where: str
+    size: Size
+    index: Bounds
+
+    def error(self, index: int, limit: int) -> IndexError:
+        return IndexError(f"{self.where}: {_MESSAGES[self.kind].format(index=index, limit=limit)}")
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Kernel:
     function: JITFunction
@@ -104,6 +125,7 @@ class Kernel:
     """Bounds on its arithmetic with positions, which must fit in 32 bits for `INDEX` to be that narrow."""
     tuning: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """What `#[autotune]` allows for an axis, `num_warps` or `num_stages`."""
+    checks: tuple[Check, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

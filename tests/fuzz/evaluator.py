@@ -31,7 +31,7 @@ class _Jump(Exception):
 class Outcome:
     tensors: dict
     must_raise: bool = False
-    """Whether an index is out of range, which raises on the CPU. `tensors` has what a GPU gives then."""
+    """Whether an index is out of range, which raises. `tensors` has what a GPU gives then."""
     may_raise: bool = False
 
 
@@ -284,7 +284,8 @@ class _Evaluator:
     def _load(self, node):
         at, reached = self._locate(node)
         stored = self.outcome.tensors[node.tensor]
-        other = self._value(node.fill) if node.fill else _scalar(0, node.type.prim)
+        missing = np.nan if node.type.prim in numbers.FORMATS else 0
+        other = self._value(node.fill) if node.fill else _scalar(missing, node.type.prim)
         if stored.lo.size:
             found = Span(*(end.take(at, mode="clip") for end in stored))
             found = found if node.tensor.written else exactly(found.lo)

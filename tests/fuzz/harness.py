@@ -55,7 +55,7 @@ def check(program, random, device, compile_for=None):
         except Exception as error:
             error.add_note(f"under {schedule}")
             raise
-        counts.update({"runs": 1, f"runs as {schedule.strategy}": 1})
+        counts.update({"runs": 1, f"runs as {schedule.strategy}": 1, "runs that stray": int(outcome.must_raise)})
     if compile_for:
         views = {tensor: layout.view(layout.buffer(tensor, "meta"), tensor) for tensor, layout in layouts[0].items()}
         with forced(schedules[0]):
@@ -163,18 +163,24 @@ def _run(program, kernel, layouts, device, outcome):
         distinct = (..., slice(1)) if layout.strides[-1:] == [0] else ...
         layout.view(before[tensor], tensor)[distinct].copy_(torch.tensor(tensor.data).reshape(layout.shape)[distinct])
     after = {tensor: buffer.to(home_of(device), copy=True) for tensor, buffer in before.items()}
+    strayed = False
     try:
         kernel(**_arguments(program, {tensor: layouts[tensor].view(after[tensor], tensor) for tensor in layouts}))
+        tgc.check_indices()
     except IndexError as error:
-        if outcome.may_raise and "is out of range" in str(error):
-            return
-        raise
-    assert device != "cpu" or not outcome.must_raise, "an index out of range raised no IndexError"
+        if not (strayed := outcome.may_raise and "is out of range" in str(error)):
+            raise
+    assert strayed or not outcome.must_raise, "an index out of range raised no IndexError"
+    if strayed and device == "cpu":
+        return
+    # How far NaN spreads from a read that feeds a product depends on the tiles.
+    is_open = strayed and "dot(" in str(program)
     for tensor, layout in layouts.items():
         buffer = after[tensor].cpu()
         if tensor.written:
             got = layout.view(buffer, tensor)
-            _compare(tensor, got.double() if got.is_floating_point() else got, outcome.tensors[tensor])
+            if not is_open:
+                _compare(tensor, got.double() if got.is_floating_point() else got, outcome.tensors[tensor])
             for either in (buffer, before[tensor]):
                 layout.view(either, tensor).copy_(torch.zeros(()))
         assert torch.equal(buffer, before[tensor]), (

@@ -36,6 +36,7 @@ def _run(kernel, function, device):
     before = [np.full(kernel.shape, _UNWRITTEN, store.term.value.dtype) for store in kernel.stores]
     outputs = {f"y{at}": placed(before[at], store.term.prim) for at, store in enumerate(kernel.stores)}
     function(**inputs, **outputs)
+    tgc.check_indices()
     for (name, output), store, old in zip(outputs.items(), kernel.stores, before, strict=True):
         got = (output.double() if output.is_floating_point() else output).cpu().numpy()
         want = np.where(store.guard.value if store.guard else True, store.term.value, old)

@@ -1,7 +1,6 @@
 """No rewrite and no launch check takes code out from under the condition that makes it right."""
 
 import re
-from contextlib import nullcontext
 
 import pytest
 import torch
@@ -119,8 +118,9 @@ def test_a_condition_that_proves_nothing_may_wrap():
 def test_an_index_that_wraps_is_checked(body):
     f = tgc.compile(f"pub fn f<N>(y: &mut DenseTensor<[N], f32>, p: usize) {{ {body} }}").f
     y = torch.zeros(8, device=DEVICE)
-    with pytest.raises(IndexError, match="dimension 0 of `y`") if y.is_cpu else nullcontext():
+    with pytest.raises(IndexError, match="dimension 0 of `y`"):
         f(y, 2**61)
+        tgc.check_indices()
     assert not y.any()
 
 

@@ -3,6 +3,7 @@
 Kernels are compiled just as for a real GPU, ptxas included, so what stays in Triton's cache and in tgc's is sound.
 """
 
+import ctypes
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
@@ -17,6 +18,7 @@ from tests.ptx.formats import encode
 from tests.ptx.memory import Memory
 from tests.ptx.parsing import parse
 from tests.ptx.threads import Threads
+from tgc.runtime import strays
 from tgc.runtime.devices import absent_gpu
 from tgc.runtime.launch import backend, site
 from tgc.runtime.launch.recipe import Described, Integer, Passed, Pointer
@@ -32,7 +34,7 @@ def on_ptx(target="sm_90"):
     """Inside it, in all threads, a launch on CPU tensors compiles for `target` and evaluates the PTX.
 
     The configuration is the forced one, or else the model's first choice that fits. It yields a list, which gains
-    Triton's compiled kernel at each launch.
+    Triton's compiled kernel at each launch. An index out of range raises as for a GPU, or else at its end.
 
     Triton 3.6 keeps, for a whole process, the fp8 conversions of the first target for which it compiles one. So a
     kernel with fp8 can fail for another target later.
@@ -61,12 +63,25 @@ def on_ptx(target="sm_90"):
         patch.object(PointerKernel, "search", search_as(PointerKernel)),
         patch.object(site, "choose_plan", choose_plan),
         patch.object(pointer_site, "make_plan", make_plan),
+        _own_record(),
     ):
         site.forget_plans()
         try:
             yield launched
         finally:
             site.forget_plans()
+
+
+@contextmanager
+def _own_record():
+    """The record of strays is in plain memory here, where a real GPU could not write."""
+    alarm = strays.alarm.contents
+    try:
+        with patch.object(strays, "_record", strays._Record()):
+            yield
+            strays.check_indices()
+    finally:
+        strays.alarm.contents = alarm
 
 
 @cache
@@ -99,9 +114,18 @@ def _carry_out(recipe, gpu, args, launched):
         compiled, memory = backend.compile_launch(launch, gpu), Memory()
         launched.append(compiled)
         with np.errstate(all="ignore"):
-            arguments = [bits for arg in launch.args for bits in _parameters(arg, tensors, scalars, memory)]
+            named = zip(launch.kernel.arg_names, launch.args, strict=True)
+            given = [_admitted(arg, memory) if name == "STRAYS" and arg else arg for name, arg in named]
+            arguments = [bits for arg in given for bits in _parameters(arg, tensors, scalars, memory)]
             # Triton adds two pointers to scratch memory, which only TMA and its profiler use.
             _run_grid(compiled, launch.grid, [*arguments, 0, 0], memory)
+
+
+def _admitted(addresses, memory):
+    """The alarm and a kernel's slots, at the addresses that they have in `memory`."""
+    blocks = {ctypes.addressof(block): block for block in (strays.alarm.contents, *strays._record.slots.values())}
+    views = (torch.frombuffer(blocks[address], dtype=torch.uint8) for address in addresses.value)
+    return replace(addresses, value=tuple(map(memory.admit, views)))
 
 
 def _parameters(arg, tensors, scalars, memory):
