@@ -88,6 +88,11 @@ class Accesses(Checks):
             case _:
                 super().statement(node)
 
+    def parts_arms(self, node: ir.If) -> bool:
+        """Triton runs what steers a read some turns ahead. Past the loop's end it skips a branch by its `else`."""
+        reads = facts.holds(node.otherwise, ir.Access, ir.At)
+        return reads and any(assign.symbol in self._steering for assign in ir.find(node, ir.Assign))
+
     def load(self, node: ir.Load, order: Order, name: str | None = None) -> Value:
         """Reads into a variable. Without a `fill`, what is masked reads as 0."""
         access = node.access

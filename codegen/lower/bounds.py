@@ -9,7 +9,7 @@ from tgc.dsl.elements import Prim
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import USIZE, Tile
 
-UNKNOWN = literal(None)
+_UNKNOWN = literal(None)
 _LONGEST = 400
 """Characters. A tree may double with each `let`."""
 
@@ -33,21 +33,21 @@ class Bounds:
 
     def of(self, node: ir.Expr) -> Code:
         if not isinstance(node.type, Tile) or node.elem not in (Prim.USIZE, Prim.I64):
-            return UNKNOWN
+            return _UNKNOWN
         match node:
             case ir.Const(int(number)):
                 return literal(number)
             case ir.Size(size):
                 return self.size(size)
             case ir.Var(symbol):
-                return self._variables.get(symbol, UNKNOWN)
+                return self._variables.get(symbol, _UNKNOWN)
             # The header of a `par for` may ask where an empty tile lies.
             case ir.AxisQuery("start" | "end", axis) if axis in self._ranged:
                 return _node("or", literal(0), self._extents[axis])
             case ir.Positions(axis) | ir.AxisQuery("start", axis):
                 return self._positions(axis)
             case ir.AxisQuery("tile", axis):
-                return _node("/", self._positions(axis), self._tile_sizes.get(axis, UNKNOWN))
+                return _node("/", self._positions(axis), self._tile_sizes.get(axis, _UNKNOWN))
             case ir.AxisQuery("end", axis):
                 return _node("min", _node("+", self._positions(axis), literal(1)), self._extents[axis])
             case ir.Broadcast(operand) | ir.Cast(operand):
@@ -60,7 +60,7 @@ class Bounds:
                 return _node("min", _node("max", self.of(value), self.of(low)), self.of(high))
             case ir.Select(_, then, otherwise):
                 return _node("or", self.of(then), self.of(otherwise))
-        return UNKNOWN
+        return _UNKNOWN
 
     def _positions(self, axis: Symbol) -> Code:
         return _node("..", literal(0), self._extents[axis])
@@ -81,7 +81,7 @@ class Bounds:
                 self._variables[run] = _node("..", literal(0), self.size(runs))
             case ir.Tiles(axis, extent, size):
                 self._extents[axis] = self.size(extent)
-                self._tile_sizes[axis] = self.size(size) if size else UNKNOWN
+                self._tile_sizes[axis] = self.size(size) if size else _UNKNOWN
                 if isinstance(node, nodes.Jammed):
                     self._extents[node.tail] = self.size(extent)
 
@@ -96,4 +96,4 @@ class Bounds:
 
 def _node(op: str, left: Code, right: Code) -> Code:
     tree = tuple_of((literal(op), left, right))
-    return tree if len(tree.text) <= _LONGEST else UNKNOWN
+    return tree if len(tree.text) <= _LONGEST else _UNKNOWN

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tgc.codegen.interface import Interface
 from tgc.codegen.lower.axes import Axes
-from tgc.codegen.lower.bounds import UNKNOWN, Bounds
+from tgc.codegen.lower.bounds import Bounds
 from tgc.codegen.lower.marks import Mark, find_marks, mixed_axes
 from tgc.codegen.lower.values import Order, Value
 from tgc.codegen.schedule import facts
@@ -38,7 +38,7 @@ class Checks(Axes):
         made: dict[tuple[Code, Order], Value] = {}
         for mark in self._homes.get(id(statements), ()):
             access, order = mark.load.access, self.order(mark.axes)
-            if (key := (self.index_check(access, mark.at), order)) not in made:
+            if (key := (self._index_row(access, mark.at), order)) not in made:
                 clear = self.spread(self.literal(False, Prim.BOOL), order)
                 made[key] = self.named(clear, f"{facts.tensor_of(access).name}_strayed")
             self._marks[mark] = made[key]
@@ -50,13 +50,19 @@ class Checks(Axes):
         super()._assign(symbol, value)
 
     def index_check(self, access: ir.Access, at: int) -> Code:
-        tensor = facts.tensor_of(access)
-        size = (self.interface.tensors[tensor].shape or ())[at].size
-        where = f"{place(access.span)}: dimension {at} of `{tensor.name}`"
-        return self.new_check("index", where, size, self._bounds.of(access.subscripts[at].value))
+        return self._numbered(self._index_row(access, at))
 
-    def new_check(self, kind: str, where: str, size: Dim, index: Code = UNKNOWN) -> Code:
-        row = call("rt.Check", literal(kind), literal(where), self._bounds.size(size), index)
+    def other_check(self, kind: str, node: ir.Node, size: Dim) -> Code:
+        return self._numbered(call("rt.Check", literal(kind), literal(place(node.span)), self._bounds.size(size)))
+
+    def _index_row(self, access: ir.Access, at: int) -> Code:
+        tensor = facts.tensor_of(access)
+        size = self._bounds.size((self.interface.tensors[tensor].shape or ())[at].size)
+        where = literal(f"{place(access.span)}: dimension {at} of `{tensor.name}`")
+        return call("rt.Check", literal("index"), where, size, self._bounds.of(access.subscripts[at].value))
+
+    def _numbered(self, row: Code) -> Code:
+        """Of several checks that fail, the error names the one that comes first."""
         return self.checks.setdefault(row, Code(f"CHECKS[{len(self.checks)}]"))
 
     def report(self, check: Code, failed: Value, index: Value, limit: Code, wish: str) -> Stray:

@@ -41,6 +41,10 @@ class Control(Elementwise):
     def condition(self, node: ir.If | ir.Select) -> Value:
         return self.expression(node.condition)
 
+    def parts_arms(self, node: ir.If) -> bool:
+        """Whether a real branch becomes two, each with no `else`."""
+        return False
+
     def body(self, statements: ir.Body) -> None:
         assigns = ir.find(statements if any(getattr(each, "mutable", False) for each in statements) else (), ir.Assign)
         varying = {assign.symbol for assign in assigns if not isinstance(assign.value, ir.Const)}
@@ -157,9 +161,10 @@ class Control(Elementwise):
         self.lines.add(f"{variable.code} = {self.spread(value, variable.axes).code}")
 
     def _selects(self, statements: ir.Body) -> bool:
-        """Whether the branch that comes next may assign by `tl.where`, which needs an earlier value."""
+        """Whether the branch that comes next may assign by `tl.where` or in parted arms, and so needs a value."""
         branch = next((statement for statement in statements if isinstance(statement, ir.If)), None)
-        return not self.branches or any(inner.condition.axes for inner in ir.find(branch, ir.If))
+        inner = ir.find(branch, ir.If)
+        return not self.branches or any(each.condition.axes or self.parts_arms(each) for each in inner)
 
     def _is_settled(self, value: ir.Expr) -> bool:
         computed = facts.holds(value, ir.Access, ir.AxisQuery)
@@ -172,10 +177,12 @@ class Control(Elementwise):
         condition = self.condition(node)
         if condition.constant or (self.branches and not condition.axes):
             plain = condition.constant or self._is_settled(node.condition)
+            parted = not plain and self.parts_arms(node)
+            condition = self._copied(condition, "condition") if parted else condition
             with self.lines.block(f"if {condition.code if plain else self._at_run_time(condition)}"):
                 self.body(node.then)
             if node.otherwise:
-                with self.lines.block("else"):
+                with self.lines.block(f"if {self._at_run_time(_negated(condition))}" if parted else "else"):
                     self.body(node.otherwise)
             return
         condition = self._copied(condition, "condition")

@@ -11,7 +11,7 @@ from tgc.codegen.lower.elementwise import INDEX
 from tgc.codegen.lower.loops import Loops
 from tgc.codegen.lower.values import Sign, Value
 from tgc.codegen.schedule import facts, nodes
-from tgc.codegen.text import INDENT, WIDTH, Code, call, chain, citation, essence, infix, literal, place
+from tgc.codegen.text import INDENT, WIDTH, Code, call, chain, citation, essence, infix, literal
 from tgc.dsl import ir
 from tgc.dsl.dims import dim
 from tgc.dsl.elements import Prim
@@ -130,7 +130,7 @@ class _Grid(Loops):
         found = call("tg.read_runs", offsets, stride_name(offsets, 0), runs, extent, state.block, lanes)
         bad, offset = Code(self.names.fresh("bad")), Code(self.names.fresh("offset"))
         self.lines.add(f"{state.name}_runs, {state.name}_tiles, {bad}, {offset} = {found}")
-        check = self.new_check("offset", place(over.span), over.extent)
+        check = self.other_check("offset", over, over.extent)
         self.report(check, Value(bad, Prim.BOOL), Value(offset, Prim.I64), extent, "offset")
         return Code(f"{state.name}_tiles")
 

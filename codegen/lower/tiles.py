@@ -10,7 +10,7 @@ from tgc.codegen.lower.accesses import Accesses
 from tgc.codegen.lower.combine import combine_function
 from tgc.codegen.lower.values import Order, Value
 from tgc.codegen.schedule import facts, nodes
-from tgc.codegen.text import Code, call, citation, infix, literal, place, tuple_of
+from tgc.codegen.text import Code, call, citation, infix, literal, tuple_of
 from tgc.dsl import ir
 from tgc.dsl.dims import dim
 from tgc.dsl.elements import FLOAT, FP8, REAL, Elem, Prim, possible
@@ -143,7 +143,7 @@ class Tiles(Accesses):
             ):
                 return picked
         inside = call("tg.in_tile", position.code, state.start, state.block, state.stop)
-        check = self.new_check("position", place(node.span), state.extent)
+        check = self.other_check("position", node, state.extent)
         failed = self.outside(Value(inside, Prim.BOOL), frozenset())
         return self.nan_where(self.report(check, failed, position, literal(0), "position"), picked)
 

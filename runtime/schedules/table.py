@@ -107,7 +107,7 @@ class Check:
     kind: Literal["index", "offset", "position"]
     where: str
     size: Size
-    index: Bounds
+    index: Bounds = None
 
     def error(self, index: int, limit: int) -> IndexError:
         return IndexError(f"{self.where}: {_MESSAGES[self.kind].format(index=index, limit=limit)}")

@@ -125,6 +125,13 @@ def test_padding_conditions_and_get_raise_nothing():
         assert kernels.careful(torch.tensor([1.0, 2, 4]).to(DEVICE), ids(2, -5, 1).to(DEVICE)).tolist() == [12, 1, 6]
 
 
+def test_a_pipelined_loop_reads_nothing_past_its_end():
+    a, w = digits(32, 32, dtype=torch.half).to(DEVICE), digits(2, 32, 32, dtype=torch.half).to(DEVICE)
+    with compiled_code(num_stages=3):
+        c = kernels.chosen_products(a, ids(1).to(DEVICE), ids(0, 1, 1).to(DEVICE), w)
+    assert torch.equal(c, a.float() @ w.float()[[1, 0, 1, 1]].sum(0))
+
+
 def test_the_first_mistake_is_raised_and_the_others_are_named():
     table, y, bad = digits(3, 4).to(DEVICE), torch.zeros(2, device=DEVICE), ids(5).to(DEVICE)
     both = tgc.compile(
