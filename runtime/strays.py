@@ -28,7 +28,8 @@ _EMPTY = -1
 _RELAXED_CAPTURE = 2
 _NOTE = "A kernel that was launched earlier met this index, on a GPU."
 
-alarm = ctypes.pointer(ctypes.c_int64())
+_QUIET = ctypes.c_int64()
+alarm = ctypes.pointer(_QUIET)
 """`alarm[0]` is not 0 once a kernel has strayed."""
 _memory: list[torch.Tensor] = []
 """Never freed, not even in a forked child, which may not call into CUDA."""
@@ -118,7 +119,7 @@ def _start_afresh() -> None:
     """A forked child cannot read its parent's pinned memory, and has made none of its mistakes."""
     global _record
     _record = _Record()
-    alarm.contents = ctypes.c_int64()
+    alarm.contents = _QUIET
 
 
 def _report_at_exit() -> None:

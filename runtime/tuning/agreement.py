@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from tgc.runtime import strays
 from tgc.runtime.errors import LaunchError
 from tgc.runtime.launch.plans import Plan
 from tgc.runtime.tuning.scratch import Scratch
@@ -33,6 +34,11 @@ def agreeing(
     if plain is None:
         return {}
     wanted = [result.clone() for result in scratch.results_of(plain[1])]
+    if search.device.torch.type == "cuda":
+        torch.cuda.current_stream().synchronize()
+    # After an index out of range, the spread of NaN depends on the tiles, and times mislead: the model's choice stands.
+    if strays.alarm[0]:
+        return {}
     floats = [t.dtype for t in scratch.tensors if t is not None and t.is_floating_point()]
     elements = sum(map(len, wanted))
     ties = elements // _TIES + min(elements // 256, 4) if floats else 0
