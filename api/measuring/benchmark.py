@@ -15,6 +15,7 @@ from tgc.measuring.schedules import describe
 from tgc.measuring.work import Work, count
 from tgc.runtime.errors import LaunchError
 from tgc.runtime.launch.site import forget_plans
+from tgc.runtime.strays import check_indices
 from tgc.runtime.tuning import tuner
 from tgc.sampling.calls import Arguments, Calls, allocating_on, launches, materialise
 from tgc.sampling.signature import format_value
@@ -69,6 +70,7 @@ def measure(
             found = _disagreement(call, subject.written, reference, arguments)
             contenders["against"] = partial(reference.call, reference.completed(arguments))
         schedules = _schedules(call, tune=device != "cpu")
+        check_indices()
     except (LaunchError, IndexError, ArithmeticError) as error:
         raise UsageError(f"`{subject.name}` fails on the inputs that were made for it: {error}") from None
     times = timing.times_on(device, contenders)

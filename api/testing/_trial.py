@@ -9,6 +9,7 @@ import torch
 
 from tgc.comparing.results import Outcome, Reference, difference, outcome
 from tgc.runtime.schedules.preference import Preference, forced
+from tgc.runtime.strays import check_indices
 from tgc.sampling.calls import Calls
 from tgc.sampling.tensors import clone_with_storage
 
@@ -35,6 +36,7 @@ class Trial:
         subject, own = self.calls.subject, {name: clone_with_storage(value) for name, value in arguments.items()}
         with forced(schedule) if schedule else nullcontext():
             result = subject.call(own)
+        check_indices()
         return outcome(result, {name: own.get(name) for name in subject.written}), own
 
 
