@@ -7,6 +7,7 @@ from dataclasses import replace
 from tgc.codegen.lower import numbers
 from tgc.codegen.lower.values import Order, Sign, Value
 from tgc.codegen.names import Names
+from tgc.codegen.schedule import roundings
 from tgc.codegen.text import Code, Lines, call, chain, infix, literal, place, prefix
 from tgc.dsl import ir
 from tgc.dsl.builtins import ELEMENTWISE
@@ -57,6 +58,9 @@ class Elementwise:
                 bits = self.exact(self.expression(operand))
                 self._follow(bits, node.elem)
                 return Value(bits.code.method("to", self.type(node.elem), "bitcast=True"), node.elem, bits.axes)
+            case ir.Apply(roundings.OPAQUE, (operand,)):
+                hidden = self.tensor(self.expression(operand))
+                return hidden.spelt(call("tg.opaque", hidden.code))
             case ir.Apply(name, args):
                 return self._apply(name, [self.expression(arg) for arg in args], node)
         raise InternalError(f"no lowering for {type(node).__name__}")

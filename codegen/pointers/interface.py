@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from tgc.codegen.interface import unwrapped
 from tgc.codegen.schedule import facts
+from tgc.codegen.schedule.roundings import keep_roundings
 from tgc.dsl import ir
 from tgc.dsl.elements import Prim
 from tgc.dsl.symbols import Symbol
@@ -38,7 +39,7 @@ def capture(function: ir.Function, launch: ir.Launch) -> Interface:
             asked.setdefault(node, Symbol(_spelling(node, len(asked)), node.span)), type=USIZE, span=node.span
         )
 
-    interface = Interface(ir.rewrite(function.body, hoist))
+    interface = Interface(keep_roundings(ir.rewrite(function.body, hoist)))
     interface.computed = {symbol: node for node, symbol in asked.items()}
     read = facts.used(launch) | set(launch.key or ())
     shaping = _shaping(interface.body) | read

@@ -9,6 +9,7 @@ from tgc.codegen.schedule.exits import exit_early
 from tgc.codegen.schedule.gather import gather_atomics
 from tgc.codegen.schedule.jam import jam_tail
 from tgc.codegen.schedule.peel import peel_loops
+from tgc.codegen.schedule.roundings import keep_roundings
 from tgc.codegen.schedule.split import split_loop
 from tgc.codegen.schedule.strategy import Strategy, Workspace
 from tgc.codegen.schedule.uniform import find_uniform_loads
@@ -22,6 +23,7 @@ def strategies(loop: ir.ParFor) -> list[Strategy]:
 
     The first, `direct`, is the loop as it was written.
     """
+    loop = keep_roundings(loop)
     direct = Strategy("direct", {"direct": loop})
     found = [_rewritten(s, _ordered) for s in (direct, split_loop(loop), gather_atomics(loop)) if s]
     # Jamming and peeling copy statements, and come after the barriers: the copies need none between them.

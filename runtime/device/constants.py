@@ -85,6 +85,11 @@ def capability(_semantic=None):
 
 
 @builtin
+def is_amd(_semantic=None):
+    return tl.constexpr(_semantic.builder.options.backend_name == "hip")
+
+
+@builtin
 def saturates_sums(rows, columns, _semantic=None):
     """Whether a product of i8 tiles may run as `mma.sync`, whose sums stop at the ends of i32.
 
