@@ -82,8 +82,9 @@ class Elementwise:
         """Whether both are known to change along one axis."""
         return False
 
-    def may_be_negative(self, dividend: Value) -> bool:
-        return dividend.sign is not Sign.NATURAL
+    def dividend(self, value: Value, code: Code) -> Code:
+        """The `code` of positions that are divided by a scalar, disguised if they may be negative."""
+        return code if value.sign is Sign.NATURAL else call("tg.disguised", code)
 
     # Values
 
@@ -97,7 +98,7 @@ class Elementwise:
         if not isinstance(value, int | float):
             return Value(literal(value), elem, constant=True)
         magnitude = dim(abs(int(value))) if elem == Prim.USIZE and abs(value) < 2**30 else None
-        code, sign = numbers.number_code(value, elem), Sign.DIFFERENCE if value < 0 else Sign.NATURAL
+        code, sign = numbers.number_code(value, elem), Sign.UNKNOWN if value < 0 else Sign.NATURAL
         return Value(code, elem, constant=True, number=value, magnitude=magnitude, sign=sign)
 
     def tensor(self, value: Value) -> Value:
@@ -149,7 +150,7 @@ class Elementwise:
             return value
         self._follow(value, elem)
         code = numbers.conversion(self.tensor(value).code, value.elem, elem, self.type(elem))
-        return Value(code, elem, value.axes, zero=value.zero, sign=max(value.sign, Sign.UNKNOWN))
+        return Value(code, elem, value.axes, zero=value.zero)
 
     def _follow(self, value: Value, elem: Elem) -> None:
         if value.axes and value.elem in self._counting and possible(elem) & INTEGRAL:
@@ -173,7 +174,9 @@ class Elementwise:
             return Value(code, Prim.BOOL, order)
         zero = left.zero & right.zero if op in ("+", "*") else frozenset()
         code = numbers.rounded(code, elem, self.type(elem), is_sum=op in ("+", "-"))
-        return Value(code, elem, order, magnitude=magnitude, zero=zero, sign=_sign(op, left, right, magnitude))
+        sign = _sign(op, left, right, magnitude)
+        in_runs = left.in_runs or right.in_runs or (op == "%" and bool(order))
+        return Value(code, elem, order, magnitude=magnitude, zero=zero, sign=sign, in_runs=in_runs)
 
     def _infix(self, left: Value, op: str, right: Value, codes: list[Code], narrow: bool) -> Code:
         """`left op right` on their lined-up `codes`, in a form that Triton and LLVM get right."""
@@ -184,6 +187,8 @@ class Elementwise:
             return infix(a, "+", call("tg.negated_positions", b))
         if self._misleads(left, op, right):
             a = call("tg.disguised", a)
+        elif op in ("/", "%") and left.axes and elem in self._counting:
+            a = self.dividend(left, a)
         # This may be `MIN / -1`.
         if op == "/" and not narrow and possible(elem) & (INTEGRAL - UNSIGNED) and right.number in (None, -1):
             return call("tg.divide", a, b)
@@ -194,7 +199,7 @@ class Elementwise:
         if not left.axes or left.elem not in self._counting:
             return False
         if op in ("/", "%"):
-            return self.may_be_negative(left) or bool(right.axes)
+            return bool(right.axes) or (op == "%" and left.in_runs)
         return op == "cdiv" or (op in ("<<", ">>") and not right.number)
 
     def where(self, condition: Value, then: Value, otherwise: Value) -> Value:
@@ -209,14 +214,14 @@ class Elementwise:
         values = [self.tensor(condition), then, otherwise]
         order = self.common_order(values)
         code = call("tl.where", *(value.aligned(order) for value in values))
-        return Value(code, then.elem, order, magnitude=magnitude)
+        return Value(code, then.elem, order, magnitude=magnitude, in_runs=bool(order))
 
     def _unary(self, op: str, value: Value) -> Value:
         if op == "!" and value.constant and value.elem == Prim.BOOL:
             return Value(prefix("not", value.code), Prim.BOOL, constant=True)
         if op == "!":
             return Value(prefix("~", self.exact(value).code), value.elem, value.axes)
-        value = replace(self.tensor(value), sign=Sign.DIFFERENCE)
+        value = replace(self.tensor(value), sign=Sign.UNKNOWN)
         if value.axes and value.elem in self._counting and possible(value.elem) <= INTEGRAL:
             return value.spelt(call("tg.negated_positions", value.code))
         code = numbers.negation(numbers.widened(value.code, value.elem), value.elem)
@@ -238,7 +243,8 @@ class Elementwise:
         code = call(row.triton, *codes)
         if row.result == "same":
             code = numbers.rounded(code, node.elem, self.type(node.elem))
-        return Value(code, node.elem, order, magnitude=magnitude, zero=args[0].zero if name == "abs" else frozenset())
+        zero = args[0].zero if name == "abs" else frozenset()
+        return Value(code, node.elem, order, magnitude=magnitude, zero=zero, in_runs=bool(order))
 
     def _operands(self, values: list[Value], narrow: bool) -> tuple[Order, list[Code]]:
         """The operands lined up and widened. At least one has the type in which the operation must run."""
@@ -291,7 +297,6 @@ class Elementwise:
 
 
 def _sign(op: str, left: Value, right: Value, magnitude: Dim | None) -> Sign:
-    if op == "-":
-        return Sign.DIFFERENCE
-    sign = left.sign if op == "%" else max(left.sign, right.sign)
-    return max(sign, Sign.UNKNOWN) if magnitude is None else sign
+    if op == "-" or magnitude is None:
+        return Sign.UNKNOWN
+    return left.sign if op == "%" else max(left.sign, right.sign)

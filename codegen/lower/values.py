@@ -17,8 +17,6 @@ class Sign(IntEnum):
 
     NATURAL = auto()
     UNKNOWN = auto()
-    DIFFERENCE = auto()
-    """Made by a subtraction, or from a negative literal."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +40,8 @@ class Value:
     zero: frozenset[Symbol] = frozenset()
     """The axes whose padding is known to hold 0."""
     sign: Sign = Sign.UNKNOWN
+    in_runs: bool = False
+    """Whether it may count up in runs that are shorter than its tile. See Note [Sums of positions]."""
 
     def aligned(self, order: Sequence[Symbol]) -> Code:
         """Its code, transposed to `order`, with a dimension of 1 for each axis that it lacks."""

@@ -6,8 +6,9 @@ A value has a `magnitude` exactly if it is held in `INDEX`. Here that is no boun
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import count
 
-from tgc.codegen.lower.values import Sign, Value
+from tgc.codegen.lower.values import Value
 from tgc.codegen.names import Names
 from tgc.codegen.pointers.constants import OUTLINE, Constants
 from tgc.codegen.text import Code, call, infix, literal
@@ -18,11 +19,15 @@ from tgc.dsl.flatten.folding import as_arithmetic
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import Option, Tile
 
+NEGATIVE = "NEGATIVE"
+"""The constant with a bit for each dividend, which the launch sets if that may be negative."""
+
 
 class Indices(Constants):
     def __init__(self, names: Names, variables: dict[Symbol, Value]) -> None:
         super().__init__(names, variables)
         self._intervals: list[Code] = []
+        self._dividends = count()
         self._unheld: dict[Dim, Code] = {}
         """The intervals that the outline has yet to note, since no other interval is computed from them."""
 
@@ -60,9 +65,13 @@ class Indices(Constants):
         super().statement(node)
         self.flush()
 
-    def may_be_negative(self, dividend: Value) -> bool:
-        """Parameters are trusted as in Triton, or `offsets % N` would lose its vector accesses."""
-        return dividend.sign is Sign.DIFFERENCE
+    def dividend(self, value: Value, code: Code) -> Code:
+        """The launch decides where it can, or `offsets % N` would lose its vector accesses."""
+        if value.magnitude is None:
+            return call("tg.disguised", code)
+        bit = 1 << next(self._dividends)
+        self.outline.add(call(f"{OUTLINE}.divide", self._interval_of(value), bit))
+        return call("tg.disguised", code, f"{NEGATIVE} & {bit}")
 
     def where(self, condition: Value, then: Value, otherwise: Value) -> Value:
         chosen = super().where(condition, then, otherwise)
@@ -141,4 +150,8 @@ class Indices(Constants):
         if value.constant:
             return value.code
         self._unheld.pop(value.magnitude, None)
+        return self._interval_of(value)
+
+    def _interval_of(self, value: Value) -> Code:
+        assert value.magnitude is not None
         return self._intervals[-1 - (value.magnitude.constant or 0)]

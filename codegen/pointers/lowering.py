@@ -15,6 +15,7 @@ from tgc.codegen.lower.elementwise import INDEX
 from tgc.codegen.lower.values import Value
 from tgc.codegen.names import Names
 from tgc.codegen.pointers.constants import OUTLINE
+from tgc.codegen.pointers.faults import Faults
 from tgc.codegen.pointers.indices import Indices
 from tgc.codegen.schedule import facts
 from tgc.codegen.text import Code, call, citation, conditional, infix, literal, place, prefix, tuple_of
@@ -37,6 +38,7 @@ class Lowering(Indices):
         self.given: set[Symbol] = set()
         """The parameters whose exact values the outline has."""
         self._module, self._function = module, function
+        self._faults = Faults(function.body)
         self._lanes = Symbol("lanes", function.span)
         self._looping = False
         self._conditions: dict[tuple[Symbol, bool], ir.Expr] = {}
@@ -97,6 +99,12 @@ class Lowering(Indices):
                 return self.variables[chosen]
         return super().expression(node)
 
+    def binary(self, left: Value, op: str, right: Value, node: ir.Node) -> Value:
+        sums_blocks = op in ("+", "-") and left.axes and right.axes and left.elem in self._counting
+        if sums_blocks and isinstance(node, ir.Binary) and self._faults.in_sum(node):
+            left, right = _summand(left), _summand(right)
+        return super().binary(left, op, right, node)
+
     def _assert(self, node: ir.Assert) -> None:
         """A launch check if the host has what it reads, and knows that a check of parameters is reached.
 
@@ -130,6 +138,8 @@ class Lowering(Indices):
     # Variables and branches
 
     def _assign(self, symbol: Symbol, value: Value) -> None:
+        if symbol in self._faults.circling and value.axes and self._doubts:
+            value = value.spelt(call("tg.anchored", value.code))
         super()._assign(symbol, value)
         if value.axes or any(guard.axes for guard in self.guards[self._depths[symbol] :]):
             self.variables[symbol] = replace(self.variables[symbol], axes=(self._lanes,))
@@ -298,7 +308,7 @@ class Lowering(Indices):
             code = first.code.then(node.function)
         else:
             code = _called(node, [first.code, *map(self._argument, node.args[1:])])
-        return replace(self._value(code, node.type), magnitude=first.magnitude, sign=first.sign)
+        return replace(self._value(code, node.type), magnitude=first.magnitude, in_runs=first.in_runs)
 
     def _index(self, node: ir.Intrinsic) -> Value:
         if node.function in ("program_id", "num_programs", "arange"):
@@ -311,6 +321,8 @@ class Lowering(Indices):
         pointer, offset = values
         if not possible(offset.elem) <= {Prim.USIZE, Prim.I32, Prim.I64}:
             offset = self.cast(offset, Prim.I64)
+        if offset.axes and self._faults.in_offsets:
+            offset = _summand(offset)
         code = offset.code if offset.number is not None and offset.magnitude is not None else self.tensor(offset).code
         return self._value(infix(pointer.code, "+", code), node.type)
 
@@ -325,6 +337,10 @@ class Lowering(Indices):
         inputs = [self._screened(first, node.type.items[0]), *(operand.code for operand in operands[1:]), *extras]
         options = {"reverse": node.reverse or None, "keep_dims": node.keep_dims or None}
         return Value(call(node.function, tuple_of(inputs), node.position, name, **options), Prim.BOOL)
+
+
+def _summand(value: Value) -> Value:
+    return replace(value, code=call("tg.summand", value.code), in_runs=True)
 
 
 def _is_scalar_where(node: ir.Node) -> bool:

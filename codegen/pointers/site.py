@@ -10,6 +10,7 @@ from tgc.codegen.lower.values import Value
 from tgc.codegen.names import Names
 from tgc.codegen.output import Output, digest
 from tgc.codegen.pointers.constants import OUTLINE
+from tgc.codegen.pointers.indices import NEGATIVE
 from tgc.codegen.pointers.interface import Interface, capture
 from tgc.codegen.pointers.lowering import Lowering
 from tgc.codegen.text import (
@@ -46,7 +47,7 @@ def emit_kernel(host: HostExpressions, launch: ir.Launch, output: Output) -> Cod
         [names[symbol] for symbol in group] for group in (interface.tensors, interface.values, interface.integers)
     ]
     constants = [names[symbol] for symbol in interface.constants]
-    marked = [f"{name}: tl.constexpr" for name in (*constants, INDEX, PRECISION)]
+    marked = [f"{name}: tl.constexpr" for name in (*constants, NEGATIVE, INDEX, PRECISION)]
     text = _definition(kernel, [*passed, marked], lowering.lines)
     output.kernels.append("\n\n\n".join([*lowering.helpers, f"@triton.jit\n{text}"]))
     output.tables.append(_definition(outline, [*passed, [*constants, OUTLINE, PRECISION]], lowering.outline))
@@ -78,7 +79,7 @@ def emit_kernel(host: HostExpressions, launch: ir.Launch, output: Output) -> Cod
 
 
 def _lowered(function: ir.Function, interface: Interface, output: Output) -> Lowering:
-    lowering = Lowering(Names(taken=[INDEX.text, PRECISION, OUTLINE]), output.names, function)
+    lowering = Lowering(Names(taken=[INDEX.text, NEGATIVE, PRECISION, OUTLINE]), output.names, function)
     lines, variables = lowering.lines, lowering.variables
     lowering.given = set(interface.integers)
     lines.comment(citation(function.span))

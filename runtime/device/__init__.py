@@ -86,6 +86,7 @@ from tgc.runtime.device.tiles import (
     pick,
     store_tile,
     subtract_positions,
+    summand,
     within,
 )
 
@@ -178,6 +179,7 @@ __all__ = [
     "store_tile",
     "stray",
     "subtract_positions",
+    "summand",
     "tanh",
     "topk",
     "turns",

@@ -4,11 +4,12 @@ import triton
 import triton.language as tl
 
 from tgc.runtime.device.casts import cast
-from tgc.runtime.device.constants import capability, const, saturates_sums
+from tgc.runtime.device.constants import capability, const, is_amd, saturates_sums
 from tgc.runtime.device.reductions import screened
 
 INF = tl.constexpr(float("inf"))
 NAN = tl.constexpr(float("nan"))
+_MISJUDGES_SUMS = tl.constexpr(triton.__version__.startswith("3.6."))
 
 
 @triton.jit
@@ -32,13 +33,20 @@ def within(index, size, CHECK: tl.constexpr = 1):
 # Note [Sums of positions]
 # Triton 3.6 knows that a tile's first position is a multiple of 16. Where a sum or difference no longer counts up by
 # ones, as in `2 - n` or `n + n`, it goes on to believe that of each element, and then computes one comparison for
-# several. It errs likewise on a shift by an unknown amount, and on dividing negative positions, or by a tile.
+# several. It errs likewise on a shift by an unknown amount, and on dividing by a tile. Later versions too err on
+# dividing negative positions, and on the remainder of positions that count up in short runs, as in `n % 16 % 32`.
 # It assumes nothing about a complement, and is right about a product. LLVM folds these forms back.
 
 
 @triton.jit
-def disguised(a):
-    return const(-1, a.dtype) - ~a if a.dtype.is_int() else a
+def disguised(a, WANTED: tl.constexpr = 1):
+    return const(-1, a.dtype) - ~a if a.dtype.is_int() and WANTED != 0 else a
+
+
+@triton.jit
+def summand(a):
+    """`a`, for a sum of two blocks that may gain a dimension: still a multiple of what it was, but not a count."""
+    return a * 3 - a * 2 if _MISJUDGES_SUMS and a.dtype.is_int() and len(a.shape) == 1 else a
 
 
 @triton.jit
@@ -152,7 +160,11 @@ def anchored(x):
 
     That search never ends where a loop carries a tile through a transposition.
     """
-    return tl.reduce(tl.expand_dims(x, len(x.shape)), len(x.shape), _earlier)
+    if not x.dtype.is_ptr():
+        x = tl.reduce(tl.expand_dims(x, len(x.shape)), len(x.shape), _earlier)
+    elif capability() > 0 or is_amd():
+        x = anchored(x.to(tl.int64)).to(x.dtype)
+    return x
 
 
 @triton.jit

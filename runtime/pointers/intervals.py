@@ -60,9 +60,9 @@ def maximum(a: Interval, b: Interval) -> Interval:
 
 def quotient(a: Interval, b: Interval) -> Interval:
     """Truncating. A division by zero gives some value on the GPU, at either width, so no result is owed for it."""
-    if a.low < 0 or b.low <= 0:
+    if a.low < 0 or b.low < 0:
         return Interval(-a.magnitude, a.magnitude)
-    return Interval(a.low // b.high, a.high // b.low)
+    return Interval(a.low // max(b.high, 1), a.high // max(b.low, 1))
 
 
 def quotient_up(a: Interval, b: Interval) -> Interval:

@@ -33,6 +33,8 @@ class Outline:
 
     def __init__(self, grid: tuple[int, int, int]) -> None:
         self.grid = grid
+        self.negative = 0
+        """The bits of those dividends that may be negative. See Note [Sums of positions]."""
         self._reach = 0
         self._turns: float | None = None
         self._met: Counter[tuple[Any, ...]] = Counter()
@@ -55,6 +57,10 @@ class Outline:
 
     def apply(self, operation: str, a: Integers, b: Integers) -> Interval:
         return self.hold(OPERATIONS[operation](self.hold(a), self.hold(b)))
+
+    def divide(self, dividend: Interval, bit: int) -> None:
+        if dividend.low < 0 or dividend.high >= 2**63:
+            self.negative |= bit
 
     def program_id(self, axis: int) -> Interval:
         return Interval(0, max(self.grid[axis] - 1, 0))

@@ -217,7 +217,8 @@ class KernelSearch(Search[int]):
         kernel = self._kernel
         width, index = ("i32", tl.int32) if outline.is_narrow else ("i64", tl.int64)
         integers = [_integer(trial.known[name], width if of == "usize" else of) for name, of in kernel.integers.items()]
-        args = (*self._pointers, *self._passed, *integers, *self._constants(trial), index, self._precision)
+        constants = (*self._constants(trial), outline.negative, index, self._precision)
+        args = (*self._pointers, *self._passed, *integers, *constants)
         launch = Launch(kernel.kernel, outline.grid, args, *self._options(trial), partial(_place, kernel.kernel))
         values = len(kernel.values) + kernel.takes_grid
         return Recipe(len(kernel.tensors), values, (launch,) if all(outline.grid) else (), zeroed=trial.zeroed)
