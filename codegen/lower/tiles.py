@@ -181,8 +181,9 @@ class Tiles(Accesses):
             precision = self.expression(node.precision).code if node.precision else Code("PRECISION")
         self.products.append(Product(rows, columns, node.axis, left.elem, precision, tuple(self.loops)))
         accumulator = [self.spread(total, order).code] if total else []
-        # Free axes get sizes that the hardware takes. Other sizes, and other types, are the helper's business.
-        if kinds <= FLOAT and not any(self.axes[node.axis] is self.axes[axis] for axis in self._fixed | self._wholes):
+        # Free axes get sizes that the hardware takes. Other sizes, types and precisions are the helper's business.
+        free = not any(self.axes[node.axis] is self.axes[axis] for axis in self._fixed | self._wholes)
+        if kinds <= FLOAT and free and not node.precision:
             return Value(call("tl.dot", a, b, *accumulator, input_precision=precision), node.elem, order)
         fast = self.expression(node.fast_accum).code if kinds & FP8 else None
         return Value(call("tg.dot", a, b, *accumulator, precision=precision, fast=fast), node.elem, order)

@@ -222,6 +222,8 @@ class Lowering(Indices):
             args[0] = self._screened(args[0], node.type)
         if node.function == "tl.make_tensor_descriptor":
             return self._descriptor(node, args)
+        if node.role == "dot":
+            return self._result(_called(replace(node, function="tg.block_dot"), args), node)
         if node.function == "tl.gather":
             return self._gather(node, args)
         return self._result(_called(node, args), node)

@@ -7,7 +7,7 @@ odd: an inexact result gets its last bit set, so it can never pass for a tie in 
 import triton
 import triton.language as tl
 
-from tgc.runtime.device.constants import capability, const, highest, lowest, typed
+from tgc.runtime.device.constants import capability, const, highest, is_emulated, lowest, typed
 
 
 @triton.jit
@@ -44,7 +44,21 @@ def widen(x):
 @triton.jit
 def _from_fp8(x, dtype: tl.constexpr):
     # f16 holds every fp8 value. Triton's own step from e5m2 to bf16 makes infinities and NaN finite.
-    return x.to(dtype) if dtype == tl.bfloat16 and x.dtype == tl.float8e4nv else cast(x.to(tl.float16), dtype)
+    if is_emulated(x):
+        y = cast(_e4m3_by_bits(x), dtype)
+    elif dtype == tl.bfloat16 and x.dtype == tl.float8e4nv:
+        y = x.to(dtype)
+    else:
+        y = cast(x.to(tl.float16), dtype)
+    return y
+
+
+@triton.jit
+def _e4m3_by_bits(x):
+    """As an f16. Moved into place, the bits give a number that lacks only the difference of the two biases."""
+    bits = x.to(tl.int8, bitcast=True).to(tl.int16)
+    scaled = ((bits << 7) & -0x4080).to(tl.float16, bitcast=True) * 256.0
+    return tl.where(bits & 0x7F == 0x7F, const(float("nan"), tl.float16), scaled)
 
 
 @triton.jit

@@ -90,6 +90,19 @@ def is_amd(_semantic=None):
 
 
 @builtin
+def is_emulated(x, _semantic=None):
+    """Whether `x` is f8e4m3, and the GPU has no instructions for that."""
+    return tl.constexpr(x.dtype == tl.float8e4nv and 0 < plain(capability(_semantic=_semantic)) < 89)
+
+
+@builtin
+def offered(precision, _semantic=None):
+    """`precision` if the target's `dot` has it, or else exact f32."""
+    known = (None, *_semantic.builder.options.allowed_dot_input_precisions)
+    return tl.constexpr(plain(precision) if plain(precision) in known else "ieee")
+
+
+@builtin
 def saturates_sums(rows, columns, _semantic=None):
     """Whether a product of i8 tiles may run as `mma.sync`, whose sums stop at the ends of i32.
 

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from tgc.runtime.device.casts import cast
-from tgc.runtime.device.constants import capability, const, is_amd, saturates_sums
+from tgc.runtime.device.constants import capability, const, is_amd, is_emulated, offered, saturates_sums
 from tgc.runtime.device.reductions import screened
 
 INF = tl.constexpr(float("inf"))
@@ -149,9 +149,25 @@ def dot(a, b, total=None, precision: tl.constexpr = None, fast: tl.constexpr = F
         return total + tl.maximum(tl.dot(a, b, out_dtype=out), 1 - 2**31)
     elif a.dtype.is_fp8() and not fast:
         # Hopper sums fp8 products in fewer bits than f32 has, so the running sum moves to f32 every 128 of them.
-        return tl.dot(a, b, total, max_num_imprecise_acc=min(inner, 128))
+        return block_dot(a, b, total, max_num_imprecise_acc=min(inner, 128))
     else:
-        return tl.dot(a, b, total, input_precision=precision, out_dtype=out)
+        return block_dot(a, b, total, input_precision=precision, out_dtype=out)
+
+
+@triton.jit
+def block_dot(
+    a,
+    b,
+    total=None,
+    input_precision: tl.constexpr = None,
+    out_dtype: tl.constexpr = tl.float32,
+    max_num_imprecise_acc: tl.constexpr = None,
+):
+    """`tl.dot`, also for a type or a precision that the target lacks."""
+    if is_emulated(a) or is_emulated(b):
+        a, b = cast(a, tl.float16), cast(b, tl.float16)
+    precision: tl.constexpr = offered(input_precision)
+    return tl.dot(a, b, total, precision, max_num_imprecise_acc=max_num_imprecise_acc, out_dtype=out_dtype)
 
 
 @triton.jit
