@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import pairwise
 
+from tgc.codegen.wrapping import wrap
 from tgc.grammar.source import Span
 
 WIDTH = 120
@@ -134,7 +134,8 @@ class Lines:
         return "\n".join(self.rows)
 
     def add(self, statement: object) -> None:
-        self.rows += _wrapped(INDENT * self._depth, str(statement))
+        indent = INDENT * self._depth
+        self.rows += [indent + row for row in wrap(str(statement), WIDTH - len(indent))]
 
     def later(self, statement: object) -> None:
         """Adds it at the next `catch_up`, or before a block begins or ends."""
@@ -161,45 +162,3 @@ class Lines:
         if all(row.lstrip().startswith("#") for row in self.rows[start:]):
             self.add("pass")
         self._depth -= 1
-
-
-def _wrapped(indent: str, text: str, in_brackets: bool = False) -> list[str]:
-    """`text` on one line if it fits. Else it is broken before its loosest operators, or inside its longest brackets."""
-    if len(indent) + len(text) <= WIDTH:
-        return [indent + text]
-    depths = list(_depths(text))
-    outermost = [at for at, depth in depths if depth == 0]
-    for operator in (" & ", " + ") if in_brackets else ():
-        if cuts := [at for at in outermost if text.startswith(operator, at)]:
-            pieces = (text[start:stop].strip() for start, stop in pairwise([0, *cuts, len(text)]))
-            return [row for piece in pieces for row in _wrapped(indent, piece)]
-    if not (groups := _bracket_groups(text, depths)):
-        return [indent + text]
-    marks = max(groups, key=lambda group: group[-1] - group[0])
-    items = [text[start + 1 : stop].strip() for start, stop in pairwise(marks)]
-    inner, together = indent + INDENT, text[marks[0] + 1 : marks[-1]]
-    if len(inner) + len(together) <= WIDTH or len(items) == 1:
-        rows = _wrapped(inner, together, in_brackets=True)
-    else:
-        rows = [row for item in items if item for row in _wrapped(inner, item + ",", in_brackets=True)]
-    return [indent + text[: marks[0] + 1], *rows, indent + text[marks[-1] :]]
-
-
-def _depths(text: str) -> Iterator[tuple[int, int]]:
-    """Each place outside strings where a line may break, with how many brackets, other than itself, enclose it."""
-    depth = 0
-    for token in re.finditer(r'"(?:\\.|[^"\\])*"|[][(){},]| (?=[&+] )', text):
-        depth -= token[0] in ")]}"
-        yield token.start(), depth
-        depth += token[0] in "([{"
-
-
-def _bracket_groups(text: str, depths: list[tuple[int, int]]) -> list[list[int]]:
-    """For each outermost pair of brackets that holds something: where it opens, has its commas, and closes."""
-    groups: list[list[int]] = []
-    for at, depth in depths:
-        if depth == 0 and text[at] in "([{":
-            groups.append([at])
-        elif (depth == 0 and text[at] in ")]}") or (depth == 1 and text[at] == ","):
-            groups[-1].append(at)
-    return [group for group in groups if group[-1] > group[0] + 1]
