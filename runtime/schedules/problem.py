@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 from tgc.runtime.devices import Device
-from tgc.runtime.dtypes import NAMES, TRITON, as_torch
-from tgc.runtime.schedules.table import Descriptor, Size, Strategy
+from tgc.runtime.dtypes import NAMES, TRITON
+from tgc.runtime.schedules.table import Descriptor, Size
 
 NARROW = 2**31 - 2**22
 """Under this, sizes and offsets fit in 32 bits, with room for a tile past the end."""
@@ -136,22 +136,6 @@ class Problem:
     @cached_property
     def of(self) -> SimpleNamespace:
         return SimpleNamespace(**self.known)
-
-    def under(self, strategy: Strategy, parts: int, repack: tuple[tuple[str, int], ...]) -> "Problem":
-        """As the kernels of a configuration see it: with the number of parts, workspaces and repacked copies."""
-        own = replace(
-            self, layouts=dict(self.layouts), known=self.known | ({strategy.parts: parts} if strategy.parts else {})
-        )
-        for name, inner in repack:
-            layout = self.layouts[name]
-            own.layouts[name] = layout and layout.repacked(inner)
-        for workspace in strategy.workspaces:
-            dtype, shape = as_torch(workspace.dtype(own.of)), tuple(map(own.size, workspace.shape))
-            assert dtype is not None
-            own.layouts[workspace.name] = Layout(
-                dtype, shape, tuple(math.prod(shape[at + 1 :]) for at in range(len(shape)))
-            )
-        return own
 
 
 def layout_of(tensor: torch.Tensor, rank: int, pack: int | None) -> Layout:

@@ -15,10 +15,9 @@ from tgc.runtime.schedules.bounds import may_fail
 from tgc.runtime.schedules.config import Config, KernelConfig
 from tgc.runtime.schedules.problem import NARROW, Layout, Problem
 from tgc.runtime.schedules.repack import repack_launch
+from tgc.runtime.schedules.schedule import Schedule
 from tgc.runtime.schedules.table import Access, Strategy
 from tgc.runtime.schedules.workload import Workload
-
-_MOST_PROGRAMS = 2**31 - 1
 
 
 def make_recipe(
@@ -30,24 +29,18 @@ def make_recipe(
     wide: bool,
 ) -> Recipe:
     """Indices have 32 bits where all fit, unless `wide`."""
-    own = problem.under(strategy, config.parts, config.repack)
-    slots = {name: slot for slot, name in enumerate(problem.layouts)}
-    temporaries: list[Temporary] = []
-    launches = []
-    for name in (*dict(config.repack), *(workspace.name for workspace in strategy.workspaces)):
-        layout, source = own.layouts[name], problem.layouts.get(name)
-        assert layout is not None
-        slot = len(problem.layouts) + len(temporaries)
-        # Room for the padding of the last row, which a repack fills.
-        temporaries.append(Temporary(layout.span + 128, layout.dtype))
-        if source:
-            launches.append(repack_launch(slots[name], source, slot, layout, dict(config.repack)[name]))
-        slots[name] = slot
-    for kernel, kernel_config in zip(strategy.kernels, config.kernels, strict=True):
-        workload = Workload(kernel, own, config.parts)
-        launches.append(
-            _launch(workload, kernel_config, slots, values, [*sizes, *filter(None, [strategy.parts])], wide)
-        )
+    schedule = Schedule(problem, strategy, config.repack, config.parts)
+    given = {name: slot for slot, name in enumerate(problem.layouts)}
+    slots = given | {name: slot for slot, name in enumerate(schedule.temporaries, len(given))}
+    launches = [
+        repack_launch(given[name], source, slots[name], schedule.temporaries[name], inner)
+        for name, inner in config.repack
+        if (source := problem.layouts[name])
+    ]
+    for workload, own in zip(schedule.workloads, config.kernels, strict=True):
+        launches.append(_launch(workload, own, slots, values, [*sizes, *schedule.sizes], wide))
+    # Room for the padding of the last row, which a repack fills.
+    temporaries = (Temporary(layout.span + 128, layout.dtype) for layout in schedule.temporaries.values())
     return Recipe(len(problem.layouts), len(values), tuple(x for x in launches if x.grid[0]), tuple(temporaries))
 
 
@@ -64,7 +57,7 @@ def _launch(
     tiles = workload.tiles(blocks)
     wide = wide or _is_wide(workload, tiles)
     index = "i64" if wide else "i32"
-    programs = min(tiles, config.persistent * workload.device.sms or _MOST_PROGRAMS)
+    programs = min(tiles, config.persistent * workload.device.sms or workload.device.most_programs(config.num_warps))
     args: dict[str, object] = {**problem.known, **values}
     unaligned = _batch_sizes(workload)
     for name in sizes:
