@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import torch
 
 from tgc.runtime.calls.arguments import DEFAULT, GridParam, ScalarParam, TensorParam
+from tgc.runtime.calls.autocast import Autocast
 from tgc.runtime.calls.function import Function
 from tgc.runtime.calls.gradients import Backward
 from tgc.runtime.calls.host import carried, counting, failure, needs_grad, num_sms, shape_at, stride_at, turns
@@ -32,6 +33,7 @@ __all__ = [
     "INT",
     "NAN",
     "Access",
+    "Autocast",
     "Axis",
     "Backward",
     "Check",

@@ -129,6 +129,8 @@ TRITON = {
 ATTRIBUTES = _entries(
     {
         "#[$any_tile_size$]": "Promises that this loop gives the same result for every tile size.",
+        "#[$autocast$(lower, cpu = f32)]": "Under `torch.autocast`, converts the float tensors that Python gives: to "
+        "autocast's type (`lower`), to `f32`, or to the widest among them (`promote`).",
         "#[$autotune$(m = [64, 128], num_warps = [4, 8])]": "The configurations that tuning tries.",
         "#[$backward$(g, wrt = [x, w], saved = [out1])]": "Makes a function differentiable: `g` gives its gradients.",
         "#[$broadcast$]": "This parameter accepts whatever torch broadcasts to its shape.",

@@ -35,9 +35,15 @@ def emit_signature(function: ir.Function, program: ir.Program, output: Output) -
         schema=binder.schema(program),
         given=list_of(literal(generic.symbol.name) for generic in binder.given) if binder.given else None,
         backward=emit_backward(function, function.backward, program, output) if function.backward else None,
+        autocast=_autocast(function.autocast) if function.autocast else None,
     )
     output.add_entry(entry, description.then(".call"))
     output.add_public(function.symbol.name, binder.public(entry))
+
+
+def _autocast(autocast: ir.Autocast) -> Code:
+    rules = {device: tuple_of([literal(policy), list_of(positions)]) for device, policy, positions in autocast.rules}
+    return call("rt.Autocast", **rules, since=tuple_of(autocast.since) if autocast.since else None)
 
 
 def python_name(name: str, taken: set[str]) -> str:

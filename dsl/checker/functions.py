@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from tgc.dsl import ir
 from tgc.dsl.checker import attributes, control, limits, patterns, solving, statements
+from tgc.dsl.checker.autocast import check_autocast
 from tgc.dsl.checker.body import BodyChecker
 from tgc.dsl.checker.context import Context, Memory
 from tgc.dsl.checker.errors import flow, items
@@ -32,7 +33,7 @@ def _check(cx: Context, callee: Callee, root: bool) -> None:
     callee.usage, callee.function = cx.usage, None
     facts = tuple(ir.find(cx.pending, ir.Assert))
     in_signature = cx.usage.device
-    cx.attempt(attributes.by_name, node.attributes, ["backward"], "this function")
+    marks = cx.attempt(attributes.by_name, node.attributes, ["autocast", "backward"], "this function") or {}
     with cx.block() as body:
         cx.attempt(_extern if node.extern else check_body, cx, node)
     placement = cx.attempt(_placement, cx, node, in_signature)
@@ -52,6 +53,9 @@ def _check(cx: Context, callee: Callee, root: bool) -> None:
         node.doc or "",
         span=node.span,
     )
+    if "autocast" in marks:
+        autocast = cx.attempt(check_autocast, marks["autocast"], callee.function, node.public)
+        callee.function = replace(callee.function, autocast=autocast)
 
 
 def _extern(cx: Context, node: syntax.Function) -> None:

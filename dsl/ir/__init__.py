@@ -52,6 +52,7 @@ from tgc.dsl.ir.expressions import (
     View,
 )
 from tgc.dsl.ir.functions import (
+    Autocast,
     Backward,
     Function,
     Generic,
@@ -110,6 +111,7 @@ __all__ = [
     "At",
     "Atomic",
     "AtomicOp",
+    "Autocast",
     "AxisQuery",
     "Backward",
     "Binary",

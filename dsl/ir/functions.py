@@ -91,6 +91,14 @@ class Backward(Node):
     saved: tuple[int, ...]
 
 
+@dataclass(frozen=True, slots=True)
+class Autocast:
+    """`#[autocast]`. Each rule is a type of device, its policy, and the positions of what it converts."""
+
+    rules: tuple[tuple[str, str, tuple[int, ...]], ...]
+    since: tuple[int, int] | None
+
+
 class Placement(Enum):
     HOST = "host"
     DEVICE = "device"
@@ -119,6 +127,7 @@ class Function(Node):
     exported: bool
     doc: str
     backward: Backward | None = None
+    autocast: Autocast | None = None
     launch: Launch | None = None
     """The attributes of a pointer kernel."""
 

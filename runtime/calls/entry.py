@@ -13,6 +13,7 @@ from torch.autograd import forward_ad
 from tgc.runtime import scalars, strays
 from tgc.runtime.calls import dispatch
 from tgc.runtime.calls.arguments import GridParam, ScalarParam, TensorParam
+from tgc.runtime.calls.autocast import Autocast, is_autocasting
 from tgc.runtime.calls.binding import Binding, Signature
 from tgc.runtime.specialise import define
 
@@ -46,7 +47,9 @@ class Entry:
         self.find = define("find", self._args, [*self._finding(), "return key, binding"], {**self._names})
         """Gives the arguments' key, if they have one, and what the table holds for it."""
 
-    def public(self, shown: list[int] | None, **hooks: Callable[..., Any]) -> Callable[..., Any]:
+    def public(
+        self, shown: list[int] | None, autocast: Autocast | None, **hooks: Callable[..., Any]
+    ) -> Callable[..., Any]:
         """The function that callers reach, which gives the results in `shown`, or all.
 
         Its `hooks` are `miss(key, args)`, which gives a `Binding` or None; `unusual(*args)`, for a call that has
@@ -57,11 +60,16 @@ class Entry:
         trained = [f"a{at} is not None and " * param.optional + f"a{at}.requires_grad" for at, param in tensors.items()]
         picked = "" if shown is None else f"[{shown[0]}]" if len(shown) == 1 else ""
         give = "return " if shown is None or picked else "return pick"
+        traced, converting = listed, []
+        if autocast:
+            hooks |= {"is_autocasting": is_autocasting, "autocast": autocast.convert}
+            traced, converting = f"*autocast({listed})", [f"if is_autocasting(): {listed}= autocast({listed})"]
         body = [
             # Dynamo keeps its graphs on the code object, so no two functions may share one.
             f"# {id(self):x}",
             "if is_compiling():",
-            f"    {give}(compiling({listed})){picked}",
+            f"    {give}(compiling({traced})){picked}",
+            *converting,
             "if count_modes() or forward_ad._current_level >= 0 or is_transforming() or is_jit_tracing():",
             f"    {give}(unusual({listed})){picked}",
             *self._finding(),

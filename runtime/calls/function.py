@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from tgc.runtime.calls import dispatch
 from tgc.runtime.calls.arguments import ScalarParam, TensorParam
+from tgc.runtime.calls.autocast import Autocast
 from tgc.runtime.calls.binding import Binding, Signature
 from tgc.runtime.calls.entry import Entry
 from tgc.runtime.calls.gradients import Backward, Derivative, node, own, without_gradient
@@ -37,6 +38,7 @@ class Function:
         schema: Schema,
         given: Sequence[str] = (),
         backward: Backward | None = None,
+        autocast: Autocast | None = None,
     ) -> None:
         self._signature, self._schema = Signature(name, bind, params), schema
         self._table: dict[object, Binding] = {}
@@ -52,6 +54,7 @@ class Function:
             shown = [at for at in range(len(schema.result)) if at not in backward.saved] if backward.saved else None
         self.call = entry.public(
             shown,
+            autocast,
             miss=self._miss,
             unusual=self._unusual,
             compiling=self._compiling,

@@ -29,11 +29,14 @@ class Operator:
         operator, by_name, written = self._operator
         shapes = [(at, args[at].shape) for at in written if isinstance(args[at], torch.Tensor)]
         try:
-            if by_name:
-                named = dict(zip(self._params, args, strict=True))
-                result = operator(*(v for k, v in named.items() if k not in by_name), **{k: named[k] for k in by_name})
-            else:
-                result = operator(*args)
+            # The declaration gives the types, under `torch.autocast` too.
+            with torch._C._DisableAutocast():
+                if by_name:
+                    named = dict(zip(self._params, args, strict=True))
+                    in_order = [arg for name, arg in named.items() if name not in by_name]
+                    result = operator(*in_order, **{name: named[name] for name in by_name})
+                else:
+                    result = operator(*args)
         except torch.OutOfMemoryError:
             raise
         except (RuntimeError, TypeError, IndexError) as error:

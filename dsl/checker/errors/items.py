@@ -14,6 +14,7 @@ from tgc.grammar.diagnostics import Severity
 _HOMES = {
     "autotune": "a `par for`, or a `#[jit]` function",
     "any_tile_size": "a loop over tiles",
+    "autocast": "a `pub` host function",
     "backward": "a host function",
     "broadcast": "a parameter",
     **dict.fromkeys(("grid", "heuristics", "prune", "zeroed"), "a `#[jit]` function"),
@@ -134,6 +135,22 @@ def unknown_attribute(name: syntax.Name, allowed: Sequence[str], owner: str) -> 
 
 def bad_attribute(span: Span, problem: str) -> Rejected:
     return reject(Code.BAD_ATTRIBUTE, problem, span)
+
+
+def unknown_policy(span: Span) -> Rejected:
+    help = "`lower` converts to autocast's own type, `f32` to f32, and `promote` to the widest among the arguments"
+    return reject(Code.BAD_ATTRIBUTE, "`#[autocast]` needs a policy: `lower`, `f32` or `promote`", span, help=help)
+
+
+def nothing_to_autocast(policy: Span, targets: Sequence[str]) -> Rejected:
+    help = f"it converts each tensor that is borrowed with `&` and whose element type admits {listing(targets)}"
+    return reject(Code.BAD_ATTRIBUTE, f"the policy `{policy.text}` has no parameter to convert", policy, help=help)
+
+
+def autocast_of_written(policy: Span, written: Symbol, elem: str) -> Rejected:
+    message = f"the policy `{policy.text}` changes `{elem}`, but `{written.name}` cannot be converted"
+    help = f"give `{written.name}` an element type of its own"
+    return reject(Code.BAD_ATTRIBUTE, message, policy, "", mark(written.origin, "a copy would be written"), help=help)
 
 
 def bad_backward(span: Span, problem: str) -> Rejected:
