@@ -122,7 +122,7 @@ MEMBERS_OF_ELEMENTS = _entries(
 TRITON = {
     name: Entry(
         f"triton::{name}({', '.join(row.params.split())})",
-        f"Triton's `{name}`, typed.{' An argument with `?` may be left out.' * ('?' in row.params)}",
+        f"Triton's `{name}`, typed." + (" An argument with `?` may be left out." if "?" in row.params else ""),
     )
     for name, row in table.ROWS.items()
 } | {name: Entry(f"triton::{name}", f"The element type `{prim.value}`.") for name, prim in table.TYPES.items()}

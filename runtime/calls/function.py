@@ -138,7 +138,7 @@ class Function:
         return tensors
 
     def _backward(self, ctx: Any, *grads: Any) -> tuple[Any, ...]:
-        assert self._derivative
+        assert self._derivative is not None
         return None, *self._derivative.gradients(ctx, grads)
 
     def _backward_operator(self, ctx: Any, *grads: Any) -> tuple[Any, ...]:

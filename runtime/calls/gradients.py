@@ -96,8 +96,7 @@ class Derivative:
                 taken[at] = tensor
         for at, result in self._grads:
             if (grad := grads[result]) is not None:
-                is_plain = _has_storage(grad) and not grad.is_neg() and not grad._is_zerotensor()
-                taken[at] = grad if is_plain else self._in_memory(grad)
+                taken[at] = self._in_memory(grad)
             elif result in ctx.layouts:
                 shape, dtype = ctx.layouts[result]
                 taken[at] = _zeros(shape, dtype, given.device)
@@ -114,6 +113,11 @@ class Derivative:
 
     def _in_memory(self, grad: torch.Tensor) -> torch.Tensor:
         """Autograd also makes gradients whose values do not lie at their address."""
+        if torch.compiler.is_dynamo_compiling():
+            # Compiled autograd traces none of the tests below. It calls the operator, and the dispatcher does the rest.
+            return grad if grad.layout == torch.strided else grad.to_dense()
+        if _has_storage(grad) and not grad.is_neg() and not grad._is_zerotensor():
+            return grad
         if torch._C._functorch.is_legacy_batchedtensor(grad):
             raise NotImplementedError(
                 f"`{self._signature.name}` does not support batched gradients, as from `is_grads_batched=True` or "
