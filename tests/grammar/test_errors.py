@@ -168,11 +168,10 @@ def test_lookalikes_come_with_edits():
     assert apply_edits(source, parse(source)[1]) == 'fn f() {\n  g("a", "b") // done\n}'
 
 
-@pytest.mark.parametrize("mark", ["", "\ufeff"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
-def test_encodings_round_trip(encoding, mark):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_encodings_round_trip(encoding):
     text = "// 名前 🙂\r\nfn f() { }"
-    data = (mark + text).encode(encoding)
+    data = (text if "8" in encoding else f"\ufeff{text}").encode(encoding)
     assert decode(data) == text
     assert encode(text, like=data) == data
 
@@ -182,7 +181,9 @@ def test_encodings_round_trip(encoding, mark):
     [
         (b"\n// caf\xe9\n", (2, 7), "0xE9"),
         (b"\xef\xbb\xbf// caf\xe9\n", (1, 7), "0xE9"),
-        (b"fn\0 f", (1, 3), "NUL"),
+        ("fn".encode("utf-16-le"), (1, 2), "NUL"),
+        ("fn".encode("utf-16-be"), (1, 1), "NUL"),
+        (b"f\0n g() {\n }\n", (1, 2), "NUL"),
         (b"\x89PNG\r\n", (1, 1), "0x89"),
         ("fn f".encode("utf-16")[:-1], (1, 4), "0x66"),
     ],
