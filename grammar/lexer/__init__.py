@@ -17,43 +17,32 @@ from tgc.grammar.loading import LARK
 from tgc.grammar.source import Source, Span
 from tgc.grammar.syntax import Name, Spanned, StringLiteral
 
-_PUNCTUATION = sorted(SPELLINGS.keys() - KEYWORDS, key=lambda text: (-len(text), text))
 
-# The first that matches wins. Those with no pattern are the grammar's. Block comments are counted here, to any depth.
+def _terminals(*names: str) -> dict[str, str]:
+    return {name: LARK.get_terminal(name).pattern.to_regexp() for name in names}
+
+
+# The first that matches wins. Block comments are counted here, to any depth.
 _PATTERNS = {
-    "NAME": None,
-    "LINE_COMMENT": None,
+    **_terminals("NAME", "LINE_COMMENT"),
     "block_comment": r"/\*",
     "hash_comment": r"#(?![ \t]*\[)[^\r\n]*",
     "decorator": r"@(?:\w+(?:\.|::))?\w+\(",
-    "punctuation": "|".join(map(re.escape, _PUNCTUATION)),
-    "SPACE": None,
-    "KEYWORD": None,
-    "FIELD": None,
-    "FLOAT": None,
-    "INT": None,
+    "punctuation": "|".join(map(re.escape, sorted(SPELLINGS.keys() - KEYWORDS, reverse=True))),
     "docstring": r'"{3}(?s:.*?)"{3}',
-    "STRING": None,
-    "BYTE_ORDER_MARK": None,
+    **_terminals("SPACE", "KEYWORD", "FIELD", "FLOAT", "INT", "STRING", "BYTE_ORDER_MARK"),
     "malformed_name": r"[^\W\d]\w*",
     "malformed_number": r"[0-9][0-9_]*(?:\.[0-9][0-9_]*)?(?:[eE][+-][0-9])?\w*",
     "misquoted": r"""['\u2018\u2019][^\r\n]{0,200}?['\u2018\u2019]|["\u201c-\u201e][^"\r\n]{0,200}?["\u201c\u201d]""",
     "open_string": r'"[^\r\n]*',
     "other": r"(?s:.)",
 }
-_GROUPS = (f"(?P<{name}>{own or LARK.get_terminal(name).pattern.to_regexp()})" for name, own in _PATTERNS.items())
 # Taking the usual one space along saves a match.
-_TOKEN = re.compile(f" ?(?:{'|'.join(_GROUPS)})")
+_TOKEN = re.compile(" ?(?:" + "|".join(f"(?P<{name}>{pattern})" for name, pattern in _PATTERNS.items()) + ")")
+_LITERALS = {"INT": literals.integer, "FLOAT": literals.floating, "STRING": literals.string}
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
-_LOOKALIKES = {
-    "\u2212": "-",
-    "\u2013": "-",
-    "\u2014": "-",
-    "\u00d7": "*",
-    "\u2264": "<=",
-    "\u2265": ">=",
-    "\u2192": "->",
-}
+_DASHES = dict.fromkeys("\u2212\u2013\u2014", "-")
+_LOOKALIKES = {**_DASHES, "\u00d7": "*", "\u2264": "<=", "\u2265": ">=", "\u2192": "->"}
 _INSTEAD = {"~": "`!x` inverts the bits of an integer", "\\": "a statement may go on over lines with no `\\`"}
 
 
@@ -103,18 +92,12 @@ class _Lexer:
 
     def read(self, group: str, span: Span, text: str) -> None:
         match group:
-            case "FIELD":
-                self.emit("NAME", span, Name(span, text))
-            case "KEYWORD" if not self.starts_line and self.follows("::", "."):
-                self.emit("NAME", span, Name(span, text))
-            case "KEYWORD":
+            case "KEYWORD" if self.starts_line or not self.follows("::", "."):
                 self.emit(text, span)
-            case "INT":
-                self.emit(group, span, literals.integer(span))
-            case "FLOAT":
-                self.emit(group, span, literals.floating(span))
-            case "STRING":
-                self.emit(group, span, literals.string(span))
+            case "KEYWORD" | "FIELD":
+                self.emit("NAME", span, Name(span, text))
+            case "INT" | "FLOAT" | "STRING":
+                self.emit(group, span, _LITERALS[group](span))
             case "BYTE_ORDER_MARK":
                 pass
             case "LINE_COMMENT":
@@ -132,7 +115,8 @@ class _Lexer:
             case "malformed_name":
                 self.malformed_name(span, text)
             case "malformed_number":
-                raise literals.malformed_number(span)
+                advice = "a suffix names a type, as in `1.0f32`"
+                raise MalformedError("invalid-literal", f"`{text[:40]}` is not a number", span, advice)
             case "misquoted":
                 self.misquoted(span, text)
             case "open_string":

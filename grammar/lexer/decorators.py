@@ -34,13 +34,9 @@ def explain(opening: Span, whole: Span) -> Diagnostic:
     name = re.split(r"\W", head.text)[-1]
     attributes = _translate(name, whole.text[len(head.text) :]) or [_EXAMPLES.get(name, f"#[{name}(..)]")]
     shown = " ".join(f"`{attribute}`" for attribute in attributes[:_MAX_SHOWN])
-    return Diagnostic(
-        "error",
-        "python-syntax",
-        f"`{head.text}(..)` is a Python decorator; tg has the attribute `#[{name}(..)]`",
-        head,
-        help=f"write {shown}{' and so on' if len(attributes) > _MAX_SHOWN else ''}",
-    )
+    message = f"`{head.text}(..)` is a Python decorator; tg has the attribute `#[{name}(..)]`"
+    advice = f"write {shown}{' and so on' if len(attributes) > _MAX_SHOWN else ''}"
+    return Diagnostic("error", "python-syntax", message, head, help=advice)
 
 
 def _translate(name: str, arguments: str) -> list[str]:

@@ -28,22 +28,12 @@ def floating(span: Span) -> FloatLiteral:
     return FloatLiteral(span, value, suffix)
 
 
-def malformed_number(span: Span) -> MalformedError:
-    _check_length(span)
-    advice = "a suffix names a type, as in `1.0f32`"
-    return MalformedError("invalid-literal", f"`{span.text}` is not a number", span, advice)
-
-
 def _split_suffix(span: Span, first_letter: str) -> tuple[str, str | None]:
-    _check_length(span)
+    if len(span.text) > _MAX_DIGITS:
+        raise MalformedError("invalid-literal", f"this number is too long: the limit is {_MAX_DIGITS} digits", span)
     text = span.text.replace("_", "")
     suffix = re.search(f"{first_letter}.*", text)
     return (text[: suffix.start()], suffix[0]) if suffix else (text, None)
-
-
-def _check_length(span: Span) -> None:
-    if len(span.text) > _MAX_DIGITS:
-        raise MalformedError("invalid-literal", f"this number is too long: the limit is {_MAX_DIGITS} digits", span)
 
 
 def string(span: Span) -> StringLiteral:

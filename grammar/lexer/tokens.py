@@ -13,11 +13,8 @@ END = "$END"
 INVALID = "INVALID"
 
 # Each keyword and punctuation mark, with the name of its terminal. `Promote` is not reserved.
-SPELLINGS = {
-    terminal.pattern.value: terminal.name
-    for terminal in LARK.terminals
-    if terminal.pattern.type == "str" and terminal.name != "PROMOTE"
-}
+SPELLINGS = {each.pattern.value: each.name for each in LARK.terminals if each.pattern.type == "str"}
+del SPELLINGS["Promote"]
 KEYWORDS = sorted(spelling for spelling in SPELLINGS if spelling.isalpha())
 
 

@@ -16,19 +16,9 @@ _SYMBOLS = {"and": "&&", "or": "||"}
 
 def _function(span: Span, *children: Any) -> s.Function:
     attributes, public, extern, keyword, name, generics, params, result, facts, body = children
-    return s.Function(
-        span,
-        attributes,
-        bool(public),
-        extern,
-        keyword.span,
-        name,
-        generics or (),
-        params or (),
-        result,
-        facts,
-        None if isinstance(body, Token) else body,
-    )
+    signature = name, generics or (), params or (), result, facts
+    body = None if isinstance(body, Token) else body
+    return s.Function(span, attributes, bool(public), extern, keyword.span, *signature, body)
 
 
 def _axis_generic(span: Span, word: s.Name, name: s.Name) -> s.AxisGeneric:
@@ -85,8 +75,8 @@ def _array(span: Span, items: Any) -> s.Array:
 BUILDERS: dict[str, Callable[..., Any]] = {
     # Items.
     "function": _function,
-    "const_item": lambda span, attributes, public, *rest: s.Const(
-        span, rest[0], rest[1], rest[2], attributes, bool(public)
+    "const_item": lambda span, attributes, public, name, type, value: s.Const(
+        span, name, type, value, attributes, bool(public)
     ),
     "alias": lambda span, attributes, public, name, generics, value: s.Alias(
         span, attributes, bool(public), name, generics or (), value

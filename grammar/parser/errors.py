@@ -45,9 +45,8 @@ def unexpected(parser: Parser, tokens: list[Token], at: int) -> Diagnostic:
     if opening and parser.accepts(_CLOSERS[opening.kind]):
         labels.append(Label(opening.span, f"this `{opening.kind}` is still open"))
     message = f"expected {expected}, found {_show(token)}"
-    return Diagnostic(
-        "error", "syntax", message, span, f"expected {expected}", tuple(labels), _advice(parser, tokens, at)
-    )
+    advice = _advice(parser, tokens, at)
+    return Diagnostic("error", "syntax", message, span, f"expected {expected}", tuple(labels), advice)
 
 
 def missing_semicolon(place: Span) -> Diagnostic:
@@ -59,9 +58,8 @@ def missing_semicolon(place: Span) -> Diagnostic:
 
 def semicolon_before_comment(place: Span) -> Diagnostic:
     advice = f"if `//` was meant to divide: it starts a comment, and {_DIVISION}"
-    return Diagnostic(
-        "error", "missing-semicolon", "expected `;` before the `//` comment", place, "add `;`", help=advice
-    )
+    message = "expected `;` before the `//` comment"
+    return Diagnostic("error", "missing-semicolon", message, place, "add `;`", help=advice)
 
 
 def floor_division(parser: Parser, tokens: list[Token], at: int) -> Diagnostic | None:

@@ -115,10 +115,6 @@ def _too_deep(span: Span) -> MalformedError:
     return MalformedError("too-deep", message, Span(span.source, span.start, span.start + 1), advice)
 
 
-def _configure(callbacks: dict[Any, Any]) -> ParseConf[Any]:
-    return ParseConf(_STOCK.parse_conf.parse_table, callbacks, "start")
-
-
 class _RuleByIdentity(Rule):
     """Lark hashes and compares a rule at each reduction, in Python. Doing so by identity saves a tenth of a parse."""
 
@@ -127,9 +123,10 @@ class _RuleByIdentity(Rule):
 
 
 _STOCK: Any = LARK.parse_interactive("").parser_state
-_reductions = [(rule, _reduction(rule)) for rule in LARK.rules]
+_reductions: Any = [(rule, _reduction(rule)) for rule in LARK.rules]
 for _rule in LARK.rules:
     _rule.__class__ = _RuleByIdentity
-_BUILDING = _configure(dict(_reductions))
+_BUILDING = ParseConf(_STOCK.parse_conf.parse_table, dict(_reductions), "start")
 # A trial builds nothing. It refuses the `}` after a binding with no `;`, so that the caller inserts and reports one.
-_TRYING = _configure({rule: _refuse if rule.origin.name == "draft_last_binding" else len for rule in LARK.rules})
+_trials: Any = {rule: _refuse if rule.origin.name == "draft_last_binding" else len for rule in LARK.rules}
+_TRYING = ParseConf(_BUILDING.parse_table, _trials, "start")

@@ -69,12 +69,7 @@ def statement_end(tokens: list[Token], first: int, mistake: int) -> int:
 def error_statement(tokens: list[Token]) -> ErrorStatement:
     names: list[Name] = []
     # Two words in a row may be a misspelt `let`, and a leading `name:` may lack one.
-    binding = [token.kind for token in tokens[:2]] in (
-        ["NAME", "NAME"],
-        ["NAME", "mut"],
-        ["mut", "NAME"],
-        ["NAME", ":"],
-    )
+    binding = " ".join(token.kind for token in tokens[:2]) in ("NAME NAME", "NAME mut", "mut NAME", "NAME :")
     for token in tokens:
         if token.kind in ("let", "const"):
             binding = True
