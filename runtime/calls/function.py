@@ -45,7 +45,7 @@ class Function:
         entry = Entry(self._signature, len(params) + len(given), body, self._table)
         self._run, self._find = entry.run, entry.find
         self._operation = dispatch.Operation(name, digest, schema, self._run_below, self._differentiate_operator)
-        self._derivative = backward and Derivative(self._signature, backward, digest)
+        self._derivative = Derivative(self._signature, backward, digest) if backward else None
         self._differentiate: Callable[..., Any] = self._without_gradient
         shown = None
         if backward:
