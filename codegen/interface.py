@@ -4,11 +4,12 @@ import re
 from dataclasses import dataclass, field, replace
 
 from tgc.codegen.names import Names
-from tgc.codegen.schedule import Strategy, facts, nodes
+from tgc.codegen.schedule import Strategy
 from tgc.dsl import elements, ir, types
 from tgc.dsl.dims import Dim, dim
 from tgc.dsl.elements import Prim
 from tgc.dsl.flatten.hoisting import inlined
+from tgc.dsl.ir import analysis, build
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import BOOL, USIZE, Tensor, Tile, Type
 from tgc.grammar.source import Span
@@ -77,7 +78,7 @@ def capture(loop: ir.ParFor, function: ir.Function, module: Names) -> tuple[ir.P
         return ir.Var(symbol, type=node.type, span=node.span)
 
     loop = ir.rewrite(_counted(loop, interface), hoist)
-    local = facts.bound(loop)
+    local = analysis.bound(loop)
     captured: dict[Symbol, Type] = {}
     for var in ir.find(loop, ir.Var):
         # Under the test of an `Option` a variable has the type inside, which must not hide that it may be `None`.
@@ -97,7 +98,7 @@ def capture(loop: ir.ParFor, function: ir.Function, module: Names) -> tuple[ir.P
     sizes = {held for size in dims if isinstance(held := interface.size(size), Symbol)}
     captured |= dict.fromkeys(sizes, USIZE) | dict.fromkeys(type_symbols(loop), types.Plain.DTYPE)
     # A parameter that is only computed with, such as a random offset, may change at each call: it selects no plan.
-    offsets = facts.used([s.value for access in ir.find(loop, ir.Access) for s in access.subscripts if s.value.axes])
+    offsets = analysis.used([s.value for access in ir.find(loop, ir.Access) for s in access.subscripts if s.value.axes])
     varying = {param.symbol for param in function.params} - sizes - offsets
     for symbol, of in sorted(captured.items()):
         if symbol in interface.tensors:
@@ -114,9 +115,9 @@ def capture(loop: ir.ParFor, function: ir.Function, module: Names) -> tuple[ir.P
 
 def _unless_undefined(size: Dim, span: Span) -> ir.Expr:
     """`size`, or 0 if it divides by zero. The launch checks allow that only where the kernel never reaches it."""
-    value, zero = nodes.usize(size, span), nodes.usize(0, span)
+    value, zero = build.usize(size, span), build.usize(0, span)
     for divisor in reversed(dict.fromkeys(size.divisors())):
-        defined = ir.Binary("!=", nodes.usize(divisor, span), zero, type=BOOL, span=span)
+        defined = ir.Binary("!=", build.usize(divisor, span), zero, type=BOOL, span=span)
         value = ir.Select(defined, value, zero, type=USIZE, span=span)
     return value
 
@@ -135,8 +136,8 @@ def _counted(loop: ir.ParFor, interface: Interface) -> ir.ParFor:
             if count is None:
                 number, own = over.symbol.fresh(f"{own.name}_count"), over.symbol.fresh(f"{own.name}_turn")
                 interface.computed[number] = Turns(over, type=USIZE, span=span)
-                turn = nodes.usize(own, span)
-                offset = nodes.cast(nodes.binary(turn, "*", over.step) if over.step else turn, over.stop.elem)
+                turn = build.usize(own, span)
+                offset = build.cast(build.binary(turn, "*", over.step) if over.step else turn, over.stop.elem)
                 value = ir.Binary("+", over.start, offset, type=of, span=span)
                 lets[over.symbol] = ir.Let(over.symbol, value, span=span)
                 count = dim(number)
@@ -177,7 +178,7 @@ def _dims(loop: ir.ParFor, interface: Interface) -> list[Dim]:
             case ir.Segments():
                 found += [node.extent, node.runs]
             case ir.Access():
-                shape = interface.tensors[facts.tensor_of(node)].shape or ()
+                shape = interface.tensors[analysis.tensor_of(node)].shape or ()
                 found += [entry.size for entry, s in zip(shape, node.subscripts, strict=True) if not s.proven]
     return found
 

@@ -7,10 +7,11 @@ from tgc.codegen.lower.accesses import Touch
 from tgc.codegen.lower.kernel import Kernel, carrier, lower_kernel
 from tgc.codegen.lower.tiles import Product
 from tgc.codegen.output import Output, digest
-from tgc.codegen.schedule import Strategy, facts, nodes, notes, strategies
+from tgc.codegen.schedule import Strategy, facts, notes, strategies
 from tgc.codegen.text import Code, call, list_of, literal, place, tuple_of
 from tgc.dsl import ir
 from tgc.dsl.dims import Atom, Dim
+from tgc.dsl.ir import analysis
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import Tile
 
@@ -71,11 +72,11 @@ def _tensor(symbol: Symbol, loop: ir.ParFor, interface: Interface) -> Code:
 
 def _use(tensor: Symbol, loop: ir.ParFor) -> Code | None:
     """`overwrite` promises that a second launch stores the same elements again, whatever the first left there."""
-    writes = [write for write in facts.writes(loop) if facts.tensor_of(write.access) is tensor]
+    writes = [write for write in analysis.writes(loop) if analysis.tensor_of(write.access) is tensor]
     if not writes:
         return None
-    stores = [s for s in loop.body if isinstance(s, ir.Store) and facts.tensor_of(s.access) is tensor]
-    accesses = sum(facts.tensor_of(access) is tensor for access in ir.find(loop, ir.Access))
+    stores = [s for s in loop.body if isinstance(s, ir.Store) and analysis.tensor_of(s.access) is tensor]
+    accesses = sum(analysis.tensor_of(access) is tensor for access in ir.find(loop, ir.Access))
     unsteady: set[Symbol] = set()
     for node in ir.walk(loop.body):
         if isinstance(node, ir.Declare) or (isinstance(node, ir.Let) and (node.mutable or _varies(node, unsteady))):
@@ -88,7 +89,7 @@ def _use(tensor: Symbol, loop: ir.ParFor) -> Code | None:
 def _varies(node: ir.Node, unsteady: set[Symbol]) -> bool:
     """Whether it may depend on memory, on the size of a tile, or on one of these variables."""
     edges = any(query.query != "tile" for query in ir.find(node, ir.AxisQuery))
-    return edges or facts.holds(node, ir.Access, ir.Reduce) or bool(facts.used(node) & unsteady)
+    return edges or ir.contains(node, ir.Access, ir.Reduce) or bool(analysis.used(node) & unsteady)
 
 
 def _strategy(strategy: Strategy, kernels: list[Code], interface: Interface) -> Code:
@@ -174,7 +175,7 @@ class _Table:
         if isinstance(over, ir.Segments):
             self._add(over.symbol, over.extent, role, runs=literal(self._name(over.run)))
             self._add(over.run, over.runs, "whole")
-        elif isinstance(over, nodes.Jammed):
+        elif isinstance(over, ir.Jammed):
             self._add(over.symbol, over.extent, role, tail=literal(self._name(over.tail)))
             self._add(over.tail, over.extent, "tail")
         elif isinstance(over, ir.Tiles):

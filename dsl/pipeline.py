@@ -1,4 +1,4 @@
-"""Runs the checks in order. A function reaches the later ones only if it and its callees have no type error."""
+"""Runs the passes in order. A function reaches the later ones only if it and its callees have no type error."""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -10,13 +10,18 @@ from tgc.dsl.checker.modules import Find, Workspace
 from tgc.dsl.checker.program import check_program
 from tgc.dsl.checker.scope import Alias, Binding, Callee, Constant, Dimension, Element, Poison, Variable
 from tgc.dsl.dims import OversizedError
-from tgc.dsl.flatten import flatten, flatten_uncalled
+from tgc.dsl.flatten import drop_helpers, flatten
 from tgc.dsl.pointers.configurations import check_configurations
 from tgc.dsl.safety import check_safety
 from tgc.dsl.shadowing import check_shadows
 from tgc.dsl.types import USIZE, Tile, Type
 from tgc.dsl.widening import widen_sums
 from tgc.grammar import Diagnostic, Source, Span, has_errors
+
+CHECKS = [check_configurations, check_safety]
+"""Each finds mistakes in the flat program."""
+REWRITES = [drop_helpers, widen_sums]
+"""Each takes a flat program that has no mistake, and gives another."""
 
 
 class Mention(NamedTuple):
@@ -56,14 +61,18 @@ def check(source: Source, find: Find) -> Checked:
 
 def _check(source: Source, workspace: Workspace) -> Checked:
     typed = check_program(workspace, source)
-    comments = [comment for module in workspace.modules.values() for comment in module.tree.comments]
-    diagnostics = with_division_hints(workspace.diagnostics, comments)
-    diagnostics += [warning for module in workspace.modules.values() for warning in check_shadows(module.tree)]
     program, refusals = flatten(typed)
-    helpers, more = flatten_uncalled(typed)
-    diagnostics += [*refusals, *more, *check_configurations(program), *check_safety(program, helpers)]
-    ordered = sorted(dict.fromkeys(diagnostics), key=lambda d: (d.span.source is not source, d.file, d.span.start))
-    return Checked(None if has_errors(ordered) else widen_sums(program), ordered, workspace.mentions)
+    trees = [module.tree for module in workspace.modules.values()]
+    found = with_division_hints(workspace.diagnostics, [comment for tree in trees for comment in tree.comments])
+    found += [warning for tree in trees for warning in check_shadows(tree)]
+    found += refusals
+    found += [diagnostic for each in CHECKS for diagnostic in each(program)]
+    ordered = sorted(dict.fromkeys(found), key=lambda d: (d.span.source is not source, d.file, d.span.start))
+    if has_errors(ordered):
+        return Checked(None, ordered, workspace.mentions)
+    for rewrite in REWRITES:
+        program = rewrite(program)
+    return Checked(program, ordered, workspace.mentions)
 
 
 def _type(binding: Variable | Constant | Dimension | Element | Alias | Callee) -> Type | None:

@@ -12,15 +12,13 @@ reads it.
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import replace
 
 from tgc.dsl import ir
 from tgc.dsl.checker.limits import TILE_SIZE
 from tgc.dsl.elements import INTEGRAL, UNSIGNED, Elem, Prim, possible
-from tgc.dsl.flatten.effects import is_quiet, read_in
-from tgc.dsl.flatten.values import N, map_operands
-from tgc.dsl.ir.walk import find, map_children, rewrite, walk
+from tgc.dsl.ir import analysis, build
+from tgc.dsl.ir.effects import is_pure
 from tgc.dsl.safety.partials import Running
 from tgc.dsl.safety.tile_size import partial_sums
 from tgc.dsl.symbols import Symbol
@@ -32,18 +30,18 @@ _MOST_TERMS = 2**20
 
 
 def widen_sums(program: ir.Program) -> ir.Program:
-    functions = {symbol: map_children(function, _in_kernels) for symbol, function in program.functions.items()}
+    functions = {symbol: ir.map_children(function, _in_kernels) for symbol, function in program.functions.items()}
     return replace(program, functions=functions)
 
 
 def _in_kernels(node: ir.Node) -> ir.Node:
     if not isinstance(node, ir.ParFor):
-        return map_children(node, _in_kernels)
-    sums = (each for each in walk(node) if isinstance(each, ir.Reduce | ir.Cumsum | ir.Dot))
+        return ir.map_children(node, _in_kernels)
+    sums = (each for each in ir.walk(node) if isinstance(each, ir.Reduce | ir.Cumsum | ir.Dot))
     if not any(_integers(each.elem) for each in sums):
         return node
     # Nodes are told apart by identity, so none may stand in two places.
-    return _Widening(rewrite(node, replace)).run()
+    return _Widening(ir.rewrite(node, replace)).run()
 
 
 class _Widening:
@@ -51,7 +49,7 @@ class _Widening:
         self.kernel = kernel
         self.partial = partial_sums(kernel)
         self.bounds: dict[Symbol, float] = {}
-        for let in find(kernel, ir.Let):
+        for let in ir.find(kernel, ir.Let):
             if not let.mutable and isinstance(let.value.type, Tile):
                 self.bounds[let.symbol] = self._bound(let.value)
         self.definitions: dict[Symbol, list[tuple[_Definition, _Definition]]] = defaultdict(list)
@@ -70,35 +68,35 @@ class _Widening:
                 if isinstance(old, ir.Declare):
                     assert isinstance(old.type, Tile)
                     before[id(new)].append(replace(old, symbol=copy, type=Tile(wide, old.type.axes)))
-                elif self._can_be_repeated(old.value) and read_in(new).isdisjoint(self.copies[symbol].values()):
+                elif self._can_be_repeated(old.value) and analysis.read(new).isdisjoint(self.copies[symbol].values()):
                     before[id(new)].append(replace(old, symbol=copy, value=self._wide(old.value, wide)))
                 else:
                     narrow = ir.Var(symbol, type=old.value.type, span=old.span)
-                    after[id(new)].append(replace(old, symbol=copy, value=_cast(narrow, wide)))
+                    after[id(new)].append(replace(old, symbol=copy, value=build.cast(narrow, wide)))
 
         def with_copies(dropped: set[Symbol]) -> ir.ParFor:
             def statements(node: ir.Stmt) -> list[ir.Stmt]:
                 kept = [] if isinstance(node, _Definition) and node.symbol in dropped else [node]
                 return [*before.get(id(node), ()), *kept, *after.get(id(node), ())]
 
-            return _spliced(kernel, statements)
+            return ir.splice(kernel, statements)
 
         unread = set(self.copies)
-        read = read_in(with_copies(unread))
+        read = analysis.read(with_copies(unread))
         while read:
             if (symbol := read.pop()) in unread:
                 unread.remove(symbol)
-                read |= read_in([new for _, new in self.definitions[symbol]])
+                read |= analysis.read([new for _, new in self.definitions[symbol]])
         return with_copies(unread)
 
     def _can_be_repeated(self, value: ir.Expr) -> bool:
         """Whether a wide copy takes `value` itself, rather than what the variable holds afterwards."""
-        return id(value) in self.partial or (is_quiet(value) and not read_in(value))
+        return id(value) in self.partial or (is_pure(value) and not analysis.read(value))
 
-    def _moved(self, node: N) -> N:
+    def _moved(self, node: ir.N) -> ir.N:
         if isinstance(node, ir.Cast) and (wide := self._type_for(node)):
-            return _cast(self._wide(node.operand, wide), node.elem)  # type: ignore[return-value]
-        new = map_children(node, self._moved)
+            return build.cast(self._wide(node.operand, wide), node.elem)  # type: ignore[return-value]
+        new = ir.map_children(node, self._moved)
         if isinstance(node, _Definition) and isinstance(new, _Definition):
             self.definitions[node.symbol].append((node, new))
         return new
@@ -128,8 +126,8 @@ class _Widening:
                     arms = self._wide(then, wide), self._wide(otherwise, wide)
                     return ir.Select(self._moved(condition), *arms, type=of, span=node.span)
                 case ir.Binary() | ir.Unary() | ir.Broadcast() | ir.Rename() | ir.Reduce() | ir.Cumsum():
-                    return replace(map_operands(node, lambda operand: self._wide(operand, wide)), type=of)
-        return _cast(self._moved(node), wide)
+                    return replace(ir.map_operands(node, lambda operand: self._wide(operand, wide)), type=of)
+        return build.cast(self._moved(node), wide)
 
     def _is_exact(self, node: ir.Expr) -> bool:
         """Whether it is no partial sum of integers, or one that cannot wrap."""
@@ -162,24 +160,3 @@ class _Widening:
 
 def _integers(elem: Elem) -> frozenset[Prim]:
     return possible(elem) & INTEGRAL
-
-
-def _cast(value: ir.Expr, elem: Elem) -> ir.Expr:
-    return value if value.elem == elem else ir.Cast(value, type=Tile(elem, value.axes), span=value.span)
-
-
-def _spliced(kernel: ir.ParFor, statements: Callable[[ir.Stmt], list[ir.Stmt]]) -> ir.ParFor:
-    """`kernel`, with each statement replaced by what `statements` gives for it."""
-
-    def body(old: ir.Body) -> ir.Body:
-        return tuple(new for statement in old for new in statements(statement))
-
-    def rule(node: ir.Node) -> ir.Node:
-        match node:
-            case ir.If():
-                return replace(node, then=body(node.then), otherwise=body(node.otherwise))
-            case ir.ParFor() | ir.For() | ir.While() | ir.Unsafe():
-                return replace(node, body=body(node.body))
-        return node
-
-    return rewrite(kernel, rule)

@@ -16,10 +16,10 @@ import torch
 from tgc._errors import UsageError
 from tgc.codegen.host.expressions import HostExpressions
 from tgc.codegen.interface import type_symbols, unwrapped
-from tgc.codegen.schedule import facts
 from tgc.dsl import ir
 from tgc.dsl.dims import Dim
 from tgc.dsl.elements import ANY, INTEGRAL, Elem, Prim, possible
+from tgc.dsl.ir import analysis
 from tgc.dsl.types import USIZE, Option, Plain, Tensor, Tile
 from tgc.runtime import generated, scalars
 from tgc.runtime.dtypes import NAMES
@@ -97,7 +97,7 @@ class Signature:
         items: list[ir.Generic | ir.Param] = [*function.generics, *function.params]
         self.unknowns = {item.symbol.name: _unknown(item, item.symbol.name in spelled) for item in items}
         self._facts = [
-            (fact.condition, {symbol.name for symbol in facts.used(fact.condition) | type_symbols(fact.condition)})
+            (fact.condition, {symbol.name for symbol in analysis.used(fact.condition) | type_symbols(fact.condition)})
             for fact in function.facts
         ]
 

@@ -6,10 +6,10 @@ from tgc.codegen.interface import unwrapped
 from tgc.codegen.lower.kernel import carrier
 from tgc.codegen.output import Output
 from tgc.codegen.pointers.site import emit_kernel
-from tgc.codegen.schedule import facts
 from tgc.codegen.site import emit_site
 from tgc.codegen.text import Code, Lines, call, citation, list_of, literal, place, prefix, tuple_of
 from tgc.dsl import ir, types
+from tgc.dsl.ir import analysis
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import Borrow, Tensor, Type
 from tgc.grammar.diagnostics import InternalError
@@ -153,7 +153,7 @@ class _Body(HostStatements):
         self._output.add_table(
             choice, call("rt.Choice", literal(place(node.span)), literal(self._output.digest_of(choice)))
         )
-        inputs = (self.names[symbol] for symbol in sorted(facts.used(node) - facts.bound(node)))
+        inputs = (self.names[symbol] for symbol in sorted(analysis.used(node) - analysis.bound(node)))
         return call(f"{choice}.run", DEVICE, tuple_of(arms), tuple_of(inputs))
 
     def _launch(self, loop: ir.ParFor) -> None:

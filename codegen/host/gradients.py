@@ -5,9 +5,9 @@ from tgc.codegen.host.expressions import DEVICE, shape_of
 from tgc.codegen.host.schema import generic_kind, kind, schema
 from tgc.codegen.interface import unwrapped
 from tgc.codegen.output import Output
-from tgc.codegen.schedule import facts
 from tgc.codegen.text import Code, call, citation, list_of, literal, place
 from tgc.dsl import ir, types
+from tgc.dsl.ir import analysis
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import Borrow, Tensor, Type
 
@@ -54,7 +54,7 @@ class _Adapter(HostStatements):
         spread = {s: of.shape for s, of in tensors.items() if params[s].broadcast and s in backward.arguments}
         packs = [shape_of(g.tensor) for g in backward.generics if isinstance(g, ir.PackShape)]
         extents = [extent for shape in (*spread.values(), *packs) for extent in shape or ()]
-        used = facts.used(backward.generics) | {symbol for extent in extents for symbol in extent.size.symbols()}
+        used = analysis.used(backward.generics) | {symbol for extent in extents for symbol in extent.size.symbols()}
         takes = [*backward.arguments, *(s for s in params if s in used and s not in (*tensors, *backward.arguments))]
         spelling = {s: self.names.fresh(s) if isinstance(s, str) else self.names[s] for s in takes}
         self.lines.comment(citation(backward.span))

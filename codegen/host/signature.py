@@ -9,11 +9,11 @@ from tgc.codegen.host.schema import generic_kind, kind, schema
 from tgc.codegen.interface import type_symbols, unwrapped
 from tgc.codegen.names import IMPORTS
 from tgc.codegen.output import Output
-from tgc.codegen.schedule import facts
 from tgc.codegen.text import INDENT, Code, Lines, call, docstring, list_of, literal, tuple_of
 from tgc.dsl import elements, ir, types
 from tgc.dsl.dims import dim
 from tgc.dsl.elements import FP8, INTEGRAL, REAL, Prim, possible
+from tgc.dsl.ir import analysis
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import Borrow, Option, Plain, Tensor, Tile, Type
 
@@ -80,7 +80,7 @@ class _Binder(HostStatements):
             generic.symbol: generic for generic in function.generics
         }
         self._unsettled |= self._params
-        read = facts.used((function.facts, function.generics, function.params))
+        read = analysis.used((function.facts, function.generics, function.params))
         for param in function.params:
             if isinstance(tensor := unwrapped(param.type), Tensor):
                 read |= {symbol for entry in tensor.shape or () for symbol in entry.size.symbols()}
@@ -216,7 +216,7 @@ class _Binder(HostStatements):
 
     def _fall_back(self, name: str, default: ir.Expr | None) -> None:
         if default:
-            self._settle(facts.used(default) | type_symbols(default))
+            self._settle(analysis.used(default) | type_symbols(default))
             with self.lines.block(f"if {name} is rt.DEFAULT"):
                 self.lines.add(f"{name} = {self.expression(default)}")
 

@@ -7,10 +7,11 @@ from tgc.codegen.interface import Interface, stride_name
 from tgc.codegen.lower import numbers
 from tgc.codegen.lower.checks import Checks, Stray
 from tgc.codegen.lower.values import Order, Value
-from tgc.codegen.schedule import facts, nodes, notes
+from tgc.codegen.schedule import facts, notes
 from tgc.codegen.text import Code, call, citation, infix, literal, tuple_of
 from tgc.dsl import ir
 from tgc.dsl.elements import FP8, INTEGRAL, Prim, possible
+from tgc.dsl.ir import analysis
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import UNIT, USIZE, Extent, Tile
 
@@ -62,10 +63,12 @@ class Accesses(Checks):
         self.loops: list[Symbol] = []
         """The variables of the loops around the code at hand."""
         self.descriptors: dict[tuple[Symbol, tuple[str, ...], int, int], Descriptor] = {}
-        self._written = {facts.tensor_of(write.access) for write in facts.writes(kernel)}
-        tails = {over.tail for over in ir.find(kernel.over, nodes.Jammed)}
+        self._written = {analysis.tensor_of(write.access) for write in analysis.writes(kernel)}
+        tails = {over.tail for over in ir.find(kernel.over, ir.Jammed)}
         self._steering = facts.steering(kernel)
-        self._accessed = [facts.tensor_of(access) for access in ir.find(kernel, ir.Access) if not access.axes & tails]
+        self._accessed = [
+            analysis.tensor_of(access) for access in ir.find(kernel, ir.Access) if not access.axes & tails
+        ]
 
     def _expression(self, node: ir.Expr) -> Value:
         match node:
@@ -83,14 +86,14 @@ class Accesses(Checks):
                 self.lines.comment(citation(node.span))
                 self._store(node)
                 self.lines.catch_up()
-            case nodes.Barrier():
+            case ir.Barrier():
                 self.lines.add("tl.debug_barrier()")
             case _:
                 super().statement(node)
 
     def parts_arms(self, node: ir.If) -> bool:
         """Triton runs what steers a read some turns ahead. Past the loop's end it skips a branch by its `else`."""
-        reads = facts.holds(node.otherwise, ir.Access, ir.At)
+        reads = ir.contains(node.otherwise, ir.Access, ir.At)
         return reads and any(assign.symbol in self._steering for assign in ir.find(node, ir.Assign))
 
     def load(self, node: ir.Load, order: Order, name: str | None = None) -> Value:
@@ -103,7 +106,7 @@ class Accesses(Checks):
         pointer, mask = self._address(access, indices, order)
         zero = literal(0.0 if possible(node.elem) & FP8 or not possible(node.elem) & INTEGRAL else 0)
         other = self.exact(fill).aligned(order) if fill else zero
-        name = name or self.names.fresh(f"{facts.tensor_of(access).name}_{'tile' if order else 'value'}")
+        name = name or self.names.fresh(f"{analysis.tensor_of(access).name}_{'tile' if order else 'value'}")
         read = call("tl.load", pointer, mask=mask, other=mask and other)
         if fill and mask and not numbers.is_sound_other(fill):
             mask = self.named(Value(mask, Prim.BOOL, order), "inside").code
@@ -136,7 +139,7 @@ class Accesses(Checks):
         if descriptor is None:
             self.lines.add(call("tl.store", pointer, value.aligned(order), mask=mask))
             return
-        value = self.named(self.spread(value, order), f"{facts.tensor_of(access).name}_tile")
+        value = self.named(self.spread(value, order), f"{analysis.tensor_of(access).name}_tile")
         by_tma = call("tg.store_tile", *self._block(access, descriptor), value.code)
         self._either(descriptor, call("tl.store", pointer, value.code, mask=mask), by_tma)
 
@@ -153,10 +156,10 @@ class Accesses(Checks):
         return Value(literal(None), Prim.BOOL, constant=True)
 
     def _shape(self, access: ir.Access) -> tuple[Extent, ...]:
-        return self.interface.tensors[facts.tensor_of(access)].shape or ()
+        return self.interface.tensors[analysis.tensor_of(access)].shape or ()
 
     def _indices(self, access: ir.Access, checked: bool = True) -> list[_Index]:
-        tensor, indices = facts.tensor_of(access), []
+        tensor, indices = analysis.tensor_of(access), []
         for at, (subscript, entry) in enumerate(zip(access.subscripts, self._shape(access), strict=True)):
             index = self.expression(subscript.value)
             if index.elem not in (Prim.USIZE, Prim.I64, Prim.I32):
@@ -175,7 +178,7 @@ class Accesses(Checks):
 
     def _address(self, access: ir.Access, indices: list[_Index], order: Order) -> tuple[Code, Code | None]:
         """Pointers over all of `order`, and which of them may be used."""
-        base = self.interface.names[facts.tensor_of(access)]
+        base = self.interface.names[analysis.tensor_of(access)]
         pointer, conditions = Code(base), [*self.guards, *self.masks(order)]
         for at, (entry, (index, inside, _)) in enumerate(zip(self._shape(access), indices, strict=True)):
             stride = Code(stride_name(base, at))
@@ -195,17 +198,17 @@ class Accesses(Checks):
 
         self.note_shape(order)
         along = tuple(mover(subscript.value) for subscript in access.subscripts)
-        self.touches.append(Touch(facts.tensor_of(access), kind, order, along, tuple(self.loops), descriptor))
+        self.touches.append(Touch(analysis.tensor_of(access), kind, order, along, tuple(self.loops), descriptor))
 
     # TMA
 
     def _descriptor(self, access: ir.Access, order: Order, kind: str) -> Descriptor | None:
-        tensor, subscripts = facts.tensor_of(access), access.subscripts
+        tensor, subscripts = analysis.tensor_of(access), access.subscripts
         tiled = {_sliding(s.value): at for at, s in enumerate(subscripts) if s.value.axes}
         blocks = len(order) == 2 == sum(bool(s.value.axes) for s in subscripts) and tiled.keys() == set(order)
         name = f"`{tensor.name}`"
         obstacles = {
-            f"an index of {name} is read from a tensor": facts.holds(access, ir.Load),
+            f"an index of {name} is read from a tensor": ir.contains(access, ir.Load),
             f"the indices of {name} are not two axes that move by ones, and scalars": not blocks,
             f"{name} is accessed under a condition on a tile": self.guards,
             f"{name} has more than {_MOST_TMA_DIMENSIONS} dimensions": len(subscripts) > _MOST_TMA_DIMENSIONS,

@@ -8,7 +8,7 @@ from tgc.codegen.lower.control import Control
 from tgc.codegen.lower.elementwise import INDEX
 from tgc.codegen.lower.values import Order, Sign, Value
 from tgc.codegen.names import Names
-from tgc.codegen.schedule import facts, nodes
+from tgc.codegen.schedule import facts
 from tgc.codegen.text import Code, call, infix, literal, tuple_of
 from tgc.dsl import ir
 from tgc.dsl.dims import Dim, dim
@@ -54,11 +54,11 @@ class Axes(Control):
         """The axes of each block that the kernel holds."""
         self._orders = _orders(kernel)
         self._wholes = {whole.axis for whole in ir.find(kernel, ir.Whole)}
-        self._renames = facts.holds(kernel, ir.Rename)
+        self._renames = ir.contains(kernel, ir.Rename)
         for node in ir.walk(kernel):
             if isinstance(node, ir.Tiles | ir.Segments | ir.Whole):
                 self._add_axis(node, kernel)
-            if isinstance(node, nodes.Jammed):
+            if isinstance(node, ir.Jammed):
                 self._add_axis(replace(node, symbol=node.tail), kernel)
             elif isinstance(node, ir.Segments):
                 # A program looks at all runs at once, along an axis that the source does not see.
@@ -122,7 +122,7 @@ class Axes(Control):
                 return self._query(query, axis)
             case ir.Broadcast(operand):
                 return self.expression(operand)
-            case nodes.TileDivides(axis, number):
+            case ir.TileDivides(axis, number):
                 rest = infix(literal(number), "%", self.axes[axis].block)
                 return Value(infix(rest, "==", literal(0)), Prim.BOOL, constant=True)
         return super().expression(node)

@@ -1,7 +1,6 @@
 """What an integer may be, as a tree over the kernel's sizes that each launch evaluates. See Note [Strays]."""
 
 from tgc.codegen.interface import Interface
-from tgc.codegen.schedule import nodes
 from tgc.codegen.text import Code, literal, tuple_of
 from tgc.dsl import ir
 from tgc.dsl.dims import Dim
@@ -82,7 +81,7 @@ class Bounds:
             case ir.Tiles(axis, extent, size):
                 self._extents[axis] = self.size(extent)
                 self._tile_sizes[axis] = self.size(size) if size else _UNKNOWN
-                if isinstance(node, nodes.Jammed):
+                if isinstance(node, ir.Jammed):
                     self._extents[node.tail] = self.size(extent)
 
     def _is_positive(self, step: ir.Expr | None) -> bool:

@@ -8,11 +8,11 @@ from tgc.codegen.lower.axes import Axes
 from tgc.codegen.lower.bounds import Bounds
 from tgc.codegen.lower.marks import Mark, find_marks, mixed_axes
 from tgc.codegen.lower.values import Order, Value
-from tgc.codegen.schedule import facts
 from tgc.codegen.text import Code, call, chain, infix, literal, place
 from tgc.dsl import ir
 from tgc.dsl.dims import Dim
 from tgc.dsl.elements import FP8, REAL, Prim, possible
+from tgc.dsl.ir import analysis
 from tgc.dsl.symbols import Symbol
 
 Stray = tuple[Value, Code]
@@ -40,7 +40,7 @@ class Checks(Axes):
             access, order = mark.load.access, self.order(mark.axes)
             if (key := (self._index_row(access, mark.at), order)) not in made:
                 clear = self.spread(self.literal(False, Prim.BOOL), order)
-                made[key] = self.named(clear, f"{facts.tensor_of(access).name}_strayed")
+                made[key] = self.named(clear, f"{analysis.tensor_of(access).name}_strayed")
             self._marks[mark] = made[key]
         super().body(statements)
         self._marks = outer
@@ -56,7 +56,7 @@ class Checks(Axes):
         return self._numbered(call("rt.Check", literal(kind), literal(place(node.span)), self._bounds.size(size)))
 
     def _index_row(self, access: ir.Access, at: int) -> Code:
-        tensor = facts.tensor_of(access)
+        tensor = analysis.tensor_of(access)
         size = self._bounds.size((self.interface.tensors[tensor].shape or ())[at].size)
         where = literal(f"{place(access.span)}: dimension {at} of `{tensor.name}`")
         return call("rt.Check", literal("index"), where, size, self._bounds.of(access.subscripts[at].value))

@@ -8,10 +8,10 @@ from itertools import count
 from tgc.codegen.lower.elementwise import Elementwise
 from tgc.codegen.lower.values import Order, Value
 from tgc.codegen.names import Names
-from tgc.codegen.schedule import facts
 from tgc.codegen.text import Code, call, citation, infix, prefix
 from tgc.dsl import ir
 from tgc.dsl.elements import Prim
+from tgc.dsl.ir import analysis
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import Tile
 from tgc.grammar.diagnostics import InternalError
@@ -167,8 +167,8 @@ class Control(Elementwise):
         return not self.branches or any(each.condition.axes or self.parts_arms(each) for each in inner)
 
     def _is_settled(self, value: ir.Expr) -> bool:
-        computed = facts.holds(value, ir.Access, ir.AxisQuery)
-        return not computed and facts.used(value) <= self._settled
+        computed = ir.contains(value, ir.Access, ir.AxisQuery)
+        return not computed and analysis.used(value) <= self._settled
 
     def _at_run_time(self, condition: Value) -> Code:
         return call("tg.at_run_time", condition.code, next(self._numbers_of_tests))

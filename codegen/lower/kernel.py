@@ -10,11 +10,11 @@ from tgc.codegen.interface import OPTIONS, Interface, stride_name, unwrapped
 from tgc.codegen.lower.elementwise import INDEX
 from tgc.codegen.lower.loops import Loops
 from tgc.codegen.lower.values import Sign, Value
-from tgc.codegen.schedule import facts, nodes
 from tgc.codegen.text import INDENT, WIDTH, Code, call, chain, citation, essence, infix, literal
 from tgc.dsl import ir
 from tgc.dsl.dims import dim
 from tgc.dsl.elements import Prim
+from tgc.dsl.ir import analysis
 from tgc.dsl.types import Option, Tile, Type
 
 CARRIERS = {Prim.F32: "fp32", Prim.F64: "fp64", Prim.I32: "i32", Prim.I64: "i64", Prim.USIZE: "i64"}
@@ -88,7 +88,7 @@ class _Grid(Loops):
         turn, tile = self.names.fresh("turn"), self.names.fresh("tile")
         turns = call("tg.turns", chain("*", counts)).text
         # Only the device knows how many tiles the runs have, so a program may find that it has none.
-        turns += "" if facts.holds(loop.over, ir.Segments) else " if PERSISTENT else 1"
+        turns += "" if ir.contains(loop.over, ir.Segments) else " if PERSISTENT else 1"
         inner = [node for node in ir.walk(loop.body) if isinstance(node, ir.For | ir.While)]
         # With several products in a flattened loop, ptxas makes each wait for the last.
         fuses = len(inner) == 1 and inner[0] in loop.body and len(list(ir.find(inner, ir.Dot))) == 1
@@ -105,7 +105,7 @@ class _Grid(Loops):
                 self.body(loop.body)
 
     def _convert_values(self, loop: ir.ParFor) -> None:
-        used = facts.used(loop)
+        used = analysis.used(loop)
         for symbol, of in self.interface.values.items():
             if symbol in used and carrier(of) is None:
                 value = self.variables[symbol]
@@ -160,7 +160,7 @@ class _Grid(Loops):
         state = self.axes[over.symbol]
         start = Code(f"{state.name}_start")
         # Where a later tile has the longer inner loop, it starts sooner, so that the last wave is short.
-        if any(inner.hi and over.symbol in facts.used(inner.hi) for inner in ir.find(loop.body, ir.Tiles)):
+        if any(inner.hi and over.symbol in analysis.used(inner.hi) for inner in ir.find(loop.body, ir.Tiles)):
             number = chain("-", [Code(f"{state.name}_tiles"), literal(1), number])
         if isinstance(over, ir.Segments):
             run, state.stop = self.names[over.run], Code(f"{state.name}_stop")
@@ -175,7 +175,7 @@ class _Grid(Loops):
                 f"{start} = {offset if first.text == '0' else call('tg.advance', first, offset, state.stop)}"
             )
         self.enter_tile(over.symbol, start)
-        if isinstance(over, nodes.Jammed):
+        if isinstance(over, ir.Jammed):
             tail = self.axes[over.tail]
             tail.stop = state.stop
             offset = infix(number, "*", tail.block)
@@ -184,5 +184,5 @@ class _Grid(Loops):
 
     def _share(self, over: ir.Tiles) -> Code:
         """How many positions one program takes."""
-        axes = [over.symbol, over.tail] if isinstance(over, nodes.Jammed) else [over.symbol]
+        axes = [over.symbol, over.tail] if isinstance(over, ir.Jammed) else [over.symbol]
         return chain("+", (self.axes[axis].block for axis in axes))

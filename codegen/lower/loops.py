@@ -6,7 +6,6 @@ from typing import Literal
 
 from tgc.codegen.lower.elementwise import INDEX
 from tgc.codegen.lower.tiles import Tiles
-from tgc.codegen.schedule import facts, nodes
 from tgc.codegen.text import Code, call, citation
 from tgc.dsl import ir
 from tgc.dsl.types import USIZE
@@ -24,7 +23,7 @@ class Loops(Tiles):
                 self.lines.comment(citation(node.span))
                 with self.counting(over, num_stages=_stages(node)), self._inside(node):
                     self.body(body)
-            case nodes.Peeled():
+            case ir.Peeled():
                 self._peeled(node)
             case _:
                 super().statement(node)
@@ -72,7 +71,7 @@ class Loops(Tiles):
         # A deferred reduction still holds the lanes, all of which are filled.
         state.mask = None
 
-    def _peeled(self, node: nodes.Peeled) -> None:
+    def _peeled(self, node: ir.Peeled) -> None:
         loop = node.loop
         assert isinstance(loop.over, ir.Tiles)
         state = self.axes[loop.over.symbol]
@@ -98,6 +97,6 @@ _ENDS: tuple[Literal["start"], Literal["end"]] = ("start", "end")
 
 def _stages(loop: ir.For) -> str | None:
     """Triton pipelines the reads that feed a `dot` by itself, and other reads only in a loop that asks for it."""
-    innermost = not facts.holds(loop.body, ir.For, ir.While)
-    others = any(len(load.axes) < 2 for load in ir.find(loop.body, ir.Load)) or not facts.holds(loop.body, ir.Dot)
-    return "STAGES" if innermost and others and facts.holds(loop.body, ir.Load) else None
+    innermost = not ir.contains(loop.body, ir.For, ir.While)
+    others = any(len(load.axes) < 2 for load in ir.find(loop.body, ir.Load)) or not ir.contains(loop.body, ir.Dot)
+    return "STAGES" if innermost and others and ir.contains(loop.body, ir.Load) else None

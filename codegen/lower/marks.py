@@ -11,9 +11,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tgc.codegen.schedule import facts, nodes
 from tgc.dsl import ir
 from tgc.dsl.elements import FP8, REAL, possible
+from tgc.dsl.ir import analysis
 from tgc.dsl.ir.walk import children
 from tgc.dsl.symbols import Symbol
 
@@ -57,7 +57,7 @@ def find_marks(kernel: ir.ParFor) -> Iterator[Mark]:
             dependents |= new
             new = {user for symbol in new for user in users[symbol]} - dependents
         if _reaches(load, dependents, operands):
-            home = next(body for body in reversed(bodies) if dependents <= facts.bound(body))
+            home = next(body for body in reversed(bodies) if dependents <= analysis.bound(body))
             for at in computed:
                 yield Mark(load, at, load.access.subscripts[at].value.axes | guarded, dependents, home)
 
@@ -83,7 +83,7 @@ def _float_reads(
     match node:
         case ir.If(condition, then, otherwise) | ir.Select(condition, then, otherwise):
             parts = [((condition,), guarded, bodies), ((then, otherwise), guarded | condition.axes, bodies)]
-        case ir.For(head, body) | ir.While(head, body) | nodes.Peeled(head, body):
+        case ir.For(head, body) | ir.While(head, body) | ir.Peeled(head, body):
             parts = [((head,), guarded, bodies), (body, guarded, (*bodies, body))]
     for part, axes, around in parts:
         for child in children(part):

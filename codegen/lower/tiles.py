@@ -9,11 +9,12 @@ from tgc.codegen.interface import Interface
 from tgc.codegen.lower.accesses import Accesses
 from tgc.codegen.lower.combine import combine_function
 from tgc.codegen.lower.values import Order, Value
-from tgc.codegen.schedule import facts, nodes
+from tgc.codegen.schedule import facts
 from tgc.codegen.text import Code, call, citation, infix, literal, tuple_of
 from tgc.dsl import ir
 from tgc.dsl.dims import dim
 from tgc.dsl.elements import FLOAT, FP8, REAL, Elem, Prim, possible
+from tgc.dsl.ir import analysis, build
 from tgc.dsl.symbols import Symbol
 
 
@@ -37,7 +38,7 @@ class Tiles(Accesses):
         """The functions that the kernel's scans call."""
         self._scanned: dict[Symbol, list[Value]] = {}
         self._fixed = {over.symbol for over in ir.find(kernel, ir.Tiles) if over.size}
-        multiplies = facts.holds(kernel, ir.Dot)
+        multiplies = ir.contains(kernel, ir.Dot)
         self._reduced = facts.reduced(kernel) if multiplies else set()
         self._gathers_and_multiplies = multiplies and any(map(_is_gather, ir.find(kernel, ir.Load)))
 
@@ -51,7 +52,7 @@ class Tiles(Accesses):
     def condition(self, node: ir.If | ir.Select) -> Value:
         """Triton 3.6 crashes when it repeats a gather in the layout of a product, for the mask of another read."""
         value = super().condition(node)
-        masks_a_read = self._gathers_and_multiplies and facts.holds((node.then, node.otherwise), ir.Load)
+        masks_a_read = self._gathers_and_multiplies and ir.contains((node.then, node.otherwise), ir.Load)
         if masks_a_read and value.axes and _is_data(node.condition):
             return value.spelt(call("tg.anchored", value.code))
         return value
@@ -83,9 +84,9 @@ class Tiles(Accesses):
                 return replace(value, axes=axes, zero=frozenset(new if axis is old else axis for axis in value.zero))
             case ir.Field(ir.Var(symbol), position):
                 return self._scanned[symbol][position]
-            case nodes.Identity(op):
+            case ir.Identity(op):
                 return self._identity(op, node.elem)
-            case nodes.Filled(operand, axis, op):
+            case ir.Filled(operand, axis, op):
                 return self._filled(self.expression(operand), axis, op)
         return super()._expression(node)
 
@@ -117,7 +118,7 @@ class Tiles(Accesses):
         at = value.axes.index(node.axis)
         rest = value.axes[:at] + value.axes[at + 1 :]
         if op in ("argmax", "argmin"):
-            positions = self.expression(nodes.positions(node.axis, node.span))
+            positions = self.expression(build.positions(node.axis, node.span))
             valid = self.conjunction(self.masks([node.axis]), value.axes) or call("tg.const", True, "tl.int1")
             code = call(f"tg.{op}", value.code, positions.aligned(value.axes), valid, at)
             assert positions.magnitude is not None
@@ -197,7 +198,7 @@ class Tiles(Accesses):
         value = self.expression(node)
         # Triton crashes when it repeats a reduction, or a condition beside a gather, in the layout of an operand.
         conditions = [select.condition for select in ir.find(node, ir.Select) if select.condition.axes]
-        reduced = facts.holds(conditions, ir.Reduce, ir.At) or facts.used(conditions) & self._reduced
+        reduced = ir.contains(conditions, ir.Reduce, ir.At) or analysis.used(conditions) & self._reduced
         gathered = self._gathers_and_multiplies and any(map(_is_data, conditions))
         return value.spelt(call("tg.anchored", value.code)) if reduced or gathered else value
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 from tgc.codegen.schedule.barriers import place_barriers
 from tgc.codegen.schedule.defer import defer_reductions
@@ -15,27 +16,37 @@ from tgc.codegen.schedule.strategy import Strategy, Workspace
 from tgc.codegen.schedule.uniform import find_uniform_loads
 from tgc.dsl import ir
 
-__all__ = ["Strategy", "Workspace", "strategies"]
+__all__ = ["STAGES", "Strategy", "Workspace", "strategies"]
+
+
+class Stage(NamedTuple):
+    makers: list[Callable[[ir.ParFor], Strategy | None]]
+    """Each offers one more strategy, if it can, for the direct kernel as the stage finds it."""
+    rewrites: list[Callable[[ir.ParFor], ir.ParFor]]
+    """Each then changes every kernel of every strategy so far."""
+
+
+STAGES = [
+    Stage(makers=[], rewrites=[keep_roundings]),
+    Stage(makers=[split_loop, gather_atomics], rewrites=[defer_reductions, place_barriers]),
+    # Jamming and peeling copy statements, and come after the barriers: the copies need none between them.
+    Stage(makers=[jam_tail], rewrites=[exit_early, find_uniform_loads, peel_loops]),
+]
 
 
 def strategies(loop: ir.ParFor) -> list[Strategy]:
-    """Each way to run `loop`, whose ranges all count from 0 in `usize`.
-
-    The first, `direct`, is the loop as it was written.
-    """
-    loop = keep_roundings(loop)
-    direct = Strategy("direct", {"direct": loop})
-    found = [_rewritten(s, _ordered) for s in (direct, split_loop(loop), gather_atomics(loop)) if s]
-    # Jamming and peeling copy statements, and come after the barriers: the copies need none between them.
-    found += filter(None, [jam_tail(found[0].kernels["direct"])])
-    return [
-        _rewritten(strategy, lambda kernel: peel_loops(find_uniform_loads(exit_early(kernel)))) for strategy in found
-    ]
+    """Each way to run `loop`. The first, `direct`, is the loop as it was written. See Note [Scheduled form]."""
+    found = [Strategy("direct", {"direct": loop})]
+    for stage in STAGES:
+        direct = found[0].kernels["direct"]
+        found += filter(None, (make(direct) for make in stage.makers))
+        found = [_rewritten(strategy, stage) for strategy in found]
+    return found
 
 
-def _ordered(kernel: ir.ParFor) -> ir.ParFor:
-    return place_barriers(defer_reductions(kernel))
-
-
-def _rewritten(strategy: Strategy, rewrite: Callable[[ir.ParFor], ir.ParFor]) -> Strategy:
-    return replace(strategy, kernels={name: rewrite(kernel) for name, kernel in strategy.kernels.items()})
+def _rewritten(strategy: Strategy, stage: Stage) -> Strategy:
+    kernels = dict(strategy.kernels)
+    for name in kernels:
+        for rewrite in stage.rewrites:
+            kernels[name] = rewrite(kernels[name])
+    return replace(strategy, kernels=kernels)

@@ -6,32 +6,32 @@ the same tensor are ordered only by a barrier. Atomics of one kind commute, and 
 
 from dataclasses import replace
 
-from tgc.codegen.schedule import facts, notes
-from tgc.codegen.schedule.nodes import Barrier
+from tgc.codegen.schedule import notes
 from tgc.dsl import ir
+from tgc.dsl.ir import analysis, build
 from tgc.dsl.symbols import Symbol
 
 # A tensor, and what was done to it since the last barrier: "read", "write" or an atomic's operation.
-_Touches = frozenset[tuple[Symbol, str]]
+_Accesses = frozenset[tuple[Symbol, str]]
 
 
 def place_barriers(kernel: ir.ParFor) -> ir.ParFor:
     return replace(kernel, body=_in_body(kernel.body, frozenset())[0])
 
 
-def _in_body(body: ir.Body, pending: _Touches) -> tuple[ir.Body, _Touches]:
+def _in_body(body: ir.Body, pending: _Accesses) -> tuple[ir.Body, _Accesses]:
     result: list[ir.Stmt] = []
     for statement in body:
         for step in _steps(statement):
             nested = isinstance(step, ir.For | ir.While | ir.If)
-            touches = _touches(step)
+            accesses = _accesses(step)
             # A barrier inside a loop would stop its pipelining, so one that can stand before the loop does.
-            if _conflict(pending, touches):
+            if _conflict(pending, accesses):
                 notes.applied("barrier", step, "all threads first finish their earlier accesses to a written tensor")
-                result.append(Barrier(span=step.span))
+                result.append(ir.Barrier(span=step.span))
                 pending = frozenset()
             result.append(_inside(step) if nested else step)
-            pending |= touches
+            pending |= accesses
     return tuple(result), pending
 
 
@@ -43,18 +43,15 @@ def _steps(statement: ir.Stmt) -> list[ir.Stmt]:
     if isinstance(statement, ir.Unsafe):
         return [step for inner in statement.body for step in _steps(inner)]
     write = statement.value if isinstance(statement, ir.Evaluate | ir.Let) else statement
-    if not isinstance(write, ir.Store | ir.Atomic) or not _conflict(
-        _touches(statement), _touches(statement), ("read",)
-    ):
+    if not isinstance(write, ir.Store | ir.Atomic):
         return [statement]
-    tensor = facts.tensor_of(write.access)
+    tensor = analysis.tensor_of(write.access)
     lets: list[ir.Stmt] = []
 
     def early(value: ir.Expr) -> ir.Expr:
-        if not any(facts.tensor_of(access) is tensor for access in ir.find(value, ir.Access)):
+        if not analysis.accesses(value, tensor):
             return value
-        lets.append(ir.Let(symbol := tensor.fresh(f"{tensor.name}_next"), value, span=statement.span))
-        return ir.Var(symbol, type=value.type, span=value.span)
+        return build.spill(tensor.fresh(f"{tensor.name}_next"), value, lets)
 
     subscripts = tuple(replace(subscript, value=early(subscript.value)) for subscript in write.access.subscripts)
     late = replace(write, access=replace(write.access, subscripts=subscripts), value=early(write.value))
@@ -63,17 +60,17 @@ def _steps(statement: ir.Stmt) -> list[ir.Stmt]:
 
 def _inside(statement: ir.Stmt) -> ir.Stmt:
     if isinstance(statement, ir.If):
-        header = _touches(statement.condition)
+        header = _accesses(statement.condition)
         then, pending = _in_body(statement.then, header)
         # Both arms of a condition on a tile run, one after the other.
         otherwise, _ = _in_body(statement.otherwise, pending if statement.condition.axes else header)
         return replace(statement, then=then, otherwise=otherwise)
     assert isinstance(statement, ir.For | ir.While)
-    header = _touches(statement.over if isinstance(statement, ir.For) else statement.condition)
-    shared = frozenset(touch for touch in _touches(statement) if not _turns_are_apart(statement, touch[0]))
+    header = _accesses(statement.over if isinstance(statement, ir.For) else statement.condition)
+    shared = frozenset(each for each in _accesses(statement) if not _turns_are_apart(statement, each[0]))
     body, pending = _in_body(statement.body, header)
     if _conflict(pending, shared):
-        body = (*body, Barrier(span=statement.span))
+        body = (*body, ir.Barrier(span=statement.span))
     return replace(statement, body=body)
 
 
@@ -88,23 +85,19 @@ def _turns_are_apart(loop: ir.For | ir.While, tensor: Symbol) -> bool:
             isinstance(index, ir.Var) and index.symbol is own
         )
 
-    accesses = [access.subscripts for access in ir.find(loop, ir.Access) if facts.tensor_of(access) is tensor]
+    accesses = [access.subscripts for access in analysis.accesses(loop, tensor)]
     return any(all(is_own(subscript.value) for subscript in column) for column in zip(*accesses, strict=True))
 
 
-def _touches(root: ir.Node) -> _Touches:
+def _accesses(root: ir.Node) -> _Accesses:
     kinds = {ir.Load: "read", ir.Store: "write"}
     return frozenset(
-        (facts.tensor_of(node.access), node.op if isinstance(node, ir.Atomic) else kinds[type(node)])
+        (analysis.tensor_of(node.access), node.op if isinstance(node, ir.Atomic) else kinds[type(node)])
         for node in ir.walk(root)
         if isinstance(node, ir.Load | ir.Store | ir.Atomic)
     )
 
 
-def _conflict(earlier: _Touches, later: _Touches, only: tuple[str, ...] = ()) -> bool:
-    """Whether the order of two touches matters. `only` narrows the kinds of the earlier one."""
-    return any(
-        a is b and (first != second or first == "write") and (not only or first in only)
-        for a, first in earlier
-        for b, second in later
-    )
+def _conflict(earlier: _Accesses, later: _Accesses) -> bool:
+    """Whether the order of two accesses matters."""
+    return any(a is b and (first != second or first == "write") for a, first in earlier for b, second in later)

@@ -2,35 +2,22 @@
 
 from dataclasses import replace
 
-from tgc.codegen.schedule import facts, nodes, notes
+from tgc.codegen.schedule import facts, notes
 from tgc.dsl import ir
 from tgc.dsl.elements import HALVES, possible
+from tgc.dsl.ir import analysis, build
 from tgc.dsl.types import Tile
 
 
 def defer_reductions(kernel: ir.ParFor) -> ir.ParFor:
-    return replace(kernel, body=_in_body(kernel.body))
+    return ir.splice(kernel, _deferred)
 
 
-def _in_body(body: ir.Body) -> ir.Body:
-    result: list[ir.Stmt] = []
-    for statement in body:
-        match statement:
-            case ir.For():
-                result += _deferred(replace(statement, body=_in_body(statement.body)))
-            case ir.If():
-                then, otherwise = _in_body(statement.then), _in_body(statement.otherwise)
-                result.append(replace(statement, then=then, otherwise=otherwise))
-            case _:
-                result.append(statement)
-    return tuple(result)
-
-
-def _deferred(loop: ir.For) -> list[ir.Stmt]:
+def _deferred(loop: ir.Stmt) -> list[ir.Stmt]:
     # Beside a `dot`, the registers are needed for its accumulator.
-    if not isinstance(loop.over, ir.Tiles) or facts.holds(loop, ir.Dot):
+    if not isinstance(loop, ir.For) or not isinstance(loop.over, ir.Tiles) or ir.contains(loop, ir.Dot):
         return [loop]
-    axis, inner = loop.over.symbol, facts.bound(loop.body)
+    axis, inner = loop.over.symbol, analysis.bound(loop.body)
     before: list[ir.Stmt] = []
     body: list[ir.Stmt] = []
     after: list[ir.Stmt] = []
@@ -49,9 +36,9 @@ def _deferred(loop: ir.For) -> list[ir.Stmt]:
                 notes.applied("defer", statement, effect)
                 span, tile = statement.span, Tile(partial.elem, operand.axes)
                 lanes = ir.Var(statement.symbol.fresh(f"{statement.symbol.name}_lanes"), type=tile, span=span)
-                filled = nodes.Filled(nodes.cast(operand, partial.elem), axis, op, type=tile, span=span)
+                filled = ir.Filled(build.cast(operand, partial.elem), axis, op, type=tile, span=span)
                 own = ir.Var(statement.symbol, type=statement.value.type, span=span)
-                before.append(nodes.accumulator(lanes.symbol, op, tile, span))
-                body[-1] = ir.Assign(lanes.symbol, nodes.combine(op, lanes, filled), span=span)
-                after.append(replace(statement, value=nodes.combine(op, own, nodes.reduce(op, lanes, axis))))
+                before.append(build.accumulator(lanes.symbol, op, tile, span))
+                body[-1] = ir.Assign(lanes.symbol, build.combine(op, lanes, filled), span=span)
+                after.append(replace(statement, value=build.combine(op, own, build.reduce(op, lanes, axis))))
     return [*before, replace(loop, body=tuple(body)), *after]

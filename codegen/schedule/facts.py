@@ -1,60 +1,11 @@
-"""Questions about flat device code that several rewrites ask."""
+"""The patterns of loops and accumulators that rewrites and lowering look for."""
 
-from collections.abc import Iterator
-
-from tgc.codegen.schedule.nodes import Combine, Jammed
 from tgc.dsl import ir
 from tgc.dsl.dims import Dim, dim
+from tgc.dsl.ir import analysis
 from tgc.dsl.symbols import Symbol
 
-
-def tensor_of(access: ir.Access) -> Symbol:
-    assert isinstance(access.tensor, ir.Var)
-    return access.tensor.symbol
-
-
-def writes(root: object) -> Iterator[ir.Store | ir.Atomic]:
-    return (node for node in ir.walk(root) if isinstance(node, ir.Store | ir.Atomic))
-
-
-def holds(root: object, *kinds: type[ir.Node]) -> bool:
-    return any(isinstance(node, kinds) for node in ir.walk(root))
-
-
-def bound(root: object) -> set[Symbol]:
-    """The variables and axes that `root` binds."""
-    found: set[Symbol] = set()
-    for node in ir.walk(root):
-        match node:
-            case Jammed():
-                found |= {node.symbol, node.tail}
-            case ir.Let() | ir.Declare() | ir.Range() | ir.Tiles():
-                found.add(node.symbol)
-            case ir.Segments():
-                found |= {node.symbol, node.run}
-            case ir.Whole() | ir.Twin():
-                found.add(node.axis)
-            case ir.Scan():
-                found |= {*node.earlier, *node.later}
-    return found
-
-
-def used(root: object) -> set[Symbol]:
-    """The variables that `root` reads, and the axes that its values have or ask about."""
-    found: set[Symbol] = set()
-    for node in ir.walk(root):
-        if isinstance(node, ir.Expr):
-            found |= node.axes
-        match node:
-            case ir.Var():
-                found.add(node.symbol)
-            case ir.Size():
-                found |= node.size.symbols()
-            case ir.AxisQuery():
-                found.add(node.axis)
-            case ir.Twin():
-                found.add(node.of)
-    return found
+bound, used = analysis.bound, analysis.used
 
 
 def reduced(root: ir.Node) -> set[Symbol]:
@@ -63,7 +14,7 @@ def reduced(root: ir.Node) -> set[Symbol]:
     for node in ir.walk(root):
         if isinstance(node, ir.Let | ir.Assign | ir.If):
             value = node.condition if isinstance(node, ir.If) else node.value
-            if holds(value, ir.Reduce, ir.At) or used(value) & found:
+            if ir.contains(value, ir.Reduce, ir.At) or analysis.used(value) & found:
                 found |= {each.symbol for each in ir.walk(node) if isinstance(each, ir.Let | ir.Assign)}
     return found
 
@@ -71,28 +22,15 @@ def reduced(root: ir.Node) -> set[Symbol]:
 def steering(root: ir.Node) -> set[Symbol]:
     """The tensors and variables whose values decide where a read goes, or whether it happens."""
     deciding: list[object] = [(load.access.subscripts, load.fill) for load in ir.find(root, ir.Load)]
-    definitions: dict[Symbol, list[ir.Expr]] = {}
     for node in ir.walk(root):
-        if isinstance(node, ir.Let | ir.Assign):
-            definitions.setdefault(node.symbol, []).append(node.value)
-        elif isinstance(node, ir.If | ir.Select) and holds((node.then, node.otherwise), ir.Load):
+        if isinstance(node, ir.If | ir.Select) and ir.contains((node.then, node.otherwise), ir.Load):
             deciding.append(node.condition)
-    found: set[Symbol] = set()
-    while deciding:
-        new = {var.symbol for var in ir.find(deciding.pop(), ir.Var)} - found
-        found |= new
-        deciding += (definitions.get(symbol) for symbol in new)
-    return found
+    return analysis.dependencies(deciding, root)
 
 
-def carried(loop: ir.For) -> list[Symbol]:
-    """The outer variables that `loop` assigns."""
-    return sorted({assign.symbol for assign in ir.find(loop.body, ir.Assign)} - bound(loop.body))
-
-
-def update(assign: ir.Assign) -> tuple[Combine, ir.Expr] | None:
+def update(assign: ir.Assign) -> tuple[ir.Combine, ir.Expr] | None:
     """For `v = v + e`, `v = max(v, e)` or `v = min(v, e)`, either way round: the operation and `e`."""
-    op: Combine
+    op: ir.Combine
     match assign.value:
         case ir.Binary("+", left, right):
             op = "sum"
@@ -101,12 +39,12 @@ def update(assign: ir.Assign) -> tuple[Combine, ir.Expr] | None:
         case _:
             return None
     for own, other in ((left, right), (right, left)):
-        if isinstance(own, ir.Var) and own.symbol is assign.symbol and assign.symbol not in used(other):
+        if isinstance(own, ir.Var) and own.symbol is assign.symbol and assign.symbol not in analysis.used(other):
             return op, other
     return None
 
 
-def accumulation(loop: ir.For, variable: Symbol) -> Combine | None:
+def accumulation(loop: ir.For, variable: Symbol) -> ir.Combine | None:
     """The one operation by which `loop` updates `variable`, if it does not otherwise read it."""
     updates = [update(assign) for assign in ir.find(loop.body, ir.Assign) if assign.symbol is variable]
     reads = sum(var.symbol is variable for var in ir.find(loop.body, ir.Var))
@@ -156,7 +94,7 @@ def bounding_axes(over: ir.Tiles, kernel: ir.ParFor) -> set[Symbol] | None:
 
 def bounding_flag(over: ir.Tiles) -> Symbol | None:
     """The variable, such as `causal`, without which no end of the range depends on a tile."""
-    match [bound for bound in (over.lo, over.hi) if bound and holds(bound, ir.AxisQuery)]:
-        case [ir.Select(ir.Var(flag), _, otherwise)] if not holds(otherwise, ir.AxisQuery):
+    match [bound for bound in (over.lo, over.hi) if bound and ir.contains(bound, ir.AxisQuery)]:
+        case [ir.Select(ir.Var(flag), _, otherwise)] if not ir.contains(otherwise, ir.AxisQuery):
             return flag
     return None

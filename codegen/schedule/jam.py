@@ -8,9 +8,10 @@ loops, and they share the rest. That is legal because iterations of a `par for` 
 from dataclasses import fields, replace
 from typing import Any
 
-from tgc.codegen.schedule import facts, nodes, notes
+from tgc.codegen.schedule import facts, notes
 from tgc.codegen.schedule.strategy import Strategy
 from tgc.dsl import ir
+from tgc.dsl.ir import analysis, build
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import Tile
 
@@ -24,29 +25,33 @@ def jam_tail(kernel: ir.ParFor) -> Strategy | None:
     obstacles = {
         "the `par for` is `#[any_tile_size]` or has `#[autotune]`": kernel.any_tile_size or kernel.tuning,
         # A tail may lie wholly past the end, and must then write nothing, and has no position.
-        f"a write lacks the axis `{name}`": any(last.symbol not in write.access.axes for write in facts.writes(kernel)),
+        f"a write lacks the axis `{name}`": any(
+            last.symbol not in write.access.axes for write in analysis.writes(kernel)
+        ),
         f"the body asks where a tile of `{name}` lies": any(
             isinstance(node, ir.AxisQuery | ir.At) and node.axis is last.symbol for node in ir.walk(kernel)
         ),
     }
     if notes.forbids("jam", kernel, obstacles):
         return None
-    own = _dependents(kernel.body, last.symbol) if facts.holds(kernel, ir.Dot) else {last.symbol}
+    own = _dependents(kernel.body, last.symbol) if ir.contains(kernel, ir.Dot) else {last.symbol}
     tails = {symbol: symbol.fresh(f"{symbol.name}_tail") for symbol in sorted(own)}
     shared = [loop for loop in kernel.body if isinstance(loop, ir.For) and _is_shared(loop, own)]
     if not any(last.symbol in dot.axes for dot in ir.find(shared, ir.Dot)):
         notes.refused("jam", kernel, f"no loop that two tiles of `{name}` could share has a `dot` along it")
         return None
     notes.applied("jam", kernel, f"a program takes a tile of `{name}` and a narrower one")
-    over = nodes.Jammed(last.symbol, last.extent, tail=tails[last.symbol], span=last.span)
+    over = ir.Jammed(last.symbol, last.extent, tail=tails[last.symbol], span=last.span)
     return Strategy("jam", {"jam": replace(kernel, over=(*outer, over), body=_jammed(kernel.body, tails))})
 
 
 def _is_shared(statement: ir.Stmt, own: set[Symbol]) -> bool:
     """Whether it is a loop or a branch that runs alike for the tile and its tail."""
     if isinstance(statement, ir.For):
-        return not (facts.used(statement.over) | {getattr(statement.over, "parent", None)}) & own
-    return isinstance(statement, ir.If) and not statement.condition.axes and not facts.used(statement.condition) & own
+        return not analysis.mentioned(statement.over) & own
+    return (
+        isinstance(statement, ir.If) and not statement.condition.axes and not analysis.used(statement.condition) & own
+    )
 
 
 def _dependents(body: ir.Body, axis: Symbol) -> set[Symbol]:
@@ -55,10 +60,10 @@ def _dependents(body: ir.Body, axis: Symbol) -> set[Symbol]:
     def visit(statements: ir.Body) -> None:
         for statement in statements:
             if _is_shared(statement, own):
-                for inner in _bodies(statement).values():
+                for inner in ir.bodies(statement).values():
                     visit(inner)
-            elif _symbols(statement) & own:
-                own.update(facts.bound(statement), (assign.symbol for assign in ir.find(statement, ir.Assign)))
+            elif analysis.mentioned(statement) & own:
+                own.update(analysis.defined(statement))
 
     count = 0
     while count < len(own):
@@ -67,28 +72,17 @@ def _dependents(body: ir.Body, axis: Symbol) -> set[Symbol]:
     return own
 
 
-def _symbols(statement: ir.Stmt) -> set[Symbol]:
-    assigned = {assign.symbol for assign in ir.find(statement, ir.Assign)}
-    parents = {over.parent for over in ir.find(statement, ir.Tiles) if over.parent}
-    return facts.used(statement) | facts.bound(statement) | assigned | parents
-
-
-def _bodies(statement: Any) -> dict[str, ir.Body]:
-    return {name: getattr(statement, name) for name in ("body", "then", "otherwise") if hasattr(statement, name)}
-
-
 def _jammed(body: ir.Body, tails: dict[Symbol, Symbol]) -> ir.Body:
     own = set(tails)
     result: list[ir.Stmt] = []
     for statement in body:
         if _is_shared(statement, own):
-            inside: dict[str, Any] = {name: _jammed(inner, tails) for name, inner in _bodies(statement).items()}
-            result.append(replace(statement, **inside))
-        elif _symbols(statement) & own:
+            result.append(ir.map_bodies(statement, lambda inner: _jammed(inner, tails)))
+        elif analysis.mentioned(statement) & own:
             reads, rest = _with_reads_first(statement)
             names = dict(tails)
             for read in reads:
-                if facts.used(read) & names.keys():
+                if analysis.used(read) & names.keys():
                     names[read.symbol] = read.symbol.fresh(f"{read.symbol.name}_tail")
             narrow = [read for read in reads if read.symbol in names]
             # The wide product goes last, so that the tensor cores have work while the next reads are started.
@@ -106,14 +100,12 @@ def _with_reads_first(statement: ir.Stmt) -> tuple[list[ir.Let], ir.Stmt]:
         loads = list(ir.find(value, ir.Load))
         if not loads:
             return value
-        symbol = Symbol(f"{facts.tensor_of(loads[0].access).name}_tile", value.span)
-        lets.append(ir.Let(symbol, value, span=value.span))
-        return ir.Var(symbol, type=value.type, span=value.span)
+        return build.spill(Symbol(f"{analysis.tensor_of(loads[0].access).name}_tile", value.span), value, lets)
 
     def rule(node: ir.Node) -> ir.Node:
         return replace(node, left=operand(node.left), right=operand(node.right)) if isinstance(node, ir.Dot) else node
 
-    if not isinstance(statement, ir.Let | ir.Assign) or facts.holds(statement, ir.Select, ir.Scan):
+    if not isinstance(statement, ir.Let | ir.Assign) or ir.contains(statement, ir.Select, ir.Scan):
         return [], statement
     return lets, ir.rewrite(statement, rule)
 

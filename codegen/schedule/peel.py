@@ -4,9 +4,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from tgc.codegen.schedule import facts, nodes, notes
+from tgc.codegen.schedule import notes
 from tgc.dsl import ir
 from tgc.dsl.elements import Prim
+from tgc.dsl.ir import analysis, build
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import BOOL, USIZE
 
@@ -19,25 +20,25 @@ _MODERATE = 2**56
 
 
 def peel_loops(kernel: ir.ParFor) -> ir.ParFor:
-    changing = {assign.symbol for assign in ir.find(kernel, ir.Assign)}
+    changing = analysis.assigned(kernel)
     lets = {let.symbol: let.value for let in ir.find(kernel, ir.Let) if let.symbol not in changing}
     definitions = {
         symbol: value
         for symbol, value in lets.items()
-        if value.axes and not facts.used(value) & changing and not facts.holds(value, ir.Load)
+        if value.axes and not analysis.used(value) & changing and not ir.contains(value, ir.Load)
     }
-    return ir.rewrite(kernel, lambda node: _peeled(node, definitions) if isinstance(node, ir.For) else node)
+    return ir.splice(kernel, lambda node: [_peeled(node, definitions) if isinstance(node, ir.For) else node])
 
 
 def _peeled(loop: ir.For, definitions: dict[Symbol, ir.Expr]) -> ir.Stmt:
     over = loop.over
     # Without a `dot`, a loop waits for memory, and its masks cost nothing.
-    if not isinstance(over, ir.Tiles) or not facts.holds(loop, ir.Dot):
+    if not isinstance(over, ir.Tiles) or not ir.contains(loop, ir.Dot):
         return loop
-    obstacles = {"the loop runs in reverse": over.reverse, "the loop holds another": facts.holds(loop.body, ir.For)}
+    obstacles = {"the loop runs in reverse": over.reverse, "the loop holds another": ir.contains(loop.body, ir.For)}
     if notes.forbids("peel", loop, obstacles):
         return loop
-    varying = facts.bound(loop) | set(facts.carried(loop))
+    varying = analysis.defined(loop)
     limits: list[ir.Expr] = []
 
     def visit(node: ir.Node, conditions: _Conditions) -> ir.Node:
@@ -67,7 +68,7 @@ def _peeled(loop: ir.For, definitions: dict[Symbol, ir.Expr]) -> ir.Stmt:
         if abs(slope) != 1 or not all(_is_known_before(term, varying) for _, term in rest):
             return node
         op = node.op if slope == 1 else _MIRRORED[node.op]
-        limit, unlimited = _limit(rest, inclusive=op in ("<=", ">"), at=node), nodes.usize(over.extent, node.span)
+        limit, unlimited = _limit(rest, inclusive=op in ("<=", ">"), at=node), build.usize(over.extent, node.span)
         # A test that is not reached, as under `if causal`, sets no limit.
         for condition, taken in reversed(conditions):
             limit = ir.Select(
@@ -75,13 +76,12 @@ def _peeled(loop: ir.For, definitions: dict[Symbol, ir.Expr]) -> ir.Stmt:
             )
         if limit not in limits:
             limits.append(limit)
-        outcome = ir.Const(op in ("<", "<="), type=BOOL, span=node.span)
-        return ir.Broadcast(outcome, type=node.type, span=node.span)
+        return ir.Broadcast(build.boolean(op in ("<", "<="), node.span), type=node.type, span=node.span)
 
     interior = ir.map_children(loop.body, partial(visit, conditions=()))
     if limits or over.hi or loop.any_tile_size:
         notes.applied("peel", loop, f"the leading tiles of `{over.symbol.name}` run with no mask")
-        return nodes.Peeled(loop, interior, tuple(limits), span=loop.span)
+        return ir.Peeled(loop, interior, tuple(limits), span=loop.span)
     return loop
 
 
@@ -101,19 +101,19 @@ def _is_axis(term: ir.Expr, axis: Symbol) -> bool:
 def _is_known_before(term: ir.Expr, varying: set[Symbol]) -> bool:
     """Whether the extremes of `term` can be computed ahead of the loop, with no effect."""
     divides = any(binary.op not in "+-*" for binary in ir.find(term, ir.Binary))
-    simple = isinstance(term, ir.Positions) or not (term.axes or divides or facts.holds(term, ir.Load, ir.Apply, ir.At))
-    return simple and not facts.used(term) & varying
+    simple = isinstance(term, ir.Positions) or not (term.axes or divides or ir.contains(term, ir.Load, ir.Apply, ir.At))
+    return simple and not analysis.used(term) & varying
 
 
 def _limit(rest: _Terms, inclusive: bool, at: ir.Expr) -> ir.Expr:
     """The least value of `-rest`, plus 1 if `inclusive`: positions below it have `position + rest < 0`, or `<= 0`."""
-    limit = nodes.usize(int(inclusive), at.span)
+    limit = build.usize(int(inclusive), at.span)
     for factor, term in rest:
         if isinstance(term, ir.Positions):
             term = ir.AxisQuery("start" if factor < 0 else "end", term.axis, type=USIZE, span=at.span)
             if factor > 0:
-                limit = nodes.binary(limit, "+", nodes.usize(1, at.span))
-        limit = nodes.binary(term, "+", limit) if factor < 0 else nodes.binary(limit, "-", term)
+                limit = build.binary(limit, "+", build.usize(1, at.span))
+        limit = build.binary(term, "+", limit) if factor < 0 else build.binary(limit, "-", term)
     for _, term in rest:
         small = isinstance(term, ir.Const) and isinstance(term.value, int) and abs(term.value) < _MODERATE
         if not small and not isinstance(term, ir.Positions | ir.AxisQuery | ir.Size):
@@ -124,6 +124,6 @@ def _limit(rest: _Terms, inclusive: bool, at: ir.Expr) -> ir.Expr:
 def _unless_huge(term: ir.Expr, limit: ir.Expr) -> ir.Expr:
     """`limit`, or 0 if `term` may make the test wrap around, so that it is not monotonic."""
     span = limit.span
-    above = ir.Binary(">", term, nodes.usize(-_MODERATE, span), type=BOOL, span=span)
-    below = ir.Binary("<", term, nodes.usize(_MODERATE, span), type=BOOL, span=span)
-    return ir.Select(nodes.binary(above, "&", below), limit, nodes.usize(0, span), type=USIZE, span=span)
+    above = build.binary(term, ">", build.usize(-_MODERATE, span), span)
+    below = build.binary(term, "<", build.usize(_MODERATE, span), span)
+    return ir.Select(build.binary(above, "&", below), limit, build.usize(0, span), type=USIZE, span=span)

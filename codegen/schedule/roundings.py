@@ -14,7 +14,6 @@ from typing import TypeVar
 
 from tgc.dsl import ir
 from tgc.dsl.elements import HALVES, REAL, possible
-from tgc.dsl.flatten.values import operands_of
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import Block, Tile
 
@@ -62,7 +61,7 @@ def _origin(node: ir.Expr, origins: dict[Symbol, _Origin]) -> _Origin:
             return origins.get(symbol, _Origin.DATA)
         case ir.Load() | ir.Dot() | ir.Intrinsic(role="load" | "dot"):
             return _Origin.DATA
-    origin = max((_origin(operand, origins) for operand in operands_of(node)), default=_Origin.DATA)
+    origin = max((_origin(operand, origins) for operand in ir.operands(node)), default=_Origin.DATA)
     computes = isinstance(node, ir.Unary | ir.Binary | ir.Apply | ir.Intrinsic) and _may_be_half(node)
     rounds = computes or (isinstance(node, ir.Cast) and _narrows(node))
     return _Origin.ROUNDING if rounds and origin is _Origin.DATA else origin

@@ -6,17 +6,18 @@ order, and runs all else that the kernel did, once.
 
 from dataclasses import replace
 
-from tgc.codegen.schedule import facts, nodes, notes
+from tgc.codegen.schedule import facts, notes
 from tgc.codegen.schedule.strategy import Strategy, Workspace
 from tgc.dsl import ir
 from tgc.dsl.dims import Dim, dim
 from tgc.dsl.elements import possible
+from tgc.dsl.ir import analysis, build
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import Borrow, Extent, Tensor, Tile
 
 
 def split_loop(kernel: ir.ParFor) -> Strategy | None:
-    at = next((i for i, statement in enumerate(kernel.body) if facts.holds(statement, ir.For, ir.While)), None)
+    at = next((i for i, statement in enumerate(kernel.body) if ir.contains(statement, ir.For, ir.While)), None)
     if at is None:
         notes.refused("split", kernel, "there is no loop to split")
         return None
@@ -25,13 +26,13 @@ def split_loop(kernel: ir.ParFor) -> Strategy | None:
     obstacles = {
         "the `par for` is `#[any_tile_size]`": kernel.any_tile_size,
         "a parallel variable has a `range` or `segments`": grid is None,
-        "a tensor is written before the first loop ends": any(facts.writes((before, loop))),
+        "a tensor is written before the first loop ends": any(analysis.writes((before, loop))),
     }
     if notes.forbids("split", loop, obstacles | _obstacles_in(loop)):
         return None
     assert grid is not None and isinstance(loop, ir.For) and isinstance(loop.over, ir.Tiles)
     types = {a.symbol: a.value.type for a in ir.find(loop.body, ir.Assign) if isinstance(a.value.type, Tile)}
-    sums = {variable: types[variable] for variable in facts.carried(loop)}
+    sums = {variable: types[variable] for variable in analysis.carried(loop)}
     tiled = {over.symbol for over in kernel.over if isinstance(over, ir.Tiles)}
     extents = grid | facts.wholes(before)
     # A sum in a narrow type rounds or wraps at each step, which parts that are added in 32 bits would not.
@@ -53,23 +54,25 @@ def split_loop(kernel: ir.ParFor) -> Strategy | None:
         indices = [symbol for symbol in extents if symbol in grid or symbol in tile.axes]
         shape = tuple(map(Extent, (dim(parts), *(extents[symbol] for symbol in indices))))
         workspace = Workspace(variable.fresh(f"{variable.name}_parts"), Tensor(shape, tile.elem, Borrow.OWNED))
-        rest = [nodes.positions(s, span) if s in tile.axes else nodes.usize(s, span) for s in indices]
+        rest = [build.positions(s, span) if s in tile.axes else build.usize(s, span) for s in indices]
         own = ir.Var(variable, type=tile, span=span)
-        stored = _access(workspace, [nodes.positions(summed, span), *rest])
-        total = nodes.reduce(op, ir.Load(stored, type=Tile(tile.elem, stored.axes), span=span), summed)
+        stored = _access(workspace, [build.positions(summed, span), *rest])
+        total = build.reduce(op, ir.Load(stored, type=Tile(tile.elem, stored.axes), span=span), summed)
         workspaces.append(workspace)
-        resets.append(nodes.accumulator(variable, op, tile, span))
-        stores.append(ir.Store(_access(workspace, [nodes.usize(part, span), *rest]), own, span=span))
-        additions.append(ir.Assign(variable, nodes.combine(op, own, total), span=span))
+        resets.append(build.accumulator(variable, op, tile, span))
+        stores.append(ir.Store(_access(workspace, [build.usize(part, span), *rest]), own, span=span))
+        additions.append(ir.Assign(variable, build.combine(op, own, total), span=span))
 
     partial_loop = replace(loop, over=replace(loop.over, part=ir.Part(part, parts)))
-    needed = _needed(before, (facts.used(loop) - sums.keys()) | {a for tile in sums.values() for a in tile.axes})
-    if notes.forbids("split", loop, {"the loop needs an accumulator's first value": facts.bound(needed) & sums.keys()}):
+    needed = _needed(before, (analysis.used(loop) - sums.keys()) | {a for tile in sums.values() for a in tile.axes})
+    if notes.forbids(
+        "split", loop, {"the loop needs an accumulator's first value": analysis.bound(needed) & sums.keys()}
+    ):
         return None
     notes.applied(
         "split", loop, f"programs share the loop over `{loop.over.symbol.name}`, and a second kernel combines"
     )
-    each_part = ir.Range(part, nodes.usize(0, span), nodes.usize(parts, span), span=span)
+    each_part = ir.Range(part, build.usize(0, span), build.usize(parts, span), span=span)
     first = replace(kernel, over=(each_part, *kernel.over), body=(*needed, *resets, partial_loop, *stores))
     add_parts = ir.For(ir.Tiles(summed, dim(parts), span=span), tuple(additions), span=span)
     second = replace(kernel, body=(*before, add_parts, *after), tuning=())
@@ -79,7 +82,7 @@ def split_loop(kernel: ir.ParFor) -> Strategy | None:
 def _obstacles_in(loop: ir.Stmt) -> dict[str, bool]:
     if not isinstance(loop, ir.For):
         return {"the first loop is a `while`, or lies in an `if`": True}
-    variables = facts.carried(loop)
+    variables = analysis.carried(loop)
     return {
         "the first loop is `#[any_tile_size]`, so its tiles must run in order": loop.any_tile_size,
         "the first loop is not over all tiles of a dimension, in order": not facts.plain_tiles(loop.over),
@@ -101,10 +104,10 @@ def _needed(statements: ir.Body, wanted: set[Symbol]) -> ir.Body:
     """Those of `statements`, which write no tensor, that the symbols in `wanted` depend on."""
     kept: list[ir.Stmt] = []
     for statement in reversed(statements):
-        defined = facts.bound(statement) | {assign.symbol for assign in ir.find(statement, ir.Assign)}
+        defined = analysis.defined(statement)
         if defined & wanted:
             kept.append(statement)
-            wanted = wanted | facts.used(statement) | defined
+            wanted = wanted | analysis.used(statement) | defined
     return tuple(reversed(kept))
 
 

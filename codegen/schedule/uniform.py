@@ -2,37 +2,44 @@
 
 from dataclasses import replace
 
-from tgc.codegen.schedule import facts, nodes, notes
+from tgc.codegen.schedule import facts, notes
 from tgc.dsl import ir
+from tgc.dsl.ir import build
+from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import BOOL, USIZE, Tile
 
 
 def find_uniform_loads(kernel: ir.ParFor) -> ir.ParFor:
     aligned = {over.symbol for over in ir.find(kernel, ir.Tiles) if facts.plain_tiles(over)}
+    return ir.map_children(kernel, lambda part: _visit(part, aligned))
 
-    def rule(node: ir.Node) -> ir.Node:
-        if not isinstance(node, ir.Load) or node.fill or node.axes != node.access.axes:
-            return node
-        subscripts = node.access.subscripts
-        for at, subscript in enumerate(subscripts):
-            match subscript.value:
-                case ir.Binary("/", ir.Positions(axis), divisor) as quotient if (
-                    axis in aligned
-                    and (number := _constant(divisor)) > 1
-                    and sum(axis in other.value.axes for other in subscripts) == 1
-                ):
-                    effect = f"one element serves a tile of `{axis.name}` whose size divides {number}"
-                    notes.applied("uniform", node, effect)
-                    start = ir.AxisQuery("start", axis, type=USIZE, span=node.span)
-                    once = replace(subscript, value=replace(quotient, left=start, type=USIZE))
-                    access = replace(node.access, subscripts=(*subscripts[:at], once, *subscripts[at + 1 :]))
-                    load = replace(node, access=access, type=Tile(node.elem, access.axes))
-                    divides = nodes.TileDivides(axis, number, type=BOOL, span=node.span)
-                    spread = ir.Broadcast(load, type=node.type, span=node.span)
-                    return ir.Select(divides, spread, node, type=node.type, span=node.span)
+
+def _visit(node: ir.Node, aligned: set[Symbol]) -> ir.Node:
+    if isinstance(node, ir.If | ir.Select):
+        # A read has the axes of the conditions around it, and so cannot lose one of them.
+        test, inside = node.condition, aligned - node.condition.axes
+        return ir.map_children(node, lambda part: _visit(part, aligned if part is test else inside))
+    node = ir.map_children(node, lambda part: _visit(part, aligned))
+    if not isinstance(node, ir.Load) or node.fill or node.axes != node.access.axes:
         return node
-
-    return ir.rewrite(kernel, rule)
+    subscripts = node.access.subscripts
+    for at, subscript in enumerate(subscripts):
+        match subscript.value:
+            case ir.Binary("/", ir.Positions(axis), divisor) as quotient if (
+                axis in aligned
+                and (number := _constant(divisor)) > 1
+                and sum(axis in other.value.axes for other in subscripts) == 1
+            ):
+                notes.applied(
+                    "uniform", node, f"one element serves a tile of `{axis.name}` whose size divides {number}"
+                )
+                start = ir.AxisQuery("start", axis, type=USIZE, span=node.span)
+                once = replace(subscript, value=replace(quotient, left=start, type=USIZE))
+                access = replace(node.access, subscripts=(*subscripts[:at], once, *subscripts[at + 1 :]))
+                load = replace(node, access=access, type=Tile(node.elem, access.axes))
+                divides = ir.TileDivides(axis, number, type=BOOL, span=node.span)
+                return ir.Select(divides, build.broadcast(load, node.axes), node, type=node.type, span=node.span)
+    return node
 
 
 def _constant(value: ir.Expr) -> int:

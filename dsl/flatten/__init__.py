@@ -8,37 +8,19 @@ from dataclasses import replace
 
 from tgc.dsl import ir
 from tgc.dsl.flatten.limits import nests_too_deeply, oversized, too_deeply_nested
-from tgc.dsl.flatten.lowering import INLINED, lower_function
-from tgc.dsl.flatten.validate import validate
-from tgc.dsl.ir.walk import find
+from tgc.dsl.flatten.lowering import lower_function
 from tgc.dsl.symbols import Symbol
 from tgc.grammar.diagnostics import Diagnostic
 
-__all__ = ["flatten", "flatten_uncalled", "validate"]
-
 
 def flatten(program: ir.Program) -> tuple[ir.Program, list[Diagnostic]]:
-    functions = program.functions.values()
-    gradients = {function.backward.callee for function in functions if function.backward}
-    kept = [f for f in functions if f.placement not in INLINED or f.exported or f.symbol in gradients]
-    flat, diagnostics = _lower_all(program, kept)
-    return replace(program, functions={function.symbol: function for function in flat}), diagnostics
-
-
-def flatten_uncalled(program: ir.Program) -> tuple[list[ir.Function], list[Diagnostic]]:
-    """The device helpers that `flatten` inlines nowhere, each on its own, so that they can still be checked."""
-    functions = program.functions.values()
-    called = {call.callee for function in functions for call in find(function.body, ir.Call)}
-    return _lower_all(program, [f for f in functions if f.placement is ir.Placement.DEVICE and f.symbol not in called])
-
-
-def _lower_all(program: ir.Program, functions: list[ir.Function]) -> tuple[list[ir.Function], list[Diagnostic]]:
+    """A device helper that is inlined nowhere stays, so that it can still be checked."""
     if refusals := oversized(program):
-        return [], refusals
-    flat: list[ir.Function] = []
+        return replace(program, functions={}), refusals
+    flat: dict[Symbol, ir.Function] = {}
     diagnostics: list[Diagnostic] = []
     refused: set[Symbol] = set()
-    for function in functions:
+    for function in _roots(program):
         earlier = len(diagnostics)
         try:
             lowered = lower_function(program, function, diagnostics)
@@ -47,9 +29,23 @@ def _lower_all(program: ir.Program, functions: list[ir.Function]) -> tuple[list[
             too_deep = True
         if too_deep:
             diagnostics.append(too_deeply_nested(function))
-        if len(diagnostics) > earlier or (refused and any(c.callee in refused for c in find(lowered.body, ir.Call))):
+        if len(diagnostics) > earlier or (refused and any(c.callee in refused for c in ir.find(lowered.body, ir.Call))):
             refused.add(function.symbol)
         else:
-            flat.append(lowered)
+            flat[function.symbol] = lowered
     # A helper that is inlined twice shows its mistake twice.
-    return flat, list({(found.code, found.span): found for found in reversed(diagnostics)}.values())[::-1]
+    firsts = {(found.code, found.span): found for found in reversed(diagnostics)}
+    return replace(program, functions=flat), list(firsts.values())[::-1]
+
+
+def drop_helpers(program: ir.Program) -> ir.Program:
+    kept = {symbol: each for symbol, each in program.functions.items() if each.placement is not ir.Placement.DEVICE}
+    return replace(program, functions=kept)
+
+
+def _roots(program: ir.Program) -> list[ir.Function]:
+    functions = list(program.functions.values())
+    gradients = {function.backward.callee for function in functions if function.backward}
+    called = {call.callee for call in ir.find([function.body for function in functions], ir.Call)}
+    kept = [f for f in functions if f.placement not in ir.INLINED or f.exported or f.symbol in gradients]
+    return kept + [f for f in functions if f.placement is ir.Placement.DEVICE and f.symbol not in called]

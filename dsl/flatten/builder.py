@@ -10,22 +10,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from tgc.dsl import ir, types
-from tgc.dsl.flatten.effects import JUMPS, disturbs, is_atom, is_quiet, read_in
 from tgc.dsl.flatten.instance import Name
-from tgc.dsl.flatten.values import (
-    branch,
-    is_deeper,
-    joined,
-    leaves,
-    map_leaves,
-    negated,
-    placeholder,
-    taken_apart,
-    tuple_of,
-    widened_to,
-    with_axes,
-)
-from tgc.dsl.ir.walk import walk
+from tgc.dsl.flatten.values import is_deeper, joined, leaves, map_leaves, taken_apart, widened_to, with_axes
+from tgc.dsl.ir import analysis, build
+from tgc.dsl.ir.effects import JUMPS, is_atom, is_pure
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import UNIT, Option, Tile, Type
 from tgc.grammar.source import Span
@@ -92,7 +80,7 @@ class Builder:
         finally:
             for at, end in reversed(list(enumerate(ends))):
                 later = tuple(self._body[end:])
-                if disturbs(later, values[at]):
+                if _disturbs(later, values[at]):
                     del self._body[end:]
                     values[at] = self.settled(values[at])
                     self.emit(*later)
@@ -114,7 +102,7 @@ class Builder:
         """Gives `value` a statement of its own."""
         if value.type == UNIT:
             self.emit(ir.Evaluate(value, span=value.span))
-            return tuple_of((), value.span)
+            return build.unit(value.span)
         held = self._temporary(value, name if isinstance(name, str) else _name_for(value))
         self._unclaimed = held.symbol
         return taken_apart(held)
@@ -124,7 +112,7 @@ class Builder:
         self._unclaimed = None
 
     def discard(self, value: ir.Expr) -> None:
-        self.emit(*(ir.Evaluate(leaf, span=leaf.span) for leaf in leaves(self._claimed(value)) if not is_quiet(leaf)))
+        self.emit(*(ir.Evaluate(leaf, span=leaf.span) for leaf in leaves(self._claimed(value)) if not is_pure(leaf)))
 
     def variable(self, symbol: Symbol, value: ir.Expr, name: Name, span: Span, mutable: bool = False) -> ir.Expr:
         """New variables that hold `value`: one for each leaf, except for a leaf of a tuple that is stable."""
@@ -134,7 +122,7 @@ class Builder:
                 item if self.is_stable(item) and not mutable else self.variable(symbol, item, part, span, mutable)
                 for item, part in zip(value.items, _parts(name, len(value.items)), strict=True)
             ]
-            return tuple_of(items, span)
+            return build.tuple_of(items, span)
         fresh = symbol.fresh(name if isinstance(name, str) else None)
         if mutable:
             self.mutable.add(fresh)
@@ -149,7 +137,7 @@ class Builder:
         """Variables, with no value yet, for the leaves of a type."""
         if isinstance(type, types.Tuple):
             parts = zip(type.items, _parts(name, len(type.items)), strict=True)
-            return tuple_of([self.declare(origin, item, part, span) for item, part in parts], span)
+            return build.tuple_of([self.declare(origin, item, part, span) for item, part in parts], span)
         symbol = origin.fresh(name if isinstance(name, str) else None)
         self._temporaries.add(symbol)
         self.emit(ir.Declare(symbol, type, span=span))
@@ -159,7 +147,7 @@ class Builder:
         """Assigns all the leaves at once."""
         symbols = [leaf.symbol for leaf in leaves(target) if isinstance(leaf, ir.Var)]
         values = list(leaves(self.converted(value, target.type)))
-        if any(read_in(leaf).intersection(symbols[:at]) for at, leaf in enumerate(values)):
+        if any(analysis.read(leaf).intersection(symbols[:at]) for at, leaf in enumerate(values)):
             values = [self.settled(leaf) for leaf in values]
         self.emit(*(ir.Assign(symbol, leaf, span=span) for symbol, leaf in zip(symbols, values, strict=True)))
 
@@ -168,14 +156,14 @@ class Builder:
         if isinstance(type, Option) and not isinstance(value.type, Option):
             return replace(self.settled(value), type=type)
         if isinstance(value, ir.Tuple) and isinstance(type, types.Tuple):
-            return tuple_of(map(self.converted, value.items, type.items), value.span)
+            return build.tuple_of(map(self.converted, value.items, type.items), value.span)
         return widened_to(value, type)
 
     def choose(self, condition: ir.Expr, then: Arm, otherwise: Arm, name: Name | None, span: Span) -> ir.Expr:
         """The value of an `if` whose condition is not known."""
         if then.value is None or otherwise.value is None:
             if then.value is not None:
-                condition, then, otherwise = negated(condition), otherwise, then
+                condition, then, otherwise = build.negated(condition), otherwise, then
             if otherwise.value is None:
                 self.emit(ir.If(condition, then.body, otherwise.body, span=span))
                 raise Diverged
@@ -185,14 +173,14 @@ class Builder:
         if not then.body + otherwise.body and _selects(condition, type, then.value, otherwise.value):
             return ir.Select(condition, then.value, otherwise.value, type=type, span=span)
         origin, type = Symbol("chosen", span), with_axes(type, self.guard)
-        if any(isinstance(node, JUMPS) for node in walk(then.body + otherwise.body)):
+        if ir.contains(then.body + otherwise.body, *JUMPS):
             # Once the jump is a flag, a path through the arm leaves the variable unassigned.
-            target = self.variable(origin, placeholder(type, span), name or origin.name, span, mutable=True)
+            target = self.variable(origin, build.placeholder(type, span), name or origin.name, span, mutable=True)
         else:
             target = self.declare(origin, type, name or origin.name, span)
         first, second = (self._assigning(arm, target, span) for arm in (then, otherwise))
         if first or second:
-            self.emit(branch(condition, first, second, span))
+            self.emit(build.branch(condition, first, second, span))
         else:
             self.discard(condition)
         return target
@@ -207,8 +195,7 @@ class Builder:
     def _temporary(self, value: ir.Expr, name: str) -> ir.Var:
         symbol = Symbol(name, value.span)
         self._temporaries.add(symbol)
-        self.emit(ir.Let(symbol, value, span=value.span))
-        return ir.Var(symbol, type=value.type, span=value.span)
+        return build.spill(symbol, value, self._body)
 
     def _claimed(self, value: ir.Expr) -> ir.Expr:
         """Takes back the variable that `alone` has just made for `value`, if it did: the caller makes a statement."""
@@ -221,15 +208,22 @@ class Builder:
         return value
 
 
+def _disturbs(statements: ir.Body, value: ir.Expr) -> bool:
+    """Whether evaluating `value` after `statements` could be told from evaluating it before them."""
+    if not statements:
+        return False
+    return bool(analysis.read(value) & analysis.assigned(statements)) or not (is_pure(value) or is_pure(statements))
+
+
 def _selects(condition: ir.Expr, type: Type, then: ir.Expr, otherwise: ir.Expr) -> bool:
     """Whether a `Select` can stand for the `if`. On a scalar condition, real work keeps its real branch."""
     if not isinstance(type, Tile) or is_deeper(then, _MAX_DEPTH) or is_deeper(otherwise, _MAX_DEPTH):
         return False
     if condition.axes:
         return True
-    nodes = walk((condition, then, otherwise))
+    nodes = ir.walk((condition, then, otherwise))
     cheap = not any(isinstance(node, ir.IsSome) or (isinstance(node, ir.Expr) and node.axes) for node in nodes)
-    return cheap and is_quiet((then, otherwise))
+    return cheap and is_pure((then, otherwise))
 
 
 def _parts(name: Name, count: int) -> tuple[Name, ...]:

@@ -6,8 +6,8 @@ from functools import reduce
 from tgc.dsl import folds, ir
 from tgc.dsl.dims import Atom, Dim, Opaque, combine, dim
 from tgc.dsl.elements import INTEGRAL, Prim
-from tgc.dsl.flatten.effects import is_quiet
-from tgc.dsl.flatten.values import truth
+from tgc.dsl.ir import build
+from tgc.dsl.ir.effects import is_pure
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import BOOL, USIZE, Option, Plain, Tile
 from tgc.grammar.source import Span
@@ -19,19 +19,19 @@ def folded(node: ir.Expr) -> ir.Expr:
         case ir.Cast(operand) | ir.Bitcast(operand) | ir.Broadcast(operand) if operand.type == node.type:
             return operand
         case ir.IsSome(option) if isinstance(option, ir.Const) or not isinstance(option.type, Option):
-            return truth(not (isinstance(option, ir.Const) and option.value is None), node.span)
+            return build.boolean(not (isinstance(option, ir.Const) and option.value is None), node.span)
         case ir.Unary("!", ir.Const(value)) if node.type == BOOL:
-            return truth(not value, node.span)
+            return build.boolean(not value, node.span)
         case ir.Binary("&" | "|" as op, left, right) if node.type == BOOL:
             for known, other in (left, right), (right, left):
                 if isinstance(known, ir.Const) and bool(known.value) == (op == "&"):
                     return other
-                if isinstance(known, ir.Const) and is_quiet(other):
+                if isinstance(known, ir.Const) and is_pure(other):
                     return known
         case ir.Binary(op, left, right) if op in folds.COMPARISONS and node.type == BOOL:
             a, b = _exact_literal(left), _exact_literal(right)
             if a is not None and b is not None:
-                return truth(folds.COMPARISONS[op](a, b), node.span)
+                return build.boolean(folds.COMPARISONS[op](a, b), node.span)
     return node
 
 

@@ -10,8 +10,7 @@ from dataclasses import replace
 from tgc.dsl import ir
 from tgc.dsl.elements import REAL, possible
 from tgc.dsl.flatten import errors
-from tgc.dsl.flatten.values import N, branch, map_operands, negated, placeholder
-from tgc.dsl.ir.walk import find, rewrite, walk
+from tgc.dsl.ir import analysis, build
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import Option, Tensor, Tuple
 from tgc.grammar.diagnostics import Diagnostic
@@ -27,33 +26,32 @@ def hoist(kernel: ir.ParFor, report: Callable[[Diagnostic], None]) -> ir.Body:
     return (*hoisting.before, replace(kernel, over=over, body=body))
 
 
-def inlined(value: N, lets: Mapping[Symbol, ir.Let]) -> N:
+def inlined(value: ir.N, lets: Mapping[Symbol, ir.Let]) -> ir.N:
     """`value`, with the value of each of these variables in its place."""
 
     def inline(node: ir.Node) -> ir.Node:
         return inlined(lets[node.symbol].value, lets) if isinstance(node, ir.Var) and node.symbol in lets else node
 
-    return rewrite(value, inline)
+    return ir.rewrite(value, inline)
 
 
 class _Hoisting:
     def __init__(self, kernel: ir.ParFor, report: Callable[[Diagnostic], None]) -> None:
         self.report = report
         self.before: list[ir.Stmt] = []
-        self.local = {node.symbol for node in walk(kernel) if isinstance(node, ir.Let | ir.Declare | ir.Range)}
-        self.local |= {segments.run for segments in find(kernel, ir.Segments)}
+        self.local = analysis.bound(kernel)
         self.known: dict[Symbol, ir.Let] = {}
         """The local variables that the host could compute too."""
         self.rounded: set[Symbol] = set()
         """Those of them for which it might get another value."""
         self.items: dict[_Path, Symbol] = {}
-        self.tests = {_path(test.option): test for test in find(kernel, ir.IsSome)}
+        self.tests = {_path(test.option): test for test in ir.find(kernel, ir.IsSome)}
 
     def body(self, body: ir.Body, conditions: tuple[ir.Expr, ...]) -> ir.Body:
         return tuple(kept for statement in body for kept in self._statement(statement, conditions))
 
-    def operands(self, node: N) -> N:
-        return map_operands(node, self._expression)
+    def operands(self, node: ir.N) -> ir.N:
+        return ir.map_operands(node, self._expression)
 
     def _statement(self, node: ir.Stmt, conditions: tuple[ir.Expr, ...]) -> ir.Body:
         match node:
@@ -69,10 +67,10 @@ class _Hoisting:
             case ir.If(condition, then, otherwise):
                 known = self._is_known(condition) and not self._rounds(condition)
                 first = self.body(then, (*conditions, condition) if known else conditions)
-                second = self.body(otherwise, (*conditions, negated(condition)) if known else conditions)
+                second = self.body(otherwise, (*conditions, build.negated(condition)) if known else conditions)
                 if known and not first + second:
                     return ()
-                return (branch(self._expression(condition), first, second, node.span),)
+                return (build.branch(self._expression(condition), first, second, node.span),)
             case ir.While(condition, body):
                 return (replace(node, condition=self._expression(condition), body=self.body(body, conditions)),)
             case ir.For(over, body):
@@ -92,10 +90,10 @@ class _Hoisting:
         field, span = replace(field, type=field.of.type.items[field.position]), field.span
         path = _path(field)
         if path not in self.items:
-            holder = next(find(field, ir.Var)).symbol
+            holder = next(ir.find(field, ir.Var)).symbol
             symbol = self.items[path] = holder.fresh(f"{holder.name}_{field.position}")
             if tests := [self.tests[path[:end]] for end in range(1, len(path)) if path[:end] in self.tests]:
-                self.before.append(ir.Let(symbol, placeholder(field.type, span), True, span=span))
+                self.before.append(ir.Let(symbol, build.placeholder(field.type, span), True, span=span))
                 self.before.append(_under(tests, ir.Assign(symbol, field, span=span)))
             else:
                 self.before.append(ir.Let(symbol, field, span=span))
@@ -105,7 +103,7 @@ class _Hoisting:
         return any(
             (isinstance(node, ir.Var) and node.symbol in self.rounded)
             or (isinstance(node, ir.Binary | ir.Apply) and possible(node.elem) & REAL)
-            for node in walk(value)
+            for node in ir.walk(value)
         )
 
     def _is_known(self, value: ir.Expr) -> bool:
@@ -114,7 +112,7 @@ class _Hoisting:
             (isinstance(node, ir.Var) and node.symbol in self.local and node.symbol not in self.known)
             or isinstance(node, ir.Access | ir.AxisQuery)
             or (isinstance(node, ir.Expr) and node.axes)
-            for node in walk(value)
+            for node in ir.walk(value)
         )
 
 

@@ -6,8 +6,7 @@ from typing import Any, TypeVar
 
 from tgc.dsl import elements, ir, types
 from tgc.dsl.dims import Dim, dim, operate
-from tgc.dsl.flatten.effects import assigned_in
-from tgc.dsl.ir.walk import find
+from tgc.dsl.ir import analysis
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import USIZE, Extent, Tensor, Tile
 from tgc.grammar.source import Span
@@ -26,7 +25,7 @@ class Instance:
 
     def __init__(self, body: object, lifted: frozenset[Symbol] = frozenset()) -> None:
         self.lifted = lifted
-        self.assigned = assigned_in(body)
+        self.assigned = analysis.assigned(body)
         self.values: dict[Symbol, ir.Expr] = {}
         self.dims: dict[Symbol, Dim] = {}
         self.elems: dict[Symbol, elements.Elem] = {}
@@ -34,7 +33,7 @@ class Instance:
         self.axes: dict[Symbol, Symbol] = {}
         self._fields = {
             (let.value.of.symbol, let.value.position): let.symbol
-            for let in find(body, ir.Let)
+            for let in ir.find(body, ir.Let)
             if isinstance(let.value, ir.Field) and isinstance(let.value.of, ir.Var)
         }
 

@@ -9,10 +9,10 @@ from dataclasses import replace
 from functools import reduce
 
 from tgc.dsl import ir
-from tgc.dsl.flatten.effects import JUMPS, is_quiet, read_in
 from tgc.dsl.flatten.folding import folded
-from tgc.dsl.flatten.values import branch, joined, negated, placeholder, truth
-from tgc.dsl.ir.walk import find
+from tgc.dsl.flatten.values import joined
+from tgc.dsl.ir import analysis, build
+from tgc.dsl.ir.effects import JUMPS, is_pure
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import BOOL, Type
 from tgc.grammar.source import Span
@@ -30,7 +30,7 @@ class JumpState(Symbol):
 def without_returns(body: ir.Body, result: Type, span: Span) -> ir.Expr:
     """What a function's body computes, as an expression that has yet to be flattened."""
     for at, statement in enumerate(body):
-        if not _holds(statement, ir.Return):
+        if not ir.contains(statement, ir.Return):
             continue
         value: ir.Expr
         if isinstance(statement, ir.Return):
@@ -41,20 +41,20 @@ def without_returns(body: ir.Body, result: Type, span: Span) -> ir.Expr:
         else:
             value = _returned_by_flag(body[at:], span)
         return ir.Block(body[:at], value, type=result, span=span)
-    return ir.Block(body, placeholder(result, span), type=result, span=span)
+    return ir.Block(body, build.placeholder(result, span), type=result, span=span)
 
 
 def without_continues(body: ir.Body, span: Span) -> ir.Body:
     """The body of a loop."""
     flag = ir.Var(JumpState("skipped", span), type=BOOL, span=span)
     unflagged = _skipping(body, ir.Continue, flag, lambda _: ())
-    if flag.symbol not in read_in(unflagged):
+    if flag.symbol not in analysis.read(unflagged):
         return unflagged
     return (_lowered(flag), *_skipping(body, ir.Continue, flag, lambda jump: (_raised(flag, jump),)))
 
 
 def without_breaks(loop: ir.For | ir.While) -> ir.Body:
-    if not _holds(loop, ir.Break):
+    if not ir.contains(loop, ir.Break):
         return (loop,)
     flag = ir.Var(JumpState("stopped", loop.span), type=BOOL, span=loop.span)
     return (_lowered(flag), *_skipping((loop,), ir.Break, flag, lambda jump: (_raised(flag, jump),)))
@@ -65,20 +65,20 @@ def unsafe_runs(body: ir.Body, span: Span) -> ir.Body:
     runs: list[list[ir.Stmt]] = [[]]
     for statement in body:
         runs[-1].append(statement)
-        if any(_holds(statement, kind) for kind in JUMPS):
+        if ir.contains(statement, *JUMPS):
             runs.append([])
     return tuple(ir.Unsafe(tuple(run), span=span) for run in runs if run)
 
 
 def _returned_by_flag(body: ir.Body, span: Span) -> ir.Expr:
-    type = reduce(joined, (jump.value.type for jump in find(body, ir.Return)))
+    type = reduce(joined, (jump.value.type for jump in ir.find(body, ir.Return)))
     flag, result = ir.Var(JumpState("returned", span), type=BOOL, span=span), JumpState("result", span)
 
     def leave(jump: ir.Stmt) -> ir.Body:
         assert isinstance(jump, ir.Return)
         return (ir.Assign(result, jump.value, span=jump.span), _raised(flag, jump))
 
-    start = (ir.Let(result, placeholder(type, span), True, span=span), _lowered(flag))
+    start = (ir.Let(result, build.placeholder(type, span), True, span=span), _lowered(flag))
     statements = (*start, *_without_last(flag, _skipping(body, ir.Return, flag, leave)))
     return ir.Block(statements, ir.Var(result, type=type, span=span), type=type, span=span)
 
@@ -89,7 +89,10 @@ def _without_last(flag: ir.Var, body: ir.Body) -> ir.Body:
         case [*start, ir.Assign(flag.symbol)]:
             return tuple(start)
         case [*start, ir.If(condition, then, otherwise) as last]:
-            return (*start, branch(condition, _without_last(flag, then), _without_last(flag, otherwise), last.span))
+            return (
+                *start,
+                build.branch(condition, _without_last(flag, then), _without_last(flag, otherwise), last.span),
+            )
     return body
 
 
@@ -100,10 +103,10 @@ def _skipping(body: ir.Body, kind: type[ir.Stmt], flag: ir.Var, leave: Callable[
         return _skipping(statements, kind, flag, leave)
 
     def unless_flagged(statements: ir.Body) -> ir.Body:
-        return (ir.If(negated(flag), inside(statements), span=statements[0].span),) if statements else ()
+        return (ir.If(build.negated(flag), inside(statements), span=statements[0].span),) if statements else ()
 
     for at, statement in enumerate(body):
-        if not _holds(statement, kind):
+        if not ir.contains(statement, kind):
             continue
         rest = body[at + 1 :]
         if arms := _absorbing(statement, rest, kind):
@@ -111,7 +114,7 @@ def _skipping(body: ir.Body, kind: type[ir.Stmt], flag: ir.Var, leave: Callable[
         changed: ir.Body
         match statement:
             case ir.If(condition, then, otherwise):
-                changed = (branch(condition, inside(then), inside(otherwise), statement.span),)
+                changed = (build.branch(condition, inside(then), inside(otherwise), statement.span),)
             case ir.Unsafe(statements):
                 changed = (replace(statement, body=inside(statements)),)
             case ir.For(_, statements):
@@ -128,9 +131,9 @@ def _absorbing(statement: ir.Stmt, rest: ir.Body, kind: type[ir.Stmt]) -> ir.If 
     """An `If` with `rest` moved into the only arm that can reach it."""
     if not isinstance(statement, ir.If):
         return None
-    if _ends_in(statement.then, kind):
+    if analysis.ends_in(statement.then, kind):
         return replace(statement, otherwise=statement.otherwise + rest)
-    if _ends_in(statement.otherwise, kind):
+    if analysis.ends_in(statement.otherwise, kind):
         return replace(statement, then=statement.then + rest)
     return None if rest else statement
 
@@ -138,29 +141,18 @@ def _absorbing(statement: ir.Stmt, rest: ir.Body, kind: type[ir.Stmt]) -> ir.If 
 def _until(flag: ir.Var, loop: ir.While) -> ir.Body:
     """A loop that also ends at `flag`, and then does not evaluate its condition again."""
     span = loop.span
-    if is_quiet(loop.condition):
-        return (replace(loop, condition=folded(ir.Binary("&", negated(flag), loop.condition, type=BOOL, span=span))),)
+    if is_pure(loop.condition):
+        return (
+            replace(loop, condition=folded(ir.Binary("&", build.negated(flag), loop.condition, type=BOOL, span=span))),
+        )
     ended = ir.Var(JumpState("ended", span), type=BOOL, span=span)
     turn = ir.If(loop.condition, loop.body, (_raised(ended, loop),), span=span)
-    return (_lowered(ended), *_until(flag, ir.While(negated(ended), (turn,), span=span)))
-
-
-def _ends_in(body: ir.Body, kind: type[ir.Stmt]) -> bool:
-    match body[-1:]:
-        case [ir.If(_, then, otherwise)]:
-            return _ends_in(then, kind) and _ends_in(otherwise, kind)
-        case [ir.Unsafe(statements)]:
-            return _ends_in(statements, kind)
-    return bool(body) and isinstance(body[-1], kind)
-
-
-def _holds(statement: ir.Stmt, kind: type[ir.Stmt]) -> bool:
-    return any(find(statement, kind))
+    return (_lowered(ended), *_until(flag, ir.While(build.negated(ended), (turn,), span=span)))
 
 
 def _lowered(flag: ir.Var) -> ir.Let:
-    return ir.Let(flag.symbol, truth(False, flag.span), True, span=flag.span)
+    return ir.Let(flag.symbol, build.boolean(False, flag.span), True, span=flag.span)
 
 
 def _raised(flag: ir.Var, jump: ir.Stmt) -> ir.Assign:
-    return ir.Assign(flag.symbol, truth(True, jump.span), span=jump.span)
+    return ir.Assign(flag.symbol, build.boolean(True, jump.span), span=jump.span)

@@ -1,8 +1,6 @@
 """How far inlining may go. The limits are judged on the call graph, so a refusal costs no inlining."""
 
 from tgc.dsl import ir
-from tgc.dsl.flatten.lowering import INLINED
-from tgc.dsl.ir.walk import walk
 from tgc.dsl.symbols import Symbol
 from tgc.grammar.diagnostics import Diagnostic
 
@@ -24,12 +22,12 @@ def oversized(program: ir.Program) -> list[Diagnostic]:
     sizes: dict[Symbol, int] = {}
     depths: dict[Symbol, int] = {}
     chains: dict[Symbol, int] = {}
-    bodies = [(function, list(walk(function.body))) for function in program.functions.values()]
+    bodies = [(function, list(ir.walk(function.body))) for function in program.functions.values()]
     allowance = 2 * MAX_OPERATIONS + MAX_GROWTH * sum(len(nodes) for _, nodes in bodies)
     for function, nodes in bodies:
         added = depth = chain = 0
         for call in nodes:
-            if isinstance(call, ir.Call) and program.functions[call.callee].placement in INLINED:
+            if isinstance(call, ir.Call) and program.functions[call.callee].placement in ir.INLINED:
                 added += sizes[call.callee]
                 depth = max(depth, depths[call.callee] + 1)
                 if added > MAX_OPERATIONS:
@@ -53,14 +51,9 @@ def nests_too_deeply(body: ir.Body, loops: int = 0, blocks: int = 0) -> bool:
     if loops > MAX_LOOPS or blocks > MAX_BLOCKS:
         return True
     for statement in body:
-        match statement:
-            case ir.If(_, then, otherwise) if nests_too_deeply(then + otherwise, loops, blocks + 1):
-                return True
-            case ir.For(_, inner) | ir.While(_, inner) | ir.ParFor(_, inner):
-                if nests_too_deeply(inner, loops + 1, blocks + 1):
-                    return True
-            case ir.Unsafe(inner) if nests_too_deeply(inner, loops, blocks):
-                return True
+        is_loop, is_block = isinstance(statement, ir.For | ir.While | ir.ParFor), not isinstance(statement, ir.Unsafe)
+        if any(nests_too_deeply(inner, loops + is_loop, blocks + is_block) for inner in ir.bodies(statement).values()):
+            return True
     return False
 
 

@@ -15,31 +15,16 @@ from tgc.dsl.dims import Dim, dim
 from tgc.dsl.elements import TypeVar
 from tgc.dsl.flatten import errors, jumps
 from tgc.dsl.flatten.builder import Arm, Builder, Diverged
-from tgc.dsl.flatten.effects import JUMPS, is_atom, stands_alone
 from tgc.dsl.flatten.folding import as_dim, folded
 from tgc.dsl.flatten.hoisting import hoist, inlined
 from tgc.dsl.flatten.instance import Instance, Name
-from tgc.dsl.flatten.values import (
-    N,
-    leaves,
-    map_leaves,
-    map_operands,
-    negated,
-    operands_of,
-    taken_apart,
-    truth,
-    tuple_of,
-    widened_to,
-    with_axes,
-)
-from tgc.dsl.ir.walk import find
+from tgc.dsl.flatten.values import leaves, map_leaves, taken_apart, widened_to, with_axes
+from tgc.dsl.ir import build
+from tgc.dsl.ir.effects import JUMPS, is_atom, stands_alone
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import BOOL, UNIT, USIZE, Axis, Option, Plain, Tensor, Tile, Type
 from tgc.grammar.diagnostics import Diagnostic
 from tgc.grammar.source import Span
-
-INLINED = frozenset({ir.Placement.DEVICE, ir.Placement.EITHER})
-
 
 _UNGUARDABLE: dict[type, str] = {
     **dict.fromkeys((ir.For, ir.While), "a loop"),
@@ -82,7 +67,7 @@ class _Lowering:
     def body(self, function: ir.Function) -> ir.Body:
         span = function.span
         if not self.on_device:
-            ending = (ir.Return(tuple_of((), span), span=span),) if function.result == UNIT else ()
+            ending = (ir.Return(build.unit(span), span=span),) if function.result == UNIT else ()
             return self._arm(function.body + ending, span).body
         arm = self.out.collect(partial(self._returned, function))
         results = leaves(arm.value) if arm.value else ()
@@ -106,8 +91,8 @@ class _Lowering:
                 out.assign(self.instance.values[symbol], self._expression(value, f"new_{symbol.name}"), span)
             case ir.Store(access, value):
                 # As in Rust, the value is evaluated before the place.
-                value, *place = self._operands([value, *operands_of(access)])
-                out.emit(ir.Store(self._written(access, _with_operands(access, place), value), value, span=span))
+                value, *place = self._operands([value, *ir.operands(access)])
+                out.emit(ir.Store(self._written(access, ir.with_operands(access, place), value), value, span=span))
             case ir.Evaluate(value):
                 out.discard(self._expression(value))
             case ir.If(condition, then, otherwise):
@@ -187,19 +172,19 @@ class _Lowering:
         if isinstance(condition, ir.Const) and condition.value:
             return
         # The message is evaluated only if the check fails.
-        shown = self.out.collect(lambda: tuple_of(self._operands(operands_of(node)[1:]), node.span))
+        shown = self.out.collect(lambda: build.tuple_of(self._operands(ir.operands(node)[1:]), node.span))
         values = list(shown.value.items) if isinstance(shown.value, ir.Tuple) else None
         if shown.body or values is None:
-            failure = () if values is None else (_with_operands(node, [truth(False, node.span), *values]),)
-            self.out.emit(ir.If(negated(condition), shown.body + failure, span=node.span))
+            failure = () if values is None else (ir.with_operands(node, [build.boolean(False, node.span), *values]),)
+            self.out.emit(ir.If(build.negated(condition), shown.body + failure, span=node.span))
         else:
-            self.out.emit(_with_operands(node, [condition, *values]))
+            self.out.emit(ir.with_operands(node, [condition, *values]))
 
     def _header(self, header: ir.Header, parallel: bool) -> ir.Header:
         if parallel and isinstance(header, ir.Tiles):
-            header = map_operands(header, self._parallel_bound)
+            header = ir.map_operands(header, self._parallel_bound)
         else:
-            header = _with_operands(header, self._operands(operands_of(header)))
+            header = ir.with_operands(header, self._operands(ir.operands(header)))
         if isinstance(header, ir.Range):
             return replace(header, symbol=self._counter(header.symbol, Tile(header.stop.elem)))
         if isinstance(header, ir.Segments):
@@ -230,8 +215,8 @@ class _Lowering:
         if test.value is None:
             self.out.resume(test)
         elif test.body:
-            leave = ir.If(negated(test.value), (ir.Break(span=node.span),), span=node.span)
-            self._loop(ir.While(truth(True, node.span), (*test.body, leave, *body), span=node.span))
+            leave = ir.If(build.negated(test.value), (ir.Break(span=node.span),), span=node.span)
+            self._loop(ir.While(build.boolean(True, node.span), (*test.body, leave, *body), span=node.span))
         else:
             self._loop(ir.While(test.value, body, span=node.span))
 
@@ -272,7 +257,7 @@ class _Lowering:
             case ir.Tuple(items):
                 names = name if isinstance(name, tuple) else [None] * len(items)
                 pairs = zip(items, names, strict=True)
-                return tuple_of(self.out.in_order(partial(self._expression, *pair) for pair in pairs), span)
+                return build.tuple_of(self.out.in_order(partial(self._expression, *pair) for pair in pairs), span)
             case ir.Field(of, position):
                 whole = self.out.settled(self._expression(of)) if not isinstance(of, ir.Var) else self._expression(of)
                 assert isinstance(whole, ir.Tuple)
@@ -283,7 +268,7 @@ class _Lowering:
                 return self._expression(value, name)
             case ir.IfValue(condition, then, otherwise) | ir.Select(condition, then, otherwise):
                 return widened_to(self._if(condition, then, otherwise, name, span), instance.apply(node.type))
-            case ir.Call(callee) if self.functions[callee].placement in INLINED:
+            case ir.Call(callee) if self.functions[callee].placement in ir.INLINED:
                 return widened_to(self.out.shallow(self._inline(node, name)), instance.apply(node.type))
             case ir.Fastest(arms):
                 blocks = tuple(self._flat_block(arm) for arm in arms)
@@ -303,8 +288,8 @@ class _Lowering:
             return isinstance(self.functions[node.callee].result, Option)
         return isinstance(node, ir.Const) and node.value is None
 
-    def _rebuilt(self, node: N) -> N:
-        flat = self.instance.apply(_with_operands(node, self._operands(operands_of(node))))
+    def _rebuilt(self, node: ir.N) -> ir.N:
+        flat = self.instance.apply(ir.with_operands(node, self._operands(ir.operands(node))))
         if isinstance(node, ir.Load) and isinstance(flat, ir.Load):
             return replace(flat, access=self._spread(node.access, flat.access))
         if isinstance(node, ir.Atomic) and isinstance(flat, ir.Atomic):
@@ -314,7 +299,7 @@ class _Lowering:
     def _with_axes(self, node: ir.Expr) -> ir.Expr:
         if not isinstance(node.type, Tile):
             return node
-        axes = frozenset().union(*(operand.axes for operand in operands_of(node)))
+        axes = frozenset().union(*(operand.axes for operand in ir.operands(node)))
         if isinstance(node, ir.Load):
             axes |= self.out.guard
         if isinstance(node, ir.Reduce | ir.Dot | ir.At):
@@ -351,7 +336,7 @@ class _Lowering:
 
     def _flat_block(self, block: ir.Block) -> ir.Block:
         arm = self.out.collect(partial(self._expression, block))
-        value = arm.value or tuple_of((), block.span)
+        value = arm.value or build.unit(block.span)
         return ir.Block(arm.body, value, type=value.type, span=block.span)
 
     def _scan(self, node: ir.Scan) -> ir.Scan:
@@ -413,7 +398,7 @@ class _Lowering:
     def _returned(self, function: ir.Function, name: Name | None = None) -> ir.Expr:
         """The result of the current instance of a function."""
         match function.body:
-            case [*start, ir.Return(value)] if not any(find((*start, value), ir.Return)):
+            case [*start, ir.Return(value)] if not any(ir.find((*start, value), ir.Return)):
                 return self._expression(ir.Block(tuple(start), value, type=function.result, span=value.span), name)
         body = self._arm(function.body, function.span).body
         value = jumps.without_returns(body, self.instance.apply(function.result), function.span)
@@ -432,7 +417,7 @@ class _Lowering:
 
 def _with_checked_indices(body: ir.Body) -> ir.Body:
     """`body`, with no index proven but an axis over the very dimension that it indexes."""
-    extents = {tiles.symbol: tiles.extent for tiles in find(body, ir.Tiles)}
+    extents = {tiles.symbol: tiles.extent for tiles in ir.find(body, ir.Tiles)}
 
     def checked(subscript: ir.Subscript, extent: types.Extent) -> ir.Subscript:
         own = isinstance(subscript.value, ir.Positions) and extents.get(subscript.value.axis) == extent.size
@@ -448,12 +433,7 @@ def _with_checked_indices(body: ir.Body) -> ir.Body:
 
 
 def _block(body: ir.Body, span: Span) -> ir.Block:
-    return ir.Block(body, tuple_of((), span), type=UNIT, span=span)
-
-
-def _with_operands(node: N, operands: list[ir.Expr]) -> N:
-    remaining = iter(operands)
-    return map_operands(node, lambda _: next(remaining))
+    return ir.Block(body, build.unit(span), type=UNIT, span=span)
 
 
 def _extra_axes(given: Type, declared: Type) -> frozenset[Symbol]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tgc.dsl.elements import Prim
-from tgc.dsl.ir.expressions import Expr, Node
+from tgc.dsl.ir.expressions import Binder, Expr, Node
 from tgc.dsl.ir.statements import Assert, Range, Scan, Stmt
 from tgc.dsl.symbols import Symbol
 
@@ -65,7 +65,7 @@ class Hinted(Range):
 class Derive(Stmt):
     """Names a constant that types mention: a block size, or an element type out of `among`."""
 
-    symbol: Symbol
+    symbol: Binder
     value: Expr
     among: frozenset[Prim] = frozenset()
 

@@ -6,7 +6,7 @@ operands.
 """
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
 
 from tgc.dsl.dims import Dim
 from tgc.dsl.elements import Elem
@@ -18,6 +18,8 @@ BinaryOp = Literal["+", "-", "*", "/", "%", "&", "|", "^", "<<", ">>", "==", "!=
 COMPARISONS = frozenset({"==", "!=", "<", "<=", ">", ">="})
 ReduceOp = Literal["sum", "max", "min", "argmax", "argmin", "any", "all"]
 AtomicOp = Literal["add", "max", "min"]
+Binder = Annotated[Symbol, "binds"]
+"""The type of a field in which a node binds a symbol. Any other symbol is one that it uses."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -107,6 +107,9 @@ class Placement(Enum):
     POINTERS = "pointers"
 
 
+INLINED = frozenset({Placement.DEVICE, Placement.EITHER})
+
+
 @dataclass(frozen=True, slots=True)
 class Function(Node):
     """`exported` ones are the `pub` functions of the root file that Python can call.

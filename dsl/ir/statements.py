@@ -6,7 +6,7 @@ See Note [Flat form] for what is left of them after flattening.
 from dataclasses import dataclass, field
 
 from tgc.dsl.dims import Dim
-from tgc.dsl.ir.expressions import Access, Expr, Node
+from tgc.dsl.ir.expressions import Access, Binder, Expr, Node
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import Type
 
@@ -23,7 +23,7 @@ Body = tuple[Stmt, ...]
 class Let(Stmt):
     """The variable has the type of `value`. Each symbol is bound by one statement."""
 
-    symbol: Symbol
+    symbol: Binder
     value: Expr
     mutable: bool = False
 
@@ -32,7 +32,7 @@ class Let(Stmt):
 class Declare(Stmt):
     """A variable that each arm of the `If` that follows assigns, before anything reads it."""
 
-    symbol: Symbol
+    symbol: Binder
     type: Type
 
 
@@ -109,13 +109,13 @@ class Continue(Stmt):
 
 @dataclass(frozen=True, slots=True)
 class Whole(Stmt):
-    axis: Symbol
+    axis: Binder
     extent: Dim
 
 
 @dataclass(frozen=True, slots=True)
 class Twin(Stmt):
-    axis: Symbol
+    axis: Binder
     of: Symbol
 
 
@@ -127,7 +127,7 @@ class Range(Node):
     host values. An `inclusive` range takes `stop` too: that is left of `a..=b` where `b + 1` may overflow.
     """
 
-    symbol: Symbol
+    symbol: Binder
     start: Expr
     stop: Expr
     step: Expr | None = None
@@ -151,7 +151,7 @@ class Tiles(Node):
     `parent` this is `tiles(parent)`, and `extent` is the parent's.
     """
 
-    symbol: Symbol
+    symbol: Binder
     extent: Dim
     size: Dim | None = None
     lo: Expr | None = None
@@ -165,9 +165,9 @@ class Tiles(Node):
 class Segments(Node):
     """`segments(extent, offsets)`: the free axis `symbol`, inside the run with the number `run`, one of `runs`."""
 
-    symbol: Symbol
+    symbol: Binder
     extent: Dim
-    run: Symbol
+    run: Binder
     runs: Dim
     offsets: Expr
 
@@ -252,7 +252,7 @@ class Scan(Expr):
 
     operands: tuple[Expr, ...]
     axis: Symbol
-    earlier: tuple[Symbol, ...]
-    later: tuple[Symbol, ...]
+    earlier: tuple[Binder, ...]
+    later: tuple[Binder, ...]
     combine: Block
     reverse: bool

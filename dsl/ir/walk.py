@@ -1,32 +1,53 @@
-"""Generic traversal of the IR, so that a pass names only the nodes that it cares about."""
+"""Generic traversal of the IR, so that a pass names only the nodes that it cares about.
 
-from collections.abc import Callable, Iterator
+All of it follows from the annotations of a node's fields, so a new kind of node needs nothing here.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import fields, replace
 from operator import is_
 from typing import Any, TypeVar
 
 from tgc.dsl.dims import Dim
-from tgc.dsl.ir.expressions import Node, Subscript
+from tgc.dsl.ir.expressions import Binder, Expr, Node, Subscript
+from tgc.dsl.ir.statements import Body, Stmt
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import Type
 from tgc.grammar.source import Span
 
 T = TypeVar("T")
-_LEAVES = (Span, Type, Symbol, Dim, bool, int, str)
+N = TypeVar("N", bound=Node)
+
+
+class Fields(dict[type, tuple[str, ...]]):
+    """For each class of the tree, the names of the fields whose annotation passes a test."""
+
+    def __init__(self, test: Callable[[object], bool]) -> None:
+        self._test = test
+
+    def __missing__(self, kind: type) -> tuple[str, ...]:
+        own = fields(kind) if issubclass(kind, Node | Subscript) else ()
+        self[kind] = tuple(field.name for field in own if self._test(field.type))
+        return self[kind]
+
+
+_CHILDREN = Fields(lambda type: type not in (Span, Type, Symbol, Binder, Dim, bool, int, str))
+_BODIES = Fields(lambda type: type == Body)
 
 
 def walk(root: object) -> Iterator[Node]:
-    """Each node in `root`, a node or a tuple of nodes, parents first and in source order."""
+    """Each node in `root`, a node or a sequence of nodes, parents first and in source order."""
     stack: list[Any] = [root]
     while stack:
         item = stack.pop()
         kind = type(item)
         if kind is tuple or kind is list:
             stack += item[::-1]
-        elif (names := _FIELDS[kind]) is not None:
-            if kind is not Subscript:
-                yield item
-            for name in reversed(names):
+            continue
+        if isinstance(item, Node):
+            yield item
+        if names := _CHILDREN[kind]:
+            for name in names[::-1]:
                 stack.append(getattr(item, name))
 
 
@@ -34,13 +55,30 @@ def find(root: object, kind: type[T]) -> Iterator[T]:
     return (node for node in walk(root) if isinstance(node, kind))
 
 
+def contains(root: object, *kinds: type[Node]) -> bool:
+    return any(isinstance(node, kinds) for node in walk(root))
+
+
 def children(item: object) -> list[Node]:
     """The nodes directly inside `item`."""
-    parts = item if isinstance(item, tuple) else [getattr(item, name) for name in _FIELDS[type(item)] or ()]
+    parts = item if isinstance(item, tuple) else [getattr(item, name) for name in _CHILDREN[type(item)]]
     found: list[Node] = []
     for part in parts:
         found += [part] if isinstance(part, Node) else children(part)
     return found
+
+
+def operands(node: Node) -> list[Expr]:
+    """The outermost expressions inside `node`, in order."""
+    found: list[Expr] = []
+    for part in children(node):
+        found += [part] if isinstance(part, Expr) else operands(part)
+    return found
+
+
+def bodies(node: Node) -> dict[str, Body]:
+    """The runs of statements directly inside `node`, by the name of their field."""
+    return {name: getattr(node, name) for name in _BODIES[type(node)]}
 
 
 def map_children(item: T, change: Callable[[Any], Any]) -> T:
@@ -49,12 +87,26 @@ def map_children(item: T, change: Callable[[Any], Any]) -> T:
         items = tuple([change(part) if isinstance(part, Node) else map_children(part, change) for part in item])
         return item if all(map(is_, items, item)) else items  # type: ignore[return-value]
     changes = {}
-    for name in _FIELDS[type(item)] or ():
+    for name in _CHILDREN[type(item)]:
         old = getattr(item, name)
         new = change(old) if isinstance(old, Node) else map_children(old, change)
         if new is not old:
             changes[name] = new
     return replace(item, **changes) if changes else item  # type: ignore[type-var]
+
+
+def map_operands(node: N, change: Callable[[Expr], Expr]) -> N:
+    return map_children(node, lambda part: change(part) if isinstance(part, Expr) else map_operands(part, change))
+
+
+def with_operands(node: N, new: Iterable[Expr]) -> N:
+    remaining = iter(new)
+    return map_operands(node, lambda _: next(remaining))
+
+
+def map_bodies(node: N, change: Callable[[Body], Iterable[Stmt]]) -> N:
+    changes: dict[str, Any] = {name: tuple(change(body)) for name, body in bodies(node).items()}
+    return replace(node, **changes) if changes else node
 
 
 def rewrite(root: T, rule: Callable[[Node], Node]) -> T:
@@ -63,13 +115,9 @@ def rewrite(root: T, rule: Callable[[Node], Node]) -> T:
     return rule(rebuilt) if isinstance(rebuilt, Node) else rebuilt  # type: ignore[return-value]
 
 
-class _ChildFields(dict[type, tuple[str, ...] | None]):
-    """The fields that may hold nodes, or None for a class that is no part of the tree."""
+def splice(root: N, rule: Callable[[Stmt], Iterable[Stmt]]) -> N:
+    """`root` with each statement replaced by those that `rule` gives for it, inner ones first.
 
-    def __missing__(self, kind: type) -> tuple[str, ...] | None:
-        inside = issubclass(kind, (Node, Subscript))
-        self[kind] = tuple(field.name for field in fields(kind) if field.type not in _LEAVES) if inside else None
-        return self[kind]
-
-
-_FIELDS = _ChildFields()
+    It enters no expression, so it costs far less than `rewrite`.
+    """
+    return map_bodies(root, lambda body: [new for statement in body for new in rule(splice(statement, rule))])

@@ -14,8 +14,8 @@ from tgc.dsl.checker.scope import Element, Variable
 from tgc.dsl.checker.structure import is_harmless, unit
 from tgc.dsl.drafts.context import substitute
 from tgc.dsl.elements import ANY, Prim, TypeVar
-from tgc.dsl.flatten.effects import JUMPS
-from tgc.dsl.flatten.values import placeholder
+from tgc.dsl.ir import build
+from tgc.dsl.ir.effects import JUMPS
 from tgc.dsl.pointers import errors, shapes
 from tgc.dsl.pointers.context import KernelContext, constant_call, type_value
 from tgc.dsl.pointers.shapes import shape_of
@@ -77,7 +77,7 @@ def choice(cx: KernelContext, test: ir.Expr, then: ir.Expr, otherwise: ir.Expr, 
             return arm
         if arm.type is Plain.NEVER:
             return ir.Block((ir.If(constant, control.effects(arm), span=span),), unit(span), type=arm.type, span=span)
-        return ir.IfValue(constant, arm, placeholder(arm.type, span), type=arm.type, span=span)
+        return ir.IfValue(constant, arm, build.placeholder(arm.type, span), type=arm.type, span=span)
 
     return ir.IfValue(test, guarded(then, otherwise, True), guarded(otherwise, then, False), type=type, span=span)
 

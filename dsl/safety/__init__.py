@@ -4,11 +4,9 @@ Assumes flat code. Where it finds nothing, distinct tensor variables of one `par
 written.
 """
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 from tgc.dsl import ir
-from tgc.dsl.ir.walk import find
 from tgc.dsl.safety.axes import Axes
 from tgc.dsl.safety.indices import Indices
 from tgc.dsl.safety.memory import check_memory
@@ -19,13 +17,14 @@ from tgc.grammar.diagnostics import Diagnostic
 __all__ = ["check_safety"]
 
 
-def check_safety(program: ir.Program, helpers: Iterable[ir.Function] = ()) -> list[Diagnostic]:
-    """`helpers` are flat device helpers. Each is checked as the body of a `par for` that has one iteration."""
-    alone = [replace(helper, body=(ir.ParFor((), helper.body, span=helper.span),)) for helper in helpers]
+def check_safety(program: ir.Program) -> list[Diagnostic]:
     found: list[Diagnostic] = []
-    for function in [*program.functions.values(), *alone]:
+    for function in program.functions.values():
+        if function.placement is ir.Placement.DEVICE:
+            # A helper is checked as the body of a `par for` that has one iteration.
+            function = replace(function, body=(ir.ParFor((), function.body, span=function.span),))
         host = Indices(function)
-        for kernel in find(function.body, ir.ParFor):
+        for kernel in ir.find(function.body, ir.ParFor):
             axes = Axes(kernel)
             # A partial value that is stored also races. The first is the better account, and excuses its axes.
             found += check_tile_size(kernel, axes)

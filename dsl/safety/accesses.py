@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tgc.dsl import ir
-from tgc.dsl.flatten.values import operands_of
+from tgc.dsl.ir import analysis
 from tgc.dsl.symbols import Symbol
 
 Scope = ir.For | ir.While | ir.If | ir.Select | ir.Unsafe
@@ -20,8 +20,7 @@ class Use:
 
     @property
     def tensor(self) -> Symbol:
-        assert isinstance(self.access.tensor, ir.Var)
-        return self.access.tensor.symbol
+        return analysis.tensor_of(self.access)
 
     @property
     def writes(self) -> bool:
@@ -43,7 +42,7 @@ def uses(root: ir.Node | ir.Body, scopes: tuple[Scope, ...] = ()) -> Iterator[Us
         case ir.Unsafe(body):
             yield from uses(body, (*scopes, root))
         case _:
-            for operand in operands_of(root):
+            for operand in ir.operands(root):
                 yield from uses(operand, scopes)
     match root:
         case ir.Load(access):

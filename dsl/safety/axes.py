@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 from tgc.dsl import ir
-from tgc.dsl.ir.walk import walk
 from tgc.dsl.symbols import Symbol
 
 
@@ -21,7 +20,7 @@ class Axes:
         self._promised: set[Symbol] = set()
         self._parents: dict[Symbol, Symbol] = {}
         self._originals: dict[Symbol, Symbol] = {}
-        for node in walk(kernel):
+        for node in ir.walk(kernel):
             match node:
                 case ir.ParFor(over):
                     for header in over:

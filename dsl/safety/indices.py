@@ -12,11 +12,9 @@ from dataclasses import dataclass, replace
 from tgc.dsl import ir
 from tgc.dsl.dims import Dim, combine, dim
 from tgc.dsl.elements import INTEGRAL, Prim, possible
-from tgc.dsl.flatten.effects import assigned_in, read_in
-from tgc.dsl.flatten.values import map_operands, operands_of
-from tgc.dsl.ir.walk import find, walk
+from tgc.dsl.ir import analysis, build
 from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import USIZE, Tile
+from tgc.dsl.types import Tile
 
 _WIDE = frozenset({Prim.USIZE, Prim.I64})
 _POINTWISE = (
@@ -50,11 +48,11 @@ class Indices:
         """For each symbol that is not the same for the whole launch, its variable and whether it numbers tiles."""
         self._tile_numbers: dict[Symbol, Symbol] = {}
         self._opaque: dict[ir.Expr, Symbol] = {}
-        self.changing = assigned_in(function.body)
-        inside = {let.symbol for kernel in find(function.body, ir.ParFor) for let in find(kernel, ir.Let)}
-        for let in find(function.body, ir.Let):
+        self.changing = analysis.assigned(function.body)
+        inside = {let.symbol for kernel in ir.find(function.body, ir.ParFor) for let in ir.find(kernel, ir.Let)}
+        for let in ir.find(function.body, ir.Let):
             # A host variable that changes is a constant of the launch, but not the one that an earlier `let` read.
-            if let.symbol not in inside and self.changing.isdisjoint({let.symbol} | read_in(let.value)):
+            if let.symbol not in inside and self.changing.isdisjoint({let.symbol} | analysis.read(let.value)):
                 self._forms[let.symbol] = self.form(let.value) or dim(let.symbol)
 
     def within(self, kernel: ir.ParFor, written: set[Symbol]) -> "Indices":
@@ -64,7 +62,7 @@ class Indices:
         return own
 
     def _enter(self, kernel: ir.ParFor) -> None:
-        for node in walk(kernel):
+        for node in ir.walk(kernel):
             match node:
                 case ir.Range(symbol) | ir.Segments(run=symbol):
                     self._moving[symbol] = symbol, False
@@ -115,7 +113,7 @@ class Indices:
         if not isinstance(value, _POINTWISE):
             return None
         forms = []
-        for operand in operands_of(value):
+        for operand in ir.operands(value):
             if (form := self.form(operand)) is None:
                 return None
             forms.append(form)
@@ -124,8 +122,7 @@ class Indices:
             return exact
         if any(form.symbols() & self._moving.keys() for form in forms):
             return None
-        remaining = iter(forms)
-        key = map_operands(value, lambda operand: ir.Size(next(remaining), type=USIZE, span=operand.span))
+        key = ir.with_operands(value, (build.usize(form, value.span) for form in forms))
         key = replace(key, type=Tile(key.elem)) if key.axes else key
         return dim(self._opaque.setdefault(key, Symbol("value", value.span)))
 

@@ -11,7 +11,6 @@ from itertools import permutations
 
 from tgc.dsl import ir, types
 from tgc.dsl.elements import possible
-from tgc.dsl.ir.walk import find
 from tgc.dsl.safety import errors
 from tgc.dsl.safety.accesses import Scope, header_reads, uses
 from tgc.dsl.safety.recurrences import may_follow_a_write
@@ -28,7 +27,8 @@ def check_memory(program: ir.Program) -> list[Diagnostic]:
     found: list[Diagnostic] = []
     summaries: dict[Symbol, _Summary] = {}
     for function in program.functions.values():
-        summaries[function.symbol] = _Check(summaries, found).summarise(function)
+        if function.placement is not ir.Placement.DEVICE:
+            summaries[function.symbol] = _Check(summaries, found).summarise(function)
     return found
 
 
@@ -167,11 +167,11 @@ class _Check:
 
     def _writes_in(self, loop: ir.Stmt, variables: set[object]) -> Iterator[ir.Access | None]:
         """The stores of a loop to these variables, and None for each other way in which it may fill them."""
-        for store in find(loop, ir.Store):
+        for store in ir.find(loop, ir.Store):
             if any(holder[0] in variables for _, holder in _holders(store.access.tensor)):
                 yield store.access
-        yield from (None for assignment in find(loop, ir.Assign) if assignment.symbol in variables)
-        for call in find(loop, ir.Call):
+        yield from (None for assignment in ir.find(loop, ir.Assign) if assignment.symbol in variables)
+        for call in ir.find(loop, ir.Call):
             for at, argument in enumerate(call.args):
                 for path, holder in _holders(argument):
                     if holder[0] in variables and (_ARGUMENT, at, *path) in self.summaries[call.callee].writes:

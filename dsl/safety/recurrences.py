@@ -6,8 +6,7 @@
 from collections.abc import Callable, Iterable
 
 from tgc.dsl import ir
-from tgc.dsl.flatten.effects import assigned_in, read_in
-from tgc.dsl.ir.walk import find, walk
+from tgc.dsl.ir import analysis
 from tgc.dsl.safety.accesses import Scope
 from tgc.dsl.symbols import Symbol
 
@@ -31,8 +30,8 @@ def may_follow_a_write(
 
 def _changing(loop: ir.For | ir.While) -> set[Symbol]:
     """The variables that differ from turn to turn."""
-    changing = assigned_in(loop.body) | ({loop.over.symbol} if isinstance(loop, ir.For) else set())
-    for let in find(loop.body, ir.Let):
+    changing = analysis.assigned(loop.body) | ({loop.over.symbol} if isinstance(loop, ir.For) else set())
+    for let in ir.find(loop.body, ir.Let):
         if _mentions(let.value, changing):
             changing.add(let.symbol)
     return changing
@@ -45,5 +44,5 @@ def _control(scope: Scope) -> ir.Node | None:
 
 
 def _mentions(root: object, symbols: set[Symbol]) -> bool:
-    axes = {node.axis for node in walk(root) if isinstance(node, ir.Positions | ir.AxisQuery)}
-    return bool((read_in(root) | axes) & symbols)
+    axes = {node.axis for node in ir.walk(root) if isinstance(node, ir.Positions | ir.AxisQuery)}
+    return bool((analysis.read(root) | axes) & symbols)

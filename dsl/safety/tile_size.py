@@ -10,10 +10,8 @@ from itertools import combinations
 
 from tgc.dsl import ir
 from tgc.dsl.elements import INTEGRAL, Prim, possible
-from tgc.dsl.flatten.effects import assigned_in
 from tgc.dsl.flatten.jumps import JumpState
-from tgc.dsl.flatten.values import operands_of
-from tgc.dsl.ir.walk import find
+from tgc.dsl.ir import analysis
 from tgc.dsl.safety import errors
 from tgc.dsl.safety.accesses import Use, uses
 from tgc.dsl.safety.axes import Axes
@@ -52,7 +50,7 @@ def partial_sums(kernel: ir.ParFor) -> dict[int, Partial | Running]:
 class _Check:
     def __init__(self, kernel: ir.ParFor, axes: Axes) -> None:
         self.axes = axes
-        self.promises = [loop.span for loop in find(kernel.body, ir.For) if loop.any_tile_size]
+        self.promises = [loop.span for loop in ir.find(kernel.body, ir.For) if loop.any_tile_size]
         """Where the promised loops are written. Flattening may move a part of a header before its loop."""
         self.found: list[Diagnostic] = []
         self.variables: dict[Symbol, Value] = {}
@@ -68,7 +66,7 @@ class _Check:
         self.in_promise |= promised
         for header in headers:
             self.enclosing = [*self.enclosing, header.symbol]
-            for bound in operands_of(header):
+            for bound in ir.operands(header):
                 self._complete(bound, "the bound of a loop")
         yield
         self.enclosing, self.in_promise = outer
@@ -143,8 +141,8 @@ class _Check:
                 return
 
     def _free_loop(self, axis: Symbol, body: ir.Body) -> None:
-        before = {symbol: self._held(symbol) for symbol in sorted(assigned_in(body) & self.variables.keys())}
-        for jump in find(body, ir.Assign):
+        before = {symbol: self._held(symbol) for symbol in sorted(analysis.assigned(body) & self.variables.keys())}
+        for jump in ir.find(body, ir.Assign):
             if jump.symbol in before and isinstance(jump.symbol, JumpState):
                 self._blame({axis}, errors.jump_out_of_free_loop(jump.span, axis))
         self.variables |= {symbol: Running(symbol, axis, symbol.origin) for symbol in before}
@@ -241,7 +239,7 @@ class _Check:
                 self._asks_about_tile(axis, query, node.span)
             case ir.At(_, axis):
                 self._asks_about_tile(axis, "at", node.span)
-        for value in self._values(*operands_of(node)):
+        for value in self._values(*ir.operands(node)):
             require_complete(value, "part of a read" if isinstance(node, ir.Load) else "used in this operation")
         return Complete.VALUE
 

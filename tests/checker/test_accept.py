@@ -9,7 +9,7 @@ import torch
 
 import tgc
 from tests.checker.support import check_text
-from tgc.dsl.flatten import validate
+from tgc.dsl.ir.validate import validate_flat
 
 FOLDER = Path(__file__).with_name("accept")
 LANGUAGE = Path(__file__).parents[2] / "docs" / "language.md"
@@ -29,7 +29,7 @@ def tensor(device):
 def test_gives_flat_code_and_no_diagnostic(path):
     checked = check_text(path.read_text())
     assert checked.diagnostics == []
-    validate(checked.program)
+    validate_flat(checked.program)
 
 
 def test_literals_take_the_type_of_their_use(tensor):

@@ -1,6 +1,5 @@
 """The shape of flat code, and what flattening refuses."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -8,9 +7,8 @@ import pytest
 from tests.checker import test_reject as harness
 from tests.checker.support import check_text, codes
 from tgc.dsl import ir
-from tgc.dsl.flatten import validate
+from tgc.dsl.ir.validate import validate_flat
 from tgc.dsl.ir.walk import find, walk
-from tgc.grammar import InternalError
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
@@ -23,7 +21,7 @@ def with_kernel(helpers, body):
 
 def kernel(helpers, body):
     program = check_text(with_kernel(helpers, body)).program
-    validate(program)
+    validate_flat(program)
     [function] = program.functions.values()
     return next(find(function, ir.ParFor)).body
 
@@ -36,16 +34,7 @@ def variables(body):
 def test_programs_become_flat(path):
     checked = check_text(path.read_text(), library=(ROOT / "tests/checker/library.tg").read_text())
     assert checked.program
-    validate(checked.program)
-
-
-def test_the_validator_notices_a_jump_on_the_device():
-    program = check_text(with_kernel("", "x[n] = 1.0;")).program
-    [function] = program.functions.values()
-    loop, *rest = function.body
-    broken = replace(function, body=(replace(loop, body=(ir.Continue(span=loop.span),)), *rest))
-    with pytest.raises(InternalError, match="no jump"):
-        validate(replace(program, functions={function.symbol: broken}))
+    validate_flat(checked.program)
 
 
 def test_mistakes():

@@ -50,12 +50,18 @@ def always_narrow(self, op, values):
     return values[0].magnitude
 
 
+def without(name, passes):
+    return [each for each in passes if each.__name__ != name]
+
+
+WITHOUT_BARRIERS = [stage._replace(rewrites=without("place_barriers", stage.rewrites)) for stage in schedule.STAGES]
+
 # What is replaced, by what, a text that a program needs to show it, and the complaint.
 SABOTAGE = {
     "a mask": (Accesses, "_address", without_masks, "tiles", "wrong result|changed|outside"),
     "a padding fill": (Tiles, "_filled", lambda self, value, axis, op: value, ".min(", "wrong result"),
-    "a barrier": (schedule, "place_barriers", lambda kernel: kernel, "] += ", "no barrier"),
-    "widening a sum": (pipeline, "widen_sums", lambda program: program, ") as i64)", "wrong result"),
+    "a barrier": (schedule, "STAGES", WITHOUT_BARRIERS, "] += ", "no barrier"),
+    "widening a sum": (pipeline, "REWRITES", without("widen_sums", pipeline.REWRITES), ") as i64)", "wrong result"),
     "widening a value": (Elementwise, "_magnitude", always_narrow, "* 536870913", "wrong result"),
     "widening a launch": (recipes, "_is_wide", lambda workload, tiles: False, "* 536870913", "wrong result"),
 }

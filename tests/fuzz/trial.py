@@ -10,12 +10,14 @@ from random import Random
 from tests.fuzz.positions import draw_kernel, shrink_kernel
 from tests.fuzz.programs import draw_program
 from tests.fuzz.shrinking import shrink
+from tests.validation import validate_every_pass
 
 _HANG_SECONDS = 120
 
 
 def trial(seed, options):
     """Counts of what was tested, and the report of a failure or else no text."""
+    validate_every_pass()
     import torch  # The parent process needs none of it.
 
     from tests.fuzz import harness, indexing, products

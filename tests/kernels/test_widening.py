@@ -7,7 +7,7 @@ import tgc
 from tests.checker.support import check_text
 from tests.kernels.compiling import compiled, meta
 from tests.kernels.support import DEVICE
-from tgc.dsl.flatten import validate
+from tgc.dsl.ir.validate import validate_flat
 from tgc.runtime.schedules.preference import Preference, forced
 
 SOURCE = """
@@ -29,7 +29,7 @@ DTYPES |= {"f32": torch.float32, "f64": torch.float64}
 def results(body, given, result, x, bound="Int"):
     """What `body` leaves in `y`, under each of several schedules."""
     source = SOURCE.replace("BODY", body).replace("IN", given).replace("OUT", result).replace("BOUND", bound)
-    validate(check_text(source).program)
+    validate_flat(check_text(source).program)
     f, x, found = tgc.compile(source).f, x.to(DEVICE), set()
     for wish in Preference(tile=4), Preference(tile=128), Preference("split", 16), Preference("gather", 16):
         y = torch.zeros(2, dtype=DTYPES[result]).to(DEVICE)

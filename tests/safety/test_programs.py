@@ -8,7 +8,7 @@ import pytest
 from tests.checker import test_reject as harness
 from tests.checker.support import check_text
 from tgc.dsl import ir
-from tgc.dsl.flatten import validate
+from tgc.dsl.ir.validate import validate_flat
 from tgc.dsl.ir.walk import rewrite
 from tgc.dsl.safety import check_safety
 
@@ -24,7 +24,7 @@ def test_rejected(path):
 def test_accepted():
     checked = check_text((HERE / "accepted.tg").read_text())
     assert [(d.line, d.message) for d in checked.diagnostics] == []
-    validate(checked.program)
+    validate_flat(checked.program)
 
 
 ALIASES = """

@@ -1,0 +1,66 @@
+"""The nodes that only schedules make.
+
+Note [Scheduled form]
+Scheduling takes a flat `ParFor` whose parallel ranges count from 0 in `usize`, and gives kernels of the same kind. What
+such a kernel does not bind is a parameter: a value of the host, or the workspaces and the number of parts that its
+strategy adds. It keeps to Note [Flat form], except that:
+
+- It may hold the nodes of this module, and loops over a `Part`.
+- The axis of a `For` has positions only inside that loop, but its lanes last for all of the body in which the loop
+  stands. So a variable with that axis may be made before the loop, and reduced after it. No lane is padding there.
+- The two bodies of a `Peeled` bind the same symbols.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tgc.dsl.ir.expressions import Binder, Expr
+from tgc.dsl.ir.statements import Body, For, Stmt, Tiles
+from tgc.dsl.symbols import Symbol
+
+Combine = Literal["sum", "max", "min"]
+
+
+@dataclass(frozen=True, slots=True)
+class Barrier(Stmt):
+    """All threads of the program finish their earlier accesses before any goes on."""
+
+
+@dataclass(frozen=True, slots=True)
+class Peeled(Stmt):
+    """`loop`, whose leading tiles run `interior`, with no mask, while they are full and end by all `limits`."""
+
+    loop: For
+    interior: Body
+    limits: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Jammed(Tiles):
+    """Tiles of the axis `symbol`, each paired with one of the axis `tail`. The tails lie after all the other tiles."""
+
+    tail: Binder = field(kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Identity(Expr):
+    """The scalar that `op` ignores."""
+
+    op: Combine
+
+
+@dataclass(frozen=True, slots=True)
+class Filled(Expr):
+    """`operand`, with the identity of `op` in the padding of `axis`."""
+
+    operand: Expr
+    axis: Symbol
+    op: Combine
+
+
+@dataclass(frozen=True, slots=True)
+class TileDivides(Expr):
+    """Whether the tile size of `axis` divides `number`: a constant of each configuration."""
+
+    axis: Symbol
+    number: int
