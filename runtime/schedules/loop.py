@@ -72,6 +72,7 @@ class LoopSearch(Search[Config]):
     def __init__(self, loop: Loop, problem: Problem, passed: dict[str, Passed | None]) -> None:
         self.name, self.digest, self.device, self.problem = loop.name, loop.digest, problem.device, problem
         self.updated = tuple(slot for slot, tensor in enumerate(loop.tensors) if tensor.use == "update")
+        self.overwritten = tuple(slot for slot, tensor in enumerate(loop.tensors) if tensor.use == "overwrite")
         self.read_only = loop.read_only
         self.loop, self._passed = loop, passed
         self._strategies = loop.by_name
@@ -106,8 +107,17 @@ class LoopSearch(Search[Config]):
         return self.loop.untimed.choices(self.problem)
 
     def fallbacks(self) -> list[Config]:
-        small = preferred(Preference(tile=16, num_stages=1), self.problem, self.loop.strategies, self.read_only)
-        return [small, self._least]
+        return [self._plain(16), self._least]
+
+    def plainest(self) -> list[Config]:
+        """Tiles of 32 rows are too small for Hopper's `wgmma`."""
+        return [self._plain(32), *self.fallbacks()]
+
+    def witnesses(self, config: Config) -> list[Config]:
+        return [self._plain(32), self._plain(16), self._plain(1024)]
+
+    def _plain(self, tile: int) -> Config:
+        return preferred(Preference(tile=tile, num_stages=1), self.problem, self.loop.strategies, self.read_only)
 
     def estimate(self, config: Config) -> float:
         key = (config, self._vicinity)
