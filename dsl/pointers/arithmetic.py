@@ -10,6 +10,7 @@ from tgc.dsl.checker.structure import unit
 from tgc.dsl.checker.tiles import PRECISIONS
 from tgc.dsl.dims import dim
 from tgc.dsl.elements import FP8, REAL, Elem, Prim, acc, possible
+from tgc.dsl.ir import build
 from tgc.dsl.pointers import errors, shapes
 from tgc.dsl.pointers.context import KernelContext, constant_call, is_among, same_type, test, type_value
 from tgc.dsl.pointers.evaluation import UNKNOWN, evaluate
@@ -100,7 +101,17 @@ def random(use: Use) -> ir.Expr:
 
 
 def swizzle(use: Use) -> ir.Expr:
-    return use.call(Tuple((USIZE, USIZE)), *(use.cx.expect(use.nodes[name], USIZE) for name in use.row.params.split()))
+    """It is written out, so that a launch can bound its results."""
+    cx = use.cx
+    with cx.block() as body:
+        i, j, rows, columns, group = (cx.spill(cx.expect(use.nodes[p], USIZE), p) for p in use.row.params.split())
+        tile = cx.spill(build.binary(build.binary(i, "*", columns), "+", j), "tile")
+        width = cx.spill(build.binary(group, "*", columns), "width")
+        first = cx.spill(build.binary(build.binary(tile, "/", width), "*", group), "first")
+        height = cx.spill(build.apply("min", build.binary(rows, "-", first), group), "height")
+        rest = cx.spill(build.binary(tile, "%", width), "rest")
+    row, column = build.binary(first, "+", build.binary(rest, "%", height)), build.binary(rest, "/", height)
+    return build.block(body, build.tuple_of((row, column), use.span), use.span)
 
 
 def next_power_of_2(use: Use) -> ir.Expr:

@@ -22,7 +22,7 @@ _ROWS = (
     Row("zeros", "shape dtype", layouts.zeros),
     Row("zeros_like", "input", layouts.zeros_like),
     Row("full", "shape value dtype", layouts.full),
-    Row("swizzle2d", "i j size_i size_j size_g", arithmetic.swizzle, "tl.swizzle2d"),
+    Row("swizzle2d", "i j size_i size_j size_g", arithmetic.swizzle),
     # Memory
     Row("load", "pointer mask? other? cache_modifier? eviction_policy? volatile?", memory.load, "tl.load", role="load"),
     Row("store", "pointer value mask? cache_modifier? eviction_policy?", memory.store, "tl.store", role="store"),

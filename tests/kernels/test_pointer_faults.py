@@ -99,7 +99,7 @@ def test_a_remainder_keeps_its_vector_loads_unless_the_launch_finds_it_negative(
     "column",
     [
         "tile % (8 * q) / min(p - tile / (8 * q) * 8, 8)",
-        "tile % q",
+        "triton::swizzle2d(tile / q, tile % q, p, q, 8).1",
     ],
 )
 def test_a_grouped_order_of_tiles_is_known_not_to_be_negative(column):
@@ -108,6 +108,14 @@ def test_a_grouped_order_of_tiles_is_known_not_to_be_negative(column):
         triton::store(y + n, triton::load(x + ({column} * 2048 + n) % (q * 16)));
     }}"""
     assert widths_of_loads(body, 16, 16) == {"v4.b32"}
+
+
+def test_swizzle2d_goes_down_each_group_of_rows():
+    body = """for i in 0..p { for j in 0..q {
+        let (row, column) = triton::swizzle2d(i, j, p, q, 2);
+        triton::store(y + row * q + column, (i * q + j) as i32);
+    } }"""
+    assert result(body, 3, 4)[:12].tolist() == [0, 2, 4, 6, 1, 3, 5, 7, 8, 9, 10, 11]
 
 
 @pytest.mark.parametrize(
