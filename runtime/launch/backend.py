@@ -90,6 +90,8 @@ def compile_launch(launch: Launch, device: Device) -> CompiledKernel:
     options: dict[str, Any] = {"num_warps": launch.num_warps, "num_stages": launch.num_stages, "enable_fp_fusion": True}
     if device.capability:
         options |= {"enable_reflect_ftz": False, "maxnreg": launch.registers or None}
+    if 0 < device.capability < 89:  # Our own functions convert f8e4m3 there, and Triton only moves it.
+        options["supported_fp8_dtypes"] = ("fp8e4nv", "fp8e5")
     with _lock:
         key = (launch.kernel.cache_key, device, repr((signature, constants, divisors, options)))
     if key not in _compiled:

@@ -193,9 +193,6 @@ class KernelSearch(Search[int]):
         return outline
 
     def _check_device(self, program: Program) -> None:
-        dtypes = {transfer.dtype for transfer in program.transfers} | {product.dtype for product in program.products}
-        if torch.float8_e4m3fn in dtypes and 0 < self.device.capability < 89:
-            raise LaunchError(f"{self.name}: f8e4m3 needs sm_89 or later; {self.device.name} lacks it")
         if any(t.kind == "atomic" and t.dtype.is_floating_point for t in program.transfers):
             alert_unordered(self.device, self.name, "its float atomics")
 

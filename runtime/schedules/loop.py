@@ -168,11 +168,6 @@ class LoopSearch(Search[Config]):
                     f"{self.name}: a tile holds at most {MOST_ELEMENTS} elements, with each axis rounded up to a power "
                     f"of two, and this one is {shape} ({sizes}): loop over `tiles` instead"
                 )
-        for name, layout in self.problem.layouts.items():
-            if layout and layout.dtype is torch.float8_e4m3fn and 0 < self.device.capability < 89:
-                raise LaunchError(
-                    f"{self.name}: `{name}` is f8e4m3, which needs sm_89 or later; {self.device.name} lacks it"
-                )
         for access, layout in workload.accesses:
             if access.kind == "add" and layout.dtype.is_floating_point:
                 alert_unordered(self.device, self.name, f"the float atomics on `{access.tensor}`")

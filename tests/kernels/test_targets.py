@@ -5,7 +5,7 @@ import torch
 
 import tgc
 from tests.kernels.compiling import compiled, meta, searches
-from tests.kernels.support import E4M3, EXAMPLES, program
+from tests.kernels.support import EXAMPLES, program
 from tgc import ops
 from tgc.measuring.schedules import resources
 from tgc.runtime.devices import absent_gpu
@@ -117,11 +117,6 @@ def test_rows_of_1000_move_16_bytes_at_a_time():
     [kernel] = compiled("sm_90", ops.softmax, meta(32768, 1000))
     assert "ld.global.v4.b32" in assembly(kernel)
     assert "ld.global.b16" not in assembly(kernel)
-
-
-def test_e4m3_is_refused_where_the_gpu_lacks_it():
-    with pytest.raises(tgc.LaunchError, match=r"f8e4m3.*sm_89"):
-        searches("sm_80", ops.mixed_mm, meta(16, 64), meta(64, 64, dtype=E4M3))
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
