@@ -10,6 +10,7 @@ from tgc.dsl.dims import Dim, dim
 from tgc.dsl.elements import Prim
 from tgc.dsl.flatten.hoisting import inlined
 from tgc.dsl.ir import analysis, build
+from tgc.dsl.ir.evaluate import as_dim
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import BOOL, USIZE, Tensor, Tile, Type
 from tgc.grammar.source import Span
@@ -131,7 +132,7 @@ def _counted(loop: ir.ParFor, interface: Interface) -> ir.ParFor:
         elif isinstance(over, ir.Range):
             span, of = over.span, over.stop.type
             from_zero = isinstance(over.start, ir.Const) and over.start.value == 0 and of == USIZE and not over.step
-            count = as_dim(over.stop) if from_zero and not over.inclusive else None
+            count = as_dim(over.stop, dim) if from_zero and not over.inclusive and not ir.operands(over.stop) else None
             own = over.symbol
             if count is None:
                 number, own = over.symbol.fresh(f"{own.name}_count"), over.symbol.fresh(f"{own.name}_turn")
@@ -152,17 +153,6 @@ class Turns(ir.Expr):
     """How many values a range has, on the host."""
 
     over: ir.Range
-
-
-def as_dim(value: ir.Expr) -> Dim | None:
-    match value:
-        case ir.Size(size):
-            return size
-        case ir.Var(symbol):
-            return dim(symbol)
-        case ir.Const(int() as number):
-            return dim(number)
-    return None
 
 
 def _dims(loop: ir.ParFor, interface: Interface) -> list[Dim]:

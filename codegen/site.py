@@ -1,7 +1,9 @@
 """A launch site: the kernels of one `par for`, and the table from which the runtime chooses among them."""
 
+from dataclasses import replace
+
 from tgc.codegen.host.expressions import polynomial
-from tgc.codegen.interface import Interface, as_dim, capture, type_symbols
+from tgc.codegen.interface import Interface, capture, type_symbols
 from tgc.codegen.lower import numbers
 from tgc.codegen.lower.accesses import Touch
 from tgc.codegen.lower.kernel import Kernel, carrier, lower_kernel
@@ -10,10 +12,11 @@ from tgc.codegen.output import Output, digest
 from tgc.codegen.schedule import Strategy, facts, notes, strategies
 from tgc.codegen.text import Code, call, list_of, literal, place, tuple_of
 from tgc.dsl import ir
-from tgc.dsl.dims import Atom, Dim
+from tgc.dsl.dims import Atom, Dim, dim
 from tgc.dsl.ir import analysis
+from tgc.dsl.ir.evaluate import as_dim
 from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Tile
+from tgc.dsl.types import USIZE, Tile
 
 
 def emit_site(source: ir.ParFor, function: ir.Function, output: Output) -> tuple[str, Interface]:
@@ -189,7 +192,7 @@ class _Table:
                 "bounded_if": literal(self._interface.names[flag]) if flag and is_flagged else None,
             }
             self._add(over.symbol, over.extent, role, size=size, parent=parent, **more)
-        elif (extent := as_dim(over.stop)) and self._interface.knows(extent):
+        elif (extent := as_dim(replace(over.stop, type=USIZE), dim)) and self._interface.knows(extent):
             in_parts = isinstance(over.step, ir.Var) and over.step.symbol is self._interface.parts
             self._add(over.symbol, extent, role, size=1, in_parts=in_parts or None)
 

@@ -33,6 +33,11 @@ class Prim(Enum):
             return 8
         return 64 if self is Prim.USIZE else int(self.value.lstrip("biuf"))
 
+    def wrapped(self, value: int) -> int:
+        """The number of this integer type that has the low bits of `value`."""
+        half = 0 if self in UNSIGNED else 1 << self.bits - 1
+        return (value + half) % (1 << self.bits) - half
+
     def __str__(self) -> str:
         return self.value
 
@@ -43,6 +48,7 @@ FLOAT = HALVES | {Prim.F32}
 """The bound `Float`."""
 REAL = FLOAT | {Prim.F64}
 """The floats that have arithmetic."""
+FLOATING = REAL | FP8
 UNSIGNED = frozenset({Prim.U8, Prim.U16, Prim.U32, Prim.U64})
 INT = UNSIGNED | {Prim.I8, Prim.I16, Prim.I32, Prim.I64}
 """The bound `Int`."""

@@ -16,7 +16,7 @@ from tgc.codegen.text import Code, Lines, call, conditional, infix, literal, pla
 from tgc.dsl import ir
 from tgc.dsl.dims import Dim
 from tgc.dsl.elements import Elem, Prim, TypeVar
-from tgc.dsl.flatten.folding import as_arithmetic
+from tgc.dsl.ir.evaluate import as_arithmetic
 from tgc.dsl.pointers.static import is_static
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import BOOL

@@ -15,7 +15,7 @@ from tgc.codegen.text import Code, call, infix, literal
 from tgc.dsl import ir
 from tgc.dsl.dims import Dim, dim
 from tgc.dsl.elements import Prim
-from tgc.dsl.flatten.folding import as_arithmetic
+from tgc.dsl.ir.evaluate import as_arithmetic
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import Option, Tile
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from tgc.codegen.schedule import facts, notes
 from tgc.dsl import ir
 from tgc.dsl.ir import build
+from tgc.dsl.ir.evaluate import literal
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import BOOL, USIZE, Tile
 
@@ -27,7 +28,7 @@ def _visit(node: ir.Node, aligned: set[Symbol]) -> ir.Node:
         match subscript.value:
             case ir.Binary("/", ir.Positions(axis), divisor) as quotient if (
                 axis in aligned
-                and (number := _constant(divisor)) > 1
+                and (number := literal(divisor) or 0) > 1
                 and sum(axis in other.value.axes for other in subscripts) == 1
             ):
                 notes.applied(
@@ -40,10 +41,3 @@ def _visit(node: ir.Node, aligned: set[Symbol]) -> ir.Node:
                 divides = ir.TileDivides(axis, number, type=BOOL, span=node.span)
                 return ir.Select(divides, build.broadcast(load, node.axes), node, type=node.type, span=node.span)
     return node
-
-
-def _constant(value: ir.Expr) -> int:
-    """The value of an integer literal, or 0."""
-    if isinstance(value, ir.Size):
-        return value.size.constant or 0
-    return value.value if isinstance(value, ir.Const) and isinstance(value.value, int) else 0

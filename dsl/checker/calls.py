@@ -16,7 +16,7 @@ from tgc.dsl.checker.scope import Callee, Obligation, Signature
 from tgc.dsl.checker.structure import borrows, has_effect, is_numeric, is_scalar, is_trivial, needs, parts, symbols_in
 from tgc.dsl.checker.unification import Unifier
 from tgc.dsl.dims import dim
-from tgc.dsl.elements import Prim, TypeVar, possible
+from tgc.dsl.elements import FLOATING, Prim, TypeVar, possible
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import USIZE, Axis, Block, Option, Plain, Tensor, Tile, Tuple, Type
 from tgc.grammar import Label, Span, syntax
@@ -115,7 +115,7 @@ def _inferring(
 
 def _hint(unifier: Unifier, type: Type, flex: Flex) -> Type | None:
     if isinstance(type, Tile) and isinstance(type.elem, TypeVar) and type.elem.symbol in unifier.unknown:
-        among = possible(type.elem) & literals.FLOATING if flex is Flex.FLOAT else possible(type.elem)
+        among = possible(type.elem) & FLOATING if flex is Flex.FLOAT else possible(type.elem)
         default = unifier.generics[type.elem.symbol].default
         if isinstance(default, ir.TypeValue) and isinstance(default.of, Prim):
             return Tile(default.of)

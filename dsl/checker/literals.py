@@ -19,11 +19,10 @@ from tgc.dsl.checker.context import Context
 from tgc.dsl.checker.errors import names, values
 from tgc.dsl.checker.scope import Variable
 from tgc.dsl.checker.structure import is_integer
-from tgc.dsl.elements import FP8, INTEGRAL, REAL, UNSIGNED, Elem, Prim, possible
+from tgc.dsl.elements import FLOATING, INTEGRAL, REAL, Elem, Prim, possible
 from tgc.dsl.types import Tensor, Tile, Type
 from tgc.grammar import Span, syntax
 
-FLOATING = REAL | FP8
 _SUFFIXES = {prim.value: prim for prim in FLOATING | INTEGRAL}
 _OVERFLOW = {
     Prim.F8E4M3: 464.0,
@@ -118,12 +117,7 @@ def number(node: syntax.IntLiteral | syntax.FloatLiteral, hint: Type | None, spa
 def _fits(value: float, prim: Prim) -> bool:
     if prim is Prim.BOOL:
         return value in (0, 1)
-    return abs(value) < _OVERFLOW[prim] if prim in FLOATING else wrapped(int(value), prim) == value
-
-
-def wrapped(value: int, prim: Prim) -> int:
-    half = 0 if prim in UNSIGNED else 1 << prim.bits - 1
-    return (value + half) % (1 << prim.bits) - half
+    return abs(value) < _OVERFLOW[prim] if prim in FLOATING else prim.wrapped(int(value)) == value
 
 
 def decide_by_write(cx: Context, target: syntax.Expr, value: syntax.Expr) -> None:

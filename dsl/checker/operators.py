@@ -1,17 +1,17 @@
 """Operators and casts. Operands agree in element type, and an operation must exist for each instance of a generic."""
 
-import operator
 from collections.abc import Iterable, Sequence
 
-from tgc.dsl import folds, ir
+from tgc.dsl import ir
 from tgc.dsl.builtins import NUMBER
 from tgc.dsl.checker import literals, ownership, sizes, terms
 from tgc.dsl.checker.context import Context
 from tgc.dsl.checker.errors import flow, values
 from tgc.dsl.checker.literals import Flex
 from tgc.dsl.checker.structure import borrowed, borrows
-from tgc.dsl.dims import combine, dim, operate
+from tgc.dsl.dims import combine, dim
 from tgc.dsl.elements import INTEGRAL, UNSIGNED, Elem, Prim, possible
+from tgc.dsl.ir.evaluate import OPERATIONS, as_dim
 from tgc.dsl.types import BOOL, USIZE, Borrow, Option, Plain, Tile, Type
 from tgc.grammar import Span, syntax
 
@@ -19,7 +19,6 @@ _BITS = INTEGRAL | {Prim.BOOL}
 _DOMAINS = {"&": _BITS, "|": _BITS, "^": _BITS, "<<": INTEGRAL, ">>": INTEGRAL} | dict.fromkeys(
     ("==", "!="), NUMBER | _BITS
 )
-_FOLDS = folds.ARITHMETIC | {"<<": operator.lshift, ">>": operator.rshift}
 
 
 def element(value: ir.Expr) -> Elem:
@@ -121,12 +120,11 @@ def fold(op: str, left: ir.Expr, right: ir.Expr, span: Span) -> ir.Expr | None:
     if op in ("/", "%", "cdiv") and isinstance(right, ir.Const) and right.value == 0:
         raise values.division_by_zero(right.span)
     match left, right, left.type.elem:
-        case ir.Const(int(a)), ir.Const(int(b)), Prim() as prim if op not in ir.COMPARISONS:
-            exact = _FOLDS[op](a, b) if op in _FOLDS else operate(op, dim(a), dim(b)).constant  # type: ignore[arg-type]
-            return ir.Const(literals.wrapped(exact or 0, prim), type=left.type, span=span)
-        case ir.Size() | ir.Const(), ir.Size() | ir.Const(), Prim.USIZE if op in sizes.OPERATIONS:
-            x, y = (value.size if isinstance(value, ir.Size) else dim(int(value.value or 0)) for value in (left, right))
-            size = combine(op, x, y)
+        case ir.Const(int(a)), ir.Const(int(b)), Prim() as prim if op in OPERATIONS and op not in ir.COMPARISONS:
+            return ir.Const(prim.wrapped(OPERATIONS[op](a, b)), type=left.type, span=span)
+        case ir.Size() | ir.Const(), ir.Size() | ir.Const(), Prim.USIZE:
+            x, y = as_dim(left, dim), as_dim(right, dim)
+            size = x and y and combine(op, x, y)
             if size and not any(size.divisors()):
                 return sizes.size_value(size, span)
     return None
@@ -147,7 +145,7 @@ def converted(cx: Context, value: ir.Expr, elem: Elem, span: Span) -> ir.Expr:
         return value
     match value, elem:
         case ir.Const(int(number)), Prim() as prim if prim in INTEGRAL and possible(value.elem) <= _BITS:
-            return ir.Const(literals.wrapped(number, prim), type=Tile(prim), span=span)
+            return ir.Const(prim.wrapped(number), type=Tile(prim), span=span)
     return ir.Cast(value, type=cx.elementwise(elem, [value]), span=span)
 
 

@@ -15,11 +15,11 @@ from tgc.dsl.checker.context import Context, Proviso
 from tgc.dsl.checker.errors import items, shapes
 from tgc.dsl.checker.scope import Obligation
 from tgc.dsl.dims import Atom, Dim, Opaque, combine, dim
+from tgc.dsl.ir.evaluate import as_dim
 from tgc.dsl.prover import Claim, Verdict
 from tgc.dsl.types import BOOL, USIZE, Extent, Index
 from tgc.grammar import Span, syntax
 
-OPERATIONS = ("+", "-", "*", "/", "%", "cdiv", "min", "max")
 _OVERFLOW = 2**63
 _LONGEST_DIMENSION = 2**48
 """No address space holds a tensor with a longer one."""
@@ -33,23 +33,7 @@ def size_value(size: Dim, span: Span) -> ir.Expr:
 
 def as_size(cx: Context, value: ir.Expr) -> Dim | None:
     """The dimension that `value` equals, if there is one."""
-    if value.type != USIZE and not isinstance(value.type, Index):
-        return None
-    match value:
-        case ir.Const(int(number)):
-            return dim(number)
-        case ir.Size(size):
-            return size
-        case ir.Var(symbol):
-            return cx.sizes.get(symbol)
-        case ir.Unary("-", operand):
-            inner = as_size(cx, operand)
-            return inner and -inner
-        case ir.Binary(operation, left, right) | ir.Apply(operation, (left, right)) if operation in OPERATIONS:
-            a = as_size(cx, left)
-            b = a and as_size(cx, right)
-            return combine(operation, a, b) if a and b else None
-    return None
+    return as_dim(value, cx.sizes.get)
 
 
 def element_count(shape: tuple[Extent, ...], span: Span) -> Dim:

@@ -15,12 +15,13 @@ from tgc.dsl.dims import Dim, dim
 from tgc.dsl.elements import TypeVar
 from tgc.dsl.flatten import errors, jumps
 from tgc.dsl.flatten.builder import Arm, Builder, Diverged
-from tgc.dsl.flatten.folding import as_dim, folded
+from tgc.dsl.flatten.folding import folded
 from tgc.dsl.flatten.hoisting import hoist, inlined
 from tgc.dsl.flatten.instance import Instance, Name
 from tgc.dsl.flatten.values import leaves, map_leaves, taken_apart, widened_to, with_axes
 from tgc.dsl.ir import build
 from tgc.dsl.ir.effects import JUMPS, is_atom, stands_alone
+from tgc.dsl.ir.evaluate import as_dim
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import BOOL, UNIT, USIZE, Axis, Option, Plain, Tensor, Tile, Type
 from tgc.grammar.diagnostics import Diagnostic
@@ -140,7 +141,7 @@ class _Lowering:
             # Types name this symbol. Only a host function can choose a dtype, so it is bound once.
             self.out.emit(ir.Let(symbol, value, span=span))
             return
-        size = as_dim(value, self.dims)
+        size = as_dim(value, self.dims.get)
         if not self._needs_no_variable(value):
             keeps_mut = mutable and isinstance(value.type, Tensor) and not self.on_device
             value = self.out.variable(symbol, value, name, span, keeps_mut)
@@ -160,7 +161,7 @@ class _Lowering:
     def _substitute(self, symbol: Symbol, value: ir.Expr) -> None:
         self.out.share()
         self.instance.values[symbol] = value
-        if (size := as_dim(value, self.dims)) is not None:
+        if (size := as_dim(value, self.dims.get)) is not None:
             self.instance.dims[symbol] = size
         if isinstance(value, ir.TypeValue):
             self.instance.elems[symbol] = value.of

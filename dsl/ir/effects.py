@@ -2,6 +2,7 @@
 
 from tgc.dsl import ir
 from tgc.dsl.elements import INTEGRAL, possible
+from tgc.dsl.ir.evaluate import literal
 from tgc.dsl.types import Tile, Tuple
 
 JUMPS = (ir.Return, ir.Break, ir.Continue)
@@ -32,9 +33,9 @@ def is_pure(root: object) -> bool:
 def _is_pure(node: ir.Node) -> bool:
     match node:
         case ir.Binary("/" | "%", _, divisor) | ir.Apply("cdiv", (_, divisor)):
-            return bool(_literal(divisor)) or (isinstance(node.type, Tile) and not possible(node.elem) & INTEGRAL)
+            return bool(literal(divisor)) or (isinstance(node.type, Tile) and not possible(node.elem) & INTEGRAL)
         case ir.Binary("<<" | ">>", _, amount):
-            return _literal(amount) in range(min(prim.bits for prim in possible(node.elem)))
+            return literal(amount) in range(min(prim.bits for prim in possible(node.elem)))
         case ir.Size(size):
             return not any(size.divisors())
         case ir.Intrinsic(role=role):
@@ -44,12 +45,3 @@ def _is_pure(node: ir.Node) -> bool:
         case ir.TensorQuery(query):
             return query == "needs_grad"
     return isinstance(node, (*_TOTAL, *_PURE_STATEMENTS))
-
-
-def _literal(value: ir.Expr) -> object:
-    match value:
-        case ir.Const(literal):
-            return literal
-        case ir.Size(size):
-            return size.constant
-    return None

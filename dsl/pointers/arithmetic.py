@@ -11,9 +11,9 @@ from tgc.dsl.checker.tiles import PRECISIONS
 from tgc.dsl.dims import dim
 from tgc.dsl.elements import FP8, REAL, Elem, Prim, acc, possible
 from tgc.dsl.ir import build
+from tgc.dsl.ir.evaluate import UNKNOWN, evaluate
 from tgc.dsl.pointers import errors, shapes
 from tgc.dsl.pointers.context import KernelContext, constant_call, is_among, same_type, test, type_value
-from tgc.dsl.pointers.evaluation import UNKNOWN, evaluate
 from tgc.dsl.pointers.shapes import shape_of
 from tgc.dsl.pointers.static import PRECISION
 from tgc.dsl.pointers.uses import Use
@@ -117,7 +117,7 @@ def swizzle(use: Use) -> ir.Expr:
 def next_power_of_2(use: Use) -> ir.Expr:
     cx = use.cx
     value = constant_call(use.row.triton, [use.constant("n", USIZE)], USIZE, use.span)
-    if (number := evaluate(value, {})) is not UNKNOWN and number < 2**63:
+    if (number := evaluate(value)) is not UNKNOWN:
         return ir.Const(number, type=USIZE, span=use.span)
     return value if cx.in_attribute or cx.closed(value) is None else sizes.size_value(cx.block_size(value), use.span)
 

@@ -11,9 +11,9 @@ from tgc.dsl.checker import attributes, operators
 from tgc.dsl.checker.arguments import Invocation
 from tgc.dsl.checker.errors import Rejected, calls, items
 from tgc.dsl.checker.structure import ARITHMETIC, borrows, needs
+from tgc.dsl.ir.evaluate import evaluate
 from tgc.dsl.pointers import errors
 from tgc.dsl.pointers.context import KernelContext
-from tgc.dsl.pointers.evaluation import evaluate
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import BOOL, USIZE, Borrow, Plain, Type
 from tgc.grammar import Span, syntax
@@ -128,7 +128,7 @@ class _Reader:
     def _search_option(self, arg: syntax.Argument) -> bool:
         name = arg.name.text if arg.name and arg.name.text not in self.constants else None
         if name == "top_k":
-            number = evaluate(self._value(arg.value, USIZE), {})
+            number = evaluate(self._value(arg.value, USIZE))
             if not isinstance(number, int) or number < 1:
                 raise errors.bad_attribute("`top_k` must be a positive constant", arg.value.span)
             self.top_k = number
@@ -161,7 +161,7 @@ class _Reader:
             raise calls.unknown_argument("this kernel", arg.name, [*self.constants, *OPTIONS], "constant")
         values = tuple(self._value(node, wanted) for node in nodes)
         for value in values if name in OPTIONS else ():
-            if isinstance(number := evaluate(value, {}), int) and number not in OPTIONS[name]:
+            if isinstance(number := evaluate(value), int) and number not in OPTIONS[name]:
                 kind = "a power of two" if name == "num_warps" else "a number"
                 raise errors.bad_attribute(f"`{name}` must be {kind}, up to {OPTIONS[name][-1]}", value.span)
         return ir.Setting(symbol, values, span=arg.span)

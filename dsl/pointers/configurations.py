@@ -10,7 +10,7 @@ from typing import Any
 from tgc.dsl import ir
 from tgc.dsl.checker.errors import Code
 from tgc.dsl.checker.structure import needs
-from tgc.dsl.pointers.evaluation import UNKNOWN, evaluate, message_of
+from tgc.dsl.ir.evaluate import UNKNOWN, evaluate
 from tgc.dsl.symbols import Symbol
 from tgc.grammar import Diagnostic, Label
 
@@ -31,7 +31,7 @@ def _first_breach(body: ir.Body, launch: ir.Launch) -> Diagnostic | None:
     """One wrong size breaks many rules, so a kernel gets one error."""
     remaining = False
     for chosen in _configurations(launch):
-        known = {symbol: evaluate(value, {}) for symbol, value in chosen.items()}
+        known = {symbol: evaluate(value) for symbol, value in chosen.items()}
         for setting in launch.heuristics:
             known[setting.symbol] = evaluate(setting.values[0], known)
         if any(evaluate(condition, known) is True for condition in launch.prune):
@@ -69,3 +69,8 @@ def _broken(body: ir.Body, known: Known, certain: bool) -> Iterator[ir.Assert]:
                 pass
             case ir.For(_, inner) | ir.While(_, inner) | ir.Unsafe(inner):
                 yield from _broken(inner, known, certain)
+
+
+def message_of(rule: ir.Assert, known: Known) -> str:
+    parts = (part if isinstance(part, str) else evaluate(part, known) for part in rule.message)
+    return "".join("not yet known" if part is UNKNOWN else str(part) for part in parts)

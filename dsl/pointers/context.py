@@ -21,9 +21,9 @@ from tgc.dsl.checker.scope import Deed, Namespace, Variable
 from tgc.dsl.checker.structure import symbols_in
 from tgc.dsl.dims import Dim, Opaque, dim
 from tgc.dsl.elements import Elem, Prim, TypeVar, possible
+from tgc.dsl.ir.evaluate import evaluate
 from tgc.dsl.pointers import errors
-from tgc.dsl.pointers.configurations import SIZE_RULES
-from tgc.dsl.pointers.evaluation import evaluate, message_of
+from tgc.dsl.pointers.configurations import SIZE_RULES, message_of
 from tgc.dsl.pointers.static import is_static
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import BOOL, USIZE, Option, Plain, Tile, Type
@@ -235,7 +235,7 @@ class KernelContext(BodyChecker):
 
     def require(self, code: Code, condition: ir.Expr, *message: str | ir.Expr) -> None:
         """A rule on constants, at the place of `condition`. One that can never hold is an error at once."""
-        rule, holds = ir.Requirement(condition, message, code.value, span=condition.span), evaluate(condition, {})
+        rule, holds = ir.Requirement(condition, message, code.value, span=condition.span), evaluate(condition)
         if holds is False and (code in SIZE_RULES or not self.branches):
             raise errors.error(code, message_of(rule, {}), rule.span)
         if holds is not True and condition not in self._required:
@@ -250,6 +250,6 @@ class KernelContext(BodyChecker):
             tests.append(ir.Unary("!", ir.IsSome(value, type=BOOL, span=span), type=BOOL, span=span))
         listed = one_of([f'"{option}"' for option in options])
         condition = reduce(lambda a, b: test(a, "|", b), tests)
-        if evaluate(condition, {}) is False:
+        if evaluate(condition) is False:
             raise errors.bad_argument(f"{what} must be {listed}", span)
         self.require(Code.BAD_ARGUMENTS, condition, f'{what} must be {listed}, but is "', value, '"')

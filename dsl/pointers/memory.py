@@ -6,9 +6,9 @@ from tgc.dsl import ir
 from tgc.dsl.checker import operators, sizes
 from tgc.dsl.checker.errors import Code
 from tgc.dsl.elements import INTEGRAL, REAL, Prim
+from tgc.dsl.ir.evaluate import evaluate
 from tgc.dsl.pointers import errors, shapes
 from tgc.dsl.pointers.context import KernelContext, constant_call, test, type_value
-from tgc.dsl.pointers.evaluation import evaluate
 from tgc.dsl.pointers.static import negation
 from tgc.dsl.pointers.uses import Use
 from tgc.dsl.types import BOOL, UNIT, USIZE, Descriptor, Option, Plain, Pointers, Tile
@@ -152,7 +152,7 @@ def _at_most_one(use: Use, options: list[ir.Arg]) -> list[ir.Arg]:
     for first, second in combinations(options, 2):
         message = f"`{first.keyword}` and `{second.keyword}` cannot be combined in one {use.what}"
         apart = test(_is_unset(second), "|", _is_unset(first))
-        if evaluate(apart, {}) is False:
+        if evaluate(apart) is False:
             raise errors.bad_argument(message, apart.span, "the GPU has no such instruction: keep one of them")
         use.cx.require(Code.BAD_ARGUMENTS, apart, message)
     return options

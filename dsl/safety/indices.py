@@ -10,9 +10,10 @@ from copy import copy
 from dataclasses import dataclass, replace
 
 from tgc.dsl import ir
-from tgc.dsl.dims import Dim, combine, dim
+from tgc.dsl.dims import Dim, dim
 from tgc.dsl.elements import INTEGRAL, Prim, possible
 from tgc.dsl.ir import analysis, build
+from tgc.dsl.ir.evaluate import on_dims
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import Tile
 
@@ -117,7 +118,7 @@ class Indices:
             if (form := self.form(operand)) is None:
                 return None
             forms.append(form)
-        exact = _arithmetic(value, forms)
+        exact = on_dims(value, forms) if isinstance(value.type, Tile) and possible(value.elem) <= _WIDE else None
         if exact is not None and len(str(exact)) <= _MAX_LENGTH:
             return exact
         if any(form.symbols() & self._moving.keys() for form in forms):
@@ -125,14 +126,3 @@ class Indices:
         key = ir.with_operands(value, (build.usize(form, value.span) for form in forms))
         key = replace(key, type=Tile(key.elem)) if key.axes else key
         return dim(self._opaque.setdefault(key, Symbol("value", value.span)))
-
-
-def _arithmetic(value: ir.Expr, operands: list[Dim]) -> Dim | None:
-    if not isinstance(value.type, Tile) or not possible(value.elem) <= _WIDE:
-        return None
-    match value:
-        case ir.Unary("-"):
-            return -operands[0]
-        case ir.Binary(op) | ir.Apply(op) if len(operands) == 2:
-            return combine(op, *operands)
-    return None
