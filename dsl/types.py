@@ -1,8 +1,9 @@
 """The types of values. `str` gives each in the author's own spelling."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 
+from tgc.dsl import elements
 from tgc.dsl.dims import Dim
 from tgc.dsl.elements import Elem, Prim
 from tgc.dsl.symbols import Symbol
@@ -145,3 +146,53 @@ Type = Tile | Tensor | Axis | Index | Option | Tuple | Block | Pointers | Descri
 UNIT = Tuple(())
 BOOL = Tile(Prim.BOOL)
 USIZE = Tile(Prim.USIZE)
+
+
+def unwrapped(type: Type) -> Type:
+    """The type inside an `Option`, or any other as it is."""
+    return type.of if isinstance(type, Option) else type
+
+
+def with_axes(type: Type, axes: frozenset[Symbol]) -> Type:
+    """`type`, each of whose tiles also has these axes."""
+    if isinstance(type, Tuple):
+        return Tuple(tuple(with_axes(item, axes) for item in type.items))
+    return Tile(type.elem, type.axes | axes) if isinstance(type, Tile) else type
+
+
+class Substitution:
+    """What generics stand for at one use of a function or an alias. A symbol that it lacks stands for itself."""
+
+    def __init__(self) -> None:
+        self.elems: dict[Symbol, Elem] = {}
+        self.sizes: dict[Symbol, Dim] = {}
+        self.packs: dict[Symbol, tuple[Extent, ...]] = {}
+        self.axes: dict[Symbol, Symbol] = {}
+
+    def type(self, type: Type) -> Type:
+        match type:
+            case Tile(elem, axes):
+                return Tile(self.elem(elem), frozenset(self.axes.get(axis, axis) for axis in axes))
+            case Tensor(shape, elem, borrow):
+                return Tensor(shape and self.shape(shape), self.elem(elem), borrow)
+            case Block(sizes, elem) | Pointers(sizes, elem) | Descriptor(sizes, elem):
+                return replace(type, shape=tuple(size.substitute(self.sizes) for size in sizes), elem=self.elem(elem))
+            case Axis(extent) | Index(extent):
+                return replace(type, extent=extent.substitute(self.sizes))
+            case Option(of):
+                return Option(self.type(of))
+            case Tuple(items):
+                return Tuple(tuple(map(self.type, items)))
+        return type
+
+    def elem(self, elem: Elem) -> Elem:
+        return elements.substitute(elem, self.elems)
+
+    def shape(self, shape: tuple[Extent, ...]) -> tuple[Extent, ...]:
+        extents: list[Extent] = []
+        for extent in shape:
+            if extent.pack and extent.size.symbol in self.packs:
+                extents += self.packs[extent.size.symbol]
+            else:
+                extents.append(replace(extent, size=extent.size.substitute(self.sizes)))
+        return tuple(extents)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tgc.dsl import ir
-from tgc.dsl.checker import constants, control, headers, literals, ownership, sizes, tensors, terms
+from tgc.dsl.checker import constants, headers, literals, ownership, sizes, tensors, terms
 from tgc.dsl.checker.arguments import Invocation
 from tgc.dsl.checker.coercion import same_shape
 from tgc.dsl.checker.context import Context, plain
@@ -18,7 +18,7 @@ from tgc.dsl.checker.unification import Unifier
 from tgc.dsl.dims import dim
 from tgc.dsl.elements import FLOATING, Prim, TypeVar, possible
 from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import USIZE, Axis, Block, Option, Plain, Tensor, Tile, Tuple, Type
+from tgc.dsl.types import USIZE, Axis, Block, Option, Plain, Tensor, Tile, Tuple, Type, with_axes
 from tgc.grammar import Label, Span, syntax
 
 _LITERAL_TYPES = (Prim.I32, Prim.I64, Prim.F32, *Prim)
@@ -69,9 +69,9 @@ def invoke(
     ownership.transfer(cx, [(value, instance.type(param.type)) for param, value in args.items()])
     result = terms.instantiated(instance, signature.result, span)
     if applies_elementwise(callee):
-        result = control.with_axes(result, frozenset().union(*(value.axes for value in args.values())))
+        result = with_axes(result, frozenset().union(*(value.axes for value in args.values())))
     elif is_numeric(result) and any(borrows(param.type) for param in signature.params):
-        result = control.with_axes(result, cx.guard_axes)
+        result = with_axes(result, cx.guard_axes)
     with cx.block() as before:
         node = _assembled(cx, callee, signature, instance, args, result, span)
     _honour(cx, callee, instance)

@@ -23,19 +23,10 @@ from tgc.dsl.checker.structure import (
 )
 from tgc.dsl.checker.tiles import REDUCTIONS
 from tgc.dsl.elements import Elem, Prim
+from tgc.dsl.ir.effects import UNGUARDABLE
 from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import BOOL, UNIT, Block, Borrow, Option, Plain, Tile, Tuple, Type
+from tgc.dsl.types import BOOL, UNIT, Block, Borrow, Option, Plain, Tile, Tuple, Type, with_axes
 from tgc.grammar import Span, syntax
-
-_UNGUARDABLE: dict[type, str] = {
-    **dict.fromkeys((ir.For, ir.While, ir.ParFor), "a loop"),
-    **dict.fromkeys((ir.Break, ir.Continue, ir.Return), "a jump"),
-    **dict.fromkeys((ir.Cumsum, ir.Scan), "a scan"),
-    ir.Reduce: "a reduction",
-    ir.Dot: "a `dot`",
-    ir.At: "`.at`",
-    ir.Rename: "`.rename`",
-}
 
 
 def statements(cx: Context, nodes: tuple[syntax.Statement, ...]) -> bool:
@@ -199,15 +190,9 @@ def result_of(value: ir.Expr) -> ir.Expr:
     return result_of(value.value) if isinstance(value, ir.Block) else value
 
 
-def with_axes(type: Type, axes: frozenset[Symbol]) -> Type:
-    if isinstance(type, Tuple):
-        return Tuple(tuple(with_axes(item, axes) for item in type.items))
-    return Tile(type.elem, type.axes | axes) if isinstance(type, Tile) else type
-
-
 def require_guardable(test: ir.Expr, arms: tuple[ir.Expr, ...]) -> None:
     for node in ir.walk(arms):
-        if what := _UNGUARDABLE.get(type(node)):
+        if what := UNGUARDABLE.get(type(node)):
             raise flow.under_tile_condition(what, node.span, test.span, test.axes)
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from tgc.dsl import ir
 from tgc.dsl.flatten.limits import nests_too_deeply, oversized, too_deeply_nested
-from tgc.dsl.flatten.lowering import lower_function
+from tgc.dsl.flatten.normalise import normalise
 from tgc.dsl.symbols import Symbol
 from tgc.grammar.diagnostics import Diagnostic
 
@@ -23,16 +23,16 @@ def flatten(program: ir.Program) -> tuple[ir.Program, list[Diagnostic]]:
     for function in _roots(program):
         earlier = len(diagnostics)
         try:
-            lowered = lower_function(program, function, diagnostics)
-            too_deep = nests_too_deeply(lowered.body)
+            normal = normalise(program, function, diagnostics)
+            too_deep = nests_too_deeply(normal.body)
         except RecursionError:
             too_deep = True
         if too_deep:
             diagnostics.append(too_deeply_nested(function))
-        if len(diagnostics) > earlier or (refused and any(c.callee in refused for c in ir.find(lowered.body, ir.Call))):
+        if len(diagnostics) > earlier or (refused and any(c.callee in refused for c in ir.find(normal.body, ir.Call))):
             refused.add(function.symbol)
         else:
-            flat[function.symbol] = lowered
+            flat[function.symbol] = normal
     # A helper that is inlined twice shows its mistake twice.
     firsts = {(found.code, found.span): found for found in reversed(diagnostics)}
     return replace(program, functions=flat), list(firsts.values())[::-1]

@@ -1,7 +1,7 @@
 """Collects flat statements, and decides which values need a variable.
 
 Note [Pending values]
-Lowering an expression emits some statements and gives a value with no effect, which is evaluated where it is finally
+Flattening an expression emits some statements and gives a value with no effect, which is evaluated where it is finally
 used. Whoever emits a statement while holding such a value must first give it a variable, if the statement could change
 it or if both could raise. `in_order` does so.
 """
@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 
 from tgc.dsl import ir, types
 from tgc.dsl.flatten.instance import Name
-from tgc.dsl.flatten.values import is_deeper, joined, leaves, map_leaves, taken_apart, widened_to, with_axes
+from tgc.dsl.flatten.values import is_deeper, joined, leaves, map_leaves, taken_apart, widened_to
 from tgc.dsl.ir import analysis, build
 from tgc.dsl.ir.effects import JUMPS, is_atom, is_pure
 from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import UNIT, Option, Tile, Type
+from tgc.dsl.types import UNIT, Option, Tile, Type, with_axes
 from tgc.grammar.source import Span
 
 _MAX_DEPTH = 32
@@ -49,14 +49,14 @@ class Builder:
     def emit(self, *statements: ir.Stmt) -> None:
         self._body += statements
 
-    def collect(self, lower: Callable[[], ir.Expr]) -> Arm:
-        """What `lower` emits and gives, kept apart."""
+    def collect(self, flatten: Callable[[], ir.Expr]) -> Arm:
+        """What `flatten` emits and gives, kept apart."""
         if self._arms == _MAX_ARMS:
             raise RecursionError
         outer, self._body = self._body, []
         self._arms += 1
         try:
-            value: ir.Expr | None = lower()
+            value: ir.Expr | None = flatten()
         except Diverged:
             value = None
         self._arms -= 1
@@ -69,13 +69,13 @@ class Builder:
             raise Diverged
         return arm.value
 
-    def in_order(self, lowerings: Iterable[Callable[[], ir.Expr]]) -> list[ir.Expr]:
+    def in_order(self, operands: Iterable[Callable[[], ir.Expr]]) -> list[ir.Expr]:
         """The values of operands, as if each were evaluated in its turn. See Note [Pending values]."""
         values: list[ir.Expr] = []
         ends: list[int] = []
         try:
-            for lower in lowerings:
-                values.append(lower())
+            for flatten in operands:
+                values.append(flatten())
                 ends.append(len(self._body))
         finally:
             for at, end in reversed(list(enumerate(ends))):

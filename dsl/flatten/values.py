@@ -1,12 +1,10 @@
 """Flat values. A tuple is an `ir.Tuple` of its leaves, and a known `Some` has the type of its content."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 from tgc.dsl import ir, types
 from tgc.dsl.ir import build
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Option, Tile, Type
+from tgc.dsl.types import Option, Tile, Type, with_axes
 
 operands_of = ir.operands
 
@@ -43,15 +41,6 @@ def widened_to(value: ir.Expr, type: Type) -> ir.Expr:
     if isinstance(value, ir.Tuple) and isinstance(type, types.Tuple):
         return build.tuple_of(map(widened_to, value.items, type.items), value.span)
     return build.broadcast(value, type.axes) if isinstance(type, Tile) else value
-
-
-def with_axes(type: Type, axes: frozenset[Symbol]) -> Type:
-    match type:
-        case Tile():
-            return replace(type, axes=type.axes | axes)
-        case types.Tuple(items):
-            return types.Tuple(tuple(with_axes(item, axes) for item in items))
-    return type
 
 
 def joined(left: Type, right: Type) -> Type:

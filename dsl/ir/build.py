@@ -109,6 +109,11 @@ def block(body: Sequence[ir.Stmt], value: ir.Expr, span: Span) -> ir.Expr:
     return ir.Block(tuple(body), value, type=value.type, span=span) if body else value
 
 
+def statements(body: ir.Body, span: Span) -> ir.Block:
+    """`body` as an expression with no value."""
+    return ir.Block(body, unit(span), type=types.UNIT, span=span)
+
+
 def spill(symbol: Symbol, value: ir.Expr, body: list[ir.Stmt] | list[ir.Let]) -> ir.Var:
     """Adds a `Let` to `body`, and gives its variable."""
     body.append(ir.Let(symbol, value, span=value.span))

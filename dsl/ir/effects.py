@@ -6,6 +6,16 @@ from tgc.dsl.ir.evaluate import literal
 from tgc.dsl.types import Tile, Tuple
 
 JUMPS = (ir.Return, ir.Break, ir.Continue)
+UNGUARDABLE: dict[type, str] = {
+    **dict.fromkeys((ir.For, ir.While, ir.ParFor), "a loop"),
+    **dict.fromkeys(JUMPS, "a jump"),
+    **dict.fromkeys((ir.Cumsum, ir.Scan), "a scan"),
+    ir.Reduce: "a reduction",
+    ir.Dot: "a `dot`",
+    ir.At: "`.at`",
+    ir.Rename: "`.rename`",
+}
+"""What cannot run for only some lanes, and so cannot stand under a condition on a tile."""
 
 _ATOMS = (ir.Var, ir.Const, ir.Limit, ir.Size, ir.TypeValue, ir.Positions, ir.AxisQuery)
 _ELEMENTWISE = (ir.Unary, ir.Binary, ir.Cast, ir.Bitcast, ir.Apply, ir.Select, ir.Broadcast)
