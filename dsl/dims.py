@@ -113,7 +113,7 @@ class Dim:
     def __str__(self) -> str:
         text = ""
         for monomial, coefficient in sorted(self.terms, key=lambda term: term[1] < 0):
-            factors = [str(abs(coefficient))] * (abs(coefficient) != 1 or not monomial)
+            factors = [str(abs(coefficient))] if abs(coefficient) != 1 or not monomial else []
             alone = len(factors) + len(monomial) == 1 and (coefficient > 0 or bool(text))
             factors += [_show(atom, alone) for atom in monomial]
             signs = (" + ", " - ") if text else ("", "-")

@@ -138,6 +138,18 @@ def substitute(elem: Elem, values: Mapping[Symbol, Elem]) -> Elem:
             assert_never(elem)
 
 
+def symbols(elem: Elem) -> set[Symbol]:
+    """The generics that `elem` depends on."""
+    match elem:
+        case TypeVar(symbol):
+            return {symbol}
+        case Acc(of):
+            return symbols(of)
+        case Promote(left, right):
+            return symbols(left) | symbols(right)
+    return set()
+
+
 def _settled(elem: Elem) -> Elem:
     first, *others = possible(elem)
     return elem if others else first

@@ -1,18 +1,15 @@
 """Warns of a `let` that was meant to change an outer variable, as `=` would in Python. Reads only the syntax tree."""
 
-import re
 from collections.abc import Iterator
 
-from tgc.dsl.drafts.scopes import resolve
+from tgc.dsl.scopes import resolve
 from tgc.grammar import Diagnostic, Label
 from tgc.grammar import syntax as s
-
-_LET = re.compile(r"\blet\b")
 
 
 def check_shadows(module: s.Module) -> list[Diagnostic]:
     """A warning for each `let` in an inner block that hides an outer name, and whose value nothing reads."""
-    functions = (item for item in module.items if isinstance(item, s.Function) and _LET.search(item.span.text))
+    functions = (item for item in module.items if isinstance(item, s.Function))
     return [warning for function in functions for warning in _unread(function)]
 
 

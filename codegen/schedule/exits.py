@@ -3,8 +3,6 @@
 Flat code has no jumps, only a flag that guards the loop's whole body, and Triton's `for` cannot end early.
 """
 
-from dataclasses import replace
-
 from tgc.dsl import ir
 from tgc.dsl.ir import build
 from tgc.dsl.types import BOOL
@@ -37,6 +35,6 @@ def _until_left(over: ir.Range, going: ir.Expr, body: ir.Body) -> ir.Body:
         turn = (advance, take) if over.reverse else (take, advance)
         return *ends, ir.While(build.binary(going, "&", apart), (*turn, *body), span=span)
     more = ir.Var(over.symbol.fresh(f"{over.symbol.name}_more"), type=BOOL, span=span)
-    first = ir.Let(more.symbol, replace(apart, op="<="), True, span=span)
+    first = ir.Let(more.symbol, build.binary(low, "<=", high), True, span=span)
     body = ir.Assign(more.symbol, apart, span=span), take, advance, *body
     return *ends, first, ir.While(build.binary(going, "&", more), body, span=span)

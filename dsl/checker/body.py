@@ -23,7 +23,8 @@ from tgc.dsl.checker.errors import Rejected, names, values
 from tgc.dsl.checker.names import path
 from tgc.dsl.checker.scope import POISON
 from tgc.dsl.elements import Elem
-from tgc.dsl.types import BOOL, Option, Plain, Tensor, Tuple, Type
+from tgc.dsl.ir import build
+from tgc.dsl.types import Option, Plain, Tensor, Tuple, Type
 from tgc.grammar import Label, syntax
 
 
@@ -35,7 +36,7 @@ class BodyChecker(Context):
             case syntax.IntLiteral() | syntax.FloatLiteral():
                 return literals.number(node, hint, node.span)
             case syntax.BoolLiteral():
-                return ir.Const(node.value, type=BOOL, span=node.span)
+                return build.boolean(node.value, node.span)
             case syntax.StringLiteral():
                 return ir.Const(node.value, type=Plain.STR, span=node.span)
             case syntax.NoneLiteral():
@@ -67,7 +68,9 @@ class BodyChecker(Context):
             case syntax.Unsafe():
                 return control.unsafe(self, node, hint)
             case syntax.If():
-                return control.conditional(self, node, hint)
+                with self.block() as before:
+                    choice = self.conditional(node, hint)
+                return build.block(before, choice, node.span)
             case syntax.Range():
                 raise names.wrong_place("a..b", node.span, "the header of a `for`")
             case syntax.Array():
@@ -119,6 +122,9 @@ class BodyChecker(Context):
     def elementwise(self, elem: Elem, operands: Iterable[ir.Expr]) -> Type:
         return operators.elementwise(elem, operands)
 
+    def conditional(self, node: syntax.If, hint: Type | None) -> ir.Expr:
+        return control.conditional(self, node, hint)
+
     def _index(self, node: syntax.Index) -> ir.Expr:
         if isinstance(node.base, syntax.Member) and node.base.name.text == "shape":
             return tensors.shape_entry(self, self.infer(node.base.base), node)
@@ -131,7 +137,7 @@ class BodyChecker(Context):
         items = tuple(
             self.infer(item, None if h is Plain.INVALID else h) for item, h in zip(node.items, hints, strict=True)
         )
-        value = coercion.tuple_of(items, node.span)
+        value = build.tuple_of(items, node.span)
         terms.bounded(value.type, node.span)
         return value
 
@@ -140,9 +146,7 @@ class BodyChecker(Context):
         name = node.name.text
         within = (int(name), *within) if name.isdecimal() and len(name) < 9 else ()
         match node.base:
-            case syntax.Path() as base if names.is_foreign_module(base) and not self.scopes.lookup(
-                base.segments[0].text
-            ):
+            case syntax.Path() as base if self.is_foreign(base):
                 raise names.foreign_path(syntax.Path(node.span, (*base.segments, node.name)), node.span)
             case syntax.Path() as base:
                 of = plain(path(self, base, None, within))
@@ -151,7 +155,7 @@ class BodyChecker(Context):
             case other:
                 of = self.infer(other)
         if isinstance(of.type, Tuple) and within and within[0] < len(of.type.items):
-            return replace(coercion.fields(of)[within[0]], span=node.span)
+            return replace(build.fields(of)[within[0]], span=node.span)
         if isinstance(of.type, Tensor) and name == "dtype":
-            return ir.TypeValue(of.type.elem, type=Plain.DTYPE, span=node.span)
+            return build.type_value(of.type.elem, node.span)
         raise names.unknown_member(node.name, of.type, builtins.METHODS.get(type(of.type), ()))

@@ -12,6 +12,7 @@ from tgc.dsl.checker.errors import Rejected, names, values
 from tgc.dsl.checker.scope import POISON, Callee
 from tgc.dsl.checker.structure import is_numeric, is_trivial
 from tgc.dsl.elements import REAL, Prim, possible
+from tgc.dsl.ir import build
 from tgc.dsl.types import USIZE, Option, Tensor, Tile, Type
 from tgc.grammar import Span, syntax
 
@@ -107,7 +108,7 @@ def apply(cx: Context, row: Builtin, args: list[ir.Expr], span: Span) -> ir.Expr
 
 def _method(cx: Context, base: syntax.Expr, call: Invocation, hint: Type | None) -> ir.Expr:
     name = call.name.text
-    if isinstance(base, syntax.Path) and names.is_foreign_module(base) and not cx.scopes.lookup(base.segments[0].text):
+    if isinstance(base, syntax.Path) and cx.is_foreign(base):
         raise names.foreign_path(syntax.Path(base.span, (*base.segments, call.name)), base.span.to(call.name.span))
     if name in access.ATOMICS:
         return access.atomic(cx, base, call)
@@ -147,16 +148,17 @@ def bitcast(cx: Context, value: ir.Expr, call: Invocation) -> ir.Expr:
 
 def _of_option(cx: Context, option: ir.Expr, type: Option, call: Invocation) -> ir.Expr:
     name, span = call.name.text, call.span
-    nodes = call.take(*["default"] * (name == "unwrap_or"))
-    if not nodes:
+    if name != "unwrap_or":
+        call.take()
         return operators.is_some(cx, option, span, holds=name == "is_some")
+    (default,) = call.take("default")
     if not is_numeric(type.of):
         cx.on_host(f"choosing a `{type.of}`", span)
     with cx.block() as before:
         option = option if is_trivial(option) else ownership.temporary(cx, option)
-        other = cx.expect(nodes[0], type.of)
+        other = cx.expect(default, type.of)
         ownership.transfer(cx, [(option, type), (other, type.of)])
     value = ir.IfValue(
         operators.is_some(cx, option, span), replace(option, type=type.of), other, type=type.of, span=span
     )
-    return ir.Block(tuple(before), value, type=type.of, span=span) if before else value
+    return build.block(before, value, span)

@@ -17,6 +17,7 @@ from tgc.dsl.checker.structure import borrows, has_effect, is_numeric, is_scalar
 from tgc.dsl.checker.unification import Unifier
 from tgc.dsl.dims import dim
 from tgc.dsl.elements import FLOATING, Prim, TypeVar, possible
+from tgc.dsl.ir import build
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import USIZE, Axis, Block, Option, Plain, Tensor, Tile, Tuple, Type, with_axes
 from tgc.grammar import Label, Span, syntax
@@ -75,7 +76,7 @@ def invoke(
     with cx.block() as before:
         node = _assembled(cx, callee, signature, instance, args, result, span)
     _honour(cx, callee, instance)
-    return ir.Block(tuple(before), node, type=result, span=span) if before else node
+    return build.block(before, node, span)
 
 
 def _place(cx: Context, callee: Callee, span: Span) -> None:
@@ -130,7 +131,7 @@ def _hint(unifier: Unifier, type: Type, flex: Flex) -> Type | None:
 def _settle_parameter(cx: Context, callee: Callee, instance: Instance, param: ir.Param, value: ir.Expr) -> None:
     """Records an argument on which other types depend."""
     if param.symbol in callee.usage.dimensions:
-        instance.set(param.symbol, ir.Size(sizes.host_size(cx, cx.coerce(value, USIZE)), type=USIZE, span=value.span))
+        instance.set(param.symbol, build.usize(sizes.host_size(cx, cx.coerce(value, USIZE)), value.span))
     elif isinstance(param.type, Axis):
         if not isinstance(value.type, Axis):
             cx.coerce(value, param.type, Label(param.span, "the parameter is declared here"))
@@ -228,7 +229,7 @@ def _assembled(
     omitted = [param.default for param in signature.params if param not in args and param.default]
     packs = {symbol: value for symbol, value in instance.values.items() if isinstance(value, ir.PackShape)}
     shuffled = list(args) != [param for param in signature.params if param in args]
-    named_twice = any(not is_trivial(pack.tensor) for pack in packs.values()) or any(ir.find(tuple(omitted), ir.Var))
+    named_twice = any(not is_trivial(pack.tensor) for pack in packs.values()) or ir.contains(tuple(omitted), ir.Var)
     effects = (named_twice or shuffled) and any(map(has_effect, args.values()))
     for param, value in args.items():
         place = ownership.place_of(value)

@@ -9,8 +9,9 @@ from tgc.dsl import ir
 from tgc.dsl.checker import ownership, sizes
 from tgc.dsl.checker.context import Context, plain
 from tgc.dsl.checker.errors import borrows, shapes, values
+from tgc.dsl.ir import build
 from tgc.dsl.types import Axis, Borrow, Extent, Index, Option, Plain, Tensor, Tile, Tuple, Type
-from tgc.grammar import Label, Span
+from tgc.grammar import Label
 
 
 def coerce(cx: Context, value: ir.Expr, wanted: Type, because: Label | None = None) -> ir.Expr:
@@ -30,7 +31,7 @@ def coerce(cx: Context, value: ir.Expr, wanted: Type, because: Label | None = No
         case Tile(elem, axes), Tile() if elem == wanted.elem:
             if not axes <= wanted.axes:
                 raise shapes.extra_axes(value, wanted.axes, because)
-            return broadcast(value, wanted)
+            return build.broadcast(value, wanted.axes)
         case Tensor() as found, Tensor() if found.elem == wanted.elem:
             return _tensor(cx, value, found, wanted, because)
         case Option(found), Option(of):
@@ -65,12 +66,6 @@ def same_extent(cx: Context, a: Extent, b: Extent) -> bool:
     return a == b or (not a.pack and not b.pack and sizes.equal(cx, a.size, b.size))
 
 
-def broadcast(value: ir.Expr, type: Tile) -> ir.Expr:
-    if value.type == type:
-        return value
-    return ir.Broadcast(value.operand if isinstance(value, ir.Broadcast) else value, type=type, span=value.span)
-
-
 def _tensor(cx: Context, value: ir.Expr, found: Tensor, wanted: Tensor, because: Label | None) -> ir.Expr:
     if wanted.borrow not in (found.borrow, Borrow.SHARED):
         raise borrows.wrong_borrow(value, found, wanted, because)
@@ -85,19 +80,10 @@ def _tensor(cx: Context, value: ir.Expr, found: Tensor, wanted: Tensor, because:
 def _tuple(cx: Context, value: ir.Expr, wanted: Tuple, because: Label | None) -> ir.Expr:
     if isinstance(value, ir.Tuple):
         items = (coerce(cx, item, type, because) for item, type in zip(value.items, wanted.items, strict=True))
-        return tuple_of(tuple(items), value.span)
+        return build.tuple_of(tuple(items), value.span)
     with cx.block() as body:
-        result = _tuple(cx, tuple_of(fields(ownership.temporary(cx, value)), value.span), wanted, because)
-    return ir.Block(tuple(body), result, type=result.type, span=value.span)
-
-
-def tuple_of(items: tuple[ir.Expr, ...], span: Span) -> ir.Expr:
-    return ir.Tuple(items, type=Tuple(tuple(item.type for item in items)), span=span)
-
-
-def fields(value: ir.Expr) -> tuple[ir.Expr, ...]:
-    assert isinstance(value.type, Tuple)
-    return tuple(ir.Field(value, i, type=type, span=value.span) for i, type in enumerate(value.type.items))
+        result = _tuple(cx, build.tuple_of(build.fields(ownership.temporary(cx, value)), value.span), wanted, because)
+    return build.block(body, result, value.span)
 
 
 def join(cx: Context, a: Type, b: Type) -> Type | None:

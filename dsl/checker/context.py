@@ -13,14 +13,15 @@ from dataclasses import dataclass, field
 from typing import ParamSpec, TypeVar
 
 from tgc.dsl import ir
-from tgc.dsl.checker.errors import Rejected, flow
+from tgc.dsl.checker.errors import Rejected, flow, names
 from tgc.dsl.checker.loans import Loans, Losses
 from tgc.dsl.checker.scope import Binding, Deed, Namespace, Obligation, Poison, Scopes, Usage, Variable
 from tgc.dsl.dims import Dim
 from tgc.dsl.elements import Elem, Prim
+from tgc.dsl.ir import build
 from tgc.dsl.prover import Facts
 from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import USIZE, Axis, Index, Tile, Type
+from tgc.dsl.types import USIZE, Axis, Index, Type
 from tgc.grammar import Diagnostic, Label, Span, syntax
 
 P = ParamSpec("P")
@@ -195,6 +196,12 @@ class Context(ABC):
             self.mentions[name.span] = binding
         return binding
 
+    def is_foreign(self, node: syntax.Expr) -> bool:
+        """Whether it names a Python module, such as `tl`, that nothing of the author's hides."""
+        if not isinstance(node, syntax.Path):
+            return False
+        return names.is_foreign_module(node) and not self.scopes.lookup(node.segments[0].text)
+
     # Blocks
 
     def emit(self, statement: ir.Stmt) -> None:
@@ -261,7 +268,7 @@ def plain(value: ir.Expr) -> ir.Expr:
     """`value` as arithmetic sees it: an `Index` is a `usize`, and an axis is the tile of its positions."""
     match value:
         case ir.Var(symbol, type=Axis()):
-            return ir.Positions(symbol, type=Tile(USIZE.elem, frozenset({symbol})), span=value.span)
+            return build.positions(symbol, value.span)
         case ir.Var(symbol, type=Index()):
             return ir.Var(symbol, type=USIZE, span=value.span)
         case ir.AxisQuery(query, axis, type=Index()):

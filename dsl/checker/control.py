@@ -10,22 +10,14 @@ from tgc.dsl.checker.context import Context
 from tgc.dsl.checker.errors import Rejected, flow, names, values
 from tgc.dsl.checker.literals import Flex
 from tgc.dsl.checker.loans import merged
-from tgc.dsl.checker.structure import (
-    borrowed,
-    borrows,
-    is_harmless,
-    is_numeric,
-    is_safe,
-    is_trivial,
-    parts,
-    symbols_in,
-    unit,
-)
+from tgc.dsl.checker.structure import borrowed, borrows, is_harmless, is_numeric, is_safe, is_trivial, parts, symbols_in
 from tgc.dsl.checker.tiles import REDUCTIONS
 from tgc.dsl.elements import Elem, Prim
+from tgc.dsl.ir import build
 from tgc.dsl.ir.effects import UNGUARDABLE
+from tgc.dsl.scopes import plain_name
 from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import BOOL, UNIT, Block, Borrow, Option, Plain, Tile, Tuple, Type, with_axes
+from tgc.dsl.types import UNIT, Block, Borrow, Option, Plain, Tile, Tuple, Type, with_axes
 from tgc.grammar import Span, syntax
 
 
@@ -45,9 +37,9 @@ def block(cx: Context, node: syntax.Block, hint: Type | None) -> ir.Block:
     with cx.block() as body:
         leaves = statements(cx, node.statements)
         end = len(body)
-        value = cx.infer(node.tail, hint) if node.tail else unit(node.span)
+        value = cx.infer(node.tail, hint) if node.tail else build.unit(node.span)
         if leaves and (node.tail is None or cx.failures == failures):
-            return ir.Block(tuple(body[:end]), unit(node.span), type=Plain.NEVER, span=node.span)
+            return ir.Block(tuple(body[:end]), build.unit(node.span), type=Plain.NEVER, span=node.span)
         ownership.transfer(cx, [(value, value.type)])
     require_contained(cx, value, first)
     return ir.Block(tuple(body), value, type=value.type, span=node.span)
@@ -63,7 +55,7 @@ def require_contained(cx: Context, value: ir.Expr, first: int) -> None:
 def unsafe(cx: Context, node: syntax.Unsafe, hint: Type | None) -> ir.Expr:
     inner = block(cx, node.body, hint)
     if inner.type in (UNIT, Plain.NEVER):
-        return replace(inner, body=(ir.Unsafe(effects(inner), span=node.span),), value=unit(node.span))
+        return replace(inner, body=(ir.Unsafe(effects(inner), span=node.span),), value=build.unit(node.span))
     with cx.block():
         value = ownership.temporary(cx, inner.value) if not borrows(inner.type) else inner.value
         body = (*inner.body, *cx.pending)
@@ -83,12 +75,6 @@ def effects(value: ir.Expr) -> ir.Body:
 
 
 def conditional(cx: Context, node: syntax.If, hint: Type | None) -> ir.Expr:
-    with cx.block() as before:
-        result = _conditional(cx, node, hint)
-    return ir.Block(tuple(before), result, type=result.type, span=node.span) if before else result
-
-
-def _conditional(cx: Context, node: syntax.If, hint: Type | None) -> ir.Expr:
     test = cx.attempt(test_of, cx, node.condition)
     start = cx.loans.lost
     exits = []
@@ -108,7 +94,7 @@ def _conditional(cx: Context, node: syntax.If, hint: Type | None) -> ir.Expr:
     if node.otherwise:
         then, otherwise = check_arms(cx, node.then, node.otherwise, hint, arm)
     else:
-        then, otherwise = arm(node.then, None), unit(node.span)
+        then, otherwise = arm(node.then, None), build.unit(node.span)
         exits.append(start)
     cx.loans.lost = merged(exits or [start])
     if test is None or then is None or otherwise is None:
@@ -219,7 +205,7 @@ def logical(cx: Context, node: syntax.Binary) -> ir.Expr:
         return ir.Binary("&" if both else "|", left, right, type=type, span=node.span)
     if left.axes:
         require_guardable(left, (right,))
-    settled = ir.Const(not both, type=BOOL, span=node.span)
+    settled = build.boolean(not both, node.span)
     return ir.IfValue(left, right if both else settled, settled if both else right, type=type, span=node.span)
 
 
@@ -228,7 +214,7 @@ def _reduces(cx: Context, node: syntax.Expr) -> bool:
     return any(
         callee.name.text in (*REDUCTIONS, "cumsum")
         if isinstance(callee, syntax.Member)
-        else callee.span.text == "dot" and not cx.scopes.items.lookup("dot")
+        else plain_name(callee) == "dot" and not cx.scopes.items.lookup("dot")
         for callee in callees
     )
 

@@ -10,7 +10,7 @@ from tgc.dsl.checker.instance import Instance
 from tgc.dsl.checker.scope import POISON, Dimension, Element
 from tgc.dsl.dims import dim
 from tgc.dsl.elements import ANY, FLOAT, FP8, INT, Prim, TypeVar
-from tgc.dsl.types import USIZE, Axis, Option, Plain, Tile, Type
+from tgc.dsl.types import USIZE, Axis, Plain, Tile, Type, unwrapped
 from tgc.grammar import syntax
 
 BOUNDS = {"Float": FLOAT, "Fp8": FP8, "Int": INT, "Any": ANY} | {p.value: frozenset({p}) for p in Prim if p in ANY}
@@ -75,7 +75,7 @@ def _element(cx: Context, node: syntax.Generic, among: frozenset[Prim]) -> ir.Ge
 
 def constant_type(cx: Context, term: syntax.Term) -> Type:
     type = cx.type_of(term)
-    inner = type.of if isinstance(type, Option) else type
+    inner = unwrapped(type)
     if inner not in (Plain.DTYPE, Plain.STR) and not (isinstance(inner, Tile) and not inner.axes):
         raise items.misplaced_type(type, term.span, "in a `const`")
     return type

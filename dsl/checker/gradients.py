@@ -13,7 +13,7 @@ from tgc.dsl.checker.scope import POISON, Callee
 from tgc.dsl.checker.structure import borrowed, borrows
 from tgc.dsl.elements import REAL, possible
 from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Borrow, Option, Tensor, Tuple, Type
+from tgc.dsl.types import Borrow, Option, Tensor, Tuple, Type, unwrapped
 from tgc.grammar import Span, syntax
 
 _Offer = dict[str, tuple[Symbol | str, ir.Expr]]
@@ -83,7 +83,7 @@ def _callee(cx: Context, node: syntax.Expr) -> Callee:
 
 
 def _is_floating(type: Type) -> bool:
-    inner = type.of if isinstance(type, Option) else type
+    inner = unwrapped(type)
     return isinstance(inner, Tensor) and possible(inner.elem) <= REAL
 
 
@@ -119,7 +119,7 @@ def _offered_results(
 ) -> _Offer:
     offered: _Offer = {}
     for i, type in enumerate(results):
-        for prefix in ["out", *["grad_out"] * (_is_floating(type) and i not in saved)]:
+        for prefix in ["out", "grad_out"] if _is_floating(type) and i not in saved else ["out"]:
             with cx.block():
                 value = cx.spill(ir.Const(None, type=borrowed(type, Borrow.SHARED), span=span), f"{prefix}{i}")
             offered[f"{prefix}{i}" if isinstance(forward.result, Tuple) else prefix] = value.symbol.name, value

@@ -12,9 +12,11 @@ from tgc.dsl.checker.tensors import require_tensor
 from tgc.dsl.checker.tiles import axis_argument, is_axis
 from tgc.dsl.dims import Dim, dim
 from tgc.dsl.elements import INTEGRAL, Prim, possible
+from tgc.dsl.ir import build
 from tgc.dsl.prover import Claim
+from tgc.dsl.scopes import plain_name
 from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import BOOL, USIZE, Axis, Index, Tile, Type
+from tgc.dsl.types import USIZE, Axis, Index, Tile, Type
 from tgc.grammar import Span, syntax
 
 _OFFSETS = frozenset({Prim.I32, Prim.I64})
@@ -51,7 +53,7 @@ def _ordered(cx: Context, node: syntax.Expr, variables: list[syntax.Name], paral
         case syntax.Call(callee=syntax.Member() as method):
             call = Invocation(method.name, node.args, node.span, method.generics)
             return _adapted(cx, method.base, call, variables, parallel)
-    raise flow.not_iterable(node.span)
+    raise flow.not_iterable(node.span, plain_name(node.callee) if isinstance(node, syntax.Call) else None)
 
 
 def _adapted(
@@ -84,19 +86,16 @@ def _ending_on_a_step(cx: Context, counter: ir.Range, step: ir.Expr) -> ir.Range
         bound if isinstance(bound, ir.Const | ir.Size | ir.Var) else cx.spill(bound, "bound")
         for bound in (counter.start, counter.stop)
     )
-    wide = Tile(Prim.U64 if possible(elem) & {Prim.I64, Prim.U64} else Prim.USIZE)
-
-    def converted(value: ir.Expr, type: Tile) -> ir.Expr:
-        return value if value.elem == type.elem else ir.Cast(value, type=type, span=span)
+    wide = Prim.U64 if possible(elem) & {Prim.I64, Prim.U64} else Prim.USIZE
 
     def computed(left: ir.Expr, op: ir.BinaryOp, right: ir.Expr) -> ir.Expr:
-        return ir.Binary(op, converted(left, wide), converted(right, wide), type=wide, span=span)
+        return build.binary(build.cast(left, wide), op, build.cast(right, wide), span)
 
     distance = computed(stop, "-", start)
     if not counter.inclusive:
-        distance = computed(distance, "-", ir.Const(1, type=wide, span=span))
-    raised = converted(computed(start, "+", computed(distance, "%", step)), Tile(elem))
-    is_filled = ir.Binary("<", start, stop, type=BOOL, span=span)
+        distance = computed(distance, "-", ir.Const(1, type=Tile(wide), span=span))
+    raised = build.cast(computed(start, "+", computed(distance, "%", step)), elem)
+    is_filled = build.binary(start, "<", stop, span)
     return replace(counter, start=ir.IfValue(is_filled, raised, start, type=Tile(elem), span=span), stop=stop)
 
 
@@ -216,8 +215,8 @@ def _tile_size(cx: Context, node: syntax.Expr) -> Dim:
     sizes.require(cx, Obligation(Claim(size, ">", dim(0)), reason, span))
     # The positive divisors of a power of two are the smaller powers of two.
     given, most, zero = (sizes.size_value(each, span) for each in (size, dim(limits.TILE_SIZE), dim(0)))
-    rest = ir.Binary("%", most, given, type=USIZE, span=span)
-    sizes.check(cx, ir.Binary("==", rest, zero, type=BOOL, span=span), reason, {str(size): given})
+    rest = build.binary(most, "%", given, span)
+    sizes.check(cx, build.binary(rest, "==", zero, span), reason, {str(size): given})
     return size
 
 
@@ -227,7 +226,7 @@ def _tile_range(cx: Context, node: syntax.Expr) -> tuple[ir.Expr | None, ir.Expr
     lo, hi = (operators.as_position(cx, _uniform(cx.infer(end))) if end else None for end in (node.start, node.end))
     if hi and node.inclusive:
         if not _has_successor(cx, hi):  # No dimension reaches this far.
-            hi = ir.Apply("min", (hi, ir.Const(2**63 - 2, type=USIZE, span=hi.span)), type=USIZE, span=hi.span)
+            hi = build.apply("min", hi, build.usize(2**63 - 2, hi.span))
         hi = _successor(cx, hi)
     return lo, hi
 

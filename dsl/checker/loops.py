@@ -1,6 +1,6 @@
 """`for`, `par for` and `while`: their bodies and attributes, and what a further turn must still find."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from tgc.dsl import ir
@@ -29,7 +29,8 @@ def for_loop(cx: Context, node: syntax.For) -> None:
     tunable, cx.usage.free_axes = cx.usage.free_axes, free_axes
     if parts is None:
         raise Rejected
-    found = attributes.by_name(node.attributes, ["any_tile_size", *["autotune"] * node.parallel], "this loop")
+    allowed = ["any_tile_size", "autotune"] if node.parallel else ["any_tile_size"]
+    found = attributes.by_name(node.attributes, allowed, "this loop")
     promised = attributes.flag(found.get("any_tile_size"))
     if node.parallel:
         cx.pending += (check for checks, _ in parts for check in checks)
@@ -40,10 +41,7 @@ def for_loop(cx: Context, node: syntax.For) -> None:
         return
     for checks, part in reversed(parts):
         assert not isinstance(part, ir.Segments)
-        body = (
-            *checks,
-            ir.For(part, body, promised, span=node.span),
-        )
+        body = (*checks, ir.For(part, body, promised, span=node.span))
     cx.pending += body
 
 
@@ -75,11 +73,14 @@ def _flattened(node: syntax.Expr) -> Iterator[syntax.Expr]:
         yield node
 
 
-def while_loop(cx: Context, node: syntax.While) -> None:
+def while_loop(cx: Context, node: syntax.While, narrow: Callable[[], None] = lambda: None) -> ir.Expr:
+    """Emits the loop, and gives its condition. `narrow` binds what the condition teaches, for the body."""
     with turns(cx, Loop(node.condition.span)):
         with cx.block() as before:
             test = cx.attempt(operators.condition, cx, node.condition)
-        body = body_of(cx, node.body)
+        with cx.block():
+            narrow()
+            body = body_of(cx, node.body)
     attributes.by_name(node.attributes, [], "a `while`")
     if test is None:
         raise Rejected
@@ -87,9 +88,9 @@ def while_loop(cx: Context, node: syntax.While) -> None:
         raise flow.while_on_tile(test)
     for part in ir.walk((*before, test)):
         if isinstance(part, ir.Break | ir.Continue):
-            raise flow.outside_loop(part.span.text.rstrip(";"), part.span)
-    condition = ir.Block(tuple(before), test, type=test.type, span=test.span) if before else test
-    cx.emit(ir.While(condition, body, span=node.span))
+            raise flow.outside_loop("break" if isinstance(part, ir.Break) else "continue", part.span)
+    cx.emit(ir.While(control.compact(before, test), body, span=node.span))
+    return test
 
 
 def body_of(cx: Context, node: syntax.Block) -> ir.Body:

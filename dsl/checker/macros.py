@@ -9,8 +9,9 @@ from tgc.dsl.checker.coercion import join
 from tgc.dsl.checker.context import Context
 from tgc.dsl.checker.errors import borrows as borrow_errors
 from tgc.dsl.checker.errors import calls, names, values
-from tgc.dsl.checker.structure import borrows, unit
-from tgc.dsl.types import BOOL, UNIT, Borrow, Plain, Tile, Type
+from tgc.dsl.checker.structure import borrows
+from tgc.dsl.ir import build
+from tgc.dsl.types import BOOL, Borrow, Plain, Tile, Type
 from tgc.grammar import Span, syntax
 
 _HOLE = re.compile(r"(\{\{|\}\}|\{[^{}]*\}|[{}])")
@@ -31,7 +32,7 @@ def assertion(cx: Context, node: syntax.MacroCall) -> ir.Expr:
         if not isinstance(text, syntax.StringLiteral):
             raise names.wrong_kind(text.span, "a string literal")
         message = _message(cx, text, [arg.value for arg in node.args[2:]])
-    return ir.Block((ir.Assert(condition, tuple(message), span=node.span),), unit(node.span), type=UNIT, span=node.span)
+    return build.statements((ir.Assert(condition, tuple(message), span=node.span),), node.span)
 
 
 def learn(cx: Context, value: ir.Expr) -> None:

@@ -13,7 +13,8 @@ from tgc.dsl.checker.scope import Alias, Binding, Constant, Dimension, Element, 
 from tgc.dsl.checker.sizes import size_value
 from tgc.dsl.checker.structure import is_scalar
 from tgc.dsl.elements import ANY, REAL, Elem, Prim, possible
-from tgc.dsl.types import Plain, Tile, Type
+from tgc.dsl.ir import build
+from tgc.dsl.types import Tile, Type
 from tgc.grammar import Span, syntax
 
 _PRIMS = frozenset(prim.value for prim in Prim)
@@ -73,7 +74,7 @@ def _of_element(cx: Context, node: syntax.Path) -> ir.Expr:
             return _special(elem, segment.text, node.span)
         else:
             raise names.unknown_member(segment, Tile(elem), ["Acc", "MIN", "MAX", *_SPECIAL])
-    return ir.TypeValue(elem, type=Plain.DTYPE, span=node.span)
+    return build.type_value(elem, node.span)
 
 
 def _special(elem: Elem, name: str, span: Span) -> ir.Expr:

@@ -11,6 +11,7 @@ from tgc.dsl.checker.literals import Flex
 from tgc.dsl.checker.structure import borrowed, borrows
 from tgc.dsl.dims import combine, dim
 from tgc.dsl.elements import INTEGRAL, UNSIGNED, Elem, Prim, possible
+from tgc.dsl.ir import build
 from tgc.dsl.ir.evaluate import OPERATIONS, as_dim
 from tgc.dsl.types import BOOL, USIZE, Borrow, Option, Plain, Tile, Type
 from tgc.grammar import Span, syntax
@@ -161,7 +162,7 @@ def is_some(cx: Context, option: ir.Expr, span: Span, holds: bool = True) -> ir.
     if not isinstance(option.type, Option):
         raise values.not_an_option(option)
     test = ir.IsSome(option, type=BOOL, span=span)
-    return test if holds else ir.Unary("!", test, type=BOOL, span=span)
+    return test if holds else build.negated(test)
 
 
 def integer_scalar(cx: Context, node: syntax.Expr) -> ir.Expr:

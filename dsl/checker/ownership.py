@@ -14,6 +14,7 @@ from tgc.dsl.checker.context import Context
 from tgc.dsl.checker.errors import borrows as errors
 from tgc.dsl.checker.loans import Place
 from tgc.dsl.checker.structure import borrowed, borrows
+from tgc.dsl.ir import build
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import Borrow, Tuple, Type
 from tgc.grammar import Span
@@ -170,7 +171,7 @@ def retyped(cx: Context, value: ir.Expr, type: Type) -> ir.Expr:
     with cx.block() as body:
         variable = replace(temporary(cx, value), type=type)
         transfer(cx, [(variable, type)])
-    return ir.Block(tuple(body), variable, type=type, span=value.span)
+    return build.block(body, variable, value.span)
 
 
 def may_pass_for_owned(cx: Context, view: ir.Expr) -> bool:

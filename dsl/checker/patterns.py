@@ -4,7 +4,6 @@ from collections.abc import Container, Iterator
 
 from tgc.dsl import ir
 from tgc.dsl.checker import literals, ownership, sizes
-from tgc.dsl.checker.coercion import fields
 from tgc.dsl.checker.context import Context, plain
 from tgc.dsl.checker.errors import flow, values
 from tgc.dsl.checker.literals import Flex
@@ -12,6 +11,8 @@ from tgc.dsl.checker.scope import POISON, Dimension, Element, Variable
 from tgc.dsl.checker.structure import borrows, erased, is_numeric
 from tgc.dsl.dims import dim
 from tgc.dsl.elements import ANY, Prim, TypeVar, possible
+from tgc.dsl.ir import build
+from tgc.dsl.scopes import plain_name
 from tgc.dsl.types import USIZE, Axis, Borrow, Plain, Tensor, Tile, Tuple, Type
 from tgc.grammar import syntax
 
@@ -55,7 +56,7 @@ def blank(cx: Context, pattern: syntax.Pattern, value: syntax.Expr) -> dict[synt
         leaf: part
         for leaf, part in _open(cx, pattern, value)
         if isinstance(part, syntax.Call)
-        and part.callee.span.text in ("empty", "zeros")
+        and plain_name(part.callee) in ("empty", "zeros")
         and literals.flexibility(cx, part) is Flex.ANY
     }
 
@@ -82,7 +83,7 @@ def bind(cx: Context, pattern: syntax.Pattern, value: ir.Expr, type: Type | None
         ownership.require_apart(cx, value, type)
         items = value.items
     else:
-        items = fields(value if ownership.place_of(value) else ownership.temporary(cx, value))
+        items = build.fields(value if ownership.place_of(value) else ownership.temporary(cx, value))
     for item, part, part_type in zip(pattern.items, items, type.items, strict=True):
         bind(cx, item, part, part_type)
 

@@ -10,6 +10,7 @@ from tgc.dsl.checker.gradients import with_backward
 from tgc.dsl.checker.modules import Workspace
 from tgc.dsl.checker.scope import Callee
 from tgc.dsl.pointers import functions as pointers
+from tgc.dsl.scopes import last_name
 from tgc.dsl.symbols import Symbol
 from tgc.grammar import Source, syntax
 
@@ -50,7 +51,7 @@ class _Checker:
         module = self._workspace.homes[owner]
         for part in syntax.walk(node) if node else ():
             if isinstance(part, syntax.Call):
-                scans = part.callee.span.text.endswith(("scan", "reduce"))
+                scans = last_name(part.callee) in ("scan", "associative_scan", "reduce")
                 paths = [part.callee, *(arg.value for arg in part.args if scans)]
             elif isinstance(part, syntax.Attribute):
                 paths = [arg.value for arg in part.args]

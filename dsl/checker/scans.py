@@ -4,13 +4,13 @@ from tgc.dsl import ir
 from tgc.dsl.builtins import ELEMENTWISE
 from tgc.dsl.checker import calls, ownership, tiles
 from tgc.dsl.checker.arguments import Invocation
-from tgc.dsl.checker.coercion import broadcast, fields, tuple_of
 from tgc.dsl.checker.context import Context
 from tgc.dsl.checker.errors import calls as errors
 from tgc.dsl.checker.errors import names, shapes
 from tgc.dsl.checker.instance import Instance
 from tgc.dsl.checker.names import resolve
 from tgc.dsl.checker.scope import Callee
+from tgc.dsl.ir import build
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import Tile, Tuple
 from tgc.grammar import Span, syntax
@@ -24,7 +24,7 @@ def scan(cx: Context, call: Invocation) -> ir.Expr:
     axis, axes = tiles.axis_argument(cx, along), frozenset().union(*(operand.axes for operand in operands))
     if axis not in axes:
         raise shapes.missing_axis(operands[0], axis, along.span)
-    tiled = tuple(broadcast(operand, Tile(operand.elem, axes)) for operand in operands)
+    tiled = tuple(build.broadcast(operand, axes) for operand in operands)
     symbols, combine = combining(cx, function, scalars)
     result = ir.Scan(
         tiled,
@@ -36,7 +36,7 @@ def scan(cx: Context, call: Invocation) -> ir.Expr:
         type=Tuple(tuple(operand.type for operand in tiled)),
         span=call.span,
     )
-    return result if isinstance(values, syntax.Tuple) else fields(result)[0]
+    return result if isinstance(values, syntax.Tuple) else build.fields(result)[0]
 
 
 def combining(cx: Context, node: syntax.Expr, scalars: list[Tile]) -> tuple[tuple[Symbol, ...], ir.Block]:
@@ -48,10 +48,10 @@ def combining(cx: Context, node: syntax.Expr, scalars: list[Tile]) -> tuple[tupl
     args = {s.name: ir.Var(s, type=type, span=span) for s, type in zip(symbols, scalars * 2, strict=True)}
     with cx.block() as body:
         value = calls.invoke(cx, callee, Instance(), args, span)
-        items = fields(ownership.temporary(cx, value, "combined")) if isinstance(value.type, Tuple) else (value,)
+        items = build.fields(ownership.temporary(cx, value, "combined")) if isinstance(value.type, Tuple) else (value,)
     if [item.type for item in items] != scalars:
         raise _unfit(callee, scalars, span)
-    result = tuple_of(items, span)
+    result = build.tuple_of(items, span)
     return symbols, ir.Block(tuple(body), result, type=result.type, span=span)
 
 
@@ -62,7 +62,7 @@ def _unfit(callee: Callee, scalars: list[Tile], span: Span) -> Exception:
 def _callee(cx: Context, node: syntax.Expr) -> Callee:
     if not isinstance(node, syntax.Path) or len(node.segments) > 1 or node.generics:
         raise names.wrong_kind(node.span, "the name of a function")
-    if node.span.text in ELEMENTWISE and not cx.scopes.lookup(node.span.text):
+    if (name := node.segments[0].text) in ELEMENTWISE and not cx.scopes.lookup(name):
         raise errors.builtin_as_value(node.span)
     binding = resolve(cx, node.segments[0], "function")
     if not isinstance(binding, Callee):

@@ -11,7 +11,7 @@ from tgc.dsl.checker.structure import borrows, needs, parts
 from tgc.dsl.dims import dim
 from tgc.dsl.elements import ANY, TypeVar
 from tgc.dsl.prover import Claim
-from tgc.dsl.types import UNIT, USIZE, Axis, Borrow, Index, Option, Plain, Tensor, Tile, Type
+from tgc.dsl.types import UNIT, USIZE, Axis, Borrow, Index, Plain, Tensor, Tile, Type, unwrapped
 from tgc.grammar import Label, syntax
 
 
@@ -55,7 +55,7 @@ def _parameter(cx: Context, node: syntax.Param) -> ir.Param:
     type = generics.constant_type(cx, node.type) if node.const else cx.type_of(node.type)
     marks = attributes.by_name(node.attributes, ["broadcast"], "a parameter")
     broadcast = attributes.flag(marks.get("broadcast"))
-    inner = type.of if isinstance(type, Option) else type
+    inner = unwrapped(type)
     if broadcast and not (isinstance(inner, Tensor) and inner.shape is not None and inner.borrow is Borrow.SHARED):
         raise items.bad_attribute(marks["broadcast"].span, "`#[broadcast]` needs a `&DenseTensor` with a shape")
     if node.mutable and (node.const or isinstance(type, Axis)):

@@ -15,9 +15,10 @@ from tgc.dsl.checker.context import Context, Proviso
 from tgc.dsl.checker.errors import items, shapes
 from tgc.dsl.checker.scope import Obligation
 from tgc.dsl.dims import Atom, Dim, Opaque, combine, dim
+from tgc.dsl.ir import build
 from tgc.dsl.ir.evaluate import as_dim
 from tgc.dsl.prover import Claim, Verdict
-from tgc.dsl.types import BOOL, USIZE, Extent, Index
+from tgc.dsl.types import USIZE, Extent, Index
 from tgc.grammar import Span, syntax
 
 _OVERFLOW = 2**63
@@ -27,8 +28,8 @@ _LONGEST_DIMENSION = 2**48
 
 def size_value(size: Dim, span: Span) -> ir.Expr:
     if size.constant is not None:
-        return ir.Const(size.constant, type=USIZE, span=span)
-    return ir.Size(size, type=USIZE, span=span)
+        return build.usize(size.constant, span)
+    return build.usize(size, span)
 
 
 def as_size(cx: Context, value: ir.Expr) -> Dim | None:
@@ -100,7 +101,7 @@ def require(cx: Context, need: Obligation, shown: Mapping[str, Dim] | None = Non
         raise shapes.never_holds(need.reason, claim, span, origin)
     left, right = size_value(claim.left, span), size_value(claim.right, span)
     values = shown or {symbol.name: dim(symbol) for symbol in sorted(claim.symbols())}
-    check(cx, ir.Binary(claim.relation, left, right, type=BOOL, span=span), need.reason, _spans(values, span))
+    check(cx, build.binary(left, claim.relation, right, span), need.reason, _spans(values, span))
     cx.obligations.append(need)
     cx.facts = cx.facts.assume(claim)
 
@@ -137,7 +138,7 @@ def _check_provisos(cx: Context, proven: Claim) -> None:
     waiting, cx.provisos = cx.provisos, ()
     for proviso in waiting:
         value, exact = proviso.value, size_value(proviso.size, proviso.value.span)
-        same = ir.Binary("==", value, exact, type=BOOL, span=value.span)
+        same = build.binary(value, "==", exact, value.span)
         fits = ir.Fits(same, (f"`{proviso.size}` must fit 64 bits, but it is ", exact), proviso.size, span=value.span)
         (cx.pending if cx.launch is None else cx.launch).append(fits)
 

@@ -6,7 +6,7 @@ from tgc.dsl import ir
 from tgc.dsl.dims import Dim, dim
 from tgc.dsl.elements import TypeVar
 from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Option, Tensor
+from tgc.dsl.types import Option, Tensor, unwrapped
 
 
 def linear(size: Dim, unknown: Collection[Symbol]) -> tuple[Symbol, Dim, Dim] | None:
@@ -67,7 +67,7 @@ def _candidates(params: tuple[ir.Param, ...], unknown: Collection[Symbol]) -> It
     """Each inference that can be made now, and whether its parameter is optional."""
     for param in params:
         optional = isinstance(param.type, Option)
-        type = param.type.of if isinstance(param.type, Option) else param.type
+        type = unwrapped(param.type)
         if not isinstance(type, Tensor):
             continue
         if isinstance(type.elem, TypeVar) and type.elem.symbol in unknown:

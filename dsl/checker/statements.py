@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from tgc.dsl import ir
 from tgc.dsl.checker import access, constants, control, literals, macros, operators, ownership, patterns, sizes, terms
@@ -10,9 +11,10 @@ from tgc.dsl.checker.errors import Rejected, borrows, calls, flow, mark, names
 from tgc.dsl.checker.names import resolve
 from tgc.dsl.checker.scope import POISON, Constant, Variable
 from tgc.dsl.checker.structure import borrows as held_by
-from tgc.dsl.checker.structure import is_numeric, unit
+from tgc.dsl.checker.structure import is_numeric
 from tgc.dsl.checker.tiles import axis_argument
 from tgc.dsl.dims import Dim
+from tgc.dsl.ir import build
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import UNIT, USIZE, Axis, Borrow, Plain, Tensor, Tile, Tuple, Type
 from tgc.grammar import Label, Span, syntax
@@ -215,12 +217,12 @@ def give_result(cx: Context, node: syntax.Expr | None, span: Span) -> None:
             cx.infer(node)
         raise Rejected
     because = mark(cx.result_span, "the result's type is declared here")
-    value = cx.infer(node, cx.result) if node else unit(span)
+    value = cx.infer(node, cx.result) if node else build.unit(span)
     if value.type in (UNIT, Plain.NEVER) and (cx.result == UNIT or value.type is Plain.NEVER):
         cx.pending += control.effects(value)
         if value.type is Plain.NEVER:
             return
-        value = unit(span)
+        value = build.unit(span)
     value = cx.coerce(_adopted(cx, value, cx.result), cx.result, because)
     ownership.transfer(cx, [(value, cx.result)])
     cx.emit(ir.Return(value, span=span))
@@ -229,8 +231,7 @@ def give_result(cx: Context, node: syntax.Expr | None, span: Span) -> None:
 def _adopted(cx: Context, value: ir.Expr, wanted: Type) -> ir.Expr:
     """A view of a tensor that ends with the function is as good as an owned tensor."""
     if isinstance(value, ir.Tuple) and isinstance(wanted, Tuple) and len(value.items) == len(wanted.items):
-        items = tuple(_adopted(cx, item, type) for item, type in zip(value.items, wanted.items, strict=True))
-        return replace(value, items=items, type=Tuple(tuple(item.type for item in items)))
+        return build.tuple_of(map(partial(_adopted, cx), value.items, wanted.items), value.span)
     if (
         isinstance(value.type, Tensor)
         and value.type.borrow is Borrow.SHARED

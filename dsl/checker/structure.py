@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tgc.dsl import ir
-from tgc.dsl.elements import INTEGRAL, Acc, Elem, Prim, Promote, TypeVar, possible
+from tgc.dsl import elements, ir
+from tgc.dsl.elements import INTEGRAL, Elem, possible
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import (
-    UNIT,
     USIZE,
     Axis,
     Block,
@@ -21,11 +20,6 @@ from tgc.dsl.types import (
     Tuple,
     Type,
 )
-from tgc.grammar import Span
-
-
-def unit(span: Span) -> ir.Expr:
-    return ir.Tuple((), type=UNIT, span=span)
 
 
 def parts(type: Type) -> Iterator[Type]:
@@ -77,11 +71,11 @@ def symbols_in(type: Type) -> set[Symbol]:
     found: set[Symbol] = set()
     for part in parts(type):
         if isinstance(part, Tile):
-            found |= part.axes | _element_symbols(part.elem)
+            found |= part.axes | elements.symbols(part.elem)
         elif isinstance(part, Tensor):
-            found = found.union(_element_symbols(part.elem), *(extent.size.symbols() for extent in part.shape or ()))
+            found = found.union(elements.symbols(part.elem), *(extent.size.symbols() for extent in part.shape or ()))
         elif isinstance(part, Block | Pointers):
-            found = found.union(_element_symbols(part.elem), *(size.symbols() for size in part.shape))
+            found = found.union(elements.symbols(part.elem), *(size.symbols() for size in part.shape))
         elif isinstance(part, Axis | Index):
             found |= part.extent.symbols()
     return found
@@ -95,18 +89,6 @@ def needs(value: ir.Expr) -> set[Symbol]:
         if isinstance(node, ir.Var | ir.Size):
             found |= {node.symbol} if isinstance(node, ir.Var) else node.size.symbols()
     return found
-
-
-def _element_symbols(elem: Elem) -> set[Symbol]:
-    match elem:
-        case Prim():
-            return set()
-        case TypeVar(symbol):
-            return {symbol}
-        case Acc(of):
-            return _element_symbols(of)
-        case Promote(left, right):
-            return _element_symbols(left) | _element_symbols(right)
 
 
 def is_trivial(value: ir.Expr) -> bool:

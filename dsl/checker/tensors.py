@@ -13,7 +13,7 @@ from tgc.dsl.checker.scope import Obligation
 from tgc.dsl.checker.structure import borrows, has_effect
 from tgc.dsl.checker.tiles import axis_argument, is_axis
 from tgc.dsl.dims import Dim, dim
-from tgc.dsl.elements import Elem, Prim
+from tgc.dsl.ir import build
 from tgc.dsl.prover import Claim, Verdict
 from tgc.dsl.types import BOOL, USIZE, Borrow, Extent, Tensor, Tile, Type
 from tgc.grammar import Span, syntax
@@ -24,8 +24,9 @@ Shape = tuple[Extent, ...]
 def create(cx: Context, call: Invocation, hint: Type | None) -> ir.Expr:
     """`empty`, `zeros` or `full`: a tile if the list names axes, else a tensor."""
     name = call.name.text
-    listed, *rest = call.take("shape", *["value"] * (name == "full"), generic=True)
-    entries = _listed(listed, "dimensions or axes", f"{name}::<f32>([M, N]{', 1.0' * len(rest)})")
+    params, example = (["shape", "value"], "[M, N], 1.0") if name == "full" else (["shape"], "[M, N]")
+    listed, *rest = call.take(*params, generic=True)
+    entries = _listed(listed, "dimensions or axes", f"{name}::<f32>({example})")
     tile = any(is_axis(cx, entry) for entry in entries) if entries else bool(cx.kernel or cx.usage.device)
     given = terms.element_of(cx, call.generics[0].value) if call.generics else None
     elem = given or literals.hinted_element(hint)
@@ -35,7 +36,7 @@ def create(cx: Context, call: Invocation, hint: Type | None) -> ir.Expr:
     elif elem is None:
         raise calls.unknown_element(name, call.span)
     else:
-        fill = _zero(elem, call.span)
+        fill = build.zero(elem, call.span)
     if tile:
         if name == "empty":
             raise shapes.empty_tile(call.span)
@@ -51,17 +52,13 @@ def create_like(cx: Context, call: Invocation) -> ir.Expr:
     like = cx.infer(call.take("tensor", generic=True)[0])
     if isinstance(like.type, Tile) and call.name.text == "zeros_like" and not has_effect(like):
         elem = terms.element_of(cx, call.generics[0].value) if call.generics else like.elem
-        return cx.coerce(_zero(elem, call.span), Tile(elem, like.axes))
+        return cx.coerce(build.zero(elem, call.span), Tile(elem, like.axes))
     type = replace(require_tensor(like), borrow=Borrow.OWNED)
     if call.generics:
         type = replace(type, elem=terms.stored_element(cx, call.generics[0].value))
     cx.on_host("allocating a tensor", call.span)
-    fill = _zero(type.elem, call.span) if call.name.text == "zeros_like" else None
+    fill = build.zero(type.elem, call.span) if call.name.text == "zeros_like" else None
     return ir.Allocate(fill, like, type=type, span=call.span)
-
-
-def _zero(elem: Elem, span: Span) -> ir.Expr:
-    return ir.Const(False if elem is Prim.BOOL else 0, type=Tile(elem), span=span)
 
 
 def require_tensor(value: ir.Expr) -> Tensor:
@@ -136,7 +133,7 @@ def _reshape(cx: Context, tensor: ir.Expr, call: Invocation) -> ir.Expr:
         if ownership.place_of(tensor) is None:
             raise shapes.unnamed_tensor(tensor.span)
         found, wanted = ir.TensorQuery("numel", tensor, type=USIZE, span=span), sizes.size_value(count, span)
-        same = ir.Binary("==", found, wanted, type=BOOL, span=span)
+        same = build.binary(found, "==", wanted, span)
         sizes.check(cx, same, reason, {"the old number": found, "the new one": wanted})
     return ir.View("reshape", tensor, type=_viewed(tensor, shape), span=span)
 
@@ -176,8 +173,8 @@ def expanded(cx: Context, tensor: ir.Expr, shape: Shape, span: Span) -> ir.Expr:
 
 def _check_expansion(cx: Context, before: Dim, after: Dim, span: Span) -> None:
     old, new, one = (sizes.size_value(size, span) for size in (before, after, dim(1)))
-    kept, single = (ir.Binary("==", old, other, type=BOOL, span=span) for other in (new, one))
-    either = ir.Binary("|", kept, single, type=BOOL, span=span)
+    kept, single = (build.binary(old, "==", other, span) for other in (new, one))
+    either = build.binary(kept, "|", single, span)
     sizes.check(cx, either, "only a dimension of 1 broadcasts", {str(before): old, str(after): new})
 
 

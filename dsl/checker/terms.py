@@ -12,6 +12,8 @@ from tgc.dsl.checker.scope import Alias, Binding, Constant, Dimension, Element, 
 from tgc.dsl.checker.structure import borrowed, parts
 from tgc.dsl.dims import Dim, combine, dim, manageable
 from tgc.dsl.elements import ANY, PROMOTABLE, Elem, Prim, possible
+from tgc.dsl.ir import build
+from tgc.dsl.scopes import plain_name
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import BOOL, USIZE, Axis, Borrow, Extent, Index, Option, Plain, Tensor, Tile, Tuple, Type
 from tgc.grammar import Span, syntax
@@ -209,14 +211,14 @@ def generic_value(cx: Context, generic: ir.Generic, term: syntax.Term) -> ir.Exp
     """`term` as the argument or the default of `generic`."""
     span = term.span
     if generic.kind is ir.GenericKind.ELEMENT:
-        return ir.TypeValue(element_of(cx, term), type=Plain.DTYPE, span=span)
+        return build.type_value(element_of(cx, term), span)
     if generic.kind is ir.GenericKind.AXIS:
         axis = _axis(cx, term)
         return ir.Var(axis.symbol, type=axis.type, span=span)
     if generic.kind is ir.GenericKind.PACK:
         raise calls.pack_given(generic, span)
     if generic.type == USIZE:
-        return ir.Size(size_of(cx, term), type=USIZE, span=span)
+        return build.usize(size_of(cx, term), span)
     if isinstance(term, syntax.BoolLiteral):
         return cx.expect(term, BOOL)
     if isinstance(term, syntax.TermName) and term.args is None:
@@ -238,7 +240,7 @@ def given_generics(
         generic = by_name[arg.name.text] if arg.name else generics[position]
         if generic.symbol in instance.values:
             raise calls.repeated_argument(generic.symbol.name, arg.span, instance.origins[generic.symbol])
-        if arg.value.span.text != "_":
+        if plain_name(arg.value) != "_":
             settle(instance, generic, generic_value(cx, generic, arg.value))
     return instance
 
@@ -249,7 +251,7 @@ def settle(instance: Instance, generic: ir.Generic, value: ir.Expr) -> None:
         if not possible(value.of) <= possible(generic.type.elem):
             raise calls.outside_bound(generic, value.of, value.span)
     elif isinstance(value, ir.Const) and isinstance(value.value, int) and value.type == USIZE:
-        value = ir.Size(dim(value.value), type=USIZE, span=value.span)
+        value = build.usize(dim(value.value), value.span)
     instance.set(generic.symbol, value)
 
 

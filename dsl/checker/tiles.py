@@ -10,6 +10,7 @@ from tgc.dsl.checker.context import Context
 from tgc.dsl.checker.errors import calls, flow, names, shapes, values
 from tgc.dsl.dims import operate
 from tgc.dsl.elements import FP8, REAL, Prim, acc, possible
+from tgc.dsl.ir import build
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import BOOL, USIZE, Axis, Index, Option, Plain, Tile
 from tgc.grammar import syntax
@@ -119,11 +120,7 @@ def dot(cx: Context, call: Invocation) -> ir.Expr:
         raise shapes.dot_axes(left, right, call.span)
     (axis,) = left.axes & right.axes
     precision = _precision(cx, options["precision"]) if "precision" in options else None
-    fast = (
-        cx.expect(options["fast_accum"], BOOL)
-        if "fast_accum" in options
-        else ir.Const(False, type=BOOL, span=call.span)
-    )
+    fast = cx.expect(options["fast_accum"], BOOL) if "fast_accum" in options else build.boolean(False, call.span)
     constants.require(cx, fast, "`fast_accum`")
     return ir.Dot(left, right, axis, precision, fast, type=Tile(acc(left.elem), left.axes ^ right.axes), span=call.span)
 
@@ -143,10 +140,8 @@ def _precision(cx: Context, node: syntax.Expr) -> ir.Expr | None:
         if value.value is not None and value.value not in PRECISIONS:
             raise calls.unknown_precision(span, PRECISIONS)
         return None if value.value is None else value
-    tests = [
-        ir.Binary("==", value, ir.Const(name, type=Plain.STR, span=span), type=BOOL, span=span) for name in PRECISIONS
-    ]
+    tests = [build.binary(value, "==", ir.Const(name, type=Plain.STR, span=span), span) for name in PRECISIONS]
     absent = [operators.is_some(cx, value, span, holds=False)] if isinstance(value.type, Option) else []
-    known = reduce(lambda a, b: ir.Binary("|", a, b, type=BOOL, span=span), [*absent, *tests])
+    known = reduce(lambda a, b: build.binary(a, "|", b, span), [*absent, *tests])
     sizes.check(cx, known, f"a precision is one of {', '.join(PRECISIONS)}", {span.text: value})
     return value

@@ -14,9 +14,10 @@ from tgc.dsl.checker.instance import Instance
 from tgc.dsl.checker.scope import Callee, Obligation
 from tgc.dsl.dims import Dim, dim, manageable, operate
 from tgc.dsl.elements import Elem, TypeVar
+from tgc.dsl.ir import build
 from tgc.dsl.prover import Claim
 from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import USIZE, Axis, Block, Extent, Index, Option, Plain, Pointers, Tensor, Tile, Tuple, Type
+from tgc.dsl.types import USIZE, Axis, Block, Extent, Index, Option, Pointers, Tensor, Tile, Tuple, Type
 from tgc.grammar import Span
 
 
@@ -64,7 +65,7 @@ class Unifier:
 
     def _element(self, wanted: Elem, found: Elem, span: Span) -> None:
         if isinstance(wanted, TypeVar) and wanted.symbol in self.unknown:
-            terms.settle(self.instance, self.generics[wanted.symbol], ir.TypeValue(found, type=Plain.DTYPE, span=span))
+            terms.settle(self.instance, self.generics[wanted.symbol], build.type_value(found, span))
 
     def _shape(self, wanted: tuple[Extent, ...], type: Tensor, value: ir.Expr) -> None:
         at = next((i for i, extent in enumerate(wanted) if extent.pack), None)
@@ -97,7 +98,7 @@ class Unifier:
             raise shapes.unnamed_tensor(span)
         found = []
         for entry, extent in enumerate(wanted):
-            query = ir.TensorQuery("shape", value, ir.Const(entry, type=USIZE, span=span), type=USIZE, span=span)
+            query = ir.TensorQuery("shape", value, build.usize(entry, span), type=USIZE, span=span)
             symbol = ownership.temporary(cx, query, extent.size.symbol.name if extent.size.symbol else "size").symbol
             cx.facts = cx.facts.assume(Claim(dim(symbol), ">=", dim(0)))
             found.append(Extent(dim(symbol), origin=span))
@@ -122,7 +123,7 @@ class Unifier:
             if not manageable(size):
                 raise items.too_complex("a dimension here", span)
             sizes.require_divisors(self.cx, size, span)
-            self.instance.set(symbol, ir.Size(size, type=USIZE, span=span))
+            self.instance.set(symbol, build.usize(size, span))
             reason = f"`{self.callee.symbol.name}` needs a dimension of `{wanted}`, for a whole `{symbol.name}`"
             claim = Claim(wanted.substitute(self.instance.sizes), "==", found)
             sizes.require(self.cx, Obligation(claim, reason, span), {str(found): found})

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tgc.dsl.drafts.context import Context, nodes_of, substitute
-from tgc.dsl.drafts.scopes import resolve
+from tgc.dsl.scopes import resolve
 from tgc.grammar import Edit, Label, Span
 from tgc.grammar import syntax as s
 

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from tgc.dsl.drafts.context import Context, arms, line_break, nodes_of, plain_name, substitute
-from tgc.dsl.drafts.scopes import names_in, resolve
+from tgc.dsl.drafts.context import Context, arms, line_break, nodes_of, substitute
+from tgc.dsl.scopes import names_in, plain_name, resolve
 from tgc.grammar import Edit, Span
 from tgc.grammar import syntax as s
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
+from tgc.dsl.scopes import plain_name
 from tgc.grammar import Diagnostic, Edit, Label, Span
 from tgc.grammar import syntax as s
 
@@ -38,9 +39,9 @@ class Context:
 
 
 @lru_cache(maxsize=1)
-def nodes_of(function: s.Function) -> tuple[s.Spanned, ...]:
+def nodes_of(item: s.Item) -> tuple[s.Spanned, ...]:
     """Most repairs change nothing, so the next one can use the same walk."""
-    return tuple(s.walk(function))
+    return tuple(s.walk(item))
 
 
 def substitute(node: _Node, replacements: Mapping[Any, s.Spanned]) -> _Node:
@@ -72,14 +73,6 @@ def triton_name(node: s.Spanned) -> str | None:
 
 def method_name(node: s.Spanned) -> str | None:
     return node.callee.name.text if isinstance(node, s.Call) and isinstance(node.callee, s.Member) else None
-
-
-def plain_name(node: s.Spanned | None) -> str | None:
-    """The text of a path or type that is one bare name."""
-    match node:
-        case s.Path(segments=(name,), generics=None) | s.TermName(segments=(name,), args=None):
-            return name.text
-    return None
 
 
 def argument(call: s.Call, position: int | None, *names: str) -> s.Expr | None:

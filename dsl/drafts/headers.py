@@ -1,15 +1,11 @@
 """Decides which functions are pointer kernels, marks them as such, and refuses a draft's syntax elsewhere."""
 
-import re
 from dataclasses import replace
 
-from tgc.dsl.drafts.context import Context, line_break, substitute, triton_name
+from tgc.dsl.drafts.context import Context, line_break, nodes_of, substitute, triton_name
 from tgc.grammar import Diagnostic, Edit
 from tgc.grammar import syntax as s
 from tgc.grammar.parser.errors import missing_semicolon
-
-# A quick test on an item's text, which spares strict code a walk of its tree.
-_MAY_HOLD_DRAFT_SYNTAX = re.compile(r"@|\blet\b\s*(?:\w+\s*)?[^\s\w(=:]")
 
 
 def is_kernel(function: s.Function, context: Context) -> bool:
@@ -19,8 +15,7 @@ def is_kernel(function: s.Function, context: Context) -> bool:
         return True
     return (
         function.result is None
-        and "program_id" in function.span.text
-        and any(triton_name(node) == "program_id" for node in s.walk(function.body))
+        and any(triton_name(node) == "program_id" for node in nodes_of(function))
         and function.name.text not in context.mentioned
     )
 
@@ -49,10 +44,8 @@ def refuse_drafts(item: s.Item, context: Context) -> s.Item:
     if isinstance(item, s.Function) and item.missing_semicolons:
         context.diagnostics.extend(map(missing_semicolon, item.missing_semicolons))
         item = replace(item, missing_semicolons=())
-    if not _MAY_HOLD_DRAFT_SYNTAX.search(item.span.text):
-        return item
     replacements: dict[s.Spanned, s.Spanned] = {}
-    for node in s.walk(item):
+    for node in nodes_of(item):
         if isinstance(node, s.DraftLetAssign):
             name = node.name.text
             advice = f"declare it with `let mut {name}`, and write `{name} {node.op}= ..`"

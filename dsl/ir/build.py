@@ -22,6 +22,10 @@ def boolean(value: bool, span: Span) -> ir.Const:
     return ir.Const(value, type=BOOL, span=span)
 
 
+def zero(elem: Elem, span: Span) -> ir.Const:
+    return ir.Const(False if elem is Prim.BOOL else 0, type=Tile(elem), span=span)
+
+
 def type_value(elem: Elem, span: Span) -> ir.TypeValue:
     return ir.TypeValue(elem, type=Plain.DTYPE, span=span)
 
@@ -36,7 +40,7 @@ def placeholder(type: Type, span: Span) -> ir.Expr:
         case types.Tuple(items):
             return tuple_of((placeholder(item, span) for item in items), span)
         case Tile(elem, axes):
-            return broadcast(ir.Const(False if elem is Prim.BOOL else 0, type=Tile(elem), span=span), axes)
+            return broadcast(zero(elem, span), axes)
     return ir.Const(None if isinstance(type, Tensor | Option) else 0, type=type, span=span)
 
 
@@ -60,7 +64,7 @@ def fields(value: ir.Expr) -> tuple[ir.Expr, ...]:
 # Operations
 
 
-def binary(left: ir.Expr, op: ir.BinaryOp, right: ir.Expr, span: Span | None = None) -> ir.Binary:
+def binary(left: ir.Expr, op: ir.BinaryOp, right: ir.Expr, span: Span | None = None) -> ir.Expr:
     elem = Prim.BOOL if op in ir.COMPARISONS else left.elem
     return ir.Binary(op, left, right, type=Tile(elem, left.axes | right.axes), span=span or left.span)
 

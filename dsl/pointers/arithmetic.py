@@ -6,14 +6,13 @@ from tgc.dsl import ir
 from tgc.dsl.builtins import ELEMENTWISE
 from tgc.dsl.checker import builtins, literals, operators, sizes
 from tgc.dsl.checker.errors import Code, values
-from tgc.dsl.checker.structure import unit
 from tgc.dsl.checker.tiles import PRECISIONS
 from tgc.dsl.dims import dim
 from tgc.dsl.elements import FP8, REAL, Elem, Prim, acc, possible
 from tgc.dsl.ir import build
 from tgc.dsl.ir.evaluate import UNKNOWN, evaluate
 from tgc.dsl.pointers import errors, shapes
-from tgc.dsl.pointers.context import KernelContext, constant_call, is_among, same_type, test, type_value
+from tgc.dsl.pointers.context import KernelContext, is_among, same_type
 from tgc.dsl.pointers.shapes import shape_of
 from tgc.dsl.pointers.static import PRECISION
 from tgc.dsl.pointers.uses import Use
@@ -78,11 +77,11 @@ def bitcast(cx: KernelContext, value: ir.Expr, elem: Elem, span: Span) -> ir.Exp
     if Prim.BOOL in prims or len({prim.bits for prim in prims}) > 1:
         if not cx.is_deferred(source, elem):
             raise values.bad_bitcast(value, elem, span)
-        old, new = type_value(source, span), type_value(elem, span)
-        a, b = (constant_call("tg.bits", [each], USIZE, span) for each in (old, new))
+        old, new = build.type_value(source, span), build.type_value(elem, span)
+        a, b = (build.constant_call("tg.bits", [each], USIZE, span) for each in (old, new))
         cx.require(
             Code.UNSUPPORTED_TYPE,
-            test(a, "==", b),
+            build.binary(a, "==", b),
             "a bitcast keeps the width, but this one is from ",
             old,
             " to ",
@@ -116,16 +115,16 @@ def swizzle(use: Use) -> ir.Expr:
 
 def next_power_of_2(use: Use) -> ir.Expr:
     cx = use.cx
-    value = constant_call(use.row.triton, [use.constant("n", USIZE)], USIZE, use.span)
+    value = build.constant_call(use.row.triton, [use.constant("n", USIZE)], USIZE, use.span)
     if (number := evaluate(value)) is not UNKNOWN:
-        return ir.Const(number, type=USIZE, span=use.span)
+        return build.usize(number, use.span)
     return value if cx.in_attribute or cx.closed(value) is None else sizes.size_value(cx.block_size(value), use.span)
 
 
 def static_assert(use: Use) -> ir.Expr:
     condition = use.constant("cond", BOOL)
     use.cx.require(Code.NEVER_HOLDS, condition, _message(use))
-    return unit(use.span)
+    return build.unit(use.span)
 
 
 def device_assert(use: Use) -> ir.Expr:
@@ -163,22 +162,20 @@ def dot(use: Use) -> ir.Expr:
         raise errors.shapes_differ(message, (a, b), span, "sizes are compared by name; `x.T` transposes a block")
     _require_alike(cx, a, b, span)
     inner, least, bytes_least = (sizes.size_value(size, span) for size in (left[-1], dim(16), dim(32)))
-    subject = "the inner size" + f" `{left[-1]}`" * (left[-1].constant is None) + " of `dot` must be at least"
-    long = test(
-        ir.Unary("!", is_among(a.elem, _BYTES, span), type=BOOL, span=span), "|", test(inner, ">=", bytes_least)
-    )
+    subject = f"the inner size{f' `{left[-1]}`' if left[-1].constant is None else ''} of `dot` must be at least"
+    long = build.binary(build.negated(is_among(a.elem, _BYTES, span)), "|", build.binary(inner, ">=", bytes_least))
     cx.require(Code.BAD_DOT, long, f"{subject} 32 for 8-bit operands, but is ", inner)
-    cx.require(Code.BAD_DOT, test(inner, ">=", least), f"{subject} 16, but is ", inner)
+    cx.require(Code.BAD_DOT, build.binary(inner, ">=", least), f"{subject} 16, but is ", inner)
     shape = (*left[:-1], right[-1])
     shapes.require_small(cx, shape, span)
     total = use.block("acc") if "acc" in use else None
     out = use.dtype("out_dtype") if "out_dtype" in use else cx.element(total) if total else acc(a.elem)
     _require_accumulator(cx, a.elem, out, span)
     args = [cx.coerce(total, shapes.block(shape, out), Label(span, "the product has this type"))] if total else []
-    options = [use.option(_precision(use), "input_precision"), use.option(type_value(out, span), "out_dtype")]
+    options = [use.option(_precision(use), "input_precision"), use.option(build.type_value(out, span), "out_dtype")]
     if "max_num_imprecise_acc" in use:
-        most, zero = use.constant("max_num_imprecise_acc", USIZE), ir.Const(0, type=USIZE, span=span)
-        inside = test(test(most, ">=", zero), "&", test(most, "<=", inner))
+        most, zero = use.constant("max_num_imprecise_acc", USIZE), build.usize(0, span)
+        inside = build.binary(build.binary(most, ">=", zero), "&", build.binary(most, "<=", inner))
         cx.require(Code.BAD_ARGUMENTS, inside, "`max_num_imprecise_acc` is ", most, ", but must lie in 0..=", inner)
         options.append(use.option(most, "max_num_imprecise_acc"))
     return use.call(shapes.block(shape, out), a, b, *args, *options)
@@ -189,10 +186,10 @@ def _require_alike(cx: KernelContext, a: ir.Expr, b: ir.Expr, span: Span) -> Non
         return
     if not cx.is_deferred(a.elem, b.elem):
         raise values.mixed_types("`dot`", a, a.elem, b, b.elem)
-    both_fp8 = test(is_among(a.elem, FP8, span), "&", is_among(b.elem, FP8, span))
-    found = (type_value(a.elem, span), " and ", type_value(b.elem, span))
+    both_fp8 = build.binary(is_among(a.elem, FP8, span), "&", is_among(b.elem, FP8, span))
+    found = (build.type_value(a.elem, span), " and ", build.type_value(b.elem, span))
     message = "the operands of `dot` must have one type, or both be fp8, but are "
-    cx.require(Code.UNSUPPORTED_TYPE, test(same_type(a.elem, b.elem, span), "|", both_fp8), message, *found)
+    cx.require(Code.UNSUPPORTED_TYPE, build.binary(same_type(a.elem, b.elem, span), "|", both_fp8), message, *found)
 
 
 def _require_accumulator(cx: KernelContext, elem: Elem, out: Elem, span: Span) -> None:
@@ -204,22 +201,22 @@ def _require_accumulator(cx: KernelContext, elem: Elem, out: Elem, span: Span) -
         raise errors.error(
             Code.UNSUPPORTED_TYPE, f"a `dot` of `{elem}` cannot accumulate in `{out}`", span, f"use `{acc(elem)}`"
         )
-    halves = test(same_type(elem, Prim.F16, span), "&", same_type(out, Prim.F16, span))
-    message = ("a `dot` of ", type_value(elem, span), " cannot accumulate in ", type_value(out, span))
-    cx.require(Code.UNSUPPORTED_TYPE, test(same_type(out, acc(elem), span), "|", halves), *message)
+    halves = build.binary(same_type(elem, Prim.F16, span), "&", same_type(out, Prim.F16, span))
+    message = ("a `dot` of ", build.type_value(elem, span), " cannot accumulate in ", build.type_value(out, span))
+    cx.require(Code.UNSUPPORTED_TYPE, build.binary(same_type(out, acc(elem), span), "|", halves), *message)
 
 
 def _precision(use: Use) -> ir.Expr:
     span = use.span
-    setting = constant_call(PRECISION, [], Plain.STR, span)
+    setting = build.constant_call(PRECISION, [], Plain.STR, span)
     if "allow_tf32" in use:
         if "input_precision" in use:
             raise errors.bad_argument("give `input_precision` or `allow_tf32`, not both", use.nodes["allow_tf32"].span)
         names = [ir.Const(name, type=Plain.STR, span=span) for name in ("tf32", "ieee")]
-        return constant_call("choose", [use.constant("allow_tf32", BOOL), *names], Plain.STR, span)
+        return build.constant_call("choose", [use.constant("allow_tf32", BOOL), *names], Plain.STR, span)
     if "input_precision" not in use:
         return setting
     given = use.text("input_precision", PRECISIONS)
     if not isinstance(given.type, Option):
         return given
-    return constant_call("choose", [ir.IsSome(given, type=BOOL, span=span), given, setting], Plain.STR, span)
+    return build.constant_call("choose", [ir.IsSome(given, type=BOOL, span=span), given, setting], Plain.STR, span)

@@ -11,9 +11,11 @@ from tgc.dsl.checker import attributes, operators
 from tgc.dsl.checker.arguments import Invocation
 from tgc.dsl.checker.errors import Rejected, calls, items
 from tgc.dsl.checker.structure import ARITHMETIC, borrows, needs
+from tgc.dsl.ir import build
 from tgc.dsl.ir.evaluate import evaluate
 from tgc.dsl.pointers import errors
 from tgc.dsl.pointers.context import KernelContext
+from tgc.dsl.scopes import plain_name
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import BOOL, USIZE, Borrow, Plain, Type
 from tgc.grammar import Span, syntax
@@ -138,7 +140,7 @@ class _Reader:
         return name in ("top_k", "key")
 
     def _keyed(self, node: syntax.Expr) -> Symbol:
-        name = node.value if isinstance(node, syntax.StringLiteral) else node.span.text
+        name = node.value if isinstance(node, syntax.StringLiteral) else plain_name(node)
         if name not in self.scalars:
             raise errors.bad_attribute("`key` lists parameters of the kernel that are not tensors", node.span)
         return self.scalars[name]
@@ -181,7 +183,7 @@ class _Reader:
     def _zeroed(self, attribute: syntax.Attribute) -> None:
         conditions = [arg for arg in attribute.args if arg.name]
         found = Invocation(attribute.name, conditions, attribute.span).match(["when"], [])
-        when = self._value(found["when"], BOOL) if found else ir.Const(True, type=BOOL, span=attribute.span)
+        when = self._value(found["when"], BOOL) if found else build.boolean(True, attribute.span)
         if len(conditions) == len(attribute.args):
             raise errors.bad_attribute("`#[zeroed]` names the tensors to clear", attribute.span)
         for arg in (arg for arg in attribute.args if arg.name is None):

@@ -5,16 +5,16 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tgc.dsl import ir
-from tgc.dsl.checker import calls, macros, operators, ownership, sizes, tensors, terms
+from tgc.dsl.checker import calls, loops, macros, operators, ownership, sizes, tensors, terms
 from tgc.dsl.checker.arguments import Invocation
-from tgc.dsl.checker.coercion import fields, tuple_of
 from tgc.dsl.checker.errors import Code, Rejected, items, names, values
 from tgc.dsl.checker.scope import Callee
 from tgc.dsl.checker.structure import is_scalar
 from tgc.dsl.dims import Dim
 from tgc.dsl.elements import Elem, Prim, possible
+from tgc.dsl.ir import build
 from tgc.dsl.pointers import arithmetic, conditions, effects, errors, flow, layouts, memory, shapes
-from tgc.dsl.pointers.context import KernelContext, constant_call, is_among, type_value
+from tgc.dsl.pointers.context import KernelContext, is_among
 from tgc.dsl.pointers.shapes import Shape, shape_of
 from tgc.dsl.pointers.static import is_static
 from tgc.dsl.pointers.table import DESCRIPTOR_METHODS, METHODS, ROWS, TYPE_TESTS, TYPES
@@ -40,7 +40,7 @@ class KernelChecker(KernelContext):
             return self.previewed.pop(node)
         hint = Tile(hint.elem) if isinstance(hint, Block) else hint
         match node.callee if isinstance(node, syntax.Call) else node:
-            case syntax.Member(base=base, name=name) if self._is_foreign(base):
+            case syntax.Member(base=base, name=name) if self.is_foreign(base):
                 raise names.foreign_in_kernel(name, base.span.to(name.span), [*ROWS, *TYPES])
             case syntax.Path(segments=(syntax.Name(text="tl"), name)) as path:
                 raise names.foreign_in_kernel(name, path.span, [*ROWS, *TYPES])
@@ -48,7 +48,7 @@ class KernelChecker(KernelContext):
             case syntax.Path(segments=(syntax.Name(text="triton"), name)):
                 if name.text not in TYPES:
                     raise names.unknown_name(name, "Triton type", list(TYPES))
-                return type_value(TYPES[name.text], node.span)
+                return build.type_value(TYPES[name.text], node.span)
             case syntax.IntLiteral(suffix=None) | syntax.FloatLiteral(suffix=None):
                 return self._literal(node, hint)
             case syntax.Unary(op="-", operand=syntax.IntLiteral(suffix=None) | syntax.FloatLiteral(suffix=None)):
@@ -62,8 +62,6 @@ class KernelChecker(KernelContext):
                 if node.op == "+" and not isinstance(left.type, Pointers):
                     left, right = right, left
                 return memory.offset(self, left, node.op, right, node.span)
-            case syntax.If():
-                return flow.conditional(self, node, hint)
             case syntax.Call():
                 return self._call(node, hint) or self._lifted(node, super().precise(node, hint))
             case syntax.MacroCall(name=syntax.Name(text="assert")):
@@ -72,23 +70,21 @@ class KernelChecker(KernelContext):
 
     def statement(self, node: syntax.Statement) -> bool:
         start = len(self.pending)
-        leaves = self._emit_statement(node)
-        if not leaves and not self.may_have_returned and "return" in node.span.text:
-            self.may_have_returned = any(effects.may_skip_the_rest(self, each) for each in self.pending[start:])
-        return leaves
-
-    def _emit_statement(self, node: syntax.Statement) -> bool:
+        leaves = False
         match node:
             case syntax.Assign():
                 flow.assign(self, node)
-                return False
             case syntax.For() if call := flow.range_call(self, node.iterable):
                 flow.range_loop(self, node, call)
-                return False
-            case syntax.While():
-                conditions.while_loop(self, node)
-                return False
-        return super().statement(node)
+            case syntax.While(condition=condition):
+                test = loops.while_loop(self, node, lambda: conditions.narrow(self, condition, True))
+                if shape_of(test.type):
+                    raise errors.block_condition(test)
+            case _:
+                leaves = super().statement(node)
+        if not leaves and not self.may_have_returned:
+            self.may_have_returned = any(effects.may_skip_the_rest(self, each) for each in self.pending[start:])
+        return leaves
 
     def coerce(self, value: ir.Expr, wanted: Type, because: Label | None = None) -> ir.Expr:
         if isinstance(wanted, Pointers):
@@ -127,6 +123,9 @@ class KernelChecker(KernelContext):
 
     def elementwise(self, elem: Elem, operands: Iterable[ir.Expr]) -> Type:
         return shapes.block(shapes.common(self, operands), elem)
+
+    def conditional(self, node: syntax.If, hint: Type | None) -> ir.Expr:
+        return flow.conditional(self, node, hint)
 
     def assignable(self, tensor: ir.Expr) -> ir.Expr:
         return shapes.as_pointers(tensor)
@@ -199,26 +198,19 @@ class KernelChecker(KernelContext):
 
     def _member(self, node: syntax.Member, within: tuple[int, ...]) -> ir.Expr:
         name = node.name.text
-        if name not in ("dtype", "type", "element_ty", "T", "primitive_bitwidth") or self._is_foreign(node.base):
+        if name not in ("dtype", "type", "element_ty", "T", "primitive_bitwidth") or self.is_foreign(node.base):
             return super()._member(node, within)
         value = self.infer(node.base)
         if name == "T":
             return layouts.transposed(value, node.span)
         if name in ("dtype", "type") and isinstance(value.type, Tile | Block | Pointers | Tensor | Descriptor):
             effects.require_none(self, value, name)
-            return type_value(value.type.elem, node.span)
+            return build.type_value(value.type.elem, node.span)
         if name == "element_ty" and isinstance(value, ir.TypeValue):
             return replace(value, span=node.span)
         if name == "primitive_bitwidth" and isinstance(value, ir.TypeValue):
-            return constant_call("tg.bits", [value], USIZE, node.span)
+            return build.constant_call("tg.bits", [value], USIZE, node.span)
         raise names.unknown_member(node.name, value.type, ())
-
-    def _is_foreign(self, node: syntax.Expr) -> bool:
-        return (
-            isinstance(node, syntax.Path)
-            and names.is_foreign_module(node)
-            and not self.scopes.lookup(node.segments[0].text)
-        )
 
     # Calls
 
@@ -247,7 +239,7 @@ class KernelChecker(KernelContext):
                     return ir.NumSms(type=USIZE, span=node.span)
                 if name.text == "next_power_of_2":
                     return ROWS[name.text].rule(Use(self, ROWS[name.text], call, hint))
-            case syntax.Member() as member if not self._is_foreign(member.base):
+            case syntax.Member() as member if not self.is_foreign(member.base):
                 return self._method(member, node, hint)
         return None
 
@@ -293,9 +285,9 @@ class KernelChecker(KernelContext):
                 "lifted", value, shapes.reshaped(value.type, shape), shapes.shape_arg(shape, value.span)
             )
         with self.block() as body:
-            items = tuple(self._spread(item, shape) for item in fields(ownership.temporary(self, value)))
-        result = tuple_of(items, value.span)
-        return ir.Block(tuple(body), result, type=result.type, span=value.span)
+            items = tuple(self._spread(item, shape) for item in build.fields(ownership.temporary(self, value)))
+        result = build.tuple_of(items, value.span)
+        return build.block(body, result, value.span)
 
 
 def _require_modules(path: list[syntax.Name]) -> None:

@@ -7,19 +7,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tgc.dsl import ir
-from tgc.dsl.checker import attributes, control, loops, operators
-from tgc.dsl.checker.context import Loop
-from tgc.dsl.checker.errors import Rejected, flow
+from tgc.dsl.checker import control, operators
 from tgc.dsl.checker.scope import Element, Variable
-from tgc.dsl.checker.structure import is_harmless, unit
+from tgc.dsl.checker.structure import is_harmless
 from tgc.dsl.drafts.context import substitute
 from tgc.dsl.elements import ANY, Prim, TypeVar
 from tgc.dsl.ir import build
 from tgc.dsl.ir.effects import JUMPS
-from tgc.dsl.pointers import errors, shapes
-from tgc.dsl.pointers.context import KernelContext, constant_call, type_value
+from tgc.dsl.pointers import shapes
+from tgc.dsl.pointers.context import KernelContext
 from tgc.dsl.pointers.shapes import shape_of
-from tgc.dsl.pointers.static import may_be, negation
+from tgc.dsl.pointers.static import may_be
 from tgc.dsl.types import BOOL, Option, Plain, Type
 from tgc.grammar import Span, syntax
 
@@ -34,21 +32,22 @@ def logical(cx: KernelContext, node: syntax.Binary) -> ir.Expr:
             right = control.compact(opening, operators.condition(cx, node.right))
     finally:
         cx.branches.pop()
-    type, settled = cx.elementwise(Prim.BOOL, (left, right)), ir.Const(not both, type=BOOL, span=span)
+    type, settled = cx.elementwise(Prim.BOOL, (left, right)), build.boolean(not both, span)
     eager = ir.Binary("&" if both else "|", left, right, type=type, span=span)
-    if is_harmless(right) and not any(ir.find(left, ir.IsSome)):
+    if is_harmless(right) and not ir.contains(left, ir.IsSome):
         return eager
 
     def right_if(test: ir.Expr) -> ir.Expr:
-        arms = [right, shapes.filled(settled, shape_of(right.type))][:: 1 if both else -1]
+        other = shapes.filled(settled, shape_of(right.type))
+        arms = (right, other) if both else (other, right)
         if cx.is_static(test) and cx.is_static(right):
-            return constant_call("choose", [test, *arms], BOOL, span)
+            return build.constant_call("choose", [test, *arms], BOOL, span)
         return ir.IfValue(test, *arms, type=right.type, span=span)
 
     if not shape_of(left.type):
         value = right_if(left)
     elif undecided := may_be(left, both, cx.is_static):
-        value = replace(eager, right=right_if(undecided if both else negation(undecided)))
+        value = replace(eager, right=right_if(undecided if both else build.negated(undecided)))
     else:
         return eager
     return value if cx.is_static(value) else _showing_constants(cx, value, eager)
@@ -59,7 +58,7 @@ def _showing_constants(cx: KernelContext, value: ir.Expr, meaning: ir.Expr) -> i
     if holds := may_be(meaning, True, cx.is_static):
         value = ir.Binary("&", holds, value, type=value.type, span=value.span)
     if fails := may_be(meaning, False, cx.is_static):
-        value = ir.Binary("|", negation(fails), value, type=value.type, span=value.span)
+        value = ir.Binary("|", build.negated(fails), value, type=value.type, span=value.span)
     return value
 
 
@@ -70,40 +69,24 @@ def choice(cx: KernelContext, test: ir.Expr, then: ir.Expr, otherwise: ir.Expr, 
     """
 
     def guarded(arm: ir.Expr, other: ir.Expr, outcome: bool) -> ir.Expr:
-        if other.type is not Plain.NEVER or sum(any(ir.find(other, kind)) for kind in JUMPS) < 2:
+        if other.type is not Plain.NEVER or sum(ir.contains(other, kind) for kind in JUMPS) < 2:
             return arm
         constant = may_be(test, outcome, cx.is_static)
         if constant is None:
             return arm
         if arm.type is Plain.NEVER:
-            return ir.Block((ir.If(constant, control.effects(arm), span=span),), unit(span), type=arm.type, span=span)
+            return ir.Block(
+                (ir.If(constant, control.effects(arm), span=span),), build.unit(span), type=arm.type, span=span
+            )
         return ir.IfValue(constant, arm, build.placeholder(arm.type, span), type=arm.type, span=span)
 
     return ir.IfValue(test, guarded(then, otherwise, True), guarded(otherwise, then, False), type=type, span=span)
 
 
-def while_loop(cx: KernelContext, node: syntax.While) -> None:
-    with loops.turns(cx, Loop(node.condition.span)):
-        with cx.block() as before:
-            test = cx.attempt(operators.condition, cx, node.condition)
-        with cx.block():
-            narrow(cx, node.condition, True)
-            body = loops.body_of(cx, node.body)
-    attributes.by_name(node.attributes, [], "a `while`")
-    if test is None:
-        raise Rejected
-    if shape_of(test.type):
-        raise errors.block_condition(test)
-    for part in ir.walk((*before, test)):
-        if isinstance(part, ir.Break | ir.Continue):
-            raise flow.outside_loop(part.span.text.rstrip(";"), part.span)
-    cx.emit(ir.While(control.compact(before, test), body, span=node.span))
-
-
 def with_else_after_jumps(function: syntax.Function) -> syntax.Function:
     """What follows `if x is None { return; }` becomes its `else`, where `x` is narrowed."""
     replacements = {}
-    for block in syntax.walk(function) if "None" in function.span.text else ():
+    for block in syntax.walk(function):
         if isinstance(block, syntax.Block) and (nested := _nested(block)) is not block:
             replacements[block] = nested
     return substitute(function, replacements)
@@ -137,7 +120,7 @@ def inside(cx: KernelContext, option: ir.Expr, type: Option) -> ir.Expr:
     closed = cx.closed(option)
     if type.of is not Plain.DTYPE or closed is None or cx.in_attribute:
         return replace(option, type=type.of)
-    return type_value(TypeVar(cx.derive(option.span.text, closed, ANY), ANY), option.span)
+    return build.type_value(TypeVar(cx.derive(option.span.text, closed, ANY), ANY), option.span)
 
 
 def _present(condition: syntax.Expr | syntax.LetCondition, holds: bool) -> Iterator[syntax.Name]:

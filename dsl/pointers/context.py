@@ -21,43 +21,31 @@ from tgc.dsl.checker.scope import Deed, Namespace, Variable
 from tgc.dsl.checker.structure import symbols_in
 from tgc.dsl.dims import Dim, Opaque, dim
 from tgc.dsl.elements import Elem, Prim, TypeVar, possible
+from tgc.dsl.ir import build
 from tgc.dsl.ir.evaluate import evaluate
 from tgc.dsl.pointers import errors
 from tgc.dsl.pointers.configurations import SIZE_RULES, message_of
 from tgc.dsl.pointers.static import is_static
 from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import BOOL, USIZE, Option, Plain, Tile, Type
+from tgc.dsl.types import BOOL, USIZE, Option, Plain, Tile, Type, unwrapped
 from tgc.grammar import Label, Span, syntax
 
 _MOST_VARIABLES = 256
 
 
-def constant_call(function: str, operands: Sequence[ir.Expr], type: Type, span: Span) -> ir.Expr:
-    args = tuple(ir.Arg(operand, typed=False, span=span) for operand in operands)
-    return ir.Intrinsic(function, args, "constant", type=type, span=span)
-
-
-def type_value(elem: Elem, span: Span) -> ir.Expr:
-    return ir.TypeValue(elem, type=Plain.DTYPE, span=span)
-
-
-def test(left: ir.Expr, op: ir.BinaryOp, right: ir.Expr) -> ir.Expr:
-    return ir.Binary(op, left, right, type=BOOL, span=left.span)
-
-
 def same_type(a: Elem, b: Elem, span: Span) -> ir.Expr:
-    return test(type_value(a, span), "==", type_value(b, span))
+    return build.binary(build.type_value(a, span), "==", build.type_value(b, span))
 
 
 def is_among(elem: Elem, among: frozenset[Prim], span: Span) -> ir.Expr:
     """The test, by the shorter of the two lists that decide it."""
     inside, outside = possible(elem) & among, possible(elem) - among
     if not inside or not outside:
-        return ir.Const(not outside, type=BOOL, span=span)
+        return build.boolean(not outside, span)
     listed = min(inside, outside, key=len)
-    operands = [type_value(each, span) for each in (elem, *(prim for prim in Prim if prim in listed))]
-    found = constant_call("tg.among", operands, BOOL, span)
-    return found if listed is inside else ir.Unary("!", found, type=BOOL, span=span)
+    operands = [build.type_value(each, span) for each in (elem, *(prim for prim in Prim if prim in listed))]
+    found = build.constant_call("tg.among", operands, BOOL, span)
+    return found if listed is inside else build.negated(found)
 
 
 def one_of(options: Sequence[object]) -> str:
@@ -143,10 +131,8 @@ class KernelContext(BodyChecker):
         return self.in_attribute or is_static(value, self._is_fixed)
 
     def _is_fixed(self, symbol: Symbol) -> bool:
-        if symbol in self.constants:
-            return True
-        of = self.variables[symbol].type if symbol in self.parameters and symbol in self.variables else None
-        return (of.of if isinstance(of, Option) else of) in (Plain.STR, Plain.DTYPE)
+        variable = self.variables.get(symbol) if symbol in self.parameters else None
+        return symbol in self.constants or bool(variable and unwrapped(variable.type) in (Plain.STR, Plain.DTYPE))
 
     def static(self, value: ir.Expr, what: str) -> ir.Expr:
         if not self.is_static(value):
@@ -184,9 +170,11 @@ class KernelContext(BodyChecker):
         # The name is given at the top of the body, where an option that is narrowed here may still be `None`.
         for var in dict.fromkeys(ir.find(closed, ir.Var)):
             declared = self.variables[var.symbol].type if var.symbol in self.variables else None
-            if isinstance(declared, Option) and var.type != declared and not any(ir.find(value, ir.IsSome)):
+            if isinstance(declared, Option) and var.type != declared and not ir.contains(value, ir.IsSome):
                 present = ir.IsSome(replace(var, type=declared), type=BOOL, span=var.span)
-                closed = constant_call("choose", [present, closed, sizes.size_value(dim(1), var.span)], USIZE, var.span)
+                closed = build.constant_call(
+                    "choose", [present, closed, sizes.size_value(dim(1), var.span)], USIZE, var.span
+                )
         return dim(self.derive(value.span.text, closed))
 
     def rejoined(self, size: Dim, span: Span) -> Dim:
@@ -195,7 +183,10 @@ class KernelContext(BodyChecker):
             case [((Opaque("/", whole, parts),), count)] if parts.constant == count:
                 old, new = (sizes.size_value(each, span) for each in (size, whole))
                 self.require(
-                    Code.TILE_SIZE, test(old, "==", new), f"`{whole}` must be a multiple of {count}: it is ", new
+                    Code.TILE_SIZE,
+                    build.binary(old, "==", new),
+                    f"`{whole}` must be a multiple of {count}: it is ",
+                    new,
                 )
                 return whole
         return size
@@ -207,8 +198,8 @@ class KernelContext(BodyChecker):
         if then == otherwise:
             return then
         span, among = condition.span, possible(then) | possible(otherwise)
-        value = constant_call(
-            "choose", [condition, type_value(then, span), type_value(otherwise, span)], Plain.DTYPE, span
+        value = build.constant_call(
+            "choose", [condition, build.type_value(then, span), build.type_value(otherwise, span)], Plain.DTYPE, span
         )
         return TypeVar(self.derive(f"{then} or {otherwise}", value, among), among)
 
@@ -220,14 +211,17 @@ class KernelContext(BodyChecker):
             return False
         allowed = one_of([prim for prim in Prim if prim in among & possible(elem)])
         self.require(
-            Code.UNSUPPORTED_TYPE, is_among(elem, among, span), f"{what} takes {allowed}, not ", type_value(elem, span)
+            Code.UNSUPPORTED_TYPE,
+            is_among(elem, among, span),
+            f"{what} takes {allowed}, not ",
+            build.type_value(elem, span),
         )
         return True
 
     def reconciles(self, a: Elem, b: Elem, what: str, span: Span) -> bool:
         if not self.is_deferred(a, b) or not possible(a) & possible(b):
             return False
-        found = (type_value(a, span), " and ", type_value(b, span))
+        found = (build.type_value(a, span), " and ", build.type_value(b, span))
         self.require(
             Code.UNSUPPORTED_TYPE, same_type(a, b, span), f"{what} needs one element type, but there are ", *found
         )
@@ -245,11 +239,11 @@ class KernelContext(BodyChecker):
     def require_choice(self, value: ir.Expr, what: str, options: Sequence[str]) -> None:
         """`value` is a string out of `options`, or `None`."""
         span = value.span
-        tests = [test(value, "==", ir.Const(option, type=Plain.STR, span=span)) for option in options]
+        tests = [build.binary(value, "==", ir.Const(option, type=Plain.STR, span=span)) for option in options]
         if isinstance(value.type, Option):
-            tests.append(ir.Unary("!", ir.IsSome(value, type=BOOL, span=span), type=BOOL, span=span))
+            tests.append(build.negated(ir.IsSome(value, type=BOOL, span=span)))
         listed = one_of([f'"{option}"' for option in options])
-        condition = reduce(lambda a, b: test(a, "|", b), tests)
+        condition = reduce(lambda a, b: build.binary(a, "|", b), tests)
         if evaluate(condition) is False:
             raise errors.bad_argument(f"{what} must be {listed}", span)
         self.require(Code.BAD_ARGUMENTS, condition, f'{what} must be {listed}, but is "', value, '"')

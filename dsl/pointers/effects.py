@@ -2,18 +2,16 @@
 
 from tgc.dsl import ir
 from tgc.dsl.checker.errors import Code
+from tgc.dsl.ir import analysis
+from tgc.dsl.ir.effects import JUMPS
 from tgc.dsl.pointers import errors
 from tgc.dsl.pointers.context import KernelContext
 
 
 def has_effect(cx: KernelContext, value: ir.Expr) -> bool:
     """Whether it writes memory, assigns an outer variable or jumps. A helper can do only the first."""
-    own = {let.symbol for let in ir.find(value, ir.Let)}
-    for node in ir.walk(value):
-        if isinstance(node, ir.Return | ir.Break | ir.Continue) or (
-            isinstance(node, ir.Assign) and node.symbol not in own
-        ):
-            return True
+    if ir.contains(value, *JUMPS) or analysis.carried(value):
+        return True
     called = {call.callee for call in ir.find(value, ir.Call)}
     helpers = [callee for callee in cx.usage.callees if callee.symbol in called]
     for helper in helpers:
@@ -31,14 +29,9 @@ def require_none(cx: KernelContext, value: ir.Expr, member: str) -> None:
 
 def may_skip_the_rest(cx: KernelContext, statement: ir.Stmt) -> bool:
     """Whether it holds a `return` of which the launch cannot tell whether it is reached."""
+    if not ir.contains(statement, ir.Return):
+        return False
     if isinstance(statement, ir.If) and cx.closed(statement.condition):
-        arms = (arm for arm in (statement.then, statement.otherwise) if any(ir.find(arm, ir.Return)))
-        return not all(map(_always_returns, arms))
-    return any(ir.find(statement, ir.Return))
-
-
-def _always_returns(body: ir.Body) -> bool:
-    match body[-1:]:
-        case [ir.If(_, then, otherwise)]:
-            return _always_returns(then) and _always_returns(otherwise)
-    return bool(body) and isinstance(body[-1], ir.Return)
+        arms = (arm for arm in (statement.then, statement.otherwise) if ir.contains(arm, ir.Return))
+        return not all(analysis.ends_in(arm, ir.Return) for arm in arms)
+    return True

@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 from tgc.dsl import ir
 from tgc.dsl.checker import control, loops, operators, ownership, patterns, statements
 from tgc.dsl.checker.arguments import Invocation
-from tgc.dsl.checker.coercion import fields, tuple_of
 from tgc.dsl.checker.context import Loop
 from tgc.dsl.checker.errors import Rejected, flow, values
 from tgc.dsl.checker.scope import Variable
-from tgc.dsl.checker.structure import is_numeric, unit
+from tgc.dsl.checker.structure import is_numeric
 from tgc.dsl.elements import INTEGRAL
+from tgc.dsl.ir import build
 from tgc.dsl.pointers import conditions, errors, memory, shapes
-from tgc.dsl.pointers.context import KernelContext, constant_call, type_value
+from tgc.dsl.pointers.context import KernelContext
 from tgc.dsl.pointers.shapes import shape_of
 from tgc.dsl.types import BOOL, UNIT, USIZE, Block, Option, Plain, Pointers, Tile, Tuple, Type
 from tgc.grammar import Label, Span, syntax
@@ -35,12 +35,6 @@ class _Arm:
 
 
 def conditional(cx: KernelContext, node: syntax.If, hint: Type | None) -> ir.Expr:
-    with cx.block() as before:
-        result = _conditional(cx, node, hint)
-    return ir.Block(tuple(before), result, type=result.type, span=node.span) if before else result
-
-
-def _conditional(cx: KernelContext, node: syntax.If, hint: Type | None) -> ir.Expr:
     test = cx.attempt(_test, cx, node.condition)
     closed = test and cx.closed(test)
     start = _snapshot(cx, node.span)
@@ -64,15 +58,15 @@ def _conditional(cx: KernelContext, node: syntax.If, hint: Type | None) -> ir.Ex
     if node.otherwise:
         then, otherwise = control.check_arms(cx, node.then, node.otherwise, hint, arm)
     else:
-        then, otherwise = arm(node.then, None), unit(node.span)
+        then, otherwise = arm(node.then, None), build.unit(node.span)
     if test is None or then is None or otherwise is None:
         raise Rejected
     if node.otherwise is None and then.type not in (UNIT, Plain.NEVER):
         raise flow.missing_else(then, node.span)
     if cx.is_static(test) and cx.is_static(then) and cx.is_static(otherwise) and then.type == otherwise.type:
         if isinstance(then, ir.TypeValue) and isinstance(otherwise, ir.TypeValue) and closed and not cx.in_attribute:
-            return type_value(cx.chosen(closed, then.of, otherwise.of), node.span)
-        return constant_call("choose", [test, then, otherwise], then.type, node.span)
+            return build.type_value(cx.chosen(closed, then.of, otherwise.of), node.span)
+        return build.constant_call("choose", [test, then, otherwise], then.type, node.span)
     type = _joined(cx, closed, then, otherwise)
     if not is_numeric(type) and type is not Plain.NEVER:
         raise errors.chosen_at_run_time(type, node.span)
@@ -99,8 +93,10 @@ def _merged(
             blocks.append(arm.value)
             continue
         handed = (_fitted(cx, arm.variables[v], of) for v, of in zip(changed, types.items[1:], strict=True))
-        blocks.append(tuple_of((arm.value, *handed), span))
-    result, *handed_over = fields(ownership.temporary(cx, ir.IfValue(test, *blocks, type=types, span=span), "chosen"))
+        blocks.append(build.tuple_of((arm.value, *handed), span))
+    result, *handed_over = build.fields(
+        ownership.temporary(cx, ir.IfValue(test, *blocks, type=types, span=span), "chosen")
+    )
     for variable, value in zip(changed, handed_over, strict=True):
         _go_on_as(cx, variable, value)
     return result
@@ -118,7 +114,9 @@ def _joined(cx: KernelContext, closed: ir.Expr | None, then: ir.Expr, otherwise:
     if Plain.NEVER in (a, b):
         return b if a is Plain.NEVER else a
     if isinstance(a, Tuple) and isinstance(b, Tuple) and len(a.items) == len(b.items):
-        return Tuple(tuple(_joined(cx, closed, *pair) for pair in zip(fields(then), fields(otherwise), strict=True)))
+        return Tuple(
+            tuple(_joined(cx, closed, *pair) for pair in zip(build.fields(then), build.fields(otherwise), strict=True))
+        )
     if isinstance(a, Tile | Block) and isinstance(b, Tile | Block):
         if a.elem == b.elem or closed or cx.reconciles(a.elem, b.elem, "`if`", otherwise.span):
             elem = cx.chosen(closed, a.elem, b.elem) if closed else a.elem
@@ -138,8 +136,8 @@ def _fitted(cx: KernelContext, value: ir.Expr, type: Type) -> ir.Expr:
     if not isinstance(type, Tuple):
         return shapes.layout("itself", shapes.filled(value, shape_of(type)), type)
     with cx.block() as body:
-        pairs = zip(fields(ownership.temporary(cx, value)), type.items, strict=True)
-        result = tuple_of(tuple(_fitted(cx, *pair) for pair in pairs), value.span)
+        pairs = zip(build.fields(ownership.temporary(cx, value)), type.items, strict=True)
+        result = build.tuple_of(tuple(_fitted(cx, *pair) for pair in pairs), value.span)
     return ir.Block(tuple(body), result, type=type, span=value.span)
 
 

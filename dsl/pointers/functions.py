@@ -111,7 +111,7 @@ def _is_elementwise(cx: Context, checked: Signature | None, body: list[ir.Stmt])
     return (
         not any(isinstance(part, Block | Pointers) for type in types for part in parts(type))
         and all(call.function == "where" for call in ir.find(body, ir.Intrinsic))
-        and not any(ir.find(body, ir.Assert))
+        and not ir.contains(body, ir.Assert)
         and not any(callee.usage.device for callee in cx.usage.callees)
     )
 

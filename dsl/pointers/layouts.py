@@ -5,8 +5,8 @@ from tgc.dsl.checker import operators, sizes
 from tgc.dsl.checker.errors import Code
 from tgc.dsl.dims import combine, dim
 from tgc.dsl.elements import FP8, INTEGRAL, Elem, Prim, possible
+from tgc.dsl.ir import build
 from tgc.dsl.pointers import effects, errors, shapes
-from tgc.dsl.pointers.context import test, type_value
 from tgc.dsl.pointers.shapes import Shape, layout, reshaped, shape_arg, shape_of
 from tgc.dsl.pointers.uses import Use
 from tgc.dsl.types import USIZE, Pointers, Tile, Tuple
@@ -20,7 +20,7 @@ def program_axis(use: Use) -> ir.Expr:
 def arange(use: Use) -> ir.Expr:
     cx = use.cx
     start, end = (cx.block_size(cx.infer(use.nodes[name], USIZE)) for name in ("start", "end"))
-    if "step" in use and cx.expect(use.nodes["step"], USIZE) != ir.Const(1, type=USIZE, span=use.span):
+    if "step" in use and cx.expect(use.nodes["step"], USIZE) != build.usize(1, use.span):
         raise errors.bad_argument("the step of `arange` is 1", use.nodes["step"].span, "multiply the result instead")
     length = end - start
     if start.constant is None and start == combine("/", end, dim(2)):
@@ -30,7 +30,7 @@ def arange(use: Use) -> ir.Expr:
     shapes.require_valid(cx, (length,), use.span)
     first, last, zero, most = (sizes.size_value(size, use.span) for size in (start, end, dim(0), dim(2**31)))
     if start != dim(0):
-        inside = test(test(first, ">=", zero), "&", test(last, "<", most))
+        inside = build.binary(build.binary(first, ">=", zero), "&", build.binary(last, "<", most))
         cx.require(Code.TILE_SIZE, inside, "`arange` must lie in 0..2^31, but is ", first, "..", last)
     return use.call(shapes.block([length], Prim.USIZE), use.option(first), use.option(last))
 
@@ -50,7 +50,7 @@ def zeros_like(use: Use) -> ir.Expr:
 def _zeros(use: Use, shape: Shape, elem: Elem) -> ir.Expr:
     if possible(elem) & FP8 or not shape:
         return shapes.filled(ir.Const(0, type=Tile(elem), span=use.span), shape)
-    dtype = use.option(type_value(elem, use.span))
+    dtype = use.option(build.type_value(elem, use.span))
     return use.call(shapes.block(shape, elem), shape_arg(shape, use.span), dtype, function="tl.zeros")
 
 
@@ -66,8 +66,7 @@ def broadcast_to(use: Use) -> ir.Expr:
 def broadcast(use: Use) -> ir.Expr:
     values = [use.value("input"), use.value("other")]
     shape = shapes.common(use.cx, values)
-    items = tuple(shapes.filled(value, shape) for value in values)
-    return ir.Tuple(items, type=Tuple(tuple(item.type for item in items)), span=use.span)
+    return build.tuple_of((shapes.filled(value, shape) for value in values), use.span)
 
 
 def expand_dims(use: Use) -> ir.Expr:
@@ -91,7 +90,7 @@ def reshape(use: Use) -> ir.Expr:
         message = (
             f"`{errors.spelt(shape_of(value.type))}` and `{errors.spelt(shape)}` must have as many elements, but have "
         )
-        use.cx.require(Code.TILE_SIZE, test(before, "==", after), message, before, " and ", after)
+        use.cx.require(Code.TILE_SIZE, build.binary(before, "==", after), message, before, " and ", after)
     return _reshaped(use, value, shape)
 
 
@@ -181,7 +180,7 @@ def hint(use: Use) -> ir.Expr:
             f"{use.what} takes a block, and a value for each of its dimensions", [value], use.span
         )
     for factor in factors:
-        low, high = (ir.Const(limit, type=USIZE, span=factor.span) for limit in (0, 2**31))
-        inside = test(test(factor, ">", low), "&", test(factor, "<", high))
+        low, high = (build.usize(limit, factor.span) for limit in (0, 2**31))
+        inside = build.binary(build.binary(factor, ">", low), "&", build.binary(factor, "<", high))
         cx.require(Code.BAD_ARGUMENTS, inside, "a hint must lie in 1..2^31, but is ", factor)
     return layout(use.row.triton, value, value.type, ir.Arg(tuple(factors), typed=False, span=use.span), span=use.span)

@@ -6,10 +6,10 @@ from tgc.dsl import ir
 from tgc.dsl.checker import operators, sizes
 from tgc.dsl.checker.errors import Code
 from tgc.dsl.elements import INTEGRAL, REAL, Prim
+from tgc.dsl.ir import build
 from tgc.dsl.ir.evaluate import evaluate
 from tgc.dsl.pointers import errors, shapes
-from tgc.dsl.pointers.context import KernelContext, constant_call, test, type_value
-from tgc.dsl.pointers.static import negation
+from tgc.dsl.pointers.context import KernelContext
 from tgc.dsl.pointers.uses import Use
 from tgc.dsl.types import BOOL, UNIT, USIZE, Descriptor, Option, Plain, Pointers, Tile
 from tgc.grammar import Label, Span
@@ -46,7 +46,7 @@ def load(use: Use) -> ir.Expr:
         raise errors.bad_argument("`other` is what a masked lane gets, but there is no `mask`", use.nodes["other"].span)
     if args:
         # Triton leaves a masked lane undefined, which would differ between devices.
-        zero = ir.Const(False if type.elem is Prim.BOOL else 0, type=Tile(type.elem), span=use.span)
+        zero = build.zero(type.elem, use.span)
         args.append(use.arg(_stored(use, "other", pointer, type) if "other" in use else zero, "other"))
     options = _at_most_one(use, [*_texts(use), *use.switch("volatile")])
     return use.call(shapes.block(type.shape, type.elem), pointer, *args, *options)
@@ -77,18 +77,21 @@ def make_descriptor(use: Use) -> ir.Expr:
     if not 0 < len(block) <= _MOST_DIMENSIONS:
         raise errors.bad_argument(f"a descriptor has 1 to {_MOST_DIMENSIONS} dimensions", use.nodes["block_shape"].span)
     shape, strides = (_integers(use, name, len(block)) for name in ("shape", "strides"))
-    if cx.closed(strides[-1]) != ir.Const(1, type=USIZE, span=use.span):
+    if cx.closed(strides[-1]) != build.usize(1, use.span):
         raise errors.bad_argument("the last stride of a descriptor must be the literal 1", strides[-1].span)
     span = use.nodes["block_shape"].span
-    last, bits = sizes.size_value(block[-1], span), constant_call("tg.bits", [type_value(elem, span)], USIZE, span)
-    wide = test(ir.Binary("*", last, bits, type=USIZE, span=span), ">=", ir.Const(128, type=USIZE, span=span))
+    last, bits = (
+        sizes.size_value(block[-1], span),
+        build.constant_call("tg.bits", [build.type_value(elem, span)], USIZE, span),
+    )
+    wide = build.binary(build.binary(last, "*", bits, span), ">=", build.usize(128, span))
     cx.require(
         Code.TILE_SIZE,
         wide,
         "a row of a descriptor's block needs 16 bytes, but has ",
         last,
         " of ",
-        type_value(elem, span),
+        build.type_value(elem, span),
     )
     args = [use.arg(shape, "shape"), use.arg(strides, "strides"), shapes.shape_arg(block, span, "block_shape")]
     if "padding_option" in use:
@@ -151,7 +154,7 @@ def _at_most_one(use: Use, options: list[ir.Arg]) -> list[ir.Arg]:
     """PTX has no access with two of a cache modifier, an eviction policy and `volatile`."""
     for first, second in combinations(options, 2):
         message = f"`{first.keyword}` and `{second.keyword}` cannot be combined in one {use.what}"
-        apart = test(_is_unset(second), "|", _is_unset(first))
+        apart = build.binary(_is_unset(second), "|", _is_unset(first))
         if evaluate(apart) is False:
             raise errors.bad_argument(message, apart.span, "the GPU has no such instruction: keep one of them")
         use.cx.require(Code.BAD_ARGUMENTS, apart, message)
@@ -162,11 +165,11 @@ def _is_unset(option: ir.Arg) -> ir.Expr:
     value = option.value
     assert isinstance(value, ir.Expr)
     if value.type == BOOL:
-        return negation(value)
-    empty = test(value, "==", ir.Const("", type=Plain.STR, span=value.span))
+        return build.negated(value)
+    empty = build.binary(value, "==", ir.Const("", type=Plain.STR, span=value.span))
     if not isinstance(value.type, Option):
         return empty
-    return test(empty, "|", negation(ir.IsSome(value, type=BOOL, span=value.span)))
+    return build.binary(empty, "|", build.negated(ir.IsSome(value, type=BOOL, span=value.span)))
 
 
 def _integers(use: Use, name: str, count: int) -> list[ir.Expr]:

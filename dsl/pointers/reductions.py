@@ -4,11 +4,10 @@ from dataclasses import replace
 
 from tgc.dsl import ir
 from tgc.dsl.checker import operators, ownership, scans, sizes
-from tgc.dsl.checker.coercion import fields, tuple_of
 from tgc.dsl.checker.errors import Code
 from tgc.dsl.elements import INTEGRAL, Prim, acc
+from tgc.dsl.ir import build
 from tgc.dsl.pointers import errors, layouts, shapes
-from tgc.dsl.pointers.context import test
 from tgc.dsl.pointers.shapes import ONE, Shape, shape_of
 from tgc.dsl.pointers.uses import Use
 from tgc.dsl.symbols import Symbol
@@ -31,8 +30,8 @@ def extreme(use: Use) -> ir.Expr:
     with use.cx.block() as body:
         value = ownership.temporary(use.cx, use.numbers("input"))
         found = _reduced(use, value, use.row.triton), _reduced(use, value, f"tg.block_arg{use.row.name}", Prim.USIZE)
-    pair = tuple_of(found, use.span)
-    return ir.Block(tuple(body), pair, type=pair.type, span=use.span)
+    pair = build.tuple_of(found, use.span)
+    return build.block(body, pair, use.span)
 
 
 def position(use: Use) -> ir.Expr:
@@ -45,14 +44,15 @@ def _reduced(use: Use, value: ir.Expr, function: str, elem: Prim | None = None) 
     rank, keeps = len(shape_of(value.type)), use.flag("keep_dims")
     if "axis" not in use:
         result = use.call(Tile(elem or value.elem), layouts.flattened(use, value), use.option(0), function=function)
-        return shapes.filled(result, (ONE,) * rank * keeps)
+        return shapes.filled(result, (ONE,) * rank if keeps else ())
     axis = use.axis("axis", rank)
     type = shapes.block(_without(shape_of(value.type), axis, keeps), elem or value.elem)
-    return use.call(type, value, use.option(axis), *[use.option(True, "keep_dims")] * keeps, function=function)
+    options = [use.option(True, "keep_dims")] if keeps else []
+    return use.call(type, value, use.option(axis), *options, function=function)
 
 
 def _without(shape: Shape, axis: int, keeps: bool) -> Shape:
-    return (*shape[:axis], *[ONE] * keeps, *shape[axis + 1 :])
+    return shape[:axis] + ((ONE,) if keeps else ()) + shape[axis + 1 :]
 
 
 def _widened(use: Use) -> ir.Expr:
@@ -91,7 +91,7 @@ def topk(use: Use) -> ir.Expr:
     size = cx.block_size(cx.infer(use.nodes["k"], USIZE))
     shapes.require_valid(cx, (size,), use.nodes["k"].span)
     k, length = sizes.size_value(size, use.span), sizes.size_value(last, use.span)
-    cx.require(Code.TILE_SIZE, test(k, "<=", length), "`k` is ", k, ", but the block has only ", length)
+    cx.require(Code.TILE_SIZE, build.binary(k, "<=", length), "`k` is ", k, ", but the block has only ", length)
     return use.call(shapes.block([*leading, size], value.elem), value, use.option(k))
 
 
@@ -133,7 +133,7 @@ def combination(use: Use) -> ir.Expr:
     scalars, shape = [Tile(cx.element(operand)) for operand in operands], shapes.common(cx, operands)
     if not shape:
         raise errors.bad_argument(f"{use.what} takes a block, or a tuple of blocks", node.span)
-    reverse = use.constant("reverse", BOOL) if "reverse" in use else ir.Const(False, type=BOOL, span=use.span)
+    reverse = use.constant("reverse", BOOL) if "reverse" in use else build.boolean(False, use.span)
     axis, keeps, count = use.axis("axis", len(shape)), use.flag("keep_dims"), len(operands)
     symbols, combine = scans.combining(cx, use.nodes["combine_fn"], scalars)
     result = _without(shape, axis, keeps) if use.row.name == "reduce" else shape
@@ -153,4 +153,4 @@ def combination(use: Use) -> ir.Expr:
     chosen: ir.Expr = ir.IfValue(reverse, replace(found, reverse=True), found, type=found.type, span=use.span)
     if isinstance(reverse, ir.Const):
         chosen = replace(found, reverse=bool(reverse.value))
-    return chosen if isinstance(node, syntax.Tuple) else fields(chosen)[0]
+    return chosen if isinstance(node, syntax.Tuple) else build.fields(chosen)[0]

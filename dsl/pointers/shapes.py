@@ -8,8 +8,9 @@ from tgc.dsl.checker import sizes
 from tgc.dsl.checker.errors import Code
 from tgc.dsl.dims import Dim, combine, dim
 from tgc.dsl.elements import Elem
+from tgc.dsl.ir import build
 from tgc.dsl.pointers import errors
-from tgc.dsl.pointers.context import KernelContext, constant_call, test
+from tgc.dsl.pointers.context import KernelContext
 from tgc.dsl.types import BOOL, Block, Borrow, Pointers, Tensor, Tile, Type
 from tgc.grammar import Label, Span, syntax
 
@@ -62,7 +63,7 @@ def require_valid(cx: KernelContext, shape: Shape, span: Span) -> None:
     for size in shape:
         value = sizes.size_value(size, span)
         named = "" if size.constant is not None else f"`{size}` "
-        holds = constant_call("tg.is_power_of_2", [value], BOOL, span)
+        holds = build.constant_call("tg.is_power_of_2", [value], BOOL, span)
         cx.require(Code.TILE_SIZE, holds, f"the block size {named}must be a power of two, but is ", value)
     require_small(cx, shape, span)
 
@@ -70,7 +71,7 @@ def require_valid(cx: KernelContext, shape: Shape, span: Span) -> None:
 def require_small(cx: KernelContext, shape: Shape, span: Span) -> None:
     elements, most = (sizes.size_value(size, span) for size in (count(shape, span), dim(MOST_ELEMENTS)))
     message = f"a block holds at most {MOST_ELEMENTS} elements, but `{errors.spelt(shape)}` has "
-    cx.require(Code.TILE_SIZE, test(elements, "<=", most), message, elements)
+    cx.require(Code.TILE_SIZE, build.binary(elements, "<=", most), message, elements)
 
 
 def common(cx: KernelContext, values: Iterable[ir.Expr]) -> Shape:

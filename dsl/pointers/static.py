@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 
 from tgc.dsl import ir
 from tgc.dsl.elements import INTEGRAL, Prim, possible
+from tgc.dsl.ir import build
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import BOOL, USIZE, Tile
 
@@ -56,7 +57,7 @@ def may_be(
     It evaluates a right operand only where the constants of the left one leave the result open.
     """
     if is_constant(condition):
-        return condition if outcome else negation(condition)
+        return condition if outcome else build.negated(condition)
     match condition:
         case ir.Var(symbol):
             return named.get((symbol, outcome))
@@ -69,14 +70,6 @@ def may_be(
             needs_both, span = (op == "&") == outcome, condition.span
             if a is None or b is None:
                 return (a or b) if needs_both else None
-            settled = ir.Const(not needs_both, type=BOOL, span=span)
-            operands = (a, b, settled) if needs_both else (a, settled, b)
-            args = tuple(ir.Arg(operand, typed=False, span=span) for operand in operands)
-            return ir.Intrinsic("choose", args, "constant", type=BOOL, span=span)
+            settled = build.boolean(not needs_both, span)
+            return build.constant_call("choose", (a, b, settled) if needs_both else (a, settled, b), BOOL, span)
     return None
-
-
-def negation(condition: ir.Expr) -> ir.Expr:
-    if isinstance(condition, ir.Unary):
-        return condition.operand
-    return ir.Unary("!", condition, type=BOOL, span=condition.span)

@@ -7,6 +7,7 @@ from tgc.dsl import ir
 from tgc.dsl.checker import operators
 from tgc.dsl.checker.arguments import Invocation
 from tgc.dsl.elements import Elem, Prim
+from tgc.dsl.ir import build
 from tgc.dsl.pointers import effects, errors, shapes
 from tgc.dsl.pointers.context import KernelContext
 from tgc.dsl.pointers.shapes import Shape
@@ -109,9 +110,7 @@ class Use:
 
     def flag(self, name: str) -> bool:
         value = (
-            self.cx.closed(self.cx.expect(self.nodes[name], BOOL))
-            if name in self
-            else ir.Const(False, type=BOOL, span=self.span)
+            self.cx.closed(self.cx.expect(self.nodes[name], BOOL)) if name in self else build.boolean(False, self.span)
         )
         if not isinstance(value, ir.Const):
             raise errors.bad_argument(f"`{name}` must be `true` or `false`", self.nodes[name].span)

@@ -71,7 +71,7 @@ def wrong_borrow(value: ir.Expr, found: Tensor, wanted: Tensor, because: Label |
 
 def lost(place: Place, loss: Loss, *, in_loop: bool = False) -> Rejected:
     name, cause = place.symbol.name, loss.cause.name
-    when = ", in another turn of the loop" * in_loop
+    when = ", in another turn of the loop" if in_loop else ""
     if loss.cause is place.symbol:
         help = f"lend it with `&{name}`; an owned tensor has one name at a time"
         moved = mark(loss.place.span, f"moved here{when}")

@@ -51,9 +51,9 @@ def outside_bound(generic: ir.Generic, elem: Elem, span: Span) -> Rejected:
     assert isinstance(generic.type, Tile)
     among = possible(generic.type.elem)
     outside = possible(elem) - among
-    label = f"this makes `{generic.symbol.name}` `{elem}`" + (
-        f", which may be `{bound(outside)}`" * (len(possible(elem)) > 1)
-    )
+    label = f"this makes `{generic.symbol.name}` `{elem}`"
+    if len(possible(elem)) > 1:
+        label += f", which may be `{bound(outside)}`"
     help = "convert it, or widen the bound"
     return reject(
         Code.OUTSIDE_BOUND,

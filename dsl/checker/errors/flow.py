@@ -45,11 +45,11 @@ def device_bound(span: Span) -> Rejected:
     )
 
 
-def not_iterable(span: Span) -> Rejected:
+def not_iterable(span: Span, callee: str | None = None) -> Rejected:
     help = "a loop runs over `a..b`, `(a..b).step_by(n)`, `tiles(N)` or `segments(M, offsets)`"
-    if span.text.startswith("range("):
+    if callee == "range":
         help = "Python's `range(n)` is `0..n`, and `range(a, b, step)` is `(a..b).step_by(step)`"
-    elif span.text.startswith("tile("):
+    elif callee == "tile":
         help = "did you mean `tiles`?"
     return reject(Code.BAD_LOOP, "cannot loop over this", span, help=help)
 

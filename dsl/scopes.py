@@ -4,7 +4,6 @@ from collections import ChainMap
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from tgc.dsl.drafts.context import plain_name
 from tgc.grammar import syntax as s
 
 Binding = s.Spanned
@@ -30,6 +29,22 @@ def resolve(function: s.Function) -> Scopes:
     if function.body:
         _visit(function.body, ChainMap({node.name.text: node for node in declared}), scopes)
     return scopes
+
+
+def plain_name(node: s.Spanned | None) -> str | None:
+    """The text of a path or type that is one bare name."""
+    match node:
+        case s.Path(segments=(name,), generics=None) | s.TermName(segments=(name,), args=None):
+            return name.text
+    return None
+
+
+def last_name(callee: s.Expr) -> str | None:
+    """The name at the end of a path, or of a method."""
+    match callee:
+        case s.Path(segments=(*_, name)) | s.Member(name=name):
+            return name.text
+    return None
 
 
 def names_in(pattern: s.Pattern) -> list[s.NamePattern]:
