@@ -44,9 +44,8 @@ def with_backward(cx: Context, forward: ir.Function, attribute: syntax.Attribute
             raise items.nested_backward_parameter(param.symbol)
     taken = [offered[param.symbol.name] for param in signature.params]
     if not any(isinstance(source, str) and source.startswith("grad_") for source, _ in taken):
-        raise items.bad_backward(
-            target.span, f"`{callee.symbol.name}` takes no gradient of a result, such as `grad_out`"
-        )
+        message = f"`{callee.symbol.name}` takes no gradient of a result, such as `grad_out`"
+        raise items.bad_backward(target.span, message)
     written = {param.symbol.name: value for param, (_, value) in zip(signature.params, taken, strict=True)}
     with cx.block() as before:
         call = calls.invoke(cx, callee, Instance(), written, target.span)

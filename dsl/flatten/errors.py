@@ -8,34 +8,22 @@ from tgc.grammar.source import Span
 
 
 def under_tile_condition(span: Span, what: str, axes: frozenset[Symbol], call: Span | None) -> Diagnostic:
-    return Diagnostic(
-        "error",
-        "helper-under-tile-condition",
-        f"an `if` on a tile over {_listed(axes)} cannot hold {what}",
-        call or span,
-        labels=(Label(span, "the helper has it here"),) if call else (),
-        help="call the helper before the `if`, and select its result",
-    )
+    message = f"an `if` on a tile over {_listed(axes)} cannot hold {what}"
+    labels = (Label(span, "the helper has it here"),) if call else ()
+    help = "call the helper before the `if`, and select its result"
+    return Diagnostic("error", "helper-under-tile-condition", message, call or span, labels=labels, help=help)
 
 
 def bound_with_statements(span: Span) -> Diagnostic:
-    return Diagnostic(
-        "error",
-        "range-bound",
-        "in the header of a `par for`, an end of a `range` cannot branch or loop",
-        span,
-        help="compute it before the loop, or read it with `x.get([i], fill)`",
-    )
+    message = "in the header of a `par for`, an end of a `range` cannot branch or loop"
+    help = "compute it before the loop, or read it with `x.get([i], fill)`"
+    return Diagnostic("error", "range-bound", message, span, help=help)
 
 
 def empty_pack(span: Span) -> Diagnostic:
-    return Diagnostic(
-        "error",
-        "empty-pack-index",
-        "a computed index cannot address leading dimensions that the caller's tensor does not have",
-        span,
-        help="give the tensor a leading dimension with `.reshape`",
-    )
+    message = "a computed index cannot address leading dimensions that the caller's tensor does not have"
+    help = "give the tensor a leading dimension with `.reshape`"
+    return Diagnostic("error", "empty-pack-index", message, span, help=help)
 
 
 def written_empty_pack(span: Span) -> Diagnostic:
@@ -44,13 +32,9 @@ def written_empty_pack(span: Span) -> Diagnostic:
 
 
 def chosen_on_device(span: Span) -> Diagnostic:
-    return Diagnostic(
-        "error",
-        "chosen-on-device",
-        "a tensor or an `Option` cannot be chosen inside a `par for`",
-        span,
-        help="choose it before the loop, or access each one in its own arm of the `if`",
-    )
+    message = "a tensor or an `Option` cannot be chosen inside a `par for`"
+    help = "choose it before the loop, or access each one in its own arm of the `if`"
+    return Diagnostic("error", "chosen-on-device", message, span, help=help)
 
 
 def _listed(axes: frozenset[Symbol]) -> str:

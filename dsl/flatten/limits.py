@@ -58,20 +58,12 @@ def nests_too_deeply(body: ir.Body, loops: int = 0, blocks: int = 0) -> bool:
 
 
 def too_deeply_nested(function: ir.Function) -> Diagnostic:
-    return Diagnostic(
-        "error",
-        "inline-limit",
-        f"`{function.symbol.name}` is nested too deeply once its helpers are inlined",
-        function.symbol.origin,
-        help=f"at most {MAX_LOOPS} loops and {MAX_BLOCKS} blocks may nest; what follows an early `return` is a block",
-    )
+    message = f"`{function.symbol.name}` is nested too deeply once its helpers are inlined"
+    help = f"at most {MAX_LOOPS} loops and {MAX_BLOCKS} blocks may nest; what follows an early `return` is a block"
+    return Diagnostic("error", "inline-limit", message, function.symbol.origin, help=help)
 
 
 def _refusal(function: ir.Function, call: ir.Call, excess: str) -> Diagnostic:
-    return Diagnostic(
-        "error",
-        "inline-limit",
-        f"inlining `{call.callee.name}` {excess} `{function.symbol.name}`",
-        call.span,
-        help="each call of a helper becomes a copy of its body: repeat work with a loop",
-    )
+    message = f"inlining `{call.callee.name}` {excess} `{function.symbol.name}`"
+    help = "each call of a helper becomes a copy of its body: repeat work with a loop"
+    return Diagnostic("error", "inline-limit", message, call.span, help=help)

@@ -198,9 +198,8 @@ def _require_accumulator(cx: KernelContext, elem: Elem, out: Elem, span: Span) -
     if out == acc(elem) or all(total == acc(prim) or prim is total is Prim.F16 for prim, total in pairs):
         return
     if not cx.is_deferred(elem, out):
-        raise errors.error(
-            Code.UNSUPPORTED_TYPE, f"a `dot` of `{elem}` cannot accumulate in `{out}`", span, f"use `{acc(elem)}`"
-        )
+        help = f"use `{acc(elem)}`"
+        raise errors.error(Code.UNSUPPORTED_TYPE, f"a `dot` of `{elem}` cannot accumulate in `{out}`", span, help)
     halves = build.binary(same_type(elem, Prim.F16, span), "&", same_type(out, Prim.F16, span))
     message = ("a `dot` of ", build.type_value(elem, span), " cannot accumulate in ", build.type_value(out, span))
     cx.require(Code.UNSUPPORTED_TYPE, build.binary(same_type(out, acc(elem), span), "|", halves), *message)

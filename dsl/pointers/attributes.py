@@ -90,9 +90,8 @@ class _Reader:
             for symbol in sorted(tuned.keys() - settings.keys() - {*self.options.values()}):
                 default = self.constants[symbol.name].default
                 if default is None or needs(default):
-                    raise errors.bad_attribute(
-                        f"this `#[autotune]` does not set `{symbol.name}`, as another does", place
-                    )
+                    message = f"this `#[autotune]` does not set `{symbol.name}`, as another does"
+                    raise errors.bad_attribute(message, place)
                 settings[symbol] = ir.Setting(symbol, (default,), span=place)
         waiting = set(self.heuristics)
         for symbol, setting in self.heuristics.items():
@@ -105,9 +104,8 @@ class _Reader:
             sum(math.prod(len(s.values) for s in settings.values()) for _, settings in self.search)
             > _MOST_CONFIGURATIONS
         ):
-            raise errors.bad_attribute(
-                f"a search holds at most {_MOST_CONFIGURATIONS} configurations", self.search[-1][0]
-            )
+            message = f"a search holds at most {_MOST_CONFIGURATIONS} configurations"
+            raise errors.bad_attribute(message, self.search[-1][0])
         key = None if self.key is None else tuple(s for s in self.key if s not in tuned and s not in self.heuristics)
         search = tuple(tuple(settings.values()) for _, settings in self.search)
         zeroed = tuple(self.zeroed.values())
@@ -156,9 +154,8 @@ class _Reader:
         elif name in OPTIONS and name not in self.scalars:
             symbol = self.options.setdefault(name, Symbol(name, arg.name.span))
         elif name in self.scalars:
-            raise errors.bad_attribute(
-                f"only a constant can be set, and `{name}` is none", arg.name.span, "mark it `const`"
-            )
+            message = f"only a constant can be set, and `{name}` is none"
+            raise errors.bad_attribute(message, arg.name.span, "mark it `const`")
         else:
             raise calls.unknown_argument("this kernel", arg.name, [*self.constants, *OPTIONS], "constant")
         values = tuple(self._value(node, wanted) for node in nodes)

@@ -220,9 +220,8 @@ class KernelChecker(KernelContext):
             case syntax.Path(segments=(syntax.Name(text="triton"), *modules, name)) as path:
                 _require_modules(modules)
                 if name.text in _REPLACED:
-                    raise errors.bad_argument(
-                        "block pointers are not supported", path.span, f"use `triton::{_REPLACED[name.text]}`"
-                    )
+                    message = "block pointers are not supported"
+                    raise errors.bad_argument(message, path.span, f"use `triton::{_REPLACED[name.text]}`")
                 if name.text in ("range", "static_range"):
                     raise names.wrong_place(name.text, node.span, "the header of a `for`")
                 if name.text not in ROWS:

@@ -176,9 +176,8 @@ def hint(use: Use) -> ir.Expr:
     rank = len(shape_of(value.type))
     factors = [cx.static(cx.expect(node, USIZE), "a hint") for node in use.items("values")]
     if len(factors) != (max(rank, 1) if use.row.name == "multiple_of" else rank) or not factors:
-        raise errors.shapes_differ(
-            f"{use.what} takes a block, and a value for each of its dimensions", [value], use.span
-        )
+        message = f"{use.what} takes a block, and a value for each of its dimensions"
+        raise errors.shapes_differ(message, [value], use.span)
     for factor in factors:
         low, high = (build.usize(limit, factor.span) for limit in (0, 2**31))
         inside = build.binary(build.binary(factor, ">", low), "&", build.binary(factor, "<", high))

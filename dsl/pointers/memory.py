@@ -27,9 +27,8 @@ def offset(cx: KernelContext, pointer: ir.Expr, op: str, by: ir.Expr, span: Span
     """`pointer + by` or `pointer - by`."""
     if op not in ("+", "-") or isinstance(shapes.as_pointers(by).type, Pointers):
         help = "to read what it points to, use `triton::load`"
-        raise errors.error(
-            Code.TYPE_MISMATCH, "a pointer can only be moved, by adding or subtracting integers", span, help
-        )
+        message = "a pointer can only be moved, by adding or subtracting integers"
+        raise errors.error(Code.TYPE_MISMATCH, message, span, help)
     operators.require_among(cx, by, INTEGRAL, "moving a pointer")
     if op == "-":
         by = operators.converted(cx, by, Prim.USIZE, by.span)

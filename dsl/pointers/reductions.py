@@ -109,9 +109,8 @@ def gather(use: Use) -> ir.Expr:
     have, want = shape_of(source.type), shape_of(index.type)
     axis = use.axis("axis", len(have))
     if len(have) != len(want) or _without(have, axis, False) != _without(want, axis, False):
-        raise errors.shapes_differ(
-            "`src` and `index` must have the same sizes but along `axis`", (source, index), use.span
-        )
+        message = "`src` and `index` must have the same sizes but along `axis`"
+        raise errors.shapes_differ(message, (source, index), use.span)
     return use.call(shapes.block(want, source.elem), source, index, use.option(axis))
 
 

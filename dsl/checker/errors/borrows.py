@@ -16,27 +16,15 @@ def immutable(variable: Variable, span: Span, verb: str) -> Rejected:
     help = None if isinstance(variable.type, Axis) else f"declare it as `mut {name}`"
     if help and verb == "assign to":
         help += f", or shadow it with `let {name} = ..`"
-    return reject(
-        Code.IMMUTABLE,
-        f"cannot {verb} `{name}`, which is not `mut`",
-        span,
-        "",
-        mark(variable.origin, "bound here"),
-        help=help,
-    )
+    message = f"cannot {verb} `{name}`, which is not `mut`"
+    return reject(Code.IMMUTABLE, message, span, "", mark(variable.origin, "bound here"), help=help)
 
 
 def outer_variable(variable: Variable, span: Span, kernel: Span) -> Rejected:
     message = f"`{variable.symbol.name}` is read-only inside this `par for`"
     labels = mark(variable.origin, "bound outside the loop"), mark(kernel, "its iterations run at once")
-    return reject(
-        Code.OUTER_VARIABLE,
-        message,
-        span,
-        "",
-        *labels,
-        help="gather results in a tensor, as in `total[0].atomic_add(v)`",
-    )
+    help = "gather results in a tensor, as in `total[0].atomic_add(v)`"
+    return reject(Code.OUTER_VARIABLE, message, span, "", *labels, help=help)
 
 
 def read_only(tensor: ir.Expr, variable: Variable | None, *, parameter: bool) -> Rejected:
@@ -46,14 +34,8 @@ def read_only(tensor: ir.Expr, variable: Variable | None, *, parameter: bool) ->
         else "views and `&` borrows are read-only: write to the tensor itself"
     )
     declared = mark(variable.origin, f"this is `{variable.type}`") if variable else None
-    return reject(
-        Code.READ_ONLY,
-        f"cannot write through `{quoted(tensor.span, 'this')}`, a shared borrow",
-        tensor.span,
-        "",
-        declared,
-        help=help,
-    )
+    message = f"cannot write through `{quoted(tensor.span, 'this')}`, a shared borrow"
+    return reject(Code.READ_ONLY, message, tensor.span, "", declared, help=help)
 
 
 def wrong_borrow(value: ir.Expr, found: Tensor, wanted: Tensor, because: Label | None) -> Rejected:
@@ -75,14 +57,8 @@ def lost(place: Place, loss: Loss, *, in_loop: bool = False) -> Rejected:
     if loss.cause is place.symbol:
         help = f"lend it with `&{name}`; an owned tensor has one name at a time"
         moved = mark(loss.place.span, f"moved here{when}")
-        return reject(
-            Code.MOVED,
-            f"`{name}` is used after it has moved",
-            place.span,
-            "" if moved and moved.span != place.span else when[2:],
-            moved,
-            help=help,
-        )
+        label = "" if moved and moved.span != place.span else when[2:]
+        return reject(Code.MOVED, f"`{name}` is used after it has moved", place.span, label, moved, help=help)
     message = f"`{name}` borrows from `{cause}`, which is {loss.how} while the borrow is in use"
     labels = mark(loss.place.span, f"`{cause}` is {loss.how} here"), mark(place.symbol.origin, "the borrow starts here")
     help = f"write to another tensor, or borrow `{cause}` again afterwards"
@@ -93,24 +69,14 @@ def aliased(first: Place, how: Borrow, second: Place, again: Borrow) -> Rejected
     a, b = first.symbol.name, second.symbol.name
     message = f"`{a}` stands here twice" if a == b else f"`{a}` and `{b}` may share memory"
     help = "a tensor that is written or moved shares no memory with another"
-    return reject(
-        Code.BORROW_CONFLICT,
-        message,
-        second.span,
-        f"{_USES[again]} here",
-        mark(first.span, f"{_USES[how]} here"),
-        help=help,
-    )
+    label = f"{_USES[again]} here"
+    return reject(Code.BORROW_CONFLICT, message, second.span, label, mark(first.span, f"{_USES[how]} here"), help=help)
 
 
 def mutable_borrow_assigned(variable: Variable, span: Span) -> Rejected:
     name = variable.symbol.name
-    return reject(
-        Code.BORROW_CONFLICT,
-        f"`{name}` holds a `&mut`, so it cannot be assigned",
-        span,
-        help=f"shadow it with `let {name} = ..`",
-    )
+    message = f"`{name}` holds a `&mut`, so it cannot be assigned"
+    return reject(Code.BORROW_CONFLICT, message, span, help=f"shadow it with `let {name} = ..`")
 
 
 def borrow_outlives_turn(variable: Variable, span: Span) -> Rejected:

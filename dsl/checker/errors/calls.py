@@ -18,9 +18,8 @@ def too_many_arguments(owner: str, params: Sequence[str], span: Span, origin: Sp
 
 
 def missing_arguments(owner: str, missing: Sequence[str], span: Span, origin: Span | None) -> Rejected:
-    return reject(
-        Code.BAD_ARGUMENTS, f"this call of `{owner}` lacks {listing(missing)}", span, "", mark(origin, "defined here")
-    )
+    message = f"this call of `{owner}` lacks {listing(missing)}"
+    return reject(Code.BAD_ARGUMENTS, message, span, "", mark(origin, "defined here"))
 
 
 def unknown_argument(owner: str, name: syntax.Name, known: Sequence[str], kind: str) -> Rejected:
@@ -42,9 +41,8 @@ def generic_count(owner: str, count: int, span: Span) -> Rejected:
 
 def pack_given(generic: ir.Generic, span: Span) -> Rejected:
     help = "name the other generics, as in `f::<Out = f32>(..)`"
-    return reject(
-        Code.BAD_ARGUMENTS, f"the pack `{generic.symbol.name}` comes from an argument's shape alone", span, help=help
-    )
+    message = f"the pack `{generic.symbol.name}` comes from an argument's shape alone"
+    return reject(Code.BAD_ARGUMENTS, message, span, help=help)
 
 
 def outside_bound(generic: ir.Generic, elem: Elem, span: Span) -> Rejected:
@@ -55,14 +53,8 @@ def outside_bound(generic: ir.Generic, elem: Elem, span: Span) -> Rejected:
     if len(possible(elem)) > 1:
         label += f", which may be `{bound(outside)}`"
     help = "convert it, or widen the bound"
-    return reject(
-        Code.OUTSIDE_BOUND,
-        f"`{elem}` is not in `{bound(among)}`",
-        span,
-        label,
-        mark(generic.span, "the bound"),
-        help=help,
-    )
+    message = f"`{elem}` is not in `{bound(among)}`"
+    return reject(Code.OUTSIDE_BOUND, message, span, label, mark(generic.span, "the bound"), help=help)
 
 
 def not_inferred(owner: str, generic: Symbol, span: Span) -> Rejected:
@@ -98,26 +90,20 @@ def tile_for_scalar(callee: Symbol, param: ir.Param, value: ir.Expr) -> Rejected
 
 
 def unknown_element(name: str, span: Span) -> Rejected:
-    return reject(
-        Code.CANNOT_INFER,
-        f"`{name}` needs an element type",
-        span,
-        help=f"write `{name}::<f32>({'..' * (name != '.to')})`",
-    )
+    message = f"`{name}` needs an element type"
+    return reject(Code.CANNOT_INFER, message, span, help=f"write `{name}::<f32>({'..' * (name != '.to')})`")
 
 
 def not_an_element_type(value: ir.Expr) -> Rejected:
     help = "name an element type, or bind the choice with a `let` first"
-    return reject(
-        Code.TYPE_MISMATCH, "expected the name of an element type", value.span, f"this is `{value.type}`", help=help
-    )
+    message = "expected the name of an element type"
+    return reject(Code.TYPE_MISMATCH, message, value.span, f"this is `{value.type}`", help=help)
 
 
 def recursion(callee: Symbol, span: Span) -> Rejected:
     defined = mark(callee.origin, "defined here")
-    return reject(
-        Code.CYCLE, f"`{callee.name}` calls itself", span, "", defined, help="functions are not recursive: use a loop"
-    )
+    message = f"`{callee.name}` calls itself"
+    return reject(Code.CYCLE, message, span, "", defined, help="functions are not recursive: use a loop")
 
 
 def unknown_precision(span: Span, known: Sequence[str]) -> Rejected:

@@ -18,31 +18,20 @@ def host_work_in_kernel(what: str, span: Span, kernel: Span) -> Rejected:
 
 
 def host_work_in_helper(host: Deed, device: Deed) -> Rejected:
-    return reject(
-        Code.WRONG_PLACE,
-        f"{host.what} runs on the host",
-        host.span,
-        "",
-        mark(device.span, "this makes the function a device helper"),
-    )
+    note = mark(device.span, "this makes the function a device helper")
+    return reject(Code.WRONG_PLACE, f"{host.what} runs on the host", host.span, "", note)
 
 
 def device_work_on_host(device: Deed, host: Deed) -> Rejected:
     why = mark(host.span, "this makes the function run on the host")
-    return reject(
-        Code.WRONG_PLACE, f"{device.what} runs on the device", device.span, "", why, help="put it inside a `par for`"
-    )
+    message = f"{device.what} runs on the device"
+    return reject(Code.WRONG_PLACE, message, device.span, "", why, help="put it inside a `par for`")
 
 
 def device_bound(span: Span) -> Rejected:
     help = "loop over it inside the kernel with `for`, or use `tiles(N, range = lo..hi)`"
-    return reject(
-        Code.BAD_LOOP,
-        "the host must know the bounds of a parallel range",
-        span,
-        "only the device knows this",
-        help=help,
-    )
+    message = "the host must know the bounds of a parallel range"
+    return reject(Code.BAD_LOOP, message, span, "only the device knows this", help=help)
 
 
 def not_iterable(span: Span, callee: str | None = None) -> Rejected:
@@ -76,9 +65,8 @@ def position_on_tile(position: ir.Expr) -> Rejected:
 
 def while_on_tile(test: ir.Expr) -> Rejected:
     help = f"reduce it with `.any({min(test.axes).name})`"
-    return reject(
-        Code.BAD_LOOP, "the condition of a `while` must be a scalar", test.span, f"this is `{test.type}`", help=help
-    )
+    message = "the condition of a `while` must be a scalar"
+    return reject(Code.BAD_LOOP, message, test.span, f"this is `{test.type}`", help=help)
 
 
 def outside_loop(keyword: str, span: Span) -> Rejected:
@@ -87,9 +75,8 @@ def outside_loop(keyword: str, span: Span) -> Rejected:
 
 def leaves_kernel(keyword: str, span: Span, kernel: Span) -> Rejected:
     where = mark(kernel, "its iterations run at once")
-    return reject(
-        Code.BAD_LOOP, f"`{keyword}` cannot leave a `par for`", span, "", where, help="`continue` ends this iteration"
-    )
+    message = f"`{keyword}` cannot leave a `par for`"
+    return reject(Code.BAD_LOOP, message, span, "", where, help="`continue` ends this iteration")
 
 
 def ambiguous_break(span: Span, loop: Span) -> Rejected:
@@ -108,14 +95,9 @@ def not_a_condition(value: ir.Expr) -> Rejected:
 
 def missing_else(then: ir.Expr, span: Span) -> Rejected:
     arm = mark(then.span, f"this is `{then.type}`")
-    return reject(
-        Code.TYPE_MISMATCH,
-        "an `if` with no `else` has no value",
-        span.before().to(then.span.before()),
-        "",
-        arm,
-        help="add an `else`, or end the arm with `;`",
-    )
+    message = "an `if` with no `else` has no value"
+    help = "add an `else`, or end the arm with `;`"
+    return reject(Code.TYPE_MISMATCH, message, span.before().to(then.span.before()), "", arm, help=help)
 
 
 def no_result(node: syntax.Function, result: Type) -> Rejected:
@@ -123,14 +105,8 @@ def no_result(node: syntax.Function, result: Type) -> Rejected:
     last = node.body.statements[-1] if node.body.statements else None
     message = f"`{node.name.text}` must give a `{result}`, but its body has no value"
     if isinstance(last, syntax.ExprStatement) and last.terminated:
-        return reject(
-            Code.TYPE_MISMATCH,
-            message,
-            last.span,
-            "",
-            mark(node.result.span, "declared here"),
-            help="remove the last `;`",
-        )
+        note = mark(node.result.span, "declared here")
+        return reject(Code.TYPE_MISMATCH, message, last.span, "", note, help="remove the last `;`")
     return reject(Code.TYPE_MISMATCH, message, node.result.span, help="end the body with the result, and no `;`")
 
 
@@ -152,30 +128,19 @@ def lacks_guard_axes(what: str, axes: frozenset[Symbol], span: Span, test: Span)
 
 
 def chosen_per_element(type: Type, span: Span, test: ir.Expr) -> Rejected:
-    return reject(
-        Code.GUARDED_ARM,
-        f"a condition on a tile cannot choose a `{type}`",
-        span,
-        "",
-        mark(test.span, f"this is `{test.type}`"),
-    )
+    message = f"a condition on a tile cannot choose a `{type}`"
+    return reject(Code.GUARDED_ARM, message, span, "", mark(test.span, f"this is `{test.type}`"))
 
 
 def escapes(symbol: Symbol, value: ir.Expr) -> Rejected:
     message = f"the type `{value.type}` names `{symbol.name}`, which ends with this block"
-    return reject(
-        Code.BAD_BINDING, message, value.span, "", mark(symbol.origin, "bound here"), help="bind it before the block"
-    )
+    note = mark(symbol.origin, "bound here")
+    return reject(Code.BAD_BINDING, message, value.span, "", note, help="bind it before the block")
 
 
 def bound_twice(name: syntax.Name, first: syntax.Name) -> Rejected:
-    return reject(
-        Code.DUPLICATE_NAME,
-        f"`{name.text}` is bound twice in one pattern",
-        name.span,
-        "",
-        mark(first.span, "first here"),
-    )
+    message = f"`{name.text}` is bound twice in one pattern"
+    return reject(Code.DUPLICATE_NAME, message, name.span, "", mark(first.span, "first here"))
 
 
 def mutable_axis(span: Span) -> Rejected:
@@ -183,12 +148,8 @@ def mutable_axis(span: Span) -> Rejected:
 
 
 def no_initial_value(span: Span) -> Rejected:
-    return reject(
-        Code.BAD_BINDING,
-        "a `let` needs a value",
-        span,
-        help="an `if` is an expression: `let x = if c { a } else { b };`",
-    )
+    message = "a `let` needs a value"
+    return reject(Code.BAD_BINDING, message, span, help="an `if` is an expression: `let x = if c { a } else { b };`")
 
 
 def no_value(span: Span) -> Rejected:
@@ -196,9 +157,5 @@ def no_value(span: Span) -> Rejected:
 
 
 def not_assignable(span: Span) -> Rejected:
-    return reject(
-        Code.BAD_BINDING,
-        "cannot assign to this",
-        span,
-        help="assign to a `let mut` variable, or to elements of a tensor",
-    )
+    message = "cannot assign to this"
+    return reject(Code.BAD_BINDING, message, span, help="assign to a `let mut` variable, or to elements of a tensor")

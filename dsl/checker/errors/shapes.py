@@ -34,13 +34,8 @@ def not_a_dimension(value: ir.Expr, *, in_kernel: bool) -> Rejected:
         help = "the host must know it: for a length that the device computes, write `tiles(N, range = ..length)`"
     else:
         help = "bind it first, with a `let` that is not `mut`"
-    return reject(
-        Code.NOT_A_DIMENSION,
-        f"`{quoted(value.span, 'this')}` is not a dimension",
-        value.span,
-        f"this is `{value.type}`",
-        help=help,
-    )
+    message = f"`{quoted(value.span, 'this')}` is not a dimension"
+    return reject(Code.NOT_A_DIMENSION, message, value.span, f"this is `{value.type}`", help=help)
 
 
 def never_holds(reason: str, claim: Claim, span: Span, origin: Span | None) -> Rejected:
@@ -84,13 +79,8 @@ def rank_mismatch(value: ir.Expr, found: Sequence[Extent], wanted: Sequence[Exte
 
 
 def not_expandable(tensor: ir.Expr, old: Sequence[Extent], new: Sequence[Extent], span: Span) -> Rejected:
-    return reject(
-        Code.SHAPE_MISMATCH,
-        f"cannot broadcast {_shape(old)} to {_shape(new)}",
-        span,
-        "",
-        mark(tensor.span, f"this is {_shape(old)}"),
-    )
+    message = f"cannot broadcast {_shape(old)} to {_shape(new)}"
+    return reject(Code.SHAPE_MISMATCH, message, span, "", mark(tensor.span, f"this is {_shape(old)}"))
 
 
 def several_packs(span: Span) -> Rejected:
@@ -102,9 +92,8 @@ def misplaced_pack(span: Span) -> Rejected:
 
 
 def not_a_matrix(tensor: ir.Expr, span: Span) -> Rejected:
-    return reject(
-        Code.SHAPE_MISMATCH, f"`.t()` needs two dimensions, found `{tensor.type}`", span, help="use `.permute([..])`"
-    )
+    message = f"`.t()` needs two dimensions, found `{tensor.type}`"
+    return reject(Code.SHAPE_MISMATCH, message, span, help="use `.permute([..])`")
 
 
 def not_a_permutation(span: Span, rank: int) -> Rejected:
@@ -117,9 +106,8 @@ def no_such_dimension(span: Span, rank: int) -> Rejected:
 
 def dynamic_shape(tensor: ir.Expr, what: str) -> Rejected:
     help = "pass it to a parameter that has a shape, or write `let x: &DenseTensor<[M, N], T> = x;`"
-    return reject(
-        Code.SHAPE_MISMATCH, f"{what} needs a static shape", tensor.span, f"this is `{tensor.type}`", help=help
-    )
+    message = f"{what} needs a static shape"
+    return reject(Code.SHAPE_MISMATCH, message, tensor.span, f"this is `{tensor.type}`", help=help)
 
 
 def bad_offsets(offsets: ir.Expr) -> Rejected:
@@ -157,14 +145,9 @@ def not_indexable(value: ir.Expr) -> Rejected:
 
 
 def index_count(tensor: ir.Expr, found: int, wanted: int, span: Span) -> Rejected:
-    return reject(
-        Code.BAD_INDEX,
-        f"expected {counted(wanted, 'index')}, found {found}",
-        span,
-        "",
-        mark(tensor.span, f"this is `{tensor.type}`"),
-        help="one pair of brackets holds an index for each dimension, as in `x[m, n]`; a pack takes one",
-    )
+    message = f"expected {counted(wanted, 'index')}, found {found}"
+    help = "one pair of brackets holds an index for each dimension, as in `x[m, n]`; a pack takes one"
+    return reject(Code.BAD_INDEX, message, span, "", mark(tensor.span, f"this is `{tensor.type}`"), help=help)
 
 
 def slice_in_tile_code(span: Span) -> Rejected:
@@ -191,15 +174,8 @@ def extra_axes(value: ir.Expr, allowed: frozenset[Symbol], because: Label | None
         f"this value varies along {listing(axis.name for axis in extra)}, but its target has the axes {_axes(allowed)}"
     )
     help = f"reduce it, as in `.sum({extra[0].name})`, or give the target that axis"
-    return reject(
-        Code.EXTRA_AXIS,
-        message,
-        value.span,
-        f"this has the axes {_axes(value.axes)}",
-        because,
-        _homonym(extra[0], allowed),
-        help=help,
-    )
+    label = f"this has the axes {_axes(value.axes)}"
+    return reject(Code.EXTRA_AXIS, message, value.span, label, because, _homonym(extra[0], allowed), help=help)
 
 
 def missing_axis(value: ir.Expr, axis: Symbol, span: Span) -> Rejected:
@@ -214,18 +190,13 @@ def not_an_axis(value: ir.Expr) -> Rejected:
 
 def repeated_axis(axis: Symbol, span: Span, first: Span) -> Rejected:
     help = f"`let j = {axis.name}.twin();` is a second axis over the same positions"
-    return reject(
-        Code.BAD_AXIS, f"the axis `{axis.name}` stands here twice", span, "", mark(first, "first here"), help=help
-    )
+    message = f"the axis `{axis.name}` stands here twice"
+    return reject(Code.BAD_AXIS, message, span, "", mark(first, "first here"), help=help)
 
 
 def not_twins(old: Symbol, new: Symbol, span: Span) -> Rejected:
-    return reject(
-        Code.BAD_AXIS,
-        f"`{new.name}` is not a twin of `{old.name}`",
-        span,
-        help=f"make one with `let j = {old.name}.twin();`",
-    )
+    message = f"`{new.name}` is not a twin of `{old.name}`"
+    return reject(Code.BAD_AXIS, message, span, help=f"make one with `let j = {old.name}.twin();`")
 
 
 def reduction_form(name: str, value: ir.Expr, span: Span) -> Rejected:
@@ -236,22 +207,19 @@ def reduction_form(name: str, value: ir.Expr, span: Span) -> Rejected:
 
 def no_tile_number(axis: Symbol, span: Span) -> Rejected:
     help = "only an axis from `tiles(K, size = 128)`, with no `range`, numbers its tiles"
-    return reject(
-        Code.BAD_AXIS, f"`{axis.name}` has no `.tile()`", span, "", mark(axis.origin, "defined here"), help=help
-    )
+    message = f"`{axis.name}` has no `.tile()`"
+    return reject(Code.BAD_AXIS, message, span, "", mark(axis.origin, "defined here"), help=help)
 
 
 def not_subdividable(axis: Symbol, span: Span) -> Rejected:
     help = "`for i in tiles(m)`, with no `range`, subdivides an axis of the `par for`"
-    return reject(
-        Code.BAD_AXIS, f"cannot subdivide `{axis.name}` here", span, "", mark(axis.origin, "defined here"), help=help
-    )
+    message = f"cannot subdivide `{axis.name}` here"
+    return reject(Code.BAD_AXIS, message, span, "", mark(axis.origin, "defined here"), help=help)
 
 
 def empty_tile(span: Span) -> Rejected:
-    return reject(
-        Code.BAD_AXIS, "a tile cannot be `empty`", span, help="use `zeros`, or name dimensions to make a tensor"
-    )
+    message = "a tile cannot be `empty`"
+    return reject(Code.BAD_AXIS, message, span, help="use `zeros`, or name dimensions to make a tensor")
 
 
 def dot_rank(operand: ir.Expr) -> Rejected:
@@ -260,13 +228,8 @@ def dot_rank(operand: ir.Expr) -> Rejected:
         if len(operand.axes) < 2
         else "loop over the others with `0..B`"
     )
-    return reject(
-        Code.BAD_DOT,
-        "`dot` takes tiles of two axes",
-        operand.span,
-        f"this has the axes {_axes(operand.axes)}",
-        help=help,
-    )
+    message = "`dot` takes tiles of two axes"
+    return reject(Code.BAD_DOT, message, operand.span, f"this has the axes {_axes(operand.axes)}", help=help)
 
 
 def dot_axes(left: ir.Expr, right: ir.Expr, span: Span) -> Rejected:
@@ -284,12 +247,10 @@ def dot_axes(left: ir.Expr, right: ir.Expr, span: Span) -> Rejected:
 def bad_tile_size(size: int, span: Span) -> Rejected:
     nearest = min(1 << max(size - 1, 0).bit_length(), limits.TILE_SIZE)
     help = f"write `size = {nearest}`, or leave the size to the compiler: it need not divide the dimension"
-    return reject(
-        Code.TILE_SIZE, f"a tile size is a power of two up to {limits.TILE_SIZE}, and {size} is not", span, help=help
-    )
+    message = f"a tile size is a power of two up to {limits.TILE_SIZE}, and {size} is not"
+    return reject(Code.TILE_SIZE, message, span, help=help)
 
 
 def bad_tile_range(span: Span) -> Rejected:
-    return reject(
-        Code.BAD_LOOP, "`range` takes `lo..hi`, for one dimension", span, help="write `tiles(S, range = lo..hi)`"
-    )
+    message = "`range` takes `lo..hi`, for one dimension"
+    return reject(Code.BAD_LOOP, message, span, help="write `tiles(S, range = lo..hi)`")

@@ -38,14 +38,8 @@ def mismatch(value: ir.Expr, wanted: Type, because: Label | None) -> Rejected:
         help = f"an `{wanted}` must provably lie in `0..{wanted.extent}`; a `usize` need not"
     elif wanted == UNIT:
         help = "end it with `;` to drop the value, or declare a result with `->`"
-    return reject(
-        Code.TYPE_MISMATCH,
-        f"expected `{wanted}`, found `{found}`",
-        value.span,
-        f"this is `{found}`",
-        because,
-        help=help,
-    )
+    message = f"expected `{wanted}`, found `{found}`"
+    return reject(Code.TYPE_MISMATCH, message, value.span, f"this is `{found}`", because, help=help)
 
 
 def mixed_types(what: str, left: ir.Expr, a: Elem, right: ir.Expr, b: Elem) -> Rejected:
@@ -55,20 +49,14 @@ def mixed_types(what: str, left: ir.Expr, a: Elem, right: ir.Expr, b: Elem) -> R
     advice = _cast(left, b) if rank(b) > rank(a) else _cast(right, a)
     message = f"{what} needs operands of one type, but these are `{a}` and `{b}`"
     help = f"nothing converts implicitly: write {advice}"
-    return reject(
-        Code.TYPE_MISMATCH, message, right.span, f"this is `{b}`", mark(left.span, f"this is `{a}`"), help=help
-    )
+    label = f"this is `{b}`"
+    return reject(Code.TYPE_MISMATCH, message, right.span, label, mark(left.span, f"this is `{a}`"), help=help)
 
 
 def arms_differ(first: ir.Expr, second: ir.Expr) -> Rejected:
     message = f"the arms have different types: `{first.type}` and `{second.type}`"
-    return reject(
-        Code.TYPE_MISMATCH,
-        message,
-        second.span,
-        f"this is `{second.type}`",
-        mark(first.span, f"this is `{first.type}`"),
-    )
+    label = f"this is `{second.type}`"
+    return reject(Code.TYPE_MISMATCH, message, second.span, label, mark(first.span, f"this is `{first.type}`"))
 
 
 def pattern_mismatch(pattern: syntax.TuplePattern, value: ir.Expr) -> Rejected:
@@ -146,6 +134,5 @@ def bad_bitcast(value: ir.Expr, target: Elem | None, span: Span) -> Rejected:
     if target is None:
         return reject(Code.CANNOT_INFER, "`.bitcast` needs a type", span, help="write `.bitcast::<u32>()`")
     message = f"cannot reinterpret `{value.elem}` as `{target}`"
-    return reject(
-        Code.UNSUPPORTED_TYPE, message, span, help="both must be numbers of one width; `as` converts the value"
-    )
+    help = "both must be numbers of one width; `as` converts the value"
+    return reject(Code.UNSUPPORTED_TYPE, message, span, help=help)
