@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 from pygments.lexer import RegexLexer, bygroups, words
 from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation, String, Text, Whitespace
 
-from tgc.dsl.checker.builtins import FUNCTIONS
+from tgc.dsl.builtins import FUNCTIONS
 from tgc.dsl.elements import Prim
 from tgc.grammar.lexer.tokens import KEYWORDS
 
@@ -38,7 +38,7 @@ class TgLexer(RegexLexer):
             (words(KEYWORDS, suffix=r"\b"), Keyword),
             (r"axis(?= +\w+ *[,>])", Keyword),
             (words(["dtype", "str", *(prim.value for prim in Prim)], suffix=r"\b(?! *=[^=])"), Keyword.Type),
-            (words(FUNCTIONS, suffix=r"(?=\(|::<)"), Name.Builtin),
+            (words(list(FUNCTIONS), suffix=r"(?=\(|::<)"), Name.Builtin),
             (r"\w+!(?=\()", Name.Function.Magic),
             (r"[A-Z][A-Z\d_]*\b", Name.Constant),
             (r"[A-Z]\w*", Name.Class),

@@ -1,63 +1,153 @@
-"""The element-wise builtins, a row each: what the checker accepts, what is emitted, and what the docs say."""
+"""The builtins, a row of meaning each. The checker, the table of pointer kernels and the editors all read these rows.
 
+An element-wise builtin needs nothing else in this package. Each back end has a table of spellings.
+"""
+
+import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
-from tgc.dsl.elements import INTEGRAL, REAL, Prim
+from tgc.dsl.elements import FP8, INTEGRAL, NUMBER, REAL, WORDS, Elem, Prim, acc
+from tgc.dsl.types import Option, Tensor, Tile
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Builtin:
-    """All arguments have one element type, out of `among`; those of `rand` may differ.
+    """`usage` shows a call. `among` has the element types that its operands may have, if it computes on elements."""
 
-    `triton` names the device function, which gets f16 and bf16 as f32, but for `fma`. The host's function has the
-    builtin's own name in `tgc.runtime.scalars`.
-    """
-
-    name: str
-    params: tuple[str, ...]
-    among: frozenset[Prim]
-    triton: str
+    usage: str
     doc: str
-    result: Literal["same", "bool", "f32"] = "same"
+    among: frozenset[Prim] = frozenset()
+    result: Prim | Literal["same", "acc"] = "same"
+    keeps_zero: bool = False
+    """Whether code may rely on a result of 0 where the first operand is 0, as it is in padding."""
+
+    @cached_property
+    def name(self) -> str:
+        return str(re.findall(r"(\w+)(?:\(|::<)", self.usage)[0])
+
+    @cached_property
+    def params(self) -> tuple[str, ...]:
+        """Those of an element-wise builtin."""
+        return tuple(re.findall(r"\w+", self.usage)[1:])
+
+    def result_for(self, elem: Elem) -> Elem:
+        return elem if self.result == "same" else acc(elem) if self.result == "acc" else self.result
 
 
-def _real(name: str, triton: str, doc: str) -> Builtin:
-    return Builtin(name, ("x",), REAL, triton, doc)
+def _table(*rows: Builtin) -> dict[str, Builtin]:
+    return {row.name: row for row in rows}
 
 
-NUMBER = REAL | INTEGRAL
-_WIDE_INTEGER = frozenset({Prim.I64, Prim.U64, Prim.USIZE})
+_BOOL = frozenset({Prim.BOOL})
+_LONG = frozenset({Prim.I64, Prim.U64, Prim.USIZE})
+_ATOMIC = WORDS | {Prim.F32, Prim.F64}
 
-ELEMENTWISE = {
-    row.name: row
-    for row in (
-        Builtin("min", ("a", "b"), NUMBER, "tg.minimum", "the smaller of two values, or NaN if either is"),
-        Builtin("max", ("a", "b"), NUMBER, "tg.maximum", "the larger of two values, or NaN if either is"),
-        Builtin("clamp", ("x", "lo", "hi"), NUMBER, "tg.clamp", "`min(max(x, lo), hi)`"),
-        Builtin("abs", ("x",), NUMBER, "tl.abs", "the magnitude"),
-        Builtin("cdiv", ("a", "b"), INTEGRAL, "tg.cdiv", "`a / b`, rounded up"),
-        _real("exp", "tl.exp", "e to the power `x`"),
-        _real("exp2", "tg.exp2", "2 to the power `x`; on a GPU, an f32 result under 2^-126 may be 0"),
-        _real("expm1", "tg.expm1", "`exp(x) - 1`, accurate near 0"),
-        _real("log", "tl.log", "the natural logarithm"),
-        _real("log2", "tl.log2", "the logarithm to base 2"),
-        _real("log1p", "tg.log1p", "`log(1 + x)`, accurate near 0"),
-        _real("sqrt", "tl.sqrt", "the square root"),
-        _real("rsqrt", "tl.rsqrt", "`1 / sqrt(x)`"),
-        _real("sin", "tl.sin", "the sine"),
-        _real("cos", "tl.cos", "the cosine"),
-        _real("tanh", "tg.tanh", "the hyperbolic tangent"),
-        _real("erf", "tl.erf", "the error function"),
-        _real("sigmoid", "tg.sigmoid", "`1 / (1 + exp(-x))`"),
-        _real("floor", "tl.floor", "the nearest whole number that is not above `x`"),
-        _real("ceil", "tl.ceil", "the nearest whole number that is not below `x`"),
-        _real("round", "tg.round_even", "the nearest whole number, ties to even"),
-        Builtin("powf", ("x", "y"), REAL, "tg.powf", "`x` to the power `y`"),
-        Builtin("fma", ("a", "b", "c"), REAL, "tg.fma", "`a * b + c`, rounded once"),
-        Builtin("is_nan", ("x",), REAL, "tg.is_nan", "whether `x` is NaN", "bool"),
-        Builtin(
-            "rand", ("seed", "offset"), _WIDE_INTEGER, "tg.rand", "a number in [0, 1), the same on each device", "f32"
-        ),
-    )
+# The operands agree in element type, but for those of `rand`. One whose first parameter is `x` is also a method.
+ELEMENTWISE = _table(
+    Builtin("min(a, b)", "The smaller of two values, or NaN if either is.", NUMBER),
+    Builtin("max(a, b)", "The larger of two values, or NaN if either is.", NUMBER),
+    Builtin("clamp(x, lo, hi)", "`min(max(x, lo), hi)`.", NUMBER),
+    Builtin("abs(x)", "The magnitude.", NUMBER, keeps_zero=True),
+    Builtin("cdiv(a, b)", "`a / b`, rounded up.", INTEGRAL),
+    Builtin("exp(x)", "e to the power `x`.", REAL),
+    Builtin("exp2(x)", "2 to the power `x`. On a GPU, an f32 result under 2^-126 may be 0.", REAL),
+    Builtin("expm1(x)", "`exp(x) - 1`, accurate near 0.", REAL),
+    Builtin("log(x)", "The natural logarithm.", REAL),
+    Builtin("log2(x)", "The logarithm to base 2.", REAL),
+    Builtin("log1p(x)", "`log(1 + x)`, accurate near 0.", REAL),
+    Builtin("sqrt(x)", "The square root.", REAL),
+    Builtin("rsqrt(x)", "`1 / sqrt(x)`.", REAL),
+    Builtin("sin(x)", "The sine.", REAL),
+    Builtin("cos(x)", "The cosine.", REAL),
+    Builtin("tanh(x)", "The hyperbolic tangent.", REAL),
+    Builtin("erf(x)", "The error function.", REAL),
+    Builtin("sigmoid(x)", "`1 / (1 + exp(-x))`.", REAL),
+    Builtin("floor(x)", "The nearest whole number that is not above `x`.", REAL),
+    Builtin("ceil(x)", "The nearest whole number that is not below `x`.", REAL),
+    Builtin("round(x)", "The nearest whole number, ties to even.", REAL),
+    Builtin("powf(x, y)", "`x` to the power `y`.", REAL),
+    Builtin("fma(a, b, c)", "`a * b + c`, rounded once.", REAL),
+    Builtin("is_nan(x)", "Whether `x` is NaN.", REAL, Prim.BOOL),
+    Builtin("rand(seed, offset)", "A number in [0, 1), the same on each device.", _LONG, Prim.F32),
+)
+FUNCTIONS = _table(
+    Builtin("empty::<T>([M, N])", "A new tensor whose elements are not yet written."),
+    Builtin("zeros::<T>([M, N])", "A new tensor of zeros, or a tile of zeros if the list names axes."),
+    Builtin("full([M, N], value)", "A new tensor of one value, or a tile if the list names axes."),
+    Builtin("empty_like(x)", "A new tensor with the shape and element type of `x`, not yet written."),
+    Builtin("zeros_like(x)", "A new tensor of zeros, with the shape and element type of `x`."),
+    Builtin(
+        'dot(x, y, precision = "ieee", fast_accum = false)',
+        "The matrix product of two tiles of two axes, over the one axis that they share. The result is `T::Acc`.",
+        REAL | FP8 | {Prim.I8},
+        "acc",
+    ),
+    Builtin(
+        "scan((a, b), n, f, reverse = false)",
+        "The inclusive scan along `n`. `f(a1, b1, a2, b2)` is associative, and takes the earlier element first.",
+    ),
+    Builtin("num_sms()", "The number of the device's multiprocessors."),
+    Builtin("needs_grad(w)", "In a backward function, whether the gradient of a parameter is wanted."),
+    Builtin("Some(x)", "An `Option` that holds `x`."),
+    Builtin(
+        "tiles(M, size = 128, range = lo..hi)",
+        "Cuts each dimension into tiles, for a loop's header. With no `size` the compiler picks one, "
+        "and `range` visits only a part.",
+    ),
+    Builtin(
+        "par for (e, m) in segments(M, offsets)",
+        "Tiles `m` inside the runs that `offsets` cuts `M` into. `e` is the number of the run.",
+    ),
+    Builtin("let d = whole(D);", "A new axis over all of a dimension."),
+    *ELEMENTWISE.values(),
+)
+REDUCTIONS = _table(
+    Builtin("v.sum(n)", "The sum along the current tile of `n`, as `T::Acc`.", NUMBER | _BOOL, "acc"),
+    Builtin("v.max(n)", "The largest element along the current tile of `n`, or NaN if any is.", NUMBER),
+    Builtin("v.min(n)", "The smallest element along the current tile of `n`, or NaN if any is.", NUMBER),
+    Builtin("v.argmax(n)", "The position in the dimension of the first largest element along `n`.", NUMBER, Prim.USIZE),
+    Builtin("v.argmin(n)", "The position in the dimension of the first least element along `n`.", NUMBER, Prim.USIZE),
+    Builtin("v.any(n)", "Whether any element along `n` is true.", _BOOL),
+    Builtin("v.all(n)", "Whether every element along `n` is true.", _BOOL),
+)
+ATOMICS = _table(
+    Builtin("y[i].atomic_add(v)", "Adds `v` to the elements, safely among parallel iterations.", _ATOMIC),
+    Builtin("y[i].atomic_max(v)", "Raises the elements to at least `v`, safely among parallel iterations.", _ATOMIC),
+    Builtin("y[i].atomic_min(v)", "Lowers the elements to at most `v`, safely among parallel iterations.", _ATOMIC),
+    Builtin("y[i].fetch_add(v)", "Like `atomic_add` on integers, and gives the old values.", WORDS),
+)
+METHODS: dict[type, dict[str, Builtin]] = {
+    Tile: _table(
+        *REDUCTIONS.values(),
+        Builtin("v.cumsum(n, reverse = false)", "The running sum along the tile of `n`.", NUMBER | _BOOL, "acc"),
+        Builtin("v.at(n, i)", "The slice of `v` at position `i` of the dimension of `n`."),
+        Builtin("v.rename(c, j)", "`v`, moved from the axis `c` onto its twin `j`."),
+        *ATOMICS.values(),
+        *(row for row in ELEMENTWISE.values() if row.params[0] == "x"),
+        Builtin("x.bitcast::<U>()", "The same bits, read as another type of the same width."),
+        Builtin("m.start()", "The first position of the current tile."),
+        Builtin("m.end()", "The position after the current tile's last, clamped to the dimension."),
+        Builtin("k.tile()", "The number of the current tile, for an axis with a `size`."),
+        Builtin("let j = c.twin();", "A second axis over the same positions."),
+    ),
+    Tensor: _table(
+        Builtin("x.t()", "A view of a matrix, transposed."),
+        Builtin("x.permute([1, 0, 2])", "A view with the dimensions in another order."),
+        Builtin("x.reshape([M * N])", "The same elements in another shape."),
+        Builtin("x.narrow(dim, start, len)", "A view of a part of one dimension."),
+        Builtin("x.expand([M, N])", "A view, broadcast as torch does."),
+        Builtin("x.contiguous()", "The tensor in row-major order, copied if need be."),
+        Builtin("x.to::<T>()", "The tensor with another element type, copied if need be."),
+        Builtin("x.stride(dim)", "The distance, in elements, between neighbours along a dimension."),
+        Builtin("x.get([i, j], fill)", "Reads `x[i, j]`, or gives `fill` where that is out of range."),
+        Builtin("x.numel()", "The number of elements."),
+    ),
+    Option: _table(
+        Builtin("o.is_some()", "Whether the `Option` holds a value. Known at compile time."),
+        Builtin("o.is_none()", "Whether the `Option` is `None`. Known at compile time."),
+        Builtin("o.unwrap_or(default)", "The value of the `Option`, or `default`."),
+    ),
 }
+"""By the kind of their receiver."""

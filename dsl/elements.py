@@ -9,29 +9,41 @@ from tgc.dsl.symbols import Symbol
 
 
 class Prim(Enum):
-    BOOL = "bool"
-    I8 = "i8"
-    I16 = "i16"
-    I32 = "i32"
-    I64 = "i64"
-    U8 = "u8"
-    U16 = "u16"
-    U32 = "u32"
-    U64 = "u64"
-    USIZE = "usize"
-    F8E4M3 = "f8e4m3"
-    F8E5M2 = "f8e5m2"
-    F16 = "f16"
-    BF16 = "bf16"
-    F32 = "f32"
-    F64 = "f64"
+    """A row for each: its name, its width in memory, and the names by which authors know it in Triton and in torch.
 
-    @property
-    def bits(self) -> int:
-        """The width in memory."""
-        if self is Prim.BOOL or self in FP8:
-            return 8
-        return 64 if self is Prim.USIZE else int(self.value.lstrip("biuf"))
+    A float also has the least magnitude that does not round to a finite value.
+    """
+
+    BOOL = "bool", 8, "int1", "bool"
+    I8 = "i8", 8, "int8", "int8"
+    I16 = "i16", 16, "int16", "int16"
+    I32 = "i32", 32, "int32", "int32"
+    I64 = "i64", 64, "int64", "int64"
+    U8 = "u8", 8, "uint8", "uint8"
+    U16 = "u16", 16, "uint16", "uint16"
+    U32 = "u32", 32, "uint32", "uint32"
+    U64 = "u64", 64, "uint64", "uint64"
+    USIZE = "usize", 64, "int64", "int64"
+    F8E4M3 = "f8e4m3", 8, "float8e4nv", "float8_e4m3fn", 464
+    F8E5M2 = "f8e5m2", 8, "float8e5", "float8_e5m2", 61440
+    F16 = "f16", 16, "float16", "float16", 65520
+    BF16 = "bf16", 16, "bfloat16", "bfloat16", 2**128 - 2**119
+    F32 = "f32", 32, "float32", "float32", 2**128 - 2**103
+    F64 = "f64", 64, "float64", "float64", 2**1024 - 2**970
+
+    def __new__(cls, name: str, *_: object) -> "Prim":
+        member = object.__new__(cls)
+        member._value_ = name
+        return member
+
+    def __init__(self, _: str, bits: int, triton: str, torch: str, overflow: int = 0) -> None:
+        self.bits, self.triton, self.torch, self.overflow = bits, triton, torch, overflow
+
+    def holds(self, number: float) -> bool:
+        """Whether a literal may have this type."""
+        if self is Prim.BOOL:
+            return number in (0, 1)
+        return abs(number) < self.overflow if self in FLOATING else self.wrapped(int(number)) == number
 
     def wrapped(self, value: int) -> int:
         """The number of this integer type that has the low bits of `value`."""
@@ -39,9 +51,10 @@ class Prim(Enum):
         return (value + half) % (1 << self.bits) - half
 
     def __str__(self) -> str:
-        return self.value
+        return str(self.value)
 
 
+PRIMS = {str(prim): prim for prim in Prim}
 FP8 = frozenset({Prim.F8E4M3, Prim.F8E5M2})
 HALVES = frozenset({Prim.F16, Prim.BF16})
 FLOAT = HALVES | {Prim.F32}
@@ -49,10 +62,13 @@ FLOAT = HALVES | {Prim.F32}
 REAL = FLOAT | {Prim.F64}
 """The floats that have arithmetic."""
 FLOATING = REAL | FP8
+WITH_INFINITY = FLOATING - {Prim.F8E4M3}
 UNSIGNED = frozenset({Prim.U8, Prim.U16, Prim.U32, Prim.U64})
 INT = UNSIGNED | {Prim.I8, Prim.I16, Prim.I32, Prim.I64}
 """The bound `Int`."""
 INTEGRAL = INT | {Prim.USIZE}
+WORDS = frozenset(prim for prim in INT if prim.bits >= 32)
+NUMBER = REAL | INTEGRAL
 ANY = REAL | FP8 | INT | {Prim.BOOL}
 """The bound `Any`: all that a tensor can hold."""
 

@@ -4,6 +4,7 @@ Results have the device's bits wherever IEEE 754 defines them. No function raise
 no type compute in f64 or on unbounded integers, and the caller applies `fit`. Integers may be `torch.SymInt`s.
 
 The functions for tg's builtins carry the builtins' names, so `abs`, `min`, `max` and `round` here are not Python's.
+A builtin with no function here is the one of that name in libdevice, as kernels run it on the CPU.
 """
 
 import builtins
@@ -26,12 +27,8 @@ _INTEGERS = {
 }
 # The bits of precision, the exponent of the least subnormal, and the largest finite value.
 _FLOATS = {
-    torch.float8_e4m3fn: (4, -9, 448.0),
-    torch.float8_e5m2: (3, -16, 57344.0),
-    torch.float16: (11, -24, 65504.0),
-    torch.bfloat16: (8, -133, torch.finfo(torch.bfloat16).max),
-    torch.float32: (24, -149, torch.finfo(torch.float32).max),
-    torch.float64: (53, -1074, torch.finfo(torch.float64).max),
+    dtype: (1 - int(math.log2(info.eps)), int(math.log2(info.tiny) + math.log2(info.eps)), info.max)
+    for dtype, info in ((dtype, torch.finfo(dtype)) for dtype in NAMES if dtype.is_floating_point)
 }
 _WORD = 2**32 - 1
 
@@ -40,6 +37,16 @@ class _Rounded(float):
     """The f64 nearest to `exact`, which it keeps so that `fit` to a narrower type does not round twice."""
 
     exact: Fraction
+
+
+def __getattr__(name: str) -> Callable[..., Any]:
+    import numpy as np
+
+    from tgc.runtime.cpu.arithmetic import LIBDEVICE
+
+    if name not in LIBDEVICE:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return np.errstate(all="ignore")(lambda *operands: LIBDEVICE[name](*map(np.float64, operands)).item())
 
 
 def fit(value: Any, dtype: torch.dtype) -> Any:

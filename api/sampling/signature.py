@@ -18,7 +18,7 @@ from tgc.codegen.host.expressions import HostExpressions
 from tgc.codegen.interface import type_symbols, unwrapped
 from tgc.dsl import ir
 from tgc.dsl.dims import Dim
-from tgc.dsl.elements import ANY, INTEGRAL, Elem, Prim, possible
+from tgc.dsl.elements import ANY, INTEGRAL, PRIMS, Elem, Prim, possible
 from tgc.dsl.ir import analysis
 from tgc.dsl.types import USIZE, Option, Plain, Tensor, Tile
 from tgc.runtime import generated, scalars
@@ -198,7 +198,7 @@ def _unknown(item: ir.Generic | ir.Param, inferred: bool) -> Unknown:
         kind = "bool" if of.elem == Prim.BOOL else "int" if possible(of.elem) & INTEGRAL else "float"
     elif isinstance(of, Tensor) or of is Plain.STR:
         kind = "text" if of is Plain.STR else "tensor"
-    types = tuple(dtype for name, dtype in TYPES.items() if Prim(name) in among)
+    types = tuple(dtype for name, dtype in TYPES.items() if PRIMS[name] in among)
     return Unknown(item.symbol.name, kind, item.default, isinstance(item.type, Option), const, inferred, types)
 
 

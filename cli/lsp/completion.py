@@ -11,7 +11,7 @@ from lsprotocol.types import CompletionItemKind as Kind
 from tgc.cli.lsp import glossary, names, unfinished
 from tgc.cli.lsp.documents import Document
 from tgc.cli.lsp.glossary import Entry
-from tgc.dsl.checker.builtins import METHODS
+from tgc.dsl.builtins import METHODS
 from tgc.dsl.elements import Prim
 from tgc.dsl.pointers import table
 from tgc.dsl.types import Block, Tensor, Tile

@@ -17,16 +17,6 @@ from tgc.dsl.types import Extent, Tensor, Tile
 from tgc.grammar.diagnostics import InternalError
 
 DEVICE = "device"
-_TORCH_TYPES = {
-    Prim.BOOL: "bool",
-    Prim.USIZE: "int64",
-    Prim.F8E4M3: "float8_e4m3fn",
-    Prim.F8E5M2: "float8_e5m2",
-    Prim.BF16: "bfloat16",
-    **{Prim(f"f{bits}"): f"float{bits}" for bits in (16, 32, 64)},
-    **{Prim(f"i{bits}"): f"int{bits}" for bits in (8, 16, 32, 64)},
-    **{Prim(f"u{bits}"): f"uint{bits}" for bits in (8, 16, 32, 64)},
-}
 _FALLIBLE = {"/": "divide", "%": "remainder", "cdiv": "cdiv"}
 _LOGIC = {"&": "and", "|": "or", "^": "!="}
 
@@ -90,7 +80,7 @@ class HostExpressions:
     def type(self, elem: Elem) -> Code:
         match elem:
             case Prim():
-                return Code(f"torch.{_TORCH_TYPES[elem]}")
+                return Code(f"torch.{elem.torch}")
             case elements.TypeVar(symbol):
                 return Code(self.names[symbol])
             case elements.Acc(of):

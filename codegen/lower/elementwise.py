@@ -9,6 +9,7 @@ from tgc.codegen.lower.values import Order, Sign, Value
 from tgc.codegen.names import Names
 from tgc.codegen.schedule import roundings
 from tgc.codegen.text import Code, Lines, call, chain, infix, literal, place, prefix
+from tgc.codegen.triton import spellings
 from tgc.dsl import ir
 from tgc.dsl.builtins import ELEMENTWISE
 from tgc.dsl.dims import Dim, dim
@@ -236,14 +237,14 @@ class Elementwise:
             args = [self.exact(arg) if magnitude is None else self.tensor(arg) for arg in args]
         if name == "fma":  # It rounds once, so halves are not widened.
             order = self.common_order(args)
-            return Value(call(row.triton, *(arg.aligned(order) for arg in args)), node.elem, order)
+            return Value(call(spellings.ELEMENTWISE[name], *(arg.aligned(order) for arg in args)), node.elem, order)
         order, codes = self._operands(args, narrow=magnitude is not None)
         if name == "cdiv" and self._misleads(args[0], name, args[1]):
             codes[0] = call("tg.disguised", codes[0])
-        code = call(row.triton, *codes)
+        code = call(spellings.ELEMENTWISE[name], *codes)
         if row.result == "same":
             code = numbers.rounded(code, node.elem, self.type(node.elem))
-        zero = args[0].zero if name == "abs" else frozenset()
+        zero = args[0].zero if row.keeps_zero else frozenset()
         return Value(code, node.elem, order, magnitude=magnitude, zero=zero, in_runs=bool(order))
 
     def _operands(self, values: list[Value], narrow: bool) -> tuple[Order, list[Code]]:

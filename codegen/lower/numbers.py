@@ -9,16 +9,6 @@ from tgc.dsl import elements
 from tgc.dsl.elements import FP8, HALVES, INTEGRAL, REAL, Elem, Prim, possible
 from tgc.dsl.symbols import Symbol
 
-TRITON_TYPES = {
-    Prim.BOOL: "int1",
-    Prim.USIZE: "int64",
-    Prim.F8E4M3: "float8e4nv",
-    Prim.F8E5M2: "float8e5",
-    Prim.BF16: "bfloat16",
-    **{Prim(f"f{bits}"): f"float{bits}" for bits in (16, 32, 64)},
-    **{Prim(f"i{bits}"): f"int{bits}" for bits in (8, 16, 32, 64)},
-    **{Prim(f"u{bits}"): f"uint{bits}" for bits in (8, 16, 32, 64)},
-}
 F32 = Code("tl.float32")
 I64 = Code("tl.int64")
 
@@ -26,7 +16,7 @@ I64 = Code("tl.int64")
 def type_code(elem: Elem, name: Callable[[Symbol], str]) -> Code:
     match elem:
         case Prim():
-            return Code(f"tl.{TRITON_TYPES[elem]}")
+            return Code(f"tl.{elem.triton}")
         case elements.TypeVar(symbol):
             return Code(name(symbol))
         case elements.Acc(of):

@@ -13,6 +13,7 @@ from tgc.codegen.lower.control import Control
 from tgc.codegen.lower.values import Value
 from tgc.codegen.names import Names
 from tgc.codegen.text import Code, Lines, call, conditional, infix, literal, place, prefix, tuple_of
+from tgc.codegen.triton import spellings
 from tgc.dsl import ir
 from tgc.dsl.dims import Dim
 from tgc.dsl.elements import Elem, Prim, TypeVar
@@ -87,7 +88,7 @@ class Constants(Control):
                 chosen = self.static(test)
                 return conditional(chosen, self._under(chosen, then), self._under(prefix("not", chosen), otherwise))
             case ir.Intrinsic(function, args):
-                return call(function, *map(self.static, node.operands)) if args else Code(function)
+                return call(spellings.intrinsic(function), *map(self.static, node.operands)) if args else Code(function)
             case ir.IsSome(option) if not isinstance(option, ir.Var):
                 return infix(self.static(option), "is not", literal(None))
             case ir.Var() | ir.TypeValue() | ir.IsSome():

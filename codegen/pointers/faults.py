@@ -1,8 +1,7 @@
 """Where the flat body of a pointer kernel would meet one of Triton's faults."""
 
-from tgc.codegen.schedule import facts
 from tgc.dsl import ir
-from tgc.dsl.flatten.values import operands_of
+from tgc.dsl.ir import analysis
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import Block, Pointers
 
@@ -16,7 +15,7 @@ class Faults:
     def __init__(self, body: ir.Body) -> None:
         matrices = [node for node in ir.find(body, ir.Expr) if _rank(node) > 1]
         self._has_matrices = bool(matrices)
-        raised = (operand for matrix in matrices for operand in operands_of(matrix) if _is_vector(operand))
+        raised = (operand for matrix in matrices for operand in ir.operands(matrix) if _is_vector(operand))
         moves = (node for node in ir.find(body, ir.Intrinsic) if node.function == "offset")
         self.in_offsets = any(isinstance(vector.type, Pointers) for vector in raised) and any(
             all(map(_is_vector, move.operands)) for move in moves
@@ -34,7 +33,7 @@ def _circling(loop: ir.Node) -> set[Symbol]:
     if not isinstance(loop, ir.For | ir.While) or not any(map(_transposes, ir.walk(loop.body))):
         return set()
     definitions = [node for node in ir.walk(loop.body) if isinstance(node, ir.Let | ir.Assign)]
-    carried = {node.symbol for node in definitions} - facts.bound(loop.body)
+    carried = {node.symbol for node in definitions} - analysis.bound(loop.body)
     # For each variable, the carried ones that its value may come from, and whether a transposition lies on the way.
     sources: dict[Symbol, set[tuple[Symbol, bool]]] = {symbol: {(symbol, False)} for symbol in carried}
 
@@ -42,7 +41,7 @@ def _circling(loop: ir.Node) -> set[Symbol]:
         if isinstance(node, ir.Var):
             return sources.get(node.symbol, set())
         # A product gives its factors a layout of their own.
-        operands = node.operands[2:] if isinstance(node, ir.Intrinsic) and node.role == "dot" else operands_of(node)
+        operands = node.operands[2:] if isinstance(node, ir.Intrinsic) and node.role == "dot" else ir.operands(node)
         return {(symbol, turned or _transposes(node)) for operand in operands for symbol, turned in of(operand)}
 
     before = None
@@ -54,7 +53,7 @@ def _circling(loop: ir.Node) -> set[Symbol]:
 
 
 def _transposes(node: ir.Node) -> bool:
-    return isinstance(node, ir.Intrinsic) and node.function == "tl.permute"
+    return isinstance(node, ir.Intrinsic) and node.function == "permute"
 
 
 def _rank(value: ir.Expr) -> int:

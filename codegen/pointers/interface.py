@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from tgc.codegen.interface import unwrapped
-from tgc.codegen.schedule import facts
 from tgc.codegen.schedule.roundings import keep_roundings
 from tgc.dsl import ir
 from tgc.dsl.elements import Prim
+from tgc.dsl.ir import analysis
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import BOOL, USIZE, Plain, Pointers, Tensor, Tile, Type
 
@@ -41,7 +41,7 @@ def capture(function: ir.Function, launch: ir.Launch) -> Interface:
 
     interface = Interface(keep_roundings(ir.rewrite(function.body, hoist)))
     interface.computed = {symbol: node for node, symbol in asked.items()}
-    read = facts.used(launch) | set(launch.key or ())
+    read = analysis.used(launch) | set(launch.key or ())
     shaping = _shaping(interface.body) | read
     given: list[tuple[Symbol, Type, bool]] = [
         *((param.symbol, param.type, param.const) for param in function.params[launch.grid is None :]),
@@ -65,7 +65,7 @@ def capture(function: ir.Function, launch: ir.Launch) -> Interface:
             interface.selectors.append(symbol)
     always = [*launch.searched, *(setting.symbol for setting in launch.heuristics)]
     interface.constants |= {symbol: launch.settings[symbol].values[0].type for symbol in always}
-    used = facts.used(interface.body)
+    used = analysis.used(interface.body)
     options = {s for s, of in interface.constants.items() if s.name in _OPTIONS and of is not Plain.DTYPE}
     interface.constants = {s: of for s, of in interface.constants.items() if s in used or s not in options}
     return interface
@@ -82,15 +82,7 @@ def _spelling(node: ir.TensorQuery | ir.NumSms, count: int) -> str:
 
 def _shaping(body: ir.Body) -> set[Symbol]:
     """The variables that an address, a mask or a loop depends on. Others, such as a seed, select no plan."""
-    found = facts.used(tuple(_addressing(body)))
-    flows = [node for node in ir.walk(body) if isinstance(node, ir.Let | ir.Assign)]
-    sources = [(node.symbol, facts.used(node.value)) for node in reversed(flows)]
-    while True:
-        count = len(found)
-        for symbol, used in sources:
-            found |= used if symbol in found else set()
-        if len(found) == count:
-            return found
+    return analysis.dependencies(tuple(_addressing(body)), body)
 
 
 def _addressing(body: ir.Body) -> Iterator[ir.Node]:

@@ -17,16 +17,17 @@ from tgc.codegen.names import Names
 from tgc.codegen.pointers.constants import OUTLINE
 from tgc.codegen.pointers.faults import Faults
 from tgc.codegen.pointers.indices import Indices
-from tgc.codegen.schedule import facts
 from tgc.codegen.text import Code, call, citation, conditional, infix, literal, place, prefix, tuple_of
+from tgc.codegen.triton import spellings
 from tgc.dsl import ir, types
 from tgc.dsl.elements import REAL, Prim, possible
+from tgc.dsl.ir import analysis
 from tgc.dsl.pointers.static import is_static, may_be
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import BOOL, Block, Descriptor, Pointers, Tile, Type
 
 _ACCESSES = ("load", "store", "atomic")
-_REDUCTIONS = ("tl.sum", "tg.block_max", "tg.block_min")
+_REDUCTIONS = ("sum", "max", "min")
 _LONGEST_CONDITION = 256
 """In nodes. A chain of variables could double a condition at each link."""
 
@@ -154,9 +155,11 @@ class Lowering(Indices):
         if any(isinstance(part, ir.Intrinsic | ir.For | ir.While | ir.Scan | ir.Assert) for part in parts):
             return not self.branches
         lifted = (isinstance(part, ir.Assign) and isinstance(part.value.type, Tile) for part in parts)
-        named = facts.used(node) | {part.symbol for part in parts if isinstance(part, ir.Assign)}
+        named = analysis.used(node) | {part.symbol for part in parts if isinstance(part, ir.Assign)}
         meets_block = any(self.variables[symbol].axes for symbol in named & self.variables.keys())
-        tests_block = any(self.variables[symbol].axes for symbol in facts.used(node.condition) & self.variables.keys())
+        tests_block = any(
+            self.variables[symbol].axes for symbol in analysis.used(node.condition) & self.variables.keys()
+        )
         return not self.branches or tests_block or (meets_block and any(lifted))
 
     def _branch(self, node: ir.If) -> None:
@@ -214,17 +217,15 @@ class Lowering(Indices):
             return self._index(node)
         if node.role == "layout":
             return self._layout(node)
-        if node.function == "tl.load" and any(arg.keyword == "other" for arg in node.args):
+        if node.function == "load" and any(arg.keyword == "other" for arg in node.args):
             return self._masked_load(node)
         args = list(map(self._argument, node.args))
         self._note(node)
         if node.function in _REDUCTIONS:
             args[0] = self._screened(args[0], node.type)
-        if node.function == "tl.make_tensor_descriptor":
+        if node.function == "make_tensor_descriptor":
             return self._descriptor(node, args)
-        if node.role == "dot":
-            return self._result(_called(replace(node, function="tg.block_dot"), args), node)
-        if node.function == "tl.gather":
+        if node.function == "gather":
             return self._gather(node, args)
         return self._result(_called(node, args), node)
 
@@ -338,7 +339,8 @@ class Lowering(Indices):
         assert isinstance(node.type, types.Tuple)
         inputs = [self._screened(first, node.type.items[0]), *(operand.code for operand in operands[1:]), *extras]
         options = {"reverse": node.reverse or None, "keep_dims": node.keep_dims or None}
-        return Value(call(node.function, tuple_of(inputs), node.position, name, **options), Prim.BOOL)
+        function = spellings.intrinsic(node.function)
+        return Value(call(function, tuple_of(inputs), node.position, name, **options), Prim.BOOL)
 
 
 def _summand(value: Value) -> Value:
@@ -351,6 +353,5 @@ def _is_scalar_where(node: ir.Node) -> bool:
 
 def _called(node: ir.Intrinsic, codes: list[Code]) -> Code:
     args = [f"{arg.keyword}={code}" if arg.keyword else code for arg, code in zip(node.args, codes, strict=True)]
-    if node.function.startswith("."):
-        return codes[0].method(node.function[1:], *args[1:])
-    return call(node.function, *args)
+    function = spellings.intrinsic(node.function)
+    return codes[0].method(function[1:], *args[1:]) if function.startswith(".") else call(function, *args)

@@ -27,6 +27,7 @@ from tgc.codegen.text import (
     place,
     tuple_of,
 )
+from tgc.codegen.triton import spellings
 from tgc.dsl import ir
 from tgc.dsl.elements import Prim
 from tgc.dsl.pointers.static import PRECISION
@@ -134,7 +135,9 @@ class _Attributes(HostExpressions):
         if not isinstance(node, ir.Intrinsic):
             return super().expression(node)
         operands = self.each(node.operands)
-        return conditional(*operands) if node.function == "choose" else call(node.function, *operands)
+        return (
+            conditional(*operands) if node.function == "choose" else call(spellings.intrinsic(node.function), *operands)
+        )
 
     def setup(self, name: str, launch: ir.Launch, interface: Interface) -> str:
         params = [self.names[symbol] for symbol in (*interface.tensors, *interface.selectors, *launch.searched)]

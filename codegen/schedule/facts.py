@@ -5,8 +5,6 @@ from tgc.dsl.dims import Dim, dim
 from tgc.dsl.ir import analysis
 from tgc.dsl.symbols import Symbol
 
-bound, used = analysis.bound, analysis.used
-
 
 def reduced(root: ir.Node) -> set[Symbol]:
     """The variables that a reduction goes into, or decides. `at` is lowered as one."""

@@ -4,22 +4,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tgc.dsl import ir
+from tgc.dsl.builtins import ATOMICS
 from tgc.dsl.checker import control, literals, operators, ownership, sizes
 from tgc.dsl.checker.arguments import Invocation
 from tgc.dsl.checker.context import Context, plain
 from tgc.dsl.checker.errors import Rejected, shapes, values
 from tgc.dsl.checker.structure import has_effect
-from tgc.dsl.elements import INTEGRAL, Prim
+from tgc.dsl.elements import INTEGRAL
 from tgc.dsl.types import UNIT, Axis, Extent, Index, Tensor, Tile
 from tgc.grammar import Label, Span, syntax
 
-_WIDE_INTEGERS = frozenset({Prim.I32, Prim.I64, Prim.U32, Prim.U64})
-ATOMICS: dict[str, tuple[ir.AtomicOp, frozenset[Prim]]] = {
-    "atomic_add": ("add", _WIDE_INTEGERS | {Prim.F32, Prim.F64}),
-    "atomic_max": ("max", _WIDE_INTEGERS | {Prim.F32, Prim.F64}),
-    "atomic_min": ("min", _WIDE_INTEGERS | {Prim.F32, Prim.F64}),
-    "fetch_add": ("add", _WIDE_INTEGERS),
-}
+_OPERATIONS: dict[str, ir.AtomicOp] = {"atomic_max": "max", "atomic_min": "min"}
 
 
 def load(cx: Context, tensor: ir.Expr, node: syntax.Index) -> ir.Expr:
@@ -66,7 +61,7 @@ def atomic(cx: Context, target: syntax.Expr, call: Invocation) -> ir.Expr:
     (operand,) = call.take("value")
     literals.decide_by_write(cx, target.base, operand)
     access = _written(cx, target)
-    op, among = ATOMICS[name]
+    op, among = _OPERATIONS.get(name, "add"), ATOMICS[name].among
     type = Tile(access.tensor.elem, access.axes)
     operators.require_among(cx, ir.Load(access, type=type, span=target.span), among, f"`{name}`")
     value = _fitted(cx, cx.infer(operand, type), type, access.tensor)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import assert_never
 
 from tgc.dsl import ir
+from tgc.dsl.builtins import METHODS
 from tgc.dsl.checker import (
     access,
     builtins,
@@ -158,4 +159,4 @@ class BodyChecker(Context):
             return replace(build.fields(of)[within[0]], span=node.span)
         if isinstance(of.type, Tensor) and name == "dtype":
             return build.type_value(of.type.elem, node.span)
-        raise names.unknown_member(node.name, of.type, builtins.METHODS.get(type(of.type), ()))
+        raise names.unknown_member(node.name, of.type, list(METHODS.get(type(of.type), ())))

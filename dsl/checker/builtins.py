@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tgc.dsl import ir
-from tgc.dsl.builtins import ELEMENTWISE, Builtin
+from tgc.dsl.builtins import ATOMICS, ELEMENTWISE, FUNCTIONS, METHODS, REDUCTIONS, Builtin
 from tgc.dsl.checker import access, calls, literals, operators, ownership, scans, tensors, terms, tiles
 from tgc.dsl.checker.arguments import Invocation
 from tgc.dsl.checker.context import Context
@@ -23,17 +23,7 @@ _PLACES = {
     "twin": "`let j = c.twin();`",
     "rev": "the header of a `for`",
 }
-FUNCTIONS = (
-    *("empty", "zeros", "full", "empty_like", "zeros_like", "dot", "scan", "num_sms", "needs_grad", "Some"),
-    *("tiles", "segments", "whole", *ELEMENTWISE),
-)
 _TILE_METHODS = {"cumsum": tiles.cumsum, "at": tiles.at, "rename": tiles.rename}
-_MATHS = [name for name, row in ELEMENTWISE.items() if row.params[0] == "x"]
-METHODS: dict[type, tuple[str, ...]] = {
-    Tile: (*tiles.REDUCTIONS, *_TILE_METHODS, *access.ATOMICS, *_MATHS, "bitcast", "start", "end", "tile", "twin"),
-    Tensor: (*tensors.HOST_METHODS, "get", "numel"),
-    Option: ("is_some", "is_none", "unwrap_or"),
-}
 
 
 def call(cx: Context, node: syntax.Call, hint: Type | None) -> ir.Expr:
@@ -87,7 +77,7 @@ def _function(cx: Context, call: Invocation, hint: Type | None) -> ir.Expr:
 
 
 def _arguments(cx: Context, row: Builtin, nodes: Sequence[syntax.Expr], hint: Type | None) -> list[ir.Expr]:
-    if row.result == "f32":
+    if row.name == "rand":
         return [cx.infer(node, Tile(Prim.I64) if isinstance(node, syntax.IntLiteral) else None) for node in nodes]
     if row.among == REAL and not (row.result == "same" and literals.is_float_hint(hint)):
         hint = Tile(Prim.F32)
@@ -96,12 +86,12 @@ def _arguments(cx: Context, row: Builtin, nodes: Sequence[syntax.Expr], hint: Ty
 
 def apply(cx: Context, row: Builtin, args: list[ir.Expr], span: Span) -> ir.Expr:
     what = f"`{row.name}`"
-    if row.result == "f32":
+    if row.name == "rand":
         for arg in args:
             operators.require_among(cx, arg, row.among, what)
         return ir.Apply(row.name, tuple(args), type=cx.elementwise(Prim.F32, args), span=span)
     elem = operators.common_element(cx, args, row.among, what)
-    type = cx.elementwise(Prim.BOOL if row.result == "bool" else elem, args)
+    type = cx.elementwise(row.result_for(elem), args)
     folded = operators.fold(row.name, args[0], args[1], span) if len(args) == 2 else None
     return folded or ir.Apply(row.name, tuple(args), type=type, span=span)
 
@@ -110,14 +100,14 @@ def _method(cx: Context, base: syntax.Expr, call: Invocation, hint: Type | None)
     name = call.name.text
     if isinstance(base, syntax.Path) and cx.is_foreign(base):
         raise names.foreign_path(syntax.Path(base.span, (*base.segments, call.name)), base.span.to(call.name.span))
-    if name in access.ATOMICS:
+    if name in ATOMICS:
         return access.atomic(cx, base, call)
     if name in ("start", "end", "tile"):
         return tiles.axis_query(cx, base, call)
     if name in ("twin", "rev"):
         raise names.wrong_place(f".{name}()", call.span, _PLACES[name])
     receiver = cx.infer(base, hint if name in ("sum", "cumsum", "max", "min") else None)
-    if name not in (known := METHODS.get(type(receiver.type), ())):
+    if name not in (known := list(METHODS.get(type(receiver.type), ()))):
         raise names.unknown_member(call.name, receiver.type, known)
     if isinstance(receiver.type, Option):
         return _of_option(cx, receiver, receiver.type, call)
@@ -128,7 +118,7 @@ def _method(cx: Context, base: syntax.Expr, call: Invocation, hint: Type | None)
         return tensors.HOST_METHODS[name](cx, receiver, call)
     if name == "bitcast":
         return bitcast(cx, receiver, call)
-    if name in tiles.REDUCTIONS or name in _TILE_METHODS:
+    if name in REDUCTIONS or name in _TILE_METHODS:
         return _TILE_METHODS.get(name, tiles.reduction)(cx, receiver, call)
     row = ELEMENTWISE[name]
     others = [cx.infer(node, Tile(cx.element(receiver))) for node in call.take(*row.params[1:])]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tgc.dsl import ir
+from tgc.dsl.builtins import REDUCTIONS
 from tgc.dsl.checker import literals, operators, ownership, patterns, sizes
 from tgc.dsl.checker.coercion import join
 from tgc.dsl.checker.context import Context
@@ -11,7 +12,6 @@ from tgc.dsl.checker.errors import Rejected, flow, names, values
 from tgc.dsl.checker.literals import Flex
 from tgc.dsl.checker.loans import merged
 from tgc.dsl.checker.structure import borrowed, borrows, is_harmless, is_numeric, is_safe, is_trivial, parts, symbols_in
-from tgc.dsl.checker.tiles import REDUCTIONS
 from tgc.dsl.elements import Elem, Prim
 from tgc.dsl.ir import build
 from tgc.dsl.ir.effects import UNGUARDABLE

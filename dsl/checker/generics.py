@@ -9,11 +9,11 @@ from tgc.dsl.checker.errors import items, names
 from tgc.dsl.checker.instance import Instance
 from tgc.dsl.checker.scope import POISON, Dimension, Element
 from tgc.dsl.dims import dim
-from tgc.dsl.elements import ANY, FLOAT, FP8, INT, Prim, TypeVar
+from tgc.dsl.elements import ANY, FLOAT, FP8, INT, PRIMS, Prim, TypeVar
 from tgc.dsl.types import USIZE, Axis, Plain, Tile, Type, unwrapped
 from tgc.grammar import syntax
 
-BOUNDS = {"Float": FLOAT, "Fp8": FP8, "Int": INT, "Any": ANY} | {p.value: frozenset({p}) for p in Prim if p in ANY}
+BOUNDS = {"Float": FLOAT, "Fp8": FP8, "Int": INT, "Any": ANY} | {str(p): frozenset({p}) for p in Prim if p in ANY}
 
 
 def declare(cx: Context, nodes: tuple[syntax.Generic, ...]) -> tuple[ir.Generic, ...]:
@@ -36,7 +36,7 @@ def require_new(cx: Context, name: syntax.Name) -> None:
 def _declare(cx: Context, node: syntax.Generic) -> ir.Generic:
     require_new(cx, node.name)
     name = node.name
-    if name.text in terms.PRIMS:
+    if name.text in PRIMS:
         raise items.reserved_name(name)
     if isinstance(node, syntax.AxisGeneric):
         extent = dim(cx.symbol(syntax.Name(name.span, f"{name.text}'s dimension")))

@@ -19,20 +19,9 @@ from tgc.dsl.checker.context import Context
 from tgc.dsl.checker.errors import names, values
 from tgc.dsl.checker.scope import Variable
 from tgc.dsl.checker.structure import is_integer
-from tgc.dsl.elements import FLOATING, INTEGRAL, REAL, Elem, Prim, possible
+from tgc.dsl.elements import FLOATING, PRIMS, REAL, Elem, Prim, possible
 from tgc.dsl.types import Tensor, Tile, Type
 from tgc.grammar import Span, syntax
-
-_SUFFIXES = {prim.value: prim for prim in FLOATING | INTEGRAL}
-_OVERFLOW = {
-    Prim.F8E4M3: 464.0,
-    Prim.F8E5M2: 61440.0,
-    Prim.F16: 65520.0,
-    Prim.BF16: 2.0**128 - 2.0**119,
-    Prim.F32: 2.0**128 - 2.0**103,
-    Prim.F64: 2**1024 - 2**970,
-}
-"""The least magnitude that does not round to a finite value."""
 
 
 class Flex(IntEnum):
@@ -103,21 +92,15 @@ def number(node: syntax.IntLiteral | syntax.FloatLiteral, hint: Type | None, spa
     value, integer = node.value * sign, isinstance(node, syntax.IntLiteral)
     elem = hinted_element(hint)
     if node.suffix:
-        elem = _SUFFIXES.get(node.suffix)
-        if elem is None or not (integer or elem in FLOATING):
+        elem = PRIMS.get(node.suffix)
+        if elem is None or elem is Prim.BOOL or not (integer or elem in FLOATING):
             raise names.unknown_suffix(node.suffix, span)
     elif elem is None or elem is Prim.BOOL or not (integer or possible(elem) <= FLOATING):
         elem = Prim.USIZE if integer else Prim.F32
     for prim in Prim:
-        if prim in possible(elem) and not _fits(value, prim):
+        if prim in possible(elem) and not prim.holds(value):
             raise values.literal_out_of_range(span, elem, prim)
     return ir.Const(value, type=Tile(elem), span=span)
-
-
-def _fits(value: float, prim: Prim) -> bool:
-    if prim is Prim.BOOL:
-        return value in (0, 1)
-    return abs(value) < _OVERFLOW[prim] if prim in FLOATING else prim.wrapped(int(value)) == value
 
 
 def decide_by_write(cx: Context, target: syntax.Expr, value: syntax.Expr) -> None:

@@ -8,8 +8,9 @@ from tgc.dsl.checker.body import BodyChecker
 from tgc.dsl.checker.context import Context
 from tgc.dsl.checker.errors import Rejected, items, names
 from tgc.dsl.checker.scope import POISON, Alias, Binding, Callee, Constant
-from tgc.dsl.checker.terms import CONSTRUCTORS, PRIMS
+from tgc.dsl.checker.terms import CONSTRUCTORS
 from tgc.dsl.drafts import repair
+from tgc.dsl.elements import PRIMS
 from tgc.dsl.symbols import Symbol
 from tgc.grammar import Diagnostic, Source, Span, has_errors, parse, syntax
 

@@ -12,14 +12,12 @@ from tgc.dsl.checker.loans import Place
 from tgc.dsl.checker.scope import Alias, Binding, Constant, Dimension, Element, Variable
 from tgc.dsl.checker.sizes import size_value
 from tgc.dsl.checker.structure import is_scalar
-from tgc.dsl.elements import ANY, REAL, Elem, Prim, possible
+from tgc.dsl.elements import ANY, FLOATING, PRIMS, WITH_INFINITY, Elem, Prim, possible
 from tgc.dsl.ir import build
 from tgc.dsl.types import Tile, Type
 from tgc.grammar import Span, syntax
 
-_PRIMS = frozenset(prim.value for prim in Prim)
 _SPECIAL = {"INFINITY": math.inf, "NEG_INFINITY": -math.inf, "NAN": math.nan}
-_WITH_INFINITY = REAL | {Prim.F8E5M2}
 _ORDERED = ANY - {Prim.BOOL} | {Prim.USIZE}
 
 
@@ -45,7 +43,7 @@ def path(cx: Context, node: syntax.Path, hint: Type | None, within: tuple[int, .
     if node.generics is not None:
         raise names.wrong_kind(span, "a value")
     binding = cx.lookup(head)
-    if len(node.segments) > 1 or isinstance(binding, Element | Alias) or (binding is None and head.text in _PRIMS):
+    if len(node.segments) > 1 or isinstance(binding, Element | Alias) or (binding is None and head.text in PRIMS):
         return _of_element(cx, node)
     match binding:
         case Variable():
@@ -78,7 +76,7 @@ def _of_element(cx: Context, node: syntax.Path) -> ir.Expr:
 
 
 def _special(elem: Elem, name: str, span: Span) -> ir.Expr:
-    among = {"MIN": _ORDERED, "MAX": _ORDERED, "NAN": _WITH_INFINITY | {Prim.F8E4M3}}.get(name, _WITH_INFINITY)
+    among = {"MIN": _ORDERED, "MAX": _ORDERED, "NAN": FLOATING}.get(name, WITH_INFINITY)
     if not possible(elem) <= among:
         raise values.unsupported(f"`{name}`", elem, among, span)
     if name in _SPECIAL:

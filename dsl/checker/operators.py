@@ -3,14 +3,13 @@
 from collections.abc import Iterable, Sequence
 
 from tgc.dsl import ir
-from tgc.dsl.builtins import NUMBER
 from tgc.dsl.checker import literals, ownership, sizes, terms
 from tgc.dsl.checker.context import Context
 from tgc.dsl.checker.errors import flow, values
 from tgc.dsl.checker.literals import Flex
 from tgc.dsl.checker.structure import borrowed, borrows
 from tgc.dsl.dims import combine, dim
-from tgc.dsl.elements import INTEGRAL, UNSIGNED, Elem, Prim, possible
+from tgc.dsl.elements import INTEGRAL, NUMBER, UNSIGNED, Elem, Prim, possible
 from tgc.dsl.ir import build
 from tgc.dsl.ir.evaluate import OPERATIONS, as_dim
 from tgc.dsl.types import BOOL, USIZE, Borrow, Option, Plain, Tile, Type

@@ -11,14 +11,13 @@ from tgc.dsl.checker.names import resolve
 from tgc.dsl.checker.scope import Alias, Binding, Constant, Dimension, Element, Variable
 from tgc.dsl.checker.structure import borrowed, parts
 from tgc.dsl.dims import Dim, combine, dim, manageable
-from tgc.dsl.elements import ANY, PROMOTABLE, Elem, Prim, possible
+from tgc.dsl.elements import ANY, PRIMS, PROMOTABLE, Elem, possible
 from tgc.dsl.ir import build
 from tgc.dsl.scopes import plain_name
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import BOOL, USIZE, Axis, Borrow, Extent, Index, Option, Plain, Tensor, Tile, Tuple, Type
 from tgc.grammar import Span, syntax
 
-PRIMS = {prim.value: prim for prim in Prim}
 CONSTRUCTORS = {
     "DenseTensor": "DenseTensor<[M, N], T>",
     "Tile": "Tile<[m, n], T>",

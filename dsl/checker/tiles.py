@@ -1,30 +1,21 @@
 """The operations that name an axis: reductions, `cumsum`, `dot`, `at`, `rename`, and an axis's own methods."""
 
 from functools import reduce
+from typing import cast
 
 from tgc.dsl import ir
-from tgc.dsl.builtins import NUMBER
+from tgc.dsl.builtins import FUNCTIONS, METHODS, REDUCTIONS
 from tgc.dsl.checker import constants, operators, sizes
 from tgc.dsl.checker.arguments import Invocation
 from tgc.dsl.checker.context import Context
 from tgc.dsl.checker.errors import calls, flow, names, shapes, values
 from tgc.dsl.dims import operate
-from tgc.dsl.elements import FP8, REAL, Prim, acc, possible
+from tgc.dsl.elements import FP8, possible
 from tgc.dsl.ir import build
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import BOOL, USIZE, Axis, Index, Option, Plain, Tile
 from tgc.grammar import syntax
 
-_TRUTH = frozenset({Prim.BOOL})
-REDUCTIONS: dict[str, tuple[ir.ReduceOp, frozenset[Prim]]] = {
-    "sum": ("sum", NUMBER | _TRUTH),
-    "max": ("max", NUMBER),
-    "min": ("min", NUMBER),
-    "argmax": ("argmax", NUMBER),
-    "argmin": ("argmin", NUMBER),
-    "any": ("any", _TRUTH),
-    "all": ("all", _TRUTH),
-}
 PRECISIONS = ("ieee", "tf32", "tf32x3")
 
 
@@ -61,18 +52,16 @@ def reduction(cx: Context, value: ir.Expr, call: Invocation) -> ir.Expr:
     cx.element(value)
     if len(call.args) != 1 or (name in ("max", "min") and not is_axis(cx, call.args[0].value)):
         raise shapes.reduction_form(name, value, call.span)
-    op, among = REDUCTIONS[name]
-    axis = own_axis(cx, value, *call.take("axis"))
-    elem = operators.require_among(cx, value, among, f"`.{name}`")
-    elem = acc(elem) if op == "sum" else Prim.USIZE if op in ("argmax", "argmin") else elem
-    return ir.Reduce(op, value, axis, type=Tile(elem, value.axes - {axis}), span=call.span)
+    row, axis = REDUCTIONS[name], own_axis(cx, value, *call.take("axis"))
+    elem = row.result_for(operators.require_among(cx, value, row.among, f"`.{name}`"))
+    return ir.Reduce(cast(ir.ReduceOp, name), value, axis, type=Tile(elem, value.axes - {axis}), span=call.span)
 
 
 def cumsum(cx: Context, value: ir.Expr, call: Invocation) -> ir.Expr:
     (node,), options = call.take_with(["axis"], ["reverse"])
-    axis = own_axis(cx, value, node)
-    elem = operators.require_among(cx, value, NUMBER | _TRUTH, "`.cumsum`")
-    return ir.Cumsum(value, axis, flag(cx, options.get("reverse")), type=Tile(acc(elem), value.axes), span=call.span)
+    row, axis = METHODS[Tile]["cumsum"], own_axis(cx, value, node)
+    elem = row.result_for(operators.require_among(cx, value, row.among, "`.cumsum`"))
+    return ir.Cumsum(value, axis, flag(cx, options.get("reverse")), type=Tile(elem, value.axes), span=call.span)
 
 
 def at(cx: Context, value: ir.Expr, call: Invocation) -> ir.Expr:
@@ -110,9 +99,9 @@ def axis_query(cx: Context, receiver: syntax.Expr, call: Invocation) -> ir.Expr:
 def dot(cx: Context, call: Invocation) -> ir.Expr:
     _require_unguarded(cx, "a `dot`", call)
     nodes, options = call.take_with(["x", "y"], ["precision", "fast_accum"])
-    left, right = operators.operands(cx, nodes, None)
+    row, (left, right) = FUNCTIONS["dot"], operators.operands(cx, nodes, None)
     if not possible(cx.element(left)) | possible(cx.element(right)) <= FP8:
-        operators.common_element(cx, (left, right), REAL | FP8 | {Prim.I8}, "`dot`")
+        operators.common_element(cx, (left, right), row.among, "`dot`")
     for operand in (left, right):
         if len(operand.axes) != 2:
             raise shapes.dot_rank(operand)
@@ -122,7 +111,8 @@ def dot(cx: Context, call: Invocation) -> ir.Expr:
     precision = _precision(cx, options["precision"]) if "precision" in options else None
     fast = cx.expect(options["fast_accum"], BOOL) if "fast_accum" in options else build.boolean(False, call.span)
     constants.require(cx, fast, "`fast_accum`")
-    return ir.Dot(left, right, axis, precision, fast, type=Tile(acc(left.elem), left.axes ^ right.axes), span=call.span)
+    type = Tile(row.result_for(left.elem), left.axes ^ right.axes)
+    return ir.Dot(left, right, axis, precision, fast, type=type, span=call.span)
 
 
 def _require_unguarded(cx: Context, what: str, call: Invocation) -> None:

@@ -6,8 +6,6 @@ from tgc.dsl import ir, types
 from tgc.dsl.ir import build
 from tgc.dsl.types import Option, Tile, Type, with_axes
 
-operands_of = ir.operands
-
 
 def leaves(value: ir.Expr) -> Iterator[ir.Expr]:
     if isinstance(value, ir.Tuple) and isinstance(value.type, types.Tuple):

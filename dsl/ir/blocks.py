@@ -33,7 +33,7 @@ class Arg(Node):
 
 @dataclass(frozen=True, slots=True)
 class Intrinsic(Expr):
-    """A call of the device function `function`. One that starts with a dot is a method of its first argument."""
+    """A call of `triton::function`, or of one of the few functions that only the checker writes."""
 
     function: str
     args: tuple[Arg, ...]

@@ -35,10 +35,10 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "cdiv": lambda a, b: -(-a // b) if b else UNKNOWN,
     "min": min,
     "max": max,
-    "tg.among": lambda value, *choices: value in choices,
-    "tg.bits": lambda prim: 1 if prim is Prim.BOOL else prim.bits,
-    "tg.is_power_of_2": lambda n: n > 0 and n & (n - 1) == 0,
-    "tg.next_power_of_2": lambda n: 1 << max(n - 1, 0).bit_length(),
+    "among": lambda value, *choices: value in choices,
+    "bits": lambda prim: 1 if prim is Prim.BOOL else prim.bits,
+    "is_power_of_2": lambda n: n > 0 and n & (n - 1) == 0,
+    "next_power_of_2": lambda n: 1 << max(n - 1, 0).bit_length(),
 }
 """On unbounded integers."""
 

@@ -23,8 +23,7 @@ _BYTES = FP8 | {Prim.I8}
 
 
 def elementwise(use: Use) -> ir.Expr:
-    """The row's `triton` names a builtin of the language."""
-    row, hint = ELEMENTWISE[use.row.triton], use.hint
+    row, hint = ELEMENTWISE[use.row.function], use.hint
     if row.among == REAL and not literals.is_float_hint(hint):
         hint = Tile(Prim.F32)
     use.only("propagate_nan", "triton::PropagateNan::ALL", "NaN is always kept")
@@ -45,7 +44,7 @@ def divide(use: Use) -> ir.Expr:
         return operators.apply(use.cx, "/", x, y, use.span)
     operators.require_among(use.cx, x, frozenset({Prim.F32}), "`ieee_rounding`")
     shape = shapes.common(use.cx, (x, y))
-    return use.call(shapes.block(shape, x.elem), shapes.filled(x, shape), shapes.filled(y, shape), function="tl.div_rn")
+    return use.call(shapes.block(shape, x.elem), shapes.filled(x, shape), shapes.filled(y, shape), function="div_rn")
 
 
 def where(use: Use) -> ir.Expr:
@@ -78,7 +77,7 @@ def bitcast(cx: KernelContext, value: ir.Expr, elem: Elem, span: Span) -> ir.Exp
         if not cx.is_deferred(source, elem):
             raise values.bad_bitcast(value, elem, span)
         old, new = build.type_value(source, span), build.type_value(elem, span)
-        a, b = (build.constant_call("tg.bits", [each], USIZE, span) for each in (old, new))
+        a, b = (build.constant_call("bits", [each], USIZE, span) for each in (old, new))
         cx.require(
             Code.UNSUPPORTED_TYPE,
             build.binary(a, "==", b),
@@ -115,7 +114,7 @@ def swizzle(use: Use) -> ir.Expr:
 
 def next_power_of_2(use: Use) -> ir.Expr:
     cx = use.cx
-    value = build.constant_call(use.row.triton, [use.constant("n", USIZE)], USIZE, use.span)
+    value = build.constant_call(use.row.function, [use.constant("n", USIZE)], USIZE, use.span)
     if (number := evaluate(value)) is not UNKNOWN:
         return build.usize(number, use.span)
     return value if cx.in_attribute or cx.closed(value) is None else sizes.size_value(cx.block_size(value), use.span)

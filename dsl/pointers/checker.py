@@ -209,7 +209,7 @@ class KernelChecker(KernelContext):
         if name == "element_ty" and isinstance(value, ir.TypeValue):
             return replace(value, span=node.span)
         if name == "primitive_bitwidth" and isinstance(value, ir.TypeValue):
-            return build.constant_call("tg.bits", [value], USIZE, node.span)
+            return build.constant_call("bits", [value], USIZE, node.span)
         raise names.unknown_member(node.name, value.type, ())
 
     # Calls

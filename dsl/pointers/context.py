@@ -44,7 +44,7 @@ def is_among(elem: Elem, among: frozenset[Prim], span: Span) -> ir.Expr:
         return build.boolean(not outside, span)
     listed = min(inside, outside, key=len)
     operands = [build.type_value(each, span) for each in (elem, *(prim for prim in Prim if prim in listed))]
-    found = build.constant_call("tg.among", operands, BOOL, span)
+    found = build.constant_call("among", operands, BOOL, span)
     return found if listed is inside else build.negated(found)
 
 

@@ -51,7 +51,7 @@ def _zeros(use: Use, shape: Shape, elem: Elem) -> ir.Expr:
     if possible(elem) & FP8 or not shape:
         return shapes.filled(ir.Const(0, type=Tile(elem), span=use.span), shape)
     dtype = use.option(build.type_value(elem, use.span))
-    return use.call(shapes.block(shape, elem), shape_arg(shape, use.span), dtype, function="tl.zeros")
+    return use.call(shapes.block(shape, elem), shape_arg(shape, use.span), dtype, function="zeros")
 
 
 def full(use: Use) -> ir.Expr:
@@ -107,7 +107,7 @@ def flattened(use: Use, value: ir.Expr) -> ir.Expr:
 def _reshaped(use: Use, value: ir.Expr, shape: Shape) -> ir.Expr:
     if shape == shape_of(value.type):
         return value
-    return layout("tl.reshape", value, reshaped(value.type, shape), shape_arg(shape, use.span), span=use.span)
+    return layout("reshape", value, reshaped(value.type, shape), shape_arg(shape, use.span), span=use.span)
 
 
 def permute(use: Use) -> ir.Expr:
@@ -132,7 +132,7 @@ def transposed(value: ir.Expr, span: Span) -> ir.Expr:
 def _permuted(value: ir.Expr, order: list[int], span: Span) -> ir.Expr:
     shape = shape_of(value.type)
     type = reshaped(value.type, [shape[at] for at in order])
-    return layout("tl.permute", value, type, shape_arg(map(dim, order), span), span=span)
+    return layout("permute", value, type, shape_arg(map(dim, order), span), span=span)
 
 
 def join(use: Use) -> ir.Expr:
@@ -142,7 +142,7 @@ def join(use: Use) -> ir.Expr:
 def _joined(use: Use, a: ir.Expr, b: ir.Expr) -> ir.Expr:
     shape = (*shapes.common(use.cx, (a, b)), dim(2))
     shapes.require_small(use.cx, shape, use.span)
-    return use.call(shapes.block(shape, a.elem), a, b, function="tl.join")
+    return use.call(shapes.block(shape, a.elem), a, b, function="join")
 
 
 def interleave(use: Use) -> ir.Expr:
@@ -182,4 +182,6 @@ def hint(use: Use) -> ir.Expr:
         low, high = (build.usize(limit, factor.span) for limit in (0, 2**31))
         inside = build.binary(build.binary(factor, ">", low), "&", build.binary(factor, "<", high))
         cx.require(Code.BAD_ARGUMENTS, inside, "a hint must lie in 1..2^31, but is ", factor)
-    return layout(use.row.triton, value, value.type, ir.Arg(tuple(factors), typed=False, span=use.span), span=use.span)
+    return layout(
+        use.row.function, value, value.type, ir.Arg(tuple(factors), typed=False, span=use.span), span=use.span
+    )

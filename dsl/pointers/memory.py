@@ -62,7 +62,7 @@ def atomic(use: Use) -> ir.Expr:
     result = shapes.block(type.shape, type.elem)
     operators.require_among(use.cx, ir.Const(0, type=result, span=pointer.span), use.row.among, use.what)
     values = [shapes.filled(_stored(use, name, pointer, type), type.shape) for name in ("cmp", "val") if name in use]
-    extreme = [use.option(use.row.name == "atomic_max")] if use.row.triton == "tg.fetch_extreme" else []
+    extreme = [use.option(use.row.name == "atomic_max")] if use.row.name in ("atomic_max", "atomic_min") else []
     return use.call(result, pointer, *values, *extreme, *_mask(use, pointer, type), *_texts(use))
 
 
@@ -81,7 +81,7 @@ def make_descriptor(use: Use) -> ir.Expr:
     span = use.nodes["block_shape"].span
     last, bits = (
         sizes.size_value(block[-1], span),
-        build.constant_call("tg.bits", [build.type_value(elem, span)], USIZE, span),
+        build.constant_call("bits", [build.type_value(elem, span)], USIZE, span),
     )
     wide = build.binary(build.binary(last, "*", bits, span), ">=", build.usize(128, span))
     cx.require(

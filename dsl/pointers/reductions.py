@@ -16,11 +16,11 @@ from tgc.grammar import syntax
 
 
 def total(use: Use) -> ir.Expr:
-    return _reduced(use, _widened(use), use.row.triton)
+    return _reduced(use, _widened(use))
 
 
 def plain(use: Use) -> ir.Expr:
-    return _reduced(use, use.numbers("input"), use.row.triton)
+    return _reduced(use, use.numbers("input"))
 
 
 def extreme(use: Use) -> ir.Expr:
@@ -29,7 +29,7 @@ def extreme(use: Use) -> ir.Expr:
         return plain(use)
     with use.cx.block() as body:
         value = ownership.temporary(use.cx, use.numbers("input"))
-        found = _reduced(use, value, use.row.triton), _reduced(use, value, f"tg.block_arg{use.row.name}", Prim.USIZE)
+        found = _reduced(use, value), _reduced(use, value, Prim.USIZE, f"arg{use.row.name}")
     pair = build.tuple_of(found, use.span)
     return build.block(body, pair, use.span)
 
@@ -37,10 +37,10 @@ def extreme(use: Use) -> ir.Expr:
 def position(use: Use) -> ir.Expr:
     """The first position wins a tie, which `tie_break_left = false` only permits to change."""
     use.flag("tie_break_left")
-    return _reduced(use, use.numbers("input"), use.row.triton, Prim.USIZE)
+    return _reduced(use, use.numbers("input"), Prim.USIZE)
 
 
-def _reduced(use: Use, value: ir.Expr, function: str, elem: Prim | None = None) -> ir.Expr:
+def _reduced(use: Use, value: ir.Expr, elem: Prim | None = None, function: str | None = None) -> ir.Expr:
     rank, keeps = len(shape_of(value.type)), use.flag("keep_dims")
     if "axis" not in use:
         result = use.call(Tile(elem or value.elem), layouts.flattened(use, value), use.option(0), function=function)
@@ -143,7 +143,7 @@ def combination(use: Use) -> ir.Expr:
         symbols[count:],
         combine,
         False,
-        use.row.triton,
+        use.row.function,
         axis,
         keeps,
         type=Tuple(tuple(shapes.block(result, scalar.elem) for scalar in scalars)),

@@ -63,7 +63,7 @@ def require_valid(cx: KernelContext, shape: Shape, span: Span) -> None:
     for size in shape:
         value = sizes.size_value(size, span)
         named = "" if size.constant is not None else f"`{size}` "
-        holds = build.constant_call("tg.is_power_of_2", [value], BOOL, span)
+        holds = build.constant_call("is_power_of_2", [value], BOOL, span)
         cx.require(Code.TILE_SIZE, holds, f"the block size {named}must be a power of two, but is ", value)
     require_small(cx, shape, span)
 
@@ -107,7 +107,7 @@ def filled(value: ir.Expr, shape: Shape, because: Label | None = None) -> ir.Exp
 
 
 def spread(value: ir.Expr, shape: Shape) -> ir.Expr:
-    return layout("tl.broadcast_to", value, reshaped(value.type, shape), shape_arg(shape, value.span))
+    return layout("broadcast_to", value, reshaped(value.type, shape), shape_arg(shape, value.span))
 
 
 def expanded(value: ir.Expr, kept: Sequence[bool], span: Span) -> ir.Expr:

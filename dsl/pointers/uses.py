@@ -19,15 +19,19 @@ from tgc.grammar import syntax
 class Row:
     """`params` are spelt as in Triton, with `?` after an optional one and `*` before a list that may be written out.
 
-    `triton` is the device function that the rule calls, and `among` the element types of its main operand.
+    `among` has the element types of its main operand. `synonym` is the name of what it calls, if that is not its own.
     """
 
     name: str
     params: str
     rule: Callable[["Use"], ir.Expr]
-    triton: str = ""
     among: frozenset[Prim] = frozenset(Prim)
     role: ir.Role = "value"
+    synonym: str = ""
+
+    @property
+    def function(self) -> str:
+        return self.synonym or self.name
 
 
 class Use:
@@ -171,4 +175,4 @@ class Use:
 
     def call(self, type: Type, *args: ir.Expr | ir.Arg, function: str | None = None) -> ir.Expr:
         listed = tuple(arg if isinstance(arg, ir.Arg) else self.arg(arg) for arg in args)
-        return ir.Intrinsic(function or self.row.triton, listed, self.row.role, type=type, span=self.span)
+        return ir.Intrinsic(function or self.row.function, listed, self.row.role, type=type, span=self.span)

@@ -118,7 +118,7 @@ def _clamp(builder: Any, x: Value, low: Value, high: Value, nans: object) -> Val
     return result
 
 
-_FUNCTIONS: dict[str, _Operation] = {
+LIBDEVICE: dict[str, _Operation] = {
     **{name: getattr(np, name) for name in ("ceil", "copysign", "cos", "cosh", "exp", "exp2", "expm1", "floor")},
     **{name: getattr(np, name) for name in ("fmod", "hypot", "log", "log10", "log1p", "log2", "rint", "sin", "sinh")},
     **{name: getattr(np, name) for name in ("cbrt", "fabs", "isinf", "isnan", "sqrt", "tan", "tanh", "trunc")},
@@ -137,7 +137,7 @@ _FUNCTIONS: dict[str, _Operation] = {
 def _libdevice(_: object, _name: str, _path: str, symbol: str, args: list[Value], target: Any, _pure: bool) -> Value:
     name = symbol.removeprefix("__nv_").removeprefix("fast_")
     # The last letter of most names tells f32 from f64.
-    function = _FUNCTIONS.get(name) or _FUNCTIONS.get(name[:-1])
+    function = LIBDEVICE.get(name) or LIBDEVICE.get(name[:-1])
     if function is None:
         raise NotImplementedError(f"libdevice's {name} does not run on the CPU")
     result = _in_f64(function)(*(decode(arg) if arg.dtype.is_floating() else arg.data for arg in args))
@@ -188,7 +188,7 @@ INSTRUCTIONS: dict[str, _Instruction] = {
     "maxnumf": _real(_extreme(np.fmax, negative_zero_wins=False)),
     "clampf": _clamp,
     **{
-        name: _real(_in_f64(_FUNCTIONS[name]))
+        name: _real(_in_f64(LIBDEVICE[name]))
         for name in ("ceil", "cos", "erf", "exp", "exp2", "floor", "log", "log2", "rsqrt", "sin", "sqrt")
     },
     "extern_elementwise": _libdevice,

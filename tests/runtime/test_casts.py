@@ -80,6 +80,7 @@ def test_widen():
 def test_rules_on_types_agree_with_the_checker():
     prims = {dtype: elements.Prim(name) for dtype, name in NAMES.items()}
     for a, prim in prims.items():
+        assert (getattr(torch, prim.torch), getattr(tl, prim.triton), 8 * a.itemsize) == (a, TRITON[a], prim.bits)
         assert prims[dtypes.acc_type(a)] is elements.acc(prim)
         assert dtypes.as_torch(tg.acc_type(TRITON[a])) is dtypes.acc_type(a)
         for b, other in prims.items():

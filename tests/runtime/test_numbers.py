@@ -10,6 +10,7 @@ from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from tests.runtime.numerics import INF, INTEGERS, NAN, apply, assert_same, each, exact_cast
+from tgc.codegen.triton import spellings
 from tgc.dsl.builtins import ELEMENTWISE
 from tgc.runtime import scalars
 from tgc.runtime.errors import LaunchError
@@ -33,8 +34,18 @@ def test_functions_of_one_argument(name, dtype):
     x = torch.tensor([*SPECIAL, 1e-9, -1e-5, 0.3, 1.5, -7.25, 20, 1000, -1000], dtype=dtype)
     want = getattr(torch, name.replace("_", ""))(x)
     tolerance = {"rtol": 4e-6 if dtype is torch.float32 else 2e-15, "atol": 0, "equal_nan": True}
-    torch.testing.assert_close(apply(f"{ELEMENTWISE[name].triton}(x)", want.dtype, x=x), want, **tolerance)
+    torch.testing.assert_close(apply(f"{spellings.ELEMENTWISE[name]}(x)", want.dtype, x=x), want, **tolerance)
     torch.testing.assert_close(on_host(getattr(scalars, name), want.dtype, x), want, **tolerance)
+
+
+def test_each_builtin_has_a_spelling_and_runs_on_the_host():
+    assert spellings.ELEMENTWISE.keys() == ELEMENTWISE.keys()
+    assert all(callable(getattr(scalars, name)) for name in ELEMENTWISE)
+
+
+def test_the_host_takes_other_functions_from_libdevice():
+    assert (scalars.sinh(-1000.0), scalars.log10(0.0), scalars.hypot(3.0, 4.0)) == (-math.inf, -math.inf, 5.0)
+    assert not hasattr(scalars, "tensor")
 
 
 @each_wide
@@ -50,7 +61,7 @@ def test_extremes_keep_nan_and_order_the_zeros(name, pick, dtype):
     a, b = pairs(SPECIAL, dtype)
     rows = zip(a.tolist(), b.tolist(), strict=True)
     want = [NAN if x != x or y != y else pick(x, y, key=lambda v: (v, math.copysign(1, v))) for x, y in rows]
-    assert_same(apply(f"{ELEMENTWISE[name].triton}(a, b)", dtype, a=a, b=b), want)
+    assert_same(apply(f"{spellings.ELEMENTWISE[name]}(a, b)", dtype, a=a, b=b), want)
     assert_same(on_host(getattr(scalars, name), dtype, a, b), want)
 
 

@@ -12,6 +12,7 @@ from triton.compiler import ASTSource
 
 from tests.runtime.numerics import jit
 from tests.runtime.test_checks import TEXT
+from tgc.codegen.triton import spellings
 from tgc.dsl.builtins import ELEMENTWISE
 from tgc.runtime.dtypes import FP8, NAMES, SIGNATURE
 
@@ -38,7 +39,7 @@ def statements(dtype, targets):
     if dtype.itemsize >= 4:
         for row in ELEMENTWISE.values():
             if NAMES[dtype] in map(str, row.among):
-                yield dtype, f"{row.triton}({', '.join('xyx'[: len(row.params)])})"
+                yield dtype, f"{spellings.ELEMENTWISE[row.name]}({', '.join('xyx'[: len(row.params)])})"
 
 
 def compile_everything(target):

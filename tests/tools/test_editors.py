@@ -13,7 +13,8 @@ from pygments.token import Comment, Keyword, Name, Number, Operator, String
 from tests.tools.test_format import TOUR
 from tgc.cli import _COMMANDS, main
 from tgc.cli.lsp import glossary
-from tgc.dsl.checker import builtins, terms
+from tgc.dsl import builtins
+from tgc.dsl.checker import terms
 from tgc.dsl.elements import Prim
 from tgc.grammar.lexer.tokens import KEYWORDS
 
