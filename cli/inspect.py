@@ -28,9 +28,8 @@ def configure(parser: ArgumentParser) -> None:
     add_subject(parser, "a function's name, or a call of it (default: each)", "sizes, types and scalar parameters")
     targets = f"the GPU to compile for: {', '.join(_TARGETS)} (default: sm_90)"
     parser.add_argument("--target", default="sm_90", choices=_TARGETS, metavar="GPU", help=targets)
-    parser.add_argument(
-        "--emit", choices=["triton", "ttir", "ptx"], help="print this code of the model's choice instead"
-    )
+    emit = "print this code of the model's choice instead; `ir` is tgc's own, for every strategy"
+    parser.add_argument("--emit", choices=["ir", "triton", "ttir", "ptx"], help=emit)
     parser.add_argument("--strategy", metavar="NAME", help="show only this strategy, such as direct or split")
 
 
@@ -38,9 +37,13 @@ def configure(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     if arguments.emit == "ptx" and not arguments.target.startswith("sm_"):
         raise UsageError(f"`{arguments.target}` has no PTX; `--emit ttir` works for each target")
-    from tgc.cli import options, summary
+    from tgc.cli import intermediate, options, summary
 
     subjects, dims = options.subjects_of(arguments.file, arguments.function), options.parse_dims(arguments.dims)
+    if arguments.emit == "ir":
+        functions = {function.span: function for subject in subjects for function in subject.reached}
+        print(intermediate.listing(functions.values(), arguments.strategy))
+        return SUCCESS
     if len(subjects) > 1 and not dims.keys() <= {name for subject in subjects for name in subject.names}:
         options.only(subjects)
     failures, status = [], SUCCESS

@@ -174,6 +174,15 @@ def test_inspect_emits(run, emit, part):
     assert part in run("inspect", *ADD, "--emit", emit)
 
 
+def test_inspect_emits_the_ir_of_each_strategy(run):
+    listing = run("inspect", MATMUL, "--emit", "ir")
+    titles = re.findall(r"^// .*, (flat|kernel \w+)$", listing, re.MULTILINE)
+    assert titles == ["flat", "kernel direct", "kernel split", "kernel finish", "kernel jam"]
+    assert "acc_parts[part, m, n] = acc;" in listing
+    assert "acc_parts" not in run("inspect", MATMUL, "--emit", "ir", "--strategy", "jam")
+    assert "direct, split, jam" in run("inspect", MATMUL, "--emit", "ir", "--strategy", "x", status=2)
+
+
 def test_a_function_may_follow_an_option(run):
     assert "total for sm_80" in run("inspect", AUTHORED, "--target", "sm_80", "total", "--emit", "triton")
 
