@@ -18,30 +18,28 @@ from tgc.dsl.types import Tile
 
 def jam_tail(kernel: ir.ParFor) -> Strategy | None:
     *outer, last = kernel.over
-    name = last.symbol.name
+    axis, name = last.symbol, last.symbol.name
     if not isinstance(last, ir.Tiles) or not facts.plain_tiles(last) or last.size:
         notes.refused("jam", kernel, f"the last parallel variable, `{name}`, is not a free axis over a whole dimension")
         return None
     obstacles = {
         "the `par for` is `#[any_tile_size]` or has `#[autotune]`": kernel.any_tile_size or kernel.tuning,
         # A tail may lie wholly past the end, and must then write nothing, and has no position.
-        f"a write lacks the axis `{name}`": any(
-            last.symbol not in write.access.axes for write in analysis.writes(kernel)
-        ),
+        f"a write lacks the axis `{name}`": any(axis not in write.access.axes for write in analysis.writes(kernel)),
         f"the body asks where a tile of `{name}` lies": any(
-            isinstance(node, ir.AxisQuery | ir.At) and node.axis is last.symbol for node in ir.walk(kernel)
+            isinstance(node, ir.AxisQuery | ir.At) and node.axis is axis for node in ir.walk(kernel)
         ),
     }
     if notes.forbids("jam", kernel, obstacles):
         return None
-    own = _dependents(kernel.body, last.symbol) if ir.contains(kernel, ir.Dot) else {last.symbol}
+    own = _dependents(kernel.body, axis) if ir.contains(kernel, ir.Dot) else {axis}
     tails = {symbol: symbol.fresh(f"{symbol.name}_tail") for symbol in sorted(own)}
     shared = [loop for loop in kernel.body if isinstance(loop, ir.For) and _is_shared(loop, own)]
-    if not any(last.symbol in dot.axes for dot in ir.find(shared, ir.Dot)):
+    if not any(axis in dot.axes for dot in ir.find(shared, ir.Dot)):
         notes.refused("jam", kernel, f"no loop that two tiles of `{name}` could share has a `dot` along it")
         return None
     notes.applied("jam", kernel, f"a program takes a tile of `{name}` and a narrower one")
-    over = ir.Jammed(last.symbol, last.extent, tail=tails[last.symbol], span=last.span)
+    over = ir.Jammed(axis, last.extent, tail=tails[axis], span=last.span)
     return Strategy("jam", {"jam": replace(kernel, over=(*outer, over), body=_jammed(kernel.body, tails))})
 
 

@@ -232,12 +232,9 @@ def _adopted(cx: Context, value: ir.Expr, wanted: Type) -> ir.Expr:
     """A view of a tensor that ends with the function is as good as an owned tensor."""
     if isinstance(value, ir.Tuple) and isinstance(wanted, Tuple) and len(value.items) == len(wanted.items):
         return build.tuple_of(map(partial(_adopted, cx), value.items, wanted.items), value.span)
-    if (
-        isinstance(value.type, Tensor)
-        and value.type.borrow is Borrow.SHARED
-        and ownership.may_pass_for_owned(cx, value)
-    ):
-        return replace(value, type=replace(value.type, borrow=Borrow.OWNED))
+    match value.type:
+        case Tensor(borrow=Borrow.SHARED) as view if ownership.may_pass_for_owned(cx, value):
+            return replace(value, type=replace(view, borrow=Borrow.OWNED))
     return value
 
 

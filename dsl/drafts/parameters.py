@@ -79,18 +79,12 @@ def make_constant(function: s.Function, context: Context) -> s.Function:
             continue
         [(role, use)] = uses.items()
         spelt, term = _constant_type(role, optional, param.type.span)
-        edits = [
-            Edit(param.name.span.before(), "const "),
-            *([Edit(param.type.span, spelt)] if spelt != "usize" else []),
-        ]
-        context.warn(
-            "draft-const",
-            f"`{param.name.text}` is used as a {role}, so it must be a constant",
-            param.name.span,
-            f"write `const {param.name.text}: {spelt}`",
-            *edits,
-            labels=(Label(use.span, f"a {role}"),),
-        )
+        name, labels = param.name.text, (Label(use.span, f"a {role}"),)
+        edits = [Edit(param.name.span.before(), "const ")]
+        if spelt != "usize":
+            edits.append(Edit(param.type.span, spelt))
+        message = f"`{name}` is used as a {role}, so it must be a constant"
+        context.warn("draft-const", message, param.name.span, f"write `const {name}: {spelt}`", *edits, labels=labels)
         replacements[param] = replace(param, const=True, type=term)
     return substitute(function, replacements)
 

@@ -59,12 +59,9 @@ class _Typed:
             raise InternalError(f"{place}: in {self.form} code {rule}, but not in:\n{show(node)}")
 
     def bind(self, node: ir.Node, symbols: Iterable[Symbol], type: Type | None = None) -> None:
+        taken = self.scope if self.form == "typed" else self.bound
         for symbol in symbols:
-            self.require(
-                symbol not in (self.scope if self.form == "typed" else self.bound),
-                node,
-                f"`{symbol.name}` is bound once",
-            )
+            self.require(symbol not in taken, node, f"`{symbol.name}` is bound once")
             self.bound.add(symbol)
             self.scope[symbol] = type
 

@@ -12,7 +12,7 @@ from tgc.dsl.elements import FP8, REAL, Elem, Prim, acc, possible
 from tgc.dsl.ir import build
 from tgc.dsl.ir.evaluate import UNKNOWN, evaluate
 from tgc.dsl.pointers import errors, shapes
-from tgc.dsl.pointers.context import KernelContext, is_among, same_type
+from tgc.dsl.pointers.context import KernelContext, bits, is_among, same_type
 from tgc.dsl.pointers.shapes import shape_of
 from tgc.dsl.pointers.static import PRECISION
 from tgc.dsl.pointers.uses import Use
@@ -63,11 +63,7 @@ def where(use: Use) -> ir.Expr:
 def cast(use: Use) -> ir.Expr:
     use.only("fp_downcast_rounding", '"rtne"', "a cast always rounds to nearest even")
     value, elem = use.value("input"), use.dtype("dtype")
-    return (
-        bitcast(use.cx, value, elem, use.span)
-        if use.flag("bitcast")
-        else operators.converted(use.cx, value, elem, use.span)
-    )
+    return (bitcast if use.flag("bitcast") else operators.converted)(use.cx, value, elem, use.span)
 
 
 def bitcast(cx: KernelContext, value: ir.Expr, elem: Elem, span: Span) -> ir.Expr:
@@ -76,15 +72,9 @@ def bitcast(cx: KernelContext, value: ir.Expr, elem: Elem, span: Span) -> ir.Exp
     if Prim.BOOL in prims or len({prim.bits for prim in prims}) > 1:
         if not cx.is_deferred(source, elem):
             raise values.bad_bitcast(value, elem, span)
-        old, new = build.type_value(source, span), build.type_value(elem, span)
-        a, b = (build.constant_call("bits", [each], USIZE, span) for each in (old, new))
+        same = build.binary(bits(source, span), "==", bits(elem, span))
         cx.require(
-            Code.UNSUPPORTED_TYPE,
-            build.binary(a, "==", b),
-            "a bitcast keeps the width, but this one is from ",
-            old,
-            " to ",
-            new,
+            Code.UNSUPPORTED_TYPE, same, "a bitcast keeps the width, but this one is from ", source, " to ", elem
         )
     return ir.Bitcast(value, type=cx.elementwise(elem, [value]), span=span)
 
@@ -186,9 +176,9 @@ def _require_alike(cx: KernelContext, a: ir.Expr, b: ir.Expr, span: Span) -> Non
     if not cx.is_deferred(a.elem, b.elem):
         raise values.mixed_types("`dot`", a, a.elem, b, b.elem)
     both_fp8 = build.binary(is_among(a.elem, FP8, span), "&", is_among(b.elem, FP8, span))
-    found = (build.type_value(a.elem, span), " and ", build.type_value(b.elem, span))
+    alike = build.binary(same_type(a.elem, b.elem, span), "|", both_fp8)
     message = "the operands of `dot` must have one type, or both be fp8, but are "
-    cx.require(Code.UNSUPPORTED_TYPE, build.binary(same_type(a.elem, b.elem, span), "|", both_fp8), message, *found)
+    cx.require(Code.UNSUPPORTED_TYPE, alike, message, a.elem, " and ", b.elem)
 
 
 def _require_accumulator(cx: KernelContext, elem: Elem, out: Elem, span: Span) -> None:
@@ -200,8 +190,8 @@ def _require_accumulator(cx: KernelContext, elem: Elem, out: Elem, span: Span) -
         help = f"use `{acc(elem)}`"
         raise errors.error(Code.UNSUPPORTED_TYPE, f"a `dot` of `{elem}` cannot accumulate in `{out}`", span, help)
     halves = build.binary(same_type(elem, Prim.F16, span), "&", same_type(out, Prim.F16, span))
-    message = ("a `dot` of ", build.type_value(elem, span), " cannot accumulate in ", build.type_value(out, span))
-    cx.require(Code.UNSUPPORTED_TYPE, build.binary(same_type(out, acc(elem), span), "|", halves), *message)
+    fits = build.binary(same_type(out, acc(elem), span), "|", halves)
+    cx.require(Code.UNSUPPORTED_TYPE, fits, "a `dot` of ", elem, " cannot accumulate in ", out)
 
 
 def _precision(use: Use) -> ir.Expr:

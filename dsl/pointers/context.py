@@ -33,6 +33,10 @@ from tgc.grammar import Label, Span, syntax
 _MOST_VARIABLES = 256
 
 
+def bits(elem: Elem, span: Span) -> ir.Expr:
+    return build.constant_call("bits", [build.type_value(elem, span)], USIZE, span)
+
+
 def same_type(a: Elem, b: Elem, span: Span) -> ir.Expr:
     return build.binary(build.type_value(a, span), "==", build.type_value(b, span))
 
@@ -182,12 +186,8 @@ class KernelContext(BodyChecker):
         match size.terms:
             case [((Opaque("/", whole, parts),), count)] if parts.constant == count:
                 old, new = (sizes.size_value(each, span) for each in (size, whole))
-                self.require(
-                    Code.TILE_SIZE,
-                    build.binary(old, "==", new),
-                    f"`{whole}` must be a multiple of {count}: it is ",
-                    new,
-                )
+                message = f"`{whole}` must be a multiple of {count}: it is "
+                self.require(Code.TILE_SIZE, build.binary(old, "==", new), message, new)
                 return whole
         return size
 
@@ -210,25 +210,19 @@ class KernelContext(BodyChecker):
         if not self.is_deferred(elem) or not possible(elem) & among:
             return False
         allowed = one_of([prim for prim in Prim if prim in among & possible(elem)])
-        self.require(
-            Code.UNSUPPORTED_TYPE,
-            is_among(elem, among, span),
-            f"{what} takes {allowed}, not ",
-            build.type_value(elem, span),
-        )
+        self.require(Code.UNSUPPORTED_TYPE, is_among(elem, among, span), f"{what} takes {allowed}, not ", elem)
         return True
 
     def reconciles(self, a: Elem, b: Elem, what: str, span: Span) -> bool:
         if not self.is_deferred(a, b) or not possible(a) & possible(b):
             return False
-        found = (build.type_value(a, span), " and ", build.type_value(b, span))
-        self.require(
-            Code.UNSUPPORTED_TYPE, same_type(a, b, span), f"{what} needs one element type, but there are ", *found
-        )
+        message = f"{what} needs one element type, but there are "
+        self.require(Code.UNSUPPORTED_TYPE, same_type(a, b, span), message, a, " and ", b)
         return True
 
-    def require(self, code: Code, condition: ir.Expr, *message: str | ir.Expr) -> None:
+    def require(self, code: Code, condition: ir.Expr, *parts: str | Elem | ir.Expr) -> None:
         """A rule on constants, at the place of `condition`. One that can never hold is an error at once."""
+        message = tuple(build.type_value(part, condition.span) if isinstance(part, Elem) else part for part in parts)
         rule, holds = ir.Requirement(condition, message, code.value, span=condition.span), evaluate(condition)
         if holds is False and (code in SIZE_RULES or not self.branches):
             raise errors.error(code, message_of(rule, {}), rule.span)

@@ -171,12 +171,8 @@ def assign(cx: KernelContext, node: syntax.Assign) -> None:
         value = cx.infer(node.value, type)
     since = cx.branches[cx.depths[variable] :]
     may_change = bool(since) and all(since) and variable.loops == len(cx.loops)
-    if (
-        may_change
-        and isinstance(type, Tile | Block)
-        and isinstance(value.type, Tile | Block)
-        and value.elem != type.elem
-    ):
+    are_numbers = isinstance(type, Tile | Block) and isinstance(value.type, Tile | Block)
+    if may_change and are_numbers and value.elem != old.elem:
         return _go_on_as(cx, variable, shapes.filled(value, shape_of(type)))
     because = Label(variable.origin, f"`{variable.symbol.name}` keeps the type that it has here")
     return cx.emit(ir.Assign(variable.symbol, cx.coerce(value, type, because), span=node.span))

@@ -9,9 +9,9 @@ from tgc.dsl.elements import INTEGRAL, REAL, Prim
 from tgc.dsl.ir import build
 from tgc.dsl.ir.evaluate import evaluate
 from tgc.dsl.pointers import errors, shapes
-from tgc.dsl.pointers.context import KernelContext
+from tgc.dsl.pointers.context import KernelContext, bits
 from tgc.dsl.pointers.uses import Use
-from tgc.dsl.types import BOOL, UNIT, USIZE, Descriptor, Option, Plain, Pointers, Tile
+from tgc.dsl.types import BOOL, UNIT, Descriptor, Option, Plain, Pointers, Tile
 from tgc.grammar import Label, Span
 
 _EVICTIONS = ("", "evict_first", "evict_last")
@@ -79,19 +79,9 @@ def make_descriptor(use: Use) -> ir.Expr:
     if cx.closed(strides[-1]) != build.usize(1, use.span):
         raise errors.bad_argument("the last stride of a descriptor must be the literal 1", strides[-1].span)
     span = use.nodes["block_shape"].span
-    last, bits = (
-        sizes.size_value(block[-1], span),
-        build.constant_call("bits", [build.type_value(elem, span)], USIZE, span),
-    )
-    wide = build.binary(build.binary(last, "*", bits, span), ">=", build.usize(128, span))
-    cx.require(
-        Code.TILE_SIZE,
-        wide,
-        "a row of a descriptor's block needs 16 bytes, but has ",
-        last,
-        " of ",
-        build.type_value(elem, span),
-    )
+    last = sizes.size_value(block[-1], span)
+    wide = build.binary(build.binary(last, "*", bits(elem, span)), ">=", build.usize(128, span))
+    cx.require(Code.TILE_SIZE, wide, "a row of a descriptor's block needs 16 bytes, but has ", last, " of ", elem)
     args = [use.arg(shape, "shape"), use.arg(strides, "strides"), shapes.shape_arg(block, span, "block_shape")]
     if "padding_option" in use:
         padding = use.cx.coerce(use.text("padding_option", ("zero", "nan")), Plain.STR)
