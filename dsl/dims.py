@@ -124,7 +124,9 @@ class Dim:
 def dim(value: Dim | Atom | int) -> Dim:
     if isinstance(value, Dim):
         return value
-    return _collect([((), value) if isinstance(value, int) else ((value,), 1)])
+    if isinstance(value, int):
+        return Dim((((), int(value)),) if value else ())
+    return Dim((((value,), 1),))
 
 
 def operate(operation: Operation, left: Dim, right: Dim) -> Dim:

@@ -6,7 +6,7 @@ All of it follows from the annotations of a node's fields, so a new kind of node
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import fields, replace
 from operator import is_
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, get_origin
 
 from tgc.dsl.dims import Dim
 from tgc.dsl.ir.expressions import Binder, Expr, Node, Subscript
@@ -31,7 +31,8 @@ class Fields(dict[type, tuple[str, ...]]):
         return self[kind]
 
 
-_CHILDREN = Fields(lambda type: type not in (Span, Type, Symbol, Binder, Dim, bool, int, str))
+_LEAVES = (Span, Type, Symbol, Symbol | None, Binder, Dim, Dim | None, bool, int, str)
+_CHILDREN = Fields(lambda type: type not in _LEAVES and get_origin(type) is not Literal)
 _BODIES = Fields(lambda type: type == Body)
 
 
@@ -43,11 +44,11 @@ def walk(root: object) -> Iterator[Node]:
         kind = type(item)
         if kind is tuple or kind is list:
             stack += item[::-1]
-            continue
-        if isinstance(item, Node):
+        elif kind is Subscript:
+            stack.append(item.value)
+        elif isinstance(item, Node):
             yield item
-        if names := _CHILDREN[kind]:
-            for name in names[::-1]:
+            for name in reversed(_CHILDREN[kind]):
                 stack.append(getattr(item, name))
 
 
