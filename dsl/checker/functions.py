@@ -11,7 +11,7 @@ from tgc.dsl.checker.errors import flow, items
 from tgc.dsl.checker.scope import Callee, Deed, Namespace, Signature, Variable
 from tgc.dsl.checker.signatures import signature
 from tgc.dsl.checker.structure import borrows, erased, is_integer
-from tgc.dsl.types import UNIT, Borrow, Option, Plain, Tensor, Tile, Type
+from tgc.dsl.types import UNIT, Borrow, Plain, Tensor, Tile, Type, unwrapped
 from tgc.grammar import syntax
 
 
@@ -117,5 +117,5 @@ def _lacks_par(helper: Signature) -> bool:
 
 
 def python_can_give(type: Type) -> bool:
-    inner = type.of if isinstance(type, Option) else type
+    inner = unwrapped(type)
     return inner.borrow is not Borrow.OWNED if isinstance(inner, Tensor) else isinstance(inner, Plain | Tile)

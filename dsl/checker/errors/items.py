@@ -42,14 +42,8 @@ def hidden_by_library(file: syntax.Name, name: syntax.Name, *, is_in_library: bo
 
 
 def private(name: syntax.Name, declared: Span) -> Rejected:
-    return reject(
-        Code.UNRESOLVED_IMPORT,
-        f"`{name.text}` is private",
-        name.span,
-        "",
-        mark(declared, "defined here"),
-        help="mark it `pub`",
-    )
+    message = f"`{name.text}` is private"
+    return reject(Code.UNRESOLVED_IMPORT, message, name.span, "", mark(declared, "defined here"), help="mark it `pub`")
 
 
 def import_cycle(name: syntax.Name, importer: str) -> Rejected:
@@ -62,9 +56,8 @@ def cyclic_item(name: syntax.Name) -> Rejected:
 
 
 def too_complex(what: str, span: Span) -> Rejected:
-    return reject(
-        Code.TOO_COMPLEX, f"{what} is too large to check", span, help="split it up; the language page lists the limits"
-    )
+    message = f"{what} is too large to check"
+    return reject(Code.TOO_COMPLEX, message, span, help="split it up; the language page lists the limits")
 
 
 def malformed_type(name: str, example: str, span: Span) -> Rejected:
@@ -99,9 +92,8 @@ def special_name(name: syntax.Name) -> Rejected:
 
 
 def no_body(name: syntax.Name) -> Rejected:
-    return reject(
-        Code.BAD_ITEM, f"`{name.text}` has no body", name.span, help='only an `extern "torch" fn` ends in `;`'
-    )
+    message = f"`{name.text}` has no body"
+    return reject(Code.BAD_ITEM, message, name.span, help='only an `extern "torch" fn` ends in `;`')
 
 
 def bad_extern(span: Span, problem: str) -> Rejected:
@@ -115,9 +107,8 @@ def not_exported(name: syntax.Name, param: ir.Param, *, owned: bool) -> Diagnost
         if owned
         else "Python gives tensors, scalars, dtypes, strings and options of them"
     )
-    return Diagnostic(
-        "warning", Code.NOT_EXPORTED.value, f"`{name.text}` is not exported to Python", name.span, "", (label,), help
-    )
+    message = f"`{name.text}` is not exported to Python"
+    return Diagnostic("warning", Code.NOT_EXPORTED.value, message, name.span, "", (label,), help)
 
 
 def helper_not_exported(name: syntax.Name, deed: Deed) -> Diagnostic:
@@ -177,16 +168,14 @@ def nested_backward_parameter(param: Symbol) -> Rejected:
 
 def gradient_count(callee: Symbol, found: int, wrt: Sequence[str], span: Span, declared: Span) -> Rejected:
     message = f"`{callee.name}` returns {counted(found, 'value')}, but must return the gradients of {listing(wrt)}"
-    return reject(
-        Code.BAD_BACKWARD, message, span, "", mark(declared, "its result"), help="`wrt = [..]` chooses the parameters"
-    )
+    note = mark(declared, "its result")
+    return reject(Code.BAD_BACKWARD, message, span, "", note, help="`wrt = [..]` chooses the parameters")
 
 
 def gradient_type(param: ir.Param, wanted: Type, found: Type, span: Span, declared: Span) -> Rejected:
     message = f"the gradient of `{param.symbol.name}` must be a `{wanted}`, found `{found}`"
-    return reject(
-        Code.BAD_BACKWARD, message, span, "", mark(param.span, "the parameter"), mark(declared, "the gradients")
-    )
+    note = mark(param.span, "the parameter")
+    return reject(Code.BAD_BACKWARD, message, span, "", note, mark(declared, "the gradients"))
 
 
 def needs_grad_of_other(span: Span) -> Rejected:
