@@ -134,4 +134,4 @@ def _subscript(cx: Context, tensor: ir.Expr, value: ir.Expr, extent: Extent, may
         return ir.Subscript(plain(value), proven)
     operators.require_among(cx, value, INTEGRAL, "indexing")
     # A mask costs less than a launch check, and works for a helper's arguments too. See Note [Wrapping conditions].
-    return ir.Subscript(value, not cx.provisos and sizes.lies_below(cx, value, extent.size))
+    return ir.Subscript(value, not cx.side_conditions and sizes.lies_below(cx, value, extent.size))

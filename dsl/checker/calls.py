@@ -75,7 +75,7 @@ def invoke(
         result = with_axes(result, cx.guard_axes)
     with cx.block() as before:
         node = _assembled(cx, callee, signature, instance, args, result, span)
-    _honour(cx, callee, instance)
+    _inherit_requirements(cx, callee, instance)
     return build.block(before, node, span)
 
 
@@ -249,7 +249,7 @@ def _assembled(
     )
 
 
-def _honour(cx: Context, callee: Callee, instance: Instance) -> None:
+def _inherit_requirements(cx: Context, callee: Callee, instance: Instance) -> None:
     """What an inlined callee needs of its arguments becomes the caller's to provide."""
     if callee.usage.host:
         return

@@ -14,8 +14,8 @@ from typing import ParamSpec, TypeVar
 
 from tgc.dsl import ir
 from tgc.dsl.checker.errors import Rejected, flow, names
-from tgc.dsl.checker.loans import Loans, Losses
-from tgc.dsl.checker.scope import Binding, Deed, Namespace, Obligation, Poison, Scopes, Usage, Variable
+from tgc.dsl.checker.loans import Invalidations, Loans
+from tgc.dsl.checker.scope import Binding, Namespace, Obligation, PlacementReason, Poison, Scopes, Usage, Variable
 from tgc.dsl.dims import Dim
 from tgc.dsl.elements import Elem, Prim
 from tgc.dsl.ir import build
@@ -41,13 +41,13 @@ class AxisInfo:
 
 @dataclass(slots=True)
 class Loop:
-    """A loop whose body is being checked, with the losses at each `break` and `continue` in it."""
+    """A loop whose body is being checked, with what is invalid at each `break` and `continue` in it."""
 
     span: Span
     parallel: bool = False
     variables: int = 1
-    breaks: list[Losses] = field(default_factory=list)
-    continues: list[Losses] = field(default_factory=list)
+    breaks: list[Invalidations] = field(default_factory=list)
+    continues: list[Invalidations] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +59,7 @@ class Guard:
 
 
 @dataclass(frozen=True, slots=True)
-class Proviso:
+class SideCondition:
     """A fact holds only if `value` equals `size`. `before` was known without it. See Note [Wrapping conditions]."""
 
     value: ir.Expr
@@ -68,7 +68,7 @@ class Proviso:
 
 
 @dataclass(slots=True)
-class Memory:
+class InferenceState:
     """What one pass over a function leaves to the next. See Note [Undecided integers]."""
 
     symbols: dict[syntax.Name, Symbol] = field(default_factory=dict)
@@ -78,9 +78,9 @@ class Memory:
 
 
 class Context(ABC):
-    def __init__(self, items: Namespace, memory: Memory | None = None) -> None:
+    def __init__(self, items: Namespace, inference: InferenceState | None = None) -> None:
         self.scopes = Scopes(items)
-        self.memory = memory or Memory()
+        self.inference = inference or InferenceState()
         self.diagnostics: list[Diagnostic] = []
         self.failures = 0
         self.mentions: dict[Span, Binding] = {}
@@ -89,7 +89,7 @@ class Context(ABC):
         self.result: Type | None = None
         self.result_span: Span | None = None
         self.facts = Facts()
-        self.provisos: tuple[Proviso, ...] = ()
+        self.side_conditions: tuple[SideCondition, ...] = ()
         self.obligations: list[Obligation] = []
         self.variables: dict[Symbol, Variable] = {}
         self.declared: dict[Symbol, int] = {}
@@ -99,7 +99,7 @@ class Context(ABC):
         """The value of each immutable `usize` that may stand in a dimension."""
         self.inexact: set[Symbol] = set()
         """Those of them whose value may have wrapped."""
-        self.distorted: set[Symbol] = set()
+        self.wrapped_inside: set[Symbol] = set()
         """Those of them that may have wrapped on the way into a division, a minimum or a maximum."""
         self.limits: dict[Symbol, Dim] = {}
         """For a counter that is no `Index`, a dimension that it stays below. It is never negative."""
@@ -174,7 +174,9 @@ class Context(ABC):
     # Names
 
     def symbol(self, name: syntax.Name) -> Symbol:
-        symbol = self.memory.symbols.get(name) or self.memory.symbols.setdefault(name, Symbol(name.text, name.span))
+        symbol = self.inference.symbols.get(name) or self.inference.symbols.setdefault(
+            name, Symbol(name.text, name.span)
+        )
         self.declared[symbol] = len(self.declared)
         return symbol
 
@@ -218,13 +220,13 @@ class Context(ABC):
     @contextmanager
     def block(self) -> Iterator[list[ir.Stmt]]:
         """Collects what is emitted inside. Names and facts that arise there end with it."""
-        outer = self.pending, self.facts, self.provisos
+        outer = self.pending, self.facts, self.side_conditions
         self.pending = []
         try:
             with self.scopes.nested():
                 yield self.pending
         finally:
-            self.pending, self.facts, self.provisos = outer
+            self.pending, self.facts, self.side_conditions = outer
 
     @contextmanager
     def guarded(self, condition: ir.Expr | None) -> Iterator[None]:
@@ -257,11 +259,11 @@ class Context(ABC):
     def on_host(self, what: str, span: Span) -> None:
         if kernel := self.kernel:
             raise flow.host_work_in_kernel(what, span, kernel.span)
-        self.usage.host = self.usage.host or Deed(what, span)
+        self.usage.host = self.usage.host or PlacementReason(what, span)
 
     def on_device(self, what: str, span: Span) -> None:
         if not self.kernel:
-            self.usage.device = self.usage.device or Deed(what, span)
+            self.usage.device = self.usage.device or PlacementReason(what, span)
 
 
 def plain(value: ir.Expr) -> ir.Expr:

@@ -76,11 +76,11 @@ def effects(value: ir.Expr) -> ir.Body:
 
 def conditional(cx: Context, node: syntax.If, hint: Type | None) -> ir.Expr:
     test = cx.attempt(test_of, cx, node.condition)
-    start = cx.loans.lost
+    start = cx.loans.invalid
     exits = []
 
     def arm(body: syntax.Block | syntax.If, hint: Type | None) -> ir.Expr | None:
-        cx.loans.lost = dict(start)
+        cx.loans.invalid = dict(start)
         with cx.guarded(test), cx.block() as opening:
             if body is node.then and isinstance(node.condition, syntax.LetCondition):
                 _unwrap(cx, node.condition.pattern, test)
@@ -88,7 +88,7 @@ def conditional(cx: Context, node: syntax.If, hint: Type | None) -> ir.Expr:
                 sizes.assume(cx, test, body is node.then)
             value = cx.attempt(cx.infer, body, hint)
         if value is None or value.type is not Plain.NEVER:
-            exits.append(cx.loans.lost)
+            exits.append(cx.loans.invalid)
         return value and compact(opening, value)
 
     if node.otherwise:
@@ -96,7 +96,7 @@ def conditional(cx: Context, node: syntax.If, hint: Type | None) -> ir.Expr:
     else:
         then, otherwise = arm(node.then, None), build.unit(node.span)
         exits.append(start)
-    cx.loans.lost = merged(exits or [start])
+    cx.loans.invalid = merged(exits or [start])
     if test is None or then is None or otherwise is None:
         raise Rejected
     if node.otherwise is None and then.type not in (UNIT, Plain.NEVER):
@@ -193,13 +193,13 @@ def logical(cx: Context, node: syntax.Binary) -> ir.Expr:
     """The left side guards the right. A reduction cannot be guarded, so it runs in any case if that cannot show."""
     both, reduces = node.op == "&&", _reduces(cx, node.right)
     left = operators.condition(cx, node.left)
-    skipped = dict(cx.loans.lost)
+    skipped = dict(cx.loans.invalid)
     with cx.guarded(None if reduces else left), cx.block() as opening:
         facts = cx.facts
         sizes.assume(cx, left, both)
         eager = reduces and cx.facts is facts
         right = compact(opening, operators.condition(cx, node.right))
-    cx.loans.lost = merged([skipped, cx.loans.lost])
+    cx.loans.invalid = merged([skipped, cx.loans.invalid])
     type = cx.elementwise(Prim.BOOL, (left, right))
     if is_harmless(right) or (eager and is_safe(right)):
         return ir.Binary("&" if both else "|", left, right, type=type, span=node.span)

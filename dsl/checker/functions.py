@@ -6,9 +6,9 @@ from tgc.dsl import ir
 from tgc.dsl.checker import attributes, control, limits, patterns, solving, statements
 from tgc.dsl.checker.autocast import check_autocast
 from tgc.dsl.checker.body import BodyChecker
-from tgc.dsl.checker.context import Context, Memory
+from tgc.dsl.checker.context import Context, InferenceState
 from tgc.dsl.checker.errors import flow, items
-from tgc.dsl.checker.scope import Callee, Deed, Namespace, Signature, Variable
+from tgc.dsl.checker.scope import Callee, Namespace, PlacementReason, Signature, Variable
 from tgc.dsl.checker.signatures import signature
 from tgc.dsl.checker.structure import borrows, erased, is_integer
 from tgc.dsl.types import UNIT, Borrow, Plain, Tensor, Tile, Type, unwrapped
@@ -17,12 +17,12 @@ from tgc.grammar import syntax
 
 def check_function(namespace: Namespace, callee: Callee, *, root: bool) -> Context:
     """Fills in `callee`, and returns the context of the last pass. See Note [Undecided integers]."""
-    memory = Memory()
+    inference = InferenceState()
     for remaining in reversed(range(limits.PASSES)):
-        memory.final, memory.changed = remaining == 0, False
-        cx = BodyChecker(namespace, memory)
+        inference.final, inference.changed = remaining == 0, False
+        cx = BodyChecker(namespace, inference)
         _check(cx, callee, root)
-        if not memory.changed:
+        if not inference.changed:
             break
     return cx
 
@@ -89,7 +89,7 @@ def check_body(cx: Context, node: syntax.Function) -> None:
         del cx.pending[end:]
 
 
-def _placement(cx: Context, node: syntax.Function, in_signature: Deed | None) -> ir.Placement:
+def _placement(cx: Context, node: syntax.Function, in_signature: PlacementReason | None) -> ir.Placement:
     host, device = cx.usage.host, cx.usage.device
     if host and device:
         raise flow.host_work_in_helper(host, device) if in_signature else flow.device_work_on_host(device, host)

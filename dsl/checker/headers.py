@@ -113,7 +113,7 @@ def _range(cx: Context, node: syntax.Range, name: syntax.Name, parallel: bool) -
     limit = None if inclusive and isinstance(stop, ir.Const) else sizes.as_size(cx, end)
     exact = not sizes.may_wrap(cx, start) and not sizes.may_wrap(cx, stop)
     # Only a dimension of the signature makes an `Index`. Any other bound just spares a check, where the proof succeeds.
-    from_zero = first == dim(0) and not sizes.is_distorted(cx, start)
+    from_zero = first == dim(0) and not sizes.wraps_inside(cx, start)
     if limit and from_zero and limit.symbols() <= cx.generics | cx.usage.dimensions:
         sizes.require_divisors(cx, limit, node.end.span)
         type, stop, inclusive = Index(limit), sizes.size_value(limit, stop.span), False
@@ -151,12 +151,12 @@ def _host_bounds(cx: Context, nodes: tuple[syntax.Expr, ...]) -> list[ir.Expr]:
     cx.usage.device = None
     try:
         bounds = operators.operands(cx, nodes, None)
-        deeds = [cx.usage.device]
+        reasons = [cx.usage.device]
     finally:
         cx.loops.append(kernel)
         cx.usage.device = earlier
     inner = (node for node in ir.find(bounds, ir.Var) if cx.variables[node.symbol].loops == len(cx.loops))
-    for culprit in (*filter(None, deeds), *inner, *ir.find(bounds, ir.AxisQuery)):
+    for culprit in (*filter(None, reasons), *inner, *ir.find(bounds, ir.AxisQuery)):
         raise flow.device_bound(culprit.span)
     return bounds
 

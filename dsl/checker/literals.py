@@ -113,9 +113,9 @@ def decide_by_write(cx: Context, target: syntax.Expr, value: syntax.Expr) -> Non
 def decide(cx: Context, variable: Variable, hint: Type | None) -> None:
     """Gives an undecided or blank variable the type that this use asks for."""
     if variable.blank and isinstance(hint, Tile | Tensor) and isinstance(variable.type, Tile | Tensor):
-        cx.memory.decisions[variable.blank], cx.memory.changed = hint.elem, True
+        cx.inference.decisions[variable.blank], cx.inference.changed = hint.elem, True
         variable.type, variable.blank = replace(variable.type, elem=hint.elem), None
     if variable.undecided and isinstance(hint, Tile) and is_integer(hint.elem) and isinstance(variable.type, Tile):
-        cx.memory.decisions[variable.undecided] = hint.elem
-        cx.memory.changed |= hint.elem != variable.type.elem
+        cx.inference.decisions[variable.undecided] = hint.elem
+        cx.inference.changed |= hint.elem != variable.type.elem
         variable.type, variable.undecided = Tile(hint.elem, variable.type.axes), None

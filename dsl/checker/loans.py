@@ -1,7 +1,7 @@
 """Which variables that hold tensors may still be used.
 
-A variable is lost when its tensor moves, and a borrow when what it borrows from is written or moved. The losses follow
-control flow: callers save them before a branch, and merge them after it.
+A variable becomes invalid when its tensor moves, and a borrow when what it borrows from is written or moved. That
+follows control flow: callers save the invalidations before a branch, and merge them after it.
 """
 
 from collections import defaultdict
@@ -26,20 +26,20 @@ class Place:
 
 
 @dataclass(frozen=True, slots=True)
-class Loss:
-    """`place` was lost, at its span, because `cause` was moved, written or used."""
+class Invalidation:
+    """`place` became invalid, at its span, because `cause` was moved, written or used."""
 
     place: Place
     cause: Symbol
     how: Literal["moved", "written", "used"]
 
 
-Losses = dict[Symbol, tuple[Loss, ...]]
+Invalidations = dict[Symbol, tuple[Invalidation, ...]]
 
 
 class Loans:
     def __init__(self) -> None:
-        self.lost: Losses = {}
+        self.invalid: Invalidations = {}
         self.uses: list[Place] = []
         self.changes: list[Place] = []
         """Each write and move so far."""
@@ -68,11 +68,11 @@ class Loans:
             if writes:
                 self._writers[lender].add(borrower)
 
-    def loss(self, place: Place) -> Loss | None:
-        """Why `place` cannot be used. Each loss is given once, so that it is reported once."""
-        found = next((loss for loss in self.lost.get(place.symbol, ()) if loss.place.overlaps(place)), None)
+    def invalidation(self, place: Place) -> Invalidation | None:
+        """Why `place` cannot be used. Each reason is given once, so that it is reported once."""
+        found = next((reason for reason in self.invalid.get(place.symbol, ()) if reason.place.overlaps(place)), None)
         if found:
-            del self.lost[place.symbol]
+            del self.invalid[place.symbol]
         return found
 
     def use(self, place: Place) -> None:
@@ -86,26 +86,26 @@ class Loans:
     def move(self, place: Place) -> None:
         self.changes.append(place)
         self._end(self._borrowers[place.symbol], place, "moved")
-        self.lost[place.symbol] = (*self.lost.get(place.symbol, ()), Loss(place, place.symbol, "moved"))
+        self.invalid[place.symbol] = (*self.invalid.get(place.symbol, ()), Invalidation(place, place.symbol, "moved"))
 
     def restore(self, symbol: Symbol) -> None:
-        self.lost.pop(symbol, None)
+        self.invalid.pop(symbol, None)
 
     def _end(self, borrowers: set[Symbol], cause: Place, how: Literal["moved", "written", "used"]) -> None:
         for borrower in borrowers:
-            known = self.lost.get(borrower, ())
-            if all(loss.place.path for loss in known):
-                self.lost[borrower] = (*known, Loss(Place(borrower, (), cause.span), cause.symbol, how))
+            known = self.invalid.get(borrower, ())
+            if all(reason.place.path for reason in known):
+                self.invalid[borrower] = (*known, Invalidation(Place(borrower, (), cause.span), cause.symbol, how))
 
 
-def merged(paths: Iterable[Losses]) -> Losses:
-    """What is lost on any of these paths."""
-    lost: Losses = {}
+def merged(paths: Iterable[Invalidations]) -> Invalidations:
+    """What is invalid on any of these paths."""
+    invalid: Invalidations = {}
     for path in paths:
-        if not lost or path == lost:
-            lost = dict(path)
+        if not invalid or path == invalid:
+            invalid = dict(path)
             continue
-        for symbol, losses in path.items():
-            known = lost.get(symbol, losses)
-            lost[symbol] = known if known is losses else tuple(dict.fromkeys((*known, *losses)))
-    return lost
+        for symbol, reasons in path.items():
+            known = invalid.get(symbol, reasons)
+            invalid[symbol] = known if known is reasons else tuple(dict.fromkeys((*known, *reasons)))
+    return invalid

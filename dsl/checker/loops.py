@@ -105,7 +105,7 @@ def body_of(cx: Context, node: syntax.Block) -> ir.Body:
 @contextmanager
 def turns(cx: Context, loop: Loop) -> Iterator[None]:
     """Checks the inside of a loop. What it uses from outside must still be there for the next turn."""
-    before, first_use, first_symbol, launch = dict(cx.loans.lost), len(cx.loans.uses), len(cx.declared), cx.launch
+    before, first_use, first_symbol, launch = dict(cx.loans.invalid), len(cx.loans.uses), len(cx.declared), cx.launch
     cx.usage.loops = True
     cx.loops.append(loop)
     if loop.parallel:
@@ -115,8 +115,8 @@ def turns(cx: Context, loop: Loop) -> Iterator[None]:
     finally:
         cx.loops.pop()
         cx.launch = launch
-    cx.loans.lost = merged([cx.loans.lost, *loop.continues])
-    for place in cx.loans.uses[first_use:] if cx.loans.lost else ():
-        if cx.declared[place.symbol] < first_symbol and (loss := cx.loans.loss(place)):
-            cx.report(borrows.lost(place, loss, in_loop=True))
-    cx.loans.lost = merged([before, cx.loans.lost, *loop.breaks])
+    cx.loans.invalid = merged([cx.loans.invalid, *loop.continues])
+    for place in cx.loans.uses[first_use:] if cx.loans.invalid else ():
+        if cx.declared[place.symbol] < first_symbol and (reason := cx.loans.invalidation(place)):
+            cx.report(borrows.invalidated(place, reason, in_loop=True))
+    cx.loans.invalid = merged([before, cx.loans.invalid, *loop.breaks])

@@ -19,7 +19,7 @@ from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import Borrow, Tuple, Type
 from tgc.grammar import Span
 
-Taking = tuple[Place, Borrow]
+Transfer = tuple[Place, Borrow]
 
 
 def use(cx: Context, place: Place, type: Type) -> None:
@@ -29,8 +29,8 @@ def use(cx: Context, place: Place, type: Type) -> None:
 
 
 def _require_alive(cx: Context, place: Place) -> None:
-    if loss := cx.loans.loss(place):
-        raise errors.lost(place, loss)
+    if reason := cx.loans.invalidation(place):
+        raise errors.invalidated(place, reason)
 
 
 def place_of(value: ir.Expr) -> Place | None:
@@ -65,32 +65,32 @@ def write(cx: Context, tensor: ir.Expr) -> None:
 
 def transfer(cx: Context, values: Iterable[tuple[ir.Expr, Type]]) -> frozenset[Symbol]:
     """Hands over several values at once, each as the type beside it. Returns the variables that they borrow from."""
-    takings = _together(cx, values)
-    for place, _ in takings:
+    transfers = _together(cx, values)
+    for place, _ in transfers:
         _require_alive(cx, place)
-    for place, borrow in takings:
+    for place, borrow in transfers:
         if borrow is Borrow.OWNED:
             cx.loans.move(place)
         elif borrow is Borrow.MUTABLE:
             cx.loans.write(place)
-    return frozenset().union(*(cx.loans.lineage(p.symbol) for p, borrow in takings if borrow is not Borrow.OWNED))
+    return frozenset().union(*(cx.loans.lineage(p.symbol) for p, borrow in transfers if borrow is not Borrow.OWNED))
 
 
-def _together(cx: Context, values: Iterable[tuple[ir.Expr, Type]]) -> list[Taking]:
-    found: list[Taking] = []
-    held: list[Taking] = []
+def _together(cx: Context, values: Iterable[tuple[ir.Expr, Type]]) -> list[Transfer]:
+    found: list[Transfer] = []
+    held: list[Transfer] = []
     for value, type in values:
         for (first, how), change in product(held, _changes_in(cx, value.span, held[0][0].span) if held else ()):
             if _share_memory(cx, first, change):
                 raise errors.aliased(first, how, change, Borrow.MUTABLE)
-        takings = _takings(cx, value, type)
-        for (first, how), (second, again) in product(found, takings):
+        transfers = _transfers(cx, value, type)
+        for (first, how), (second, again) in product(found, transfers):
             if {how, again} != {Borrow.SHARED} and _share_memory(cx, first, second):
                 raise errors.aliased(first, how, second, again)
-        found += takings
+        found += transfers
         # A plain borrow is the tensor itself, whatever is written to it, unless that can move.
-        lent = place_of(value) and not any(_may_move(cx, place) for place, _ in takings)
-        held += [] if lent else takings
+        lent = place_of(value) and not any(_may_move(cx, place) for place, _ in transfers)
+        held += [] if lent else transfers
     return found
 
 
@@ -110,7 +110,7 @@ def _share_memory(cx: Context, a: Place, b: Place) -> bool:
     return not cx.loans.lineage(a.symbol).isdisjoint(cx.loans.lineage(b.symbol))
 
 
-def _takings(cx: Context, value: ir.Expr, type: Type) -> list[Taking]:
+def _transfers(cx: Context, value: ir.Expr, type: Type) -> list[Transfer]:
     held = borrows(type)
     if not held:
         return []
@@ -120,26 +120,26 @@ def _takings(cx: Context, value: ir.Expr, type: Type) -> list[Taking]:
         case ir.Tuple(items) if isinstance(type, Tuple):
             return _together(cx, zip(items, type.items, strict=True))
         case ir.View(_, tensor):
-            return _takings(cx, tensor, type)
+            return _transfers(cx, tensor, type)
         case ir.Block(_, inner):
             return _of_arm(cx, inner, type)
         case ir.Field(of):
-            return _takings(cx, of, of.type)
+            return _transfers(cx, of, of.type)
         case ir.IfValue(_, then, otherwise):
             return _of_arm(cx, then, type) + _of_arm(cx, otherwise, type)
     return []
 
 
-def _of_arm(cx: Context, value: ir.Expr, type: Type) -> list[Taking]:
+def _of_arm(cx: Context, value: ir.Expr, type: Type) -> list[Transfer]:
     """What the value of a block or an arm owns was moved where that ends. Only its borrows remain."""
-    takings = _takings(cx, value, value.type if Borrow.OWNED in borrows(value.type) else type)
-    return [taking for taking in takings if taking[1] is not Borrow.OWNED or Borrow.OWNED not in borrows(value.type)]
+    transfers = _transfers(cx, value, value.type if Borrow.OWNED in borrows(value.type) else type)
+    return [each for each in transfers if each[1] is not Borrow.OWNED or Borrow.OWNED not in borrows(value.type)]
 
 
-def _of_place(place: Place, type: Type) -> list[Taking]:
+def _of_place(place: Place, type: Type) -> list[Transfer]:
     if isinstance(type, Tuple):
         fields = (replace(place, path=(*place.path, i)) for i in range(len(type.items)))
-        return [taking for field, item in zip(fields, type.items, strict=True) for taking in _of_place(field, item)]
+        return [each for field, item in zip(fields, type.items, strict=True) for each in _of_place(field, item)]
     held = borrows(type)
     return [(place, borrow) for borrow in (Borrow.OWNED, Borrow.MUTABLE, Borrow.SHARED) if borrow in held][:1]
 
@@ -176,7 +176,7 @@ def retyped(cx: Context, value: ir.Expr, type: Type) -> ir.Expr:
 
 def may_pass_for_owned(cx: Context, view: ir.Expr) -> bool:
     """Whether a function may return `view`: all that it borrows from ends with the function."""
-    lenders = {each for place, _ in _takings(cx, view, view.type) for each in cx.loans.lineage(place.symbol)}
+    lenders = {each for place, _ in _transfers(cx, view, view.type) for each in cx.loans.lineage(place.symbol)}
     # The rest of a loop around this place is not checked yet, and may assign another borrow.
     may_change = any(cx.variables[each].loops < len(cx.loops) for each in lenders & cx.loans.assignable)
     return not (_expands(view) or may_change or lenders & cx.loans.foreign)
@@ -197,4 +197,4 @@ def _expands(value: ir.Expr) -> bool:
 
 def require_apart(cx: Context, value: ir.Expr, type: Type) -> None:
     """No two parts of `value` may share memory, if either is written or moved."""
-    _takings(cx, value, type)
+    _transfers(cx, value, type)

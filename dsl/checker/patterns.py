@@ -41,7 +41,7 @@ def decided_hint(cx: Context, pattern: syntax.Pattern, blank: Container[syntax.N
     """The types that an earlier pass found for the pattern's names. `INVALID` stands where it found none."""
     if isinstance(pattern, syntax.TuplePattern):
         return Tuple(tuple(decided_hint(cx, item, blank) for item in pattern.items))
-    elem = Prim.F32 if pattern in blank else cx.memory.decisions.get(pattern)
+    elem = Prim.F32 if pattern in blank else cx.inference.decisions.get(pattern)
     return Tile(elem) if elem else Plain.INVALID
 
 
@@ -64,7 +64,7 @@ def blank(cx: Context, pattern: syntax.Pattern, value: syntax.Expr) -> dict[synt
 def _open(cx: Context, pattern: syntax.Pattern, value: syntax.Expr) -> Iterator[tuple[syntax.NamePattern, syntax.Expr]]:
     """The names whose type a use may still decide, each with its value."""
     if isinstance(pattern, syntax.NamePattern):
-        if not cx.memory.final and pattern not in cx.memory.decisions:
+        if not cx.inference.final and pattern not in cx.inference.decisions:
             yield pattern, value
     elif isinstance(value, syntax.Tuple):
         for item, part in zip(pattern.items, value.items, strict=False):
@@ -122,8 +122,8 @@ def _remember(cx: Context, variable: Variable, name: syntax.Name, value: ir.Expr
             cx.sizes[symbol] = size or dim(symbol)
         if size and not sizes.is_exact(cx, value):
             cx.inexact.add(symbol)
-        if size and sizes.is_distorted(cx, value):
-            cx.distorted.add(symbol)
+        if size and sizes.wraps_inside(cx, value):
+            cx.wrapped_inside.add(symbol)
     elif variable.type is Plain.DTYPE and not cx.kernel:
         cx.on_host("choosing an element type", name.span)
         chosen = [node for node in ir.walk(value) if isinstance(node, ir.Expr) and node.type is Plain.DTYPE]

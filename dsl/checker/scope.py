@@ -86,7 +86,7 @@ class Signature:
 
 
 @dataclass(frozen=True, slots=True)
-class Deed:
+class PlacementReason:
     """Something that only the host, or only the device, can do. `what` fits before "runs on the host"."""
 
     what: str
@@ -101,8 +101,8 @@ class Usage:
     and `subdivided` the axes that must be parallel.
     """
 
-    host: Deed | None = None
-    device: Deed | None = None
+    host: PlacementReason | None = None
+    device: PlacementReason | None = None
     pointers: bool = False
     """Whether it works on blocks."""
     loops: bool = False

@@ -2,16 +2,16 @@
 
 Note [Wrapping conditions]
 A dimension is exact, but the value of the same expression wraps at 64 bits. So `if p * 4 <= N` teaches its fact with a
-proviso: that `p * 4` did not overflow. The launch checks that only where a proof needs the fact, so other conditions,
-such as one on a hash, wrap freely. A helper may compare values of the device, which no launch can check. Then the
-function that it is inlined into checks its indices instead, as it does computed ones.
+side condition: that `p * 4` did not overflow. The launch checks that only where a proof needs the fact, so other
+conditions, such as one on a hash, wrap freely. A helper may compare values of the device, which no launch can check.
+Then the function that it is inlined into checks its indices instead, as it does computed ones.
 """
 
 from collections.abc import Mapping
 from math import prod
 
 from tgc.dsl import ir
-from tgc.dsl.checker.context import Context, Proviso
+from tgc.dsl.checker.context import Context, SideCondition
 from tgc.dsl.checker.errors import items, shapes
 from tgc.dsl.checker.scope import Obligation
 from tgc.dsl.dims import Atom, Dim, Opaque, combine, dim
@@ -95,7 +95,7 @@ def require(cx: Context, need: Obligation, shown: Mapping[str, Dim] | None = Non
     claim, span = need.claim, need.span
     verdict = cx.facts.decide(claim)
     if verdict is Verdict.YES:
-        _check_provisos(cx, claim)
+        _check_side_conditions(cx, claim)
         return
     if verdict is Verdict.NO:
         raise shapes.never_holds(need.reason, claim, span, origin)
@@ -128,18 +128,20 @@ def at_most(cx: Context, left: Dim, right: Dim) -> bool:
 
 def _proves(cx: Context, claim: Claim) -> bool:
     if proven := cx.facts.proves(claim):
-        _check_provisos(cx, claim)
+        _check_side_conditions(cx, claim)
     return proven
 
 
-def _check_provisos(cx: Context, proven: Claim) -> None:
-    if not cx.provisos or cx.provisos[0].before.proves(proven):
+def _check_side_conditions(cx: Context, proven: Claim) -> None:
+    if not cx.side_conditions or cx.side_conditions[0].before.proves(proven):
         return
-    waiting, cx.provisos = cx.provisos, ()
-    for proviso in waiting:
-        value, exact = proviso.value, size_value(proviso.size, proviso.value.span)
+    waiting, cx.side_conditions = cx.side_conditions, ()
+    for condition in waiting:
+        value, exact = condition.value, size_value(condition.size, condition.value.span)
         same = build.binary(value, "==", exact, value.span)
-        fits = ir.Fits(same, (f"`{proviso.size}` must fit 64 bits, but it is ", exact), proviso.size, span=value.span)
+        fits = ir.Fits(
+            same, (f"`{condition.size}` must fit 64 bits, but it is ", exact), condition.size, span=value.span
+        )
         (cx.pending if cx.launch is None else cx.launch).append(fits)
 
 
@@ -153,18 +155,18 @@ def may_wrap(cx: Context, value: ir.Expr) -> bool:
     size = as_size(cx, value)
     if size is None:
         return True
-    return not is_exact(cx, value) and (is_distorted(cx, value) or _magnitude(cx, size) >= _OVERFLOW)
+    return not is_exact(cx, value) and (wraps_inside(cx, value) or _magnitude(cx, size) >= _OVERFLOW)
 
 
-def is_distorted(cx: Context, value: ir.Expr) -> bool:
+def wraps_inside(cx: Context, value: ir.Expr) -> bool:
     """Whether it may differ from its dimension even modulo 2^64, where sums and products are always right."""
     match value:
         case ir.Var(symbol):
-            return symbol in cx.distorted
+            return symbol in cx.wrapped_inside
         case ir.Unary(_, operand):
-            return is_distorted(cx, operand)
+            return wraps_inside(cx, operand)
         case ir.Binary("+" | "-" | "*", left, right):
-            return is_distorted(cx, left) or is_distorted(cx, right)
+            return wraps_inside(cx, left) or wraps_inside(cx, right)
         case ir.Binary(_, left, right) | ir.Apply(_, (left, right)):
             return may_wrap(cx, left) or may_wrap(cx, right)
     return False
@@ -192,7 +194,7 @@ def lies_below(cx: Context, value: ir.Expr, limit: Dim) -> bool:
     if isinstance(value, ir.Var) and value.symbol in cx.limits:
         return at_most(cx, cx.limits[value.symbol], limit)
     size = as_size(cx, value)
-    if size is None or is_distorted(cx, value):
+    if size is None or wraps_inside(cx, value):
         return False
     return at_most(cx, dim(0), size) and at_most(cx, size + 1, limit)
 
@@ -210,5 +212,5 @@ def assume(cx: Context, condition: ir.Expr, holds: bool = True) -> None:
             if a and b:
                 for value, size in (left, a), (right, b):
                     if may_wrap(cx, value):
-                        cx.provisos += (Proviso(value, size, cx.facts),)
+                        cx.side_conditions += (SideCondition(value, size, cx.facts),)
                 cx.facts = cx.facts.assume(Claim(a, op, b) if holds else Claim(a, op, b).negated())

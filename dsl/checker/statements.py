@@ -247,5 +247,5 @@ def jump(cx: Context, node: syntax.Break | syntax.Continue) -> None:
         raise flow.leaves_kernel("break", node.span, loop.span)
     if breaks and loop.variables > 1:
         raise flow.ambiguous_break(node.span, loop.span)
-    (loop.breaks if breaks else loop.continues).append(dict(cx.loans.lost))
+    (loop.breaks if breaks else loop.continues).append(dict(cx.loans.invalid))
     cx.emit(ir.Break(span=node.span) if breaks else ir.Continue(span=node.span))

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from tgc.dsl import ir, types
 from tgc.dsl.flatten.instance import Name
-from tgc.dsl.flatten.values import is_deeper, joined, leaves, map_leaves, taken_apart, widened_to
+from tgc.dsl.flatten.values import broadcast_to, is_deeper, joined, leaves, map_leaves, taken_apart
 from tgc.dsl.ir import analysis, build
 from tgc.dsl.ir.effects import JUMPS, is_atom, is_pure
 from tgc.dsl.symbols import Symbol
@@ -82,16 +82,16 @@ class Builder:
                 later = tuple(self._body[end:])
                 if _disturbs(later, values[at]):
                     del self._body[end:]
-                    values[at] = self.settled(values[at])
+                    values[at] = self.materialised(values[at])
                     self.emit(*later)
         return values
 
-    def settled(self, value: ir.Expr) -> ir.Expr:
+    def materialised(self, value: ir.Expr) -> ir.Expr:
         """`value`, evaluated now, in a form that nothing later changes."""
         return map_leaves(value, lambda leaf: leaf if self.is_stable(leaf) else self._temporary(leaf, _name_for(leaf)))
 
     def shallow(self, value: ir.Expr) -> ir.Expr:
-        return self.settled(value) if is_deeper(value, _MAX_DEPTH) else value
+        return self.materialised(value) if is_deeper(value, _MAX_DEPTH) else value
 
     def is_stable(self, value: ir.Expr) -> bool:
         while isinstance(value, ir.Field):
@@ -148,16 +148,16 @@ class Builder:
         symbols = [leaf.symbol for leaf in leaves(target) if isinstance(leaf, ir.Var)]
         values = list(leaves(self.converted(value, target.type)))
         if any(analysis.read(leaf).intersection(symbols[:at]) for at, leaf in enumerate(values)):
-            values = [self.settled(leaf) for leaf in values]
+            values = [self.materialised(leaf) for leaf in values]
         self.emit(*(ir.Assign(symbol, leaf, span=span) for symbol, leaf in zip(symbols, values, strict=True)))
 
     def converted(self, value: ir.Expr, type: Type) -> ir.Expr:
         """`value` as a variable of this type holds it."""
         if isinstance(type, Option) and not isinstance(value.type, Option):
-            return replace(self.settled(value), type=type)
+            return replace(self.materialised(value), type=type)
         if isinstance(value, ir.Tuple) and isinstance(type, types.Tuple):
             return build.tuple_of(map(self.converted, value.items, type.items), value.span)
-        return widened_to(value, type)
+        return broadcast_to(value, type)
 
     def choose(self, condition: ir.Expr, then: Arm, otherwise: Arm, name: Name | None, span: Span) -> ir.Expr:
         """The value of an `if` whose condition is not known."""

@@ -50,14 +50,14 @@ def without_continues(body: ir.Body, span: Span) -> ir.Body:
     unflagged = _skipping(body, ir.Continue, flag, lambda _: ())
     if flag.symbol not in analysis.read(unflagged):
         return unflagged
-    return (_lowered(flag), *_skipping(body, ir.Continue, flag, lambda jump: (_raised(flag, jump),)))
+    return (_new_flag(flag), *_skipping(body, ir.Continue, flag, lambda jump: (_set_flag(flag, jump),)))
 
 
 def without_breaks(loop: ir.For | ir.While) -> ir.Body:
     if not ir.contains(loop, ir.Break):
         return (loop,)
     flag = ir.Var(JumpState("stopped", loop.span), type=BOOL, span=loop.span)
-    return (_lowered(flag), *_skipping((loop,), ir.Break, flag, lambda jump: (_raised(flag, jump),)))
+    return (_new_flag(flag), *_skipping((loop,), ir.Break, flag, lambda jump: (_set_flag(flag, jump),)))
 
 
 def unsafe_runs(body: ir.Body, span: Span) -> ir.Body:
@@ -76,9 +76,9 @@ def _returned_by_flag(body: ir.Body, span: Span) -> ir.Expr:
 
     def leave(jump: ir.Stmt) -> ir.Body:
         assert isinstance(jump, ir.Return)
-        return (ir.Assign(result, jump.value, span=jump.span), _raised(flag, jump))
+        return (ir.Assign(result, jump.value, span=jump.span), _set_flag(flag, jump))
 
-    start = (ir.Let(result, build.placeholder(type, span), True, span=span), _lowered(flag))
+    start = (ir.Let(result, build.placeholder(type, span), True, span=span), _new_flag(flag))
     statements = (*start, *_without_last(flag, _skipping(body, ir.Return, flag, leave)))
     return ir.Block(statements, ir.Var(result, type=type, span=span), type=type, span=span)
 
@@ -146,13 +146,13 @@ def _until(flag: ir.Var, loop: ir.While) -> ir.Body:
             replace(loop, condition=folded(ir.Binary("&", build.negated(flag), loop.condition, type=BOOL, span=span))),
         )
     ended = ir.Var(JumpState("ended", span), type=BOOL, span=span)
-    turn = ir.If(loop.condition, loop.body, (_raised(ended, loop),), span=span)
-    return (_lowered(ended), *_until(flag, ir.While(build.negated(ended), (turn,), span=span)))
+    turn = ir.If(loop.condition, loop.body, (_set_flag(ended, loop),), span=span)
+    return (_new_flag(ended), *_until(flag, ir.While(build.negated(ended), (turn,), span=span)))
 
 
-def _lowered(flag: ir.Var) -> ir.Let:
+def _new_flag(flag: ir.Var) -> ir.Let:
     return ir.Let(flag.symbol, build.boolean(False, flag.span), True, span=flag.span)
 
 
-def _raised(flag: ir.Var, jump: ir.Stmt) -> ir.Assign:
+def _set_flag(flag: ir.Var, jump: ir.Stmt) -> ir.Assign:
     return ir.Assign(flag.symbol, build.boolean(True, jump.span), span=jump.span)

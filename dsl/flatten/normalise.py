@@ -17,7 +17,7 @@ from tgc.dsl.flatten.hoisting import hoist, inlined
 from tgc.dsl.flatten.inline import inline, result_of
 from tgc.dsl.flatten.instance import Name
 from tgc.dsl.flatten.specialise import Specialiser, with_checked_indices
-from tgc.dsl.flatten.values import leaves, map_leaves, taken_apart, widened_to
+from tgc.dsl.flatten.values import broadcast_to, leaves, map_leaves, taken_apart
 from tgc.dsl.ir import build
 from tgc.dsl.ir.effects import JUMPS, stands_alone
 from tgc.dsl.types import UNIT, USIZE, Option, Plain, Tile, with_axes
@@ -190,7 +190,9 @@ class _Normaliser:
                 pairs = zip(items, names, strict=True)
                 return build.tuple_of(self.out.in_order(partial(self._expression, *pair) for pair in pairs), span)
             case ir.Field(of, position):
-                whole = self.out.settled(self._expression(of)) if not isinstance(of, ir.Var) else self._expression(of)
+                whole = (
+                    self.out.materialised(self._expression(of)) if not isinstance(of, ir.Var) else self._expression(of)
+                )
                 assert isinstance(whole, ir.Tuple)
                 return whole.items[position]
             case ir.Block(body, value):
@@ -198,10 +200,10 @@ class _Normaliser:
                     self._statement(statement)
                 return self._expression(value, name)
             case ir.IfValue(condition, then, otherwise) | ir.Select(condition, then, otherwise):
-                return widened_to(self._if(condition, then, otherwise, name, span), instance.type(node.type))
+                return broadcast_to(self._if(condition, then, otherwise, name, span), instance.type(node.type))
             case ir.Call(callee) if self.functions[callee].placement in ir.INLINED:
                 result = inline(self.cx, self._expression, node, self.functions[callee], name)
-                return widened_to(self.out.shallow(result), instance.type(node.type))
+                return broadcast_to(self.out.shallow(result), instance.type(node.type))
             case ir.Fastest(arms):
                 blocks = tuple(self._flat_block(arm) for arm in arms)
                 return self.out.alone(ir.Fastest(blocks, type=blocks[0].type, span=span), name)

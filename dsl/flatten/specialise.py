@@ -13,7 +13,7 @@ from tgc.dsl.dims import Dim, dim
 from tgc.dsl.flatten import errors
 from tgc.dsl.flatten.builder import Builder
 from tgc.dsl.flatten.instance import Instance
-from tgc.dsl.flatten.values import taken_apart, widened_to
+from tgc.dsl.flatten.values import broadcast_to, taken_apart
 from tgc.dsl.ir.effects import UNGUARDABLE, is_atom
 from tgc.dsl.ir.evaluate import as_dim
 from tgc.dsl.symbols import Symbol
@@ -72,7 +72,7 @@ class Specialiser:
 
     def bind_argument(self, symbol: Symbol, value: ir.Expr, declared: Type) -> None:
         """A helper cannot assign its caller's variables, so even a mutable one needs no copy unless it is a size."""
-        value = widened_to(value, declared)
+        value = broadcast_to(value, declared)
         is_size = value.type == USIZE and not self.on_device and not self.out.is_stable(value)
         if is_atom(value) and not is_size and symbol not in self.instance.assigned:
             self.substitute(symbol, value)

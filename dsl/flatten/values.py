@@ -32,12 +32,12 @@ def is_deeper(value: ir.Expr, levels: int) -> bool:
     return levels < 0 or any(is_deeper(operand, levels - 1) for operand in ir.operands(value))
 
 
-def widened_to(value: ir.Expr, type: Type) -> ir.Expr:
+def broadcast_to(value: ir.Expr, type: Type) -> ir.Expr:
     """`value`, each of whose tiles has at least the axes that `type` gives it."""
     if isinstance(type, Option):
-        return widened_to(value, type.of)
+        return broadcast_to(value, type.of)
     if isinstance(value, ir.Tuple) and isinstance(type, types.Tuple):
-        return build.tuple_of(map(widened_to, value.items, type.items), value.span)
+        return build.tuple_of(map(broadcast_to, value.items, type.items), value.span)
     return build.broadcast(value, type.axes) if isinstance(type, Tile) else value
 
 

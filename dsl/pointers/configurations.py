@@ -22,12 +22,12 @@ Known = dict[Symbol, Any]
 
 def check_configurations(program: ir.Program) -> list[Diagnostic]:
     found = (
-        _first_breach(function.body, function.launch) for function in program.functions.values() if function.launch
+        _first_violation(function.body, function.launch) for function in program.functions.values() if function.launch
     )
     return [diagnostic for diagnostic in found if diagnostic]
 
 
-def _first_breach(body: ir.Body, launch: ir.Launch) -> Diagnostic | None:
+def _first_violation(body: ir.Body, launch: ir.Launch) -> Diagnostic | None:
     """One wrong size breaks many rules, so a kernel gets one error."""
     remaining = False
     for chosen in _configurations(launch):

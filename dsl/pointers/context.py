@@ -15,9 +15,9 @@ from functools import reduce
 from tgc.dsl import ir
 from tgc.dsl.checker import literals, sizes
 from tgc.dsl.checker.body import BodyChecker
-from tgc.dsl.checker.context import Memory
+from tgc.dsl.checker.context import InferenceState
 from tgc.dsl.checker.errors import Code, values
-from tgc.dsl.checker.scope import Deed, Namespace, Variable
+from tgc.dsl.checker.scope import Namespace, PlacementReason, Variable
 from tgc.dsl.checker.structure import symbols_in
 from tgc.dsl.dims import Dim, Opaque, dim
 from tgc.dsl.elements import Elem, Prim, TypeVar, possible
@@ -58,9 +58,9 @@ def one_of(options: Sequence[object]) -> str:
 
 
 class KernelContext(BodyChecker):
-    def __init__(self, items: Namespace, memory: Memory | None, node: syntax.Function) -> None:
-        super().__init__(items, memory)
-        self.usage.pointers, self.usage.device = True, Deed("working on blocks", node.name.span)
+    def __init__(self, items: Namespace, inference: InferenceState | None, node: syntax.Function) -> None:
+        super().__init__(items, inference)
+        self.usage.pointers, self.usage.device = True, PlacementReason("working on blocks", node.name.span)
         self.in_attribute = False
         """Attributes run on the host, where all that they read is known."""
         self.branches: list[bool] = []

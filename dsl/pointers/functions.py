@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from tgc.dsl import ir
 from tgc.dsl.checker import attributes, functions, limits, solving
-from tgc.dsl.checker.context import Context, Memory
+from tgc.dsl.checker.context import Context, InferenceState
 from tgc.dsl.checker.errors import Code, items
-from tgc.dsl.checker.scope import Callee, Deed, Namespace, Signature
+from tgc.dsl.checker.scope import Callee, Namespace, PlacementReason, Signature
 from tgc.dsl.checker.signatures import signature
 from tgc.dsl.checker.structure import erased, needs, parts, symbols_in
 from tgc.dsl.pointers import errors
@@ -43,12 +43,12 @@ def works_on_blocks(node: syntax.Function, namespace: Namespace) -> bool:
 
 def check_function(namespace: Namespace, callee: Callee, *, root: bool) -> Context:
     """Fills in `callee`, and returns the context of the last pass. See Note [Undecided integers]."""
-    memory, node = Memory(), with_else_after_jumps(callee.node)
+    inference, node = InferenceState(), with_else_after_jumps(callee.node)
     for remaining in reversed(range(limits.PASSES)):
-        memory.final, memory.changed = remaining == 0, False
-        cx = KernelChecker(namespace, memory, node)
+        inference.final, inference.changed = remaining == 0, False
+        cx = KernelChecker(namespace, inference, node)
         _check(cx, callee, node, root)
-        if not memory.changed:
+        if not inference.changed:
             break
     return cx
 
@@ -76,7 +76,11 @@ def _check(cx: KernelChecker, callee: Callee, node: syntax.Function, root: bool)
     with cx.block() as body:
         cx.attempt(functions.check_body, cx, node)
     if is_kernel:
-        cx.usage.host, cx.usage.device, cx.usage.pointers = Deed("launching a kernel", node.name.span), None, False
+        cx.usage.host, cx.usage.device, cx.usage.pointers = (
+            PlacementReason("launching a kernel", node.name.span),
+            None,
+            False,
+        )
     elif _is_elementwise(cx, checked, body):
         cx.usage.device = None
     cx.usage.constants |= {p.symbol for p in (checked.params if checked else ()) if _is_constant(p)}

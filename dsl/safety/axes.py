@@ -15,7 +15,7 @@ class Axes:
     def __init__(self, kernel: ir.ParFor, promises: bool = True) -> None:
         self.free: set[Symbol] = set()
         """The compiler picks their size. Twins are not listed."""
-        self.blamed: set[Symbol] = set()
+        self.reported: set[Symbol] = set()
         """An error has been reported for each, and what else it causes stays quiet."""
         self._promised: set[Symbol] = set()
         self._parents: dict[Symbol, Symbol] = {}
@@ -45,7 +45,7 @@ class Axes:
     def is_checked(self, axis: Symbol) -> bool:
         """Whether it is free, and the rules on tile size are not waived for it."""
         axis = self.original(axis)
-        return axis in self.free and axis not in self._promised and axis not in self.blamed
+        return axis in self.free and axis not in self._promised and axis not in self.reported
 
     def checked(self, axes: Iterable[Symbol]) -> frozenset[Symbol]:
         """The checked axes that these are, or subdivide."""

@@ -13,8 +13,8 @@ from tgc.dsl import ir, types
 from tgc.dsl.elements import possible
 from tgc.dsl.safety import errors
 from tgc.dsl.safety.accesses import Scope, header_reads, uses
+from tgc.dsl.safety.aliases import AccessPath, Aliases, joined
 from tgc.dsl.safety.recurrences import may_follow_a_write
-from tgc.dsl.safety.sharing import Holder, Sharing, joined
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import Borrow, Option, Tensor, Type
 from tgc.grammar.diagnostics import Diagnostic
@@ -36,21 +36,21 @@ def check_memory(program: ir.Program) -> list[Diagnostic]:
 class _Summary:
     """What a call does. Its arguments and results are the holders that start with `_ARGUMENT` and `_RESULT`."""
 
-    reads: set[Holder] = field(default_factory=set)
+    reads: set[AccessPath] = field(default_factory=set)
     """The arguments that it reads before it writes them."""
-    writes: set[Holder] = field(default_factory=set)
-    end: Sharing = field(default_factory=Sharing)
+    writes: set[AccessPath] = field(default_factory=set)
+    end: Aliases = field(default_factory=Aliases)
 
 
 class _Check:
     def __init__(self, summaries: dict[Symbol, _Summary], found: list[Diagnostic]) -> None:
         self.summaries, self.found = summaries, found
         self.summary = _Summary()
-        self.jumps: list[Sharing] = []
+        self.jumps: list[Aliases] = []
         """What is known at each `break` and `continue` of the current loop."""
 
     def summarise(self, function: ir.Function) -> _Summary:
-        state, opaque = Sharing(), function.placement in (ir.Placement.EXTERN, ir.Placement.POINTERS)
+        state, opaque = Aliases(), function.placement in (ir.Placement.EXTERN, ir.Placement.POINTERS)
         for at, param in enumerate(function.params):
             for path, tensor in _tensors(param.type):
                 argument = (_ARGUMENT, at, *path)
@@ -63,12 +63,12 @@ class _Check:
             self._body(function.body, state, ())
         return self.summary
 
-    def _body(self, body: ir.Body, state: Sharing | None, scopes: tuple[Scope, ...]) -> Sharing | None:
+    def _body(self, body: ir.Body, state: Aliases | None, scopes: tuple[Scope, ...]) -> Aliases | None:
         for statement in body:
             state = state and self._statement(statement, state, scopes)
         return state
 
-    def _statement(self, node: ir.Stmt, state: Sharing, scopes: tuple[Scope, ...]) -> Sharing | None:
+    def _statement(self, node: ir.Stmt, state: Aliases, scopes: tuple[Scope, ...]) -> Aliases | None:
         match node:
             case ir.Let(symbol, value) | ir.Assign(symbol, value):
                 return self._assign((symbol,), value, state, scopes)
@@ -90,7 +90,7 @@ class _Check:
                 self._kernel(node, state, scopes)
         return state
 
-    def _loop(self, body: ir.Body, state: Sharing, scopes: tuple[Scope, ...]) -> Sharing:
+    def _loop(self, body: ir.Body, state: Aliases, scopes: tuple[Scope, ...]) -> Aliases:
         outer, before = self.jumps, None
         while state != before:
             before, self.jumps = state, []
@@ -99,7 +99,7 @@ class _Check:
         self.jumps = outer
         return state
 
-    def _assign(self, target: Holder, value: ir.Expr, state: Sharing, scopes: tuple[Scope, ...]) -> Sharing | None:
+    def _assign(self, target: AccessPath, value: ir.Expr, state: Aliases, scopes: tuple[Scope, ...]) -> Aliases | None:
         match value:
             case ir.Call():
                 self._call(target, value, state, scopes)
@@ -115,7 +115,7 @@ class _Check:
                     state.assign(target + path, [source] if source else [], source and state.unwritten.get(source))
         return state
 
-    def _call(self, target: Holder, call: ir.Call, state: Sharing, scopes: tuple[Scope, ...]) -> None:
+    def _call(self, target: AccessPath, call: ir.Call, state: Aliases, scopes: tuple[Scope, ...]) -> None:
         summary = self.summaries[call.callee]
         arguments = {
             (_ARGUMENT, at, *path): (holder, argument.span)
@@ -137,7 +137,7 @@ class _Check:
             state.assign(target + path, [outside[holder] for holder in shared & outside.keys()])
             outside[(_RESULT, *path)] = target + path
 
-    def _kernel(self, kernel: ir.ParFor, state: Sharing, scopes: tuple[Scope, ...]) -> None:
+    def _kernel(self, kernel: ir.ParFor, state: Aliases, scopes: tuple[Scope, ...]) -> None:
         all_uses = [*header_reads(kernel), *uses(kernel.body, scopes)]
         firsts = {use.tensor: use for use in reversed(all_uses)}
         writes = {use.tensor: use for use in reversed(all_uses) if use.writes}
@@ -153,7 +153,7 @@ class _Check:
                 self._write((use.tensor,), state)
 
     def _read(
-        self, holder: Holder, span: Span, access: ir.Access | None, state: Sharing, scopes: tuple[Scope, ...]
+        self, holder: AccessPath, span: Span, access: ir.Access | None, state: Aliases, scopes: tuple[Scope, ...]
     ) -> None:
         origin = state.unwritten.get(holder)
         variables = {alias[0] for alias in state.shared_with(holder)}
@@ -177,12 +177,12 @@ class _Check:
                     if holder[0] in variables and (_ARGUMENT, at, *path) in self.summaries[call.callee].writes:
                         yield None
 
-    def _write(self, holder: Holder, state: Sharing) -> None:
+    def _write(self, holder: AccessPath, state: Aliases) -> None:
         self.summary.writes |= {alias for alias in state.shared_with(holder) if alias[0] == _ARGUMENT}
         state.write(holder)
 
 
-def _tensors(type: Type, path: Holder = ()) -> Iterator[tuple[Holder, Tensor]]:
+def _tensors(type: Type, path: AccessPath = ()) -> Iterator[tuple[AccessPath, Tensor]]:
     """The tensors in a value of this type, each with the positions that lead to it."""
     match type:
         case Tensor():
@@ -194,7 +194,7 @@ def _tensors(type: Type, path: Holder = ()) -> Iterator[tuple[Holder, Tensor]]:
                 yield from _tensors(item, (*path, at))
 
 
-def _holders(value: ir.Expr) -> Iterator[tuple[Holder, Holder]]:
+def _holders(value: ir.Expr) -> Iterator[tuple[AccessPath, AccessPath]]:
     """For the path to each tensor in `value` that may be an existing one or a view of it, what holds that."""
     match value:
         case ir.Var(symbol):

@@ -85,7 +85,7 @@ class _Check:
         loops = [scope.over for scope in use.scopes if isinstance(scope, ir.For)]
         headers = [*self.kernel.over, *(header for header in loops if header.symbol in self.axes.free)]
         self.headers |= {header.symbol: header for header in headers}
-        owners = tuple(h.symbol for h in headers if h.symbol not in self.axes.blamed and not self._runs_once(h))
+        owners = tuple(h.symbol for h in headers if h.symbol not in self.axes.reported and not self._runs_once(h))
         forms = ((position, self.indices.affine(index)) for position, index in _indices(use.access))
         indices = frozenset((position, form) for position, form in forms if form)
         return _Place(indices, owners, use.access.axes, use.writes)
@@ -100,7 +100,7 @@ class _Check:
             if not self._separates(owner, write, write):
                 return owner
         placed = {form.variable for _, form in write.indices if not form.of_tile}
-        return min(write.axes - placed - self.axes.blamed, default=None)
+        return min(write.axes - placed - self.axes.reported, default=None)
 
     def _separates(self, owner: Symbol, first: _Place, second: _Place) -> bool:
         """Whether the two cannot meet in iterations that differ in `owner`. See Note [Ownership]."""

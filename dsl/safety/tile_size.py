@@ -85,7 +85,7 @@ class _Check:
             for axis in sorted(self._around(kernel, write) - self.axes.checked(write.access.axes)):
                 same = (use for use in every if use.tensor is write.tensor and use.action == "read")
                 if any(axis in self._around(kernel, read) for read in same):
-                    self._blame({axis}, errors.updates_once_for_each_tile(write.access.span, axis))
+                    self._report({axis}, errors.updates_once_for_each_tile(write.access.span, axis))
 
     def _around(self, kernel: ir.ParFor, use: Use) -> frozenset[Symbol]:
         headers = [*kernel.over, *(scope.over for scope in use.scopes if isinstance(scope, ir.For))]
@@ -130,7 +130,7 @@ class _Check:
 
     def _join(self, other: dict[Symbol, Value]) -> None:
         shared = self.variables.keys() & other.keys()
-        self.variables = {symbol: joined(self._held(symbol), self._excused(other[symbol])) for symbol in shared}
+        self.variables = {symbol: joined(self._held(symbol), self._unless_reported(other[symbol])) for symbol in shared}
 
     def _repeat(self, body: ir.Body) -> None:
         while True:
@@ -144,7 +144,7 @@ class _Check:
         before = {symbol: self._held(symbol) for symbol in sorted(analysis.assigned(body) & self.variables.keys())}
         for jump in ir.find(body, ir.Assign):
             if jump.symbol in before and isinstance(jump.symbol, JumpState):
-                self._blame({axis}, errors.jump_out_of_free_loop(jump.span, axis))
+                self._report({axis}, errors.jump_out_of_free_loop(jump.span, axis))
         self.variables |= {symbol: Running(symbol, axis, symbol.origin) for symbol in before}
         self.body(body)
         for symbol, start in before.items():
@@ -155,7 +155,7 @@ class _Check:
                     self._assign(symbol, total, end.origin)
             elif isinstance(end, Partial):
                 escape = Escapes(Running(symbol, axis, end.origin), "updated in two ways")
-                self._blame({axis}, errors.escapes(escape, end.origin))
+                self._report({axis}, errors.escapes(escape, end.origin))
 
     def _over_all_tiles(self, step: Complete | Partial, axis: Symbol) -> Complete | Partial:
         """What the turns of the loop over `axis` contribute together."""
@@ -175,10 +175,10 @@ class _Check:
         self.variables[symbol] = value
 
     def _held(self, symbol: Symbol) -> Value:
-        return self._excused(self.variables.get(symbol, Complete.VALUE))
+        return self._unless_reported(self.variables.get(symbol, Complete.VALUE))
 
-    def _excused(self, value: Value) -> Value:
-        return Complete.VALUE if axes_of(value) & self.axes.blamed else value
+    def _unless_reported(self, value: Value) -> Value:
+        return Complete.VALUE if axes_of(value) & self.axes.reported else value
 
     def _complete(self, node: ir.Expr, role: str) -> None:
         with self._reporting(node.span):
@@ -186,7 +186,7 @@ class _Check:
 
     def _value(self, node: ir.Expr) -> Value:
         with self._reporting(node.span):
-            value = self._excused(self._computed(node))
+            value = self._unless_reported(self._computed(node))
             partial = value.step if isinstance(value, Running) else value
             if isinstance(partial, Partial) and partial.merge is not Merge.NONE:
                 self._require_constant_along(partial, node.axes, "combined with a value that varies")
@@ -244,7 +244,7 @@ class _Check:
         return Complete.VALUE
 
     def _values(self, *nodes: ir.Expr) -> list[Value]:
-        return list(map(self._excused, [self._value(node) for node in nodes]))
+        return list(map(self._unless_reported, [self._value(node) for node in nodes]))
 
     def _alone(self, axis: Symbol) -> frozenset[Symbol]:
         return frozenset({self.axes.original(axis)} if self.axes.is_checked(axis) else ())
@@ -254,7 +254,7 @@ class _Check:
             self._complete(subscript.value, "an index")
         for first, second in combinations(sorted(access.axes), 2):
             if shared := self.axes.checked([first]) & self.axes.checked([second]):
-                self._blame(shared, errors.pairs_within_tile(access.span, first, second, min(shared)))
+                self._report(shared, errors.pairs_within_tile(access.span, first, second, min(shared)))
 
     def _atomic(self, node: ir.Atomic) -> Value:
         self._written(node.access)
@@ -266,7 +266,7 @@ class _Check:
         lacking = self.axes.checked(self.enclosing) - self.axes.checked(node.access.axes)
         counted = lacking - self.axes.checked(axes_of(value))
         if counted and merge is Merge.SUM and value is not Complete.ZERO:
-            self._blame(counted, errors.counts_tiles(node.span, max(counted)))
+            self._report(counted, errors.counts_tiles(node.span, max(counted)))
         # The old value of `fetch_add` is one for each tile.
         return Partial(Merge.NONE, lacking, node.span) if lacking else Complete.VALUE
 
@@ -276,21 +276,21 @@ class _Check:
             loop.source is span.source and loop.start <= span.start < loop.end for loop in self.promises
         )
         # The attribute that mends an earlier error would allow this too.
-        if axis in self.axes.free and not promised and not self.axes.blamed & {axis, *self.enclosing}:
+        if axis in self.axes.free and not promised and not self.axes.reported & {axis, *self.enclosing}:
             self.found.append(errors.asks_about_free_tile(span, query, axis))
-            self.axes.blamed |= {axis, *self.axes.checked(self.enclosing[-1:])}
+            self.axes.reported |= {axis, *self.axes.checked(self.enclosing[-1:])}
 
-    def _blame(self, axes: Iterable[Symbol], diagnostic: Diagnostic) -> None:
+    def _report(self, axes: Iterable[Symbol], diagnostic: Diagnostic) -> None:
         if culprits := self.axes.checked(axes):
             self.found.append(diagnostic)
-            self.axes.blamed |= culprits
+            self.axes.reported |= culprits
 
     @contextmanager
     def _reporting(self, span: Span) -> Iterator[None]:
         try:
             yield
         except Escapes as escape:
-            self._blame(axes_of(escape.value), errors.escapes(escape, span))
+            self._report(axes_of(escape.value), errors.escapes(escape, span))
 
 
 class _Promised(_Check):
@@ -307,7 +307,7 @@ class _Promised(_Check):
     def _asks_about_tile(self, axis: Symbol, query: str, span: Span) -> None:
         pass
 
-    def _blame(self, axes: Iterable[Symbol], diagnostic: Diagnostic) -> None:
+    def _report(self, axes: Iterable[Symbol], diagnostic: Diagnostic) -> None:
         pass
 
 

@@ -2,7 +2,7 @@
 
 from tgc.dsl import ir
 from tgc.dsl.checker.errors import Code, Rejected, mark, quoted, reject
-from tgc.dsl.checker.loans import Loss, Place
+from tgc.dsl.checker.loans import Invalidation, Place
 from tgc.dsl.checker.scope import Variable
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import Axis, Borrow, Tensor
@@ -51,16 +51,19 @@ def wrong_borrow(value: ir.Expr, found: Tensor, wanted: Tensor, because: Label |
     return reject(Code.READ_ONLY, message, value.span, f"this is `{found}`", because, help=help)
 
 
-def lost(place: Place, loss: Loss, *, in_loop: bool = False) -> Rejected:
-    name, cause = place.symbol.name, loss.cause.name
+def invalidated(place: Place, reason: Invalidation, *, in_loop: bool = False) -> Rejected:
+    name, cause = place.symbol.name, reason.cause.name
     when = ", in another turn of the loop" if in_loop else ""
-    if loss.cause is place.symbol:
+    if reason.cause is place.symbol:
         help = f"lend it with `&{name}`; an owned tensor has one name at a time"
-        moved = mark(loss.place.span, f"moved here{when}")
+        moved = mark(reason.place.span, f"moved here{when}")
         label = "" if moved and moved.span != place.span else when[2:]
         return reject(Code.MOVED, f"`{name}` is used after it has moved", place.span, label, moved, help=help)
-    message = f"`{name}` borrows from `{cause}`, which is {loss.how} while the borrow is in use"
-    labels = mark(loss.place.span, f"`{cause}` is {loss.how} here"), mark(place.symbol.origin, "the borrow starts here")
+    message = f"`{name}` borrows from `{cause}`, which is {reason.how} while the borrow is in use"
+    labels = (
+        mark(reason.place.span, f"`{cause}` is {reason.how} here"),
+        mark(place.symbol.origin, "the borrow starts here"),
+    )
     help = f"write to another tensor, or borrow `{cause}` again afterwards"
     return reject(Code.BORROW_CONFLICT, message, place.span, "used here", *labels, help=help)
 

@@ -2,7 +2,7 @@
 
 from tgc.dsl import ir
 from tgc.dsl.checker.errors import Code, Rejected, counted, listing, mark, quoted, reject
-from tgc.dsl.checker.scope import Deed
+from tgc.dsl.checker.scope import PlacementReason
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import Option, Tile, Type
 from tgc.grammar import Span, syntax
@@ -17,12 +17,12 @@ def host_work_in_kernel(what: str, span: Span, kernel: Span) -> Rejected:
     return reject(Code.WRONG_PLACE, f"{what} runs on the host", span, "", mark(kernel, "inside this kernel"), help=help)
 
 
-def host_work_in_helper(host: Deed, device: Deed) -> Rejected:
+def host_work_in_helper(host: PlacementReason, device: PlacementReason) -> Rejected:
     note = mark(device.span, "this makes the function a device helper")
     return reject(Code.WRONG_PLACE, f"{host.what} runs on the host", host.span, "", note)
 
 
-def device_work_on_host(device: Deed, host: Deed) -> Rejected:
+def device_work_on_host(device: PlacementReason, host: PlacementReason) -> Rejected:
     why = mark(host.span, "this makes the function run on the host")
     message = f"{device.what} runs on the device"
     return reject(Code.WRONG_PLACE, message, device.span, "", why, help="put it inside a `par for`")

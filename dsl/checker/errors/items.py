@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tgc.dsl import ir
 from tgc.dsl.checker.errors import Code, Rejected, counted, listing, mark, reject
 from tgc.dsl.checker.errors.names import suggestion
-from tgc.dsl.checker.scope import Deed
+from tgc.dsl.checker.scope import PlacementReason
 from tgc.dsl.symbols import Symbol
 from tgc.dsl.types import Tensor, Type
 from tgc.grammar import Diagnostic, Label, Span, syntax
@@ -111,9 +111,9 @@ def not_exported(name: syntax.Name, param: ir.Param, *, owned: bool) -> Diagnost
     return Diagnostic("warning", Code.NOT_EXPORTED.value, message, name.span, "", (label,), help)
 
 
-def helper_not_exported(name: syntax.Name, deed: Deed) -> Diagnostic:
+def helper_not_exported(name: syntax.Name, reason: PlacementReason) -> Diagnostic:
     message = f"`{name.text}` is a device helper, so it is not exported to Python"
-    label = Label(deed.span, "this stands outside a `par for`")
+    label = Label(reason.span, "this stands outside a `par for`")
     help = "to make it a kernel, write its outer loop as `par for`"
     return Diagnostic("warning", Code.NOT_EXPORTED.value, message, name.span, "", (label,), help)
 

@@ -1,6 +1,6 @@
 """What the host knows about its tensors at one point: which may share memory, and which nothing has written.
 
-Sharing is kept pair by pair, not as sets of allocations, so that two buffers stay distinct when a loop swaps them.
+Aliases are kept pair by pair, not as sets of allocations, so that two buffers stay distinct when a loop swaps them.
 """
 
 from collections.abc import Iterable
@@ -8,24 +8,26 @@ from dataclasses import dataclass, field
 
 from tgc.grammar.source import Span
 
-Holder = tuple[object, ...]
+AccessPath = tuple[object, ...]
 """What holds a tensor: a variable, then the positions that lead to the tensor inside a tuple."""
 
 
 @dataclass
-class Sharing:
-    aliases: dict[Holder, frozenset[Holder]] = field(default_factory=dict)
-    unwritten: dict[Holder, Span | Holder] = field(default_factory=dict)
+class Aliases:
+    aliases: dict[AccessPath, frozenset[AccessPath]] = field(default_factory=dict)
+    unwritten: dict[AccessPath, Span | AccessPath] = field(default_factory=dict)
     """For what no statement has written on any path, its `empty`, or the argument that it came from."""
 
-    def copy(self) -> "Sharing":
-        return Sharing(dict(self.aliases), dict(self.unwritten))
+    def copy(self) -> "Aliases":
+        return Aliases(dict(self.aliases), dict(self.unwritten))
 
-    def shared_with(self, holder: Holder) -> frozenset[Holder]:
+    def shared_with(self, holder: AccessPath) -> frozenset[AccessPath]:
         """All that may share memory with it, itself included."""
         return self.aliases.get(holder, frozenset()) | {holder}
 
-    def assign(self, target: Holder, sources: Iterable[Holder], unwritten: Span | Holder | None = None) -> None:
+    def assign(
+        self, target: AccessPath, sources: Iterable[AccessPath], unwritten: Span | AccessPath | None = None
+    ) -> None:
         """`target` now holds one of `sources`, a view of one, or a new tensor."""
         shared = frozenset().union(*map(self.shared_with, sources)) - {target}
         for holder in self.aliases.get(target, frozenset()) - shared:
@@ -37,12 +39,12 @@ class Sharing:
         if unwritten:
             self.unwritten[target] = unwritten
 
-    def write(self, holder: Holder) -> None:
+    def write(self, holder: AccessPath) -> None:
         for alias in self.shared_with(holder):
             self.unwritten.pop(alias, None)
 
 
-def joined(paths: Iterable[Sharing | None]) -> Sharing | None:
+def joined(paths: Iterable[Aliases | None]) -> Aliases | None:
     """What is known where paths meet. None stands for a path that does not get there."""
     result = None
     for path in filter(None, paths):
