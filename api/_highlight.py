@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 from pygments.lexer import RegexLexer, bygroups, words
 from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation, String, Text, Whitespace
 
-from tgc.dsl.builtins import FUNCTIONS
-from tgc.dsl.elements import Prim
+from tgc.dsl.core.builtins import FUNCTIONS
+from tgc.dsl.core.elements import Prim
 from tgc.grammar.lexer.tokens import KEYWORDS
 
 _SUFFIX = r"(?:[a-z]\w*)?"

@@ -5,14 +5,15 @@ from dataclasses import dataclass, field, replace
 
 from tgc.codegen.names import Names
 from tgc.codegen.schedule import Strategy
-from tgc.dsl import elements, ir, types
-from tgc.dsl.dims import Dim, dim
-from tgc.dsl.elements import Prim
+from tgc.dsl import ir
+from tgc.dsl.core import elements, types
+from tgc.dsl.core.dims import Dim, dim
+from tgc.dsl.core.elements import Prim
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import BOOL, USIZE, Tensor, Tile, Type
 from tgc.dsl.flatten.hoisting import inlined
 from tgc.dsl.ir import analysis, build
 from tgc.dsl.ir.evaluate import as_dim
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import BOOL, USIZE, Tensor, Tile, Type
 from tgc.grammar.source import Span
 
 _WORDS = {"+": "plus", "-": "minus", "*": "x", "/": "div", "%": "mod"}

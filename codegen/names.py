@@ -4,7 +4,7 @@ import keyword
 import re
 from collections.abc import Callable, Iterable
 
-from tgc.dsl.symbols import Symbol
+from tgc.dsl.core.symbols import Symbol
 
 IMPORTS = ("torch", "triton", "tl", "tg", "rt", "scalars")
 """The names under which a generated file imports modules."""

@@ -12,11 +12,11 @@ from tgc.codegen.output import Output, digest
 from tgc.codegen.schedule import Strategy, facts, notes, strategies
 from tgc.codegen.text import Code, call, list_of, literal, place, tuple_of
 from tgc.dsl import ir
-from tgc.dsl.dims import Atom, Dim, dim
+from tgc.dsl.core.dims import Atom, Dim, dim
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import USIZE, Tile
 from tgc.dsl.ir import analysis
 from tgc.dsl.ir.evaluate import as_dim
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import USIZE, Tile
 
 
 def emit_site(source: ir.ParFor, function: ir.Function, output: Output) -> tuple[str, Interface]:

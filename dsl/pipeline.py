@@ -9,13 +9,13 @@ from tgc.dsl.checker.errors.items import too_complex
 from tgc.dsl.checker.modules import Find, Workspace
 from tgc.dsl.checker.program import check_program
 from tgc.dsl.checker.scope import Alias, Binding, Callee, Constant, Dimension, Element, Poison, Variable
-from tgc.dsl.dims import OversizedError
+from tgc.dsl.checker.shadowing import check_shadows
+from tgc.dsl.core.dims import OversizedError
+from tgc.dsl.core.types import USIZE, Tile, Type
 from tgc.dsl.flatten import drop_helpers, flatten
 from tgc.dsl.pointers.configurations import check_configurations
 from tgc.dsl.safety import check_safety
-from tgc.dsl.shadowing import check_shadows
-from tgc.dsl.types import USIZE, Tile, Type
-from tgc.dsl.widening import widen_sums
+from tgc.dsl.safety.widening import widen_sums
 from tgc.grammar import Diagnostic, Source, Span, has_errors
 
 CHECKS = [check_configurations, check_safety]

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from tgc.codegen.interface import unwrapped
 from tgc.dsl import ir
-from tgc.dsl.dims import Dim
-from tgc.dsl.elements import INTEGRAL, possible
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Tensor, Tile
+from tgc.dsl.core.dims import Dim
+from tgc.dsl.core.elements import INTEGRAL, possible
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Tensor, Tile
 
 
 class Use(NamedTuple):

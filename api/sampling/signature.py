@@ -17,10 +17,10 @@ from tgc._errors import UsageError
 from tgc.codegen.host.expressions import HostExpressions
 from tgc.codegen.interface import type_symbols, unwrapped
 from tgc.dsl import ir
-from tgc.dsl.dims import Dim
-from tgc.dsl.elements import ANY, INTEGRAL, PRIMS, Elem, Prim, possible
+from tgc.dsl.core.dims import Dim
+from tgc.dsl.core.elements import ANY, INTEGRAL, PRIMS, Elem, Prim, possible
+from tgc.dsl.core.types import USIZE, Option, Plain, Tensor, Tile
 from tgc.dsl.ir import analysis
-from tgc.dsl.types import USIZE, Option, Plain, Tensor, Tile
 from tgc.runtime import generated, scalars
 from tgc.runtime.dtypes import NAMES
 from tgc.runtime.errors import LaunchError

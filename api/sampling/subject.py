@@ -21,7 +21,7 @@ from tgc.codegen.text import place
 from tgc.dsl import ir
 from tgc.dsl.checker.errors import listing
 from tgc.dsl.checker.functions import python_can_give
-from tgc.dsl.types import Borrow, Option, Tensor
+from tgc.dsl.core.types import Borrow, Option, Tensor
 from tgc.grammar import Source
 
 

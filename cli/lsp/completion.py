@@ -11,10 +11,10 @@ from lsprotocol.types import CompletionItemKind as Kind
 from tgc.cli.lsp import glossary, names, unfinished
 from tgc.cli.lsp.documents import Document
 from tgc.cli.lsp.glossary import Entry
-from tgc.dsl.builtins import METHODS
-from tgc.dsl.elements import Prim
+from tgc.dsl.core.builtins import METHODS
+from tgc.dsl.core.elements import Prim
+from tgc.dsl.core.types import Block, Tensor, Tile
 from tgc.dsl.pointers import table
-from tgc.dsl.types import Block, Tensor, Tile
 from tgc.grammar import syntax
 from tgc.grammar.lexer.tokens import KEYWORDS
 

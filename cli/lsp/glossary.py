@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tgc.dsl import builtins
+from tgc.dsl.core import builtins
 from tgc.dsl.pointers import table
 
 

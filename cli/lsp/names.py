@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tgc.cli.lsp import glossary
 from tgc.cli.lsp.documents import Document
 from tgc.cli.lsp.glossary import Entry
-from tgc.dsl.types import Plain, Type
+from tgc.dsl.core.types import Plain, Type
 from tgc.grammar import Span, parse, syntax
 
 Defined = syntax.Function | syntax.Const | syntax.Alias

@@ -8,10 +8,11 @@ from tgc.codegen.output import Output
 from tgc.codegen.pointers.site import emit_kernel
 from tgc.codegen.site import emit_site
 from tgc.codegen.text import Code, Lines, call, citation, list_of, literal, place, prefix, tuple_of
-from tgc.dsl import ir, types
+from tgc.dsl import ir
+from tgc.dsl.core import types
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Borrow, Tensor, Type
 from tgc.dsl.ir import analysis
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Borrow, Tensor, Type
 from tgc.grammar.diagnostics import InternalError
 
 

@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterable
 from tgc.codegen.interface import Turns, unwrapped
 from tgc.codegen.names import Names
 from tgc.codegen.text import Code, call, chain, conditional, infix, literal, place, prefix, tuple_of
-from tgc.dsl import elements, ir
-from tgc.dsl.builtins import ELEMENTWISE
-from tgc.dsl.dims import Atom, Dim
-from tgc.dsl.elements import FP8, REAL, Elem, Prim, possible
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Extent, Tensor, Tile
+from tgc.dsl import ir
+from tgc.dsl.core import elements
+from tgc.dsl.core.builtins import ELEMENTWISE
+from tgc.dsl.core.dims import Atom, Dim
+from tgc.dsl.core.elements import FP8, REAL, Elem, Prim, possible
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Extent, Tensor, Tile
 from tgc.grammar.diagnostics import InternalError
 
 DEVICE = "device"

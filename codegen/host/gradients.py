@@ -6,10 +6,11 @@ from tgc.codegen.host.schema import generic_kind, kind, schema
 from tgc.codegen.interface import unwrapped
 from tgc.codegen.output import Output
 from tgc.codegen.text import Code, call, citation, list_of, literal, place
-from tgc.dsl import ir, types
+from tgc.dsl import ir
+from tgc.dsl.core import types
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Borrow, Tensor, Type
 from tgc.dsl.ir import analysis
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Borrow, Tensor, Type
 
 
 def emit_backward(function: ir.Function, backward: ir.Backward, program: ir.Program, output: Output) -> Code:

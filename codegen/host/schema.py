@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from tgc.codegen.host.tracing import assigns_tensors_in_loops
 from tgc.codegen.text import Code, call, list_of, literal, tuple_of
-from tgc.dsl import ir, types
-from tgc.dsl.elements import FP8, INTEGRAL, REAL, Prim, possible
-from tgc.dsl.types import Borrow, Option, Plain, Tensor, Tile, Type
+from tgc.dsl import ir
+from tgc.dsl.core import types
+from tgc.dsl.core.elements import FP8, INTEGRAL, REAL, Prim, possible
+from tgc.dsl.core.types import Borrow, Option, Plain, Tensor, Tile, Type
 
 
 def schema(kinds: Sequence[str], function: ir.Function, program: ir.Program, omissible: Sequence[int] = ()) -> Code:

@@ -10,12 +10,13 @@ from tgc.codegen.interface import type_symbols, unwrapped
 from tgc.codegen.names import IMPORTS
 from tgc.codegen.output import Output
 from tgc.codegen.text import INDENT, Code, Lines, call, docstring, list_of, literal, tuple_of
-from tgc.dsl import elements, ir, types
-from tgc.dsl.dims import dim
-from tgc.dsl.elements import FP8, INTEGRAL, REAL, Prim, possible
+from tgc.dsl import ir
+from tgc.dsl.core import elements, types
+from tgc.dsl.core.dims import dim
+from tgc.dsl.core.elements import FP8, INTEGRAL, REAL, Prim, possible
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Borrow, Option, Plain, Tensor, Tile, Type
 from tgc.dsl.ir import analysis
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Borrow, Option, Plain, Tensor, Tile, Type
 
 _BOUNDS = {"FLOAT": elements.FLOAT, "FP8": FP8, "INT": elements.INT}
 

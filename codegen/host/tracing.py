@@ -10,8 +10,8 @@ from collections import Counter
 from functools import cached_property
 
 from tgc.dsl import ir
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Tensor
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Tensor
 
 Loop = ir.For | ir.While
 

@@ -10,10 +10,10 @@ from tgc.codegen.lower.values import Order, Value
 from tgc.codegen.schedule import facts, notes
 from tgc.codegen.text import Code, call, citation, infix, literal, tuple_of
 from tgc.dsl import ir
-from tgc.dsl.elements import FP8, INTEGRAL, Prim, possible
+from tgc.dsl.core.elements import FP8, INTEGRAL, Prim, possible
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import UNIT, USIZE, Extent, Tile
 from tgc.dsl.ir import analysis
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import UNIT, USIZE, Extent, Tile
 
 _MOST_TMA_DIMENSIONS = 5
 

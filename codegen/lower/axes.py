@@ -11,10 +11,10 @@ from tgc.codegen.names import Names
 from tgc.codegen.schedule import facts
 from tgc.codegen.text import Code, call, infix, literal, tuple_of
 from tgc.dsl import ir
-from tgc.dsl.dims import Dim, dim
-from tgc.dsl.elements import INTEGRAL, Prim, possible
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import USIZE, Tile
+from tgc.dsl.core.dims import Dim, dim
+from tgc.dsl.core.elements import INTEGRAL, Prim, possible
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import USIZE, Tile
 
 
 @dataclass

@@ -3,10 +3,10 @@
 from tgc.codegen.interface import Interface
 from tgc.codegen.text import Code, literal, tuple_of
 from tgc.dsl import ir
-from tgc.dsl.dims import Dim
-from tgc.dsl.elements import Prim
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import USIZE, Tile
+from tgc.dsl.core.dims import Dim
+from tgc.dsl.core.elements import Prim
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import USIZE, Tile
 
 _UNKNOWN = literal(None)
 _LONGEST = 400

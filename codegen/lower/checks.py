@@ -10,10 +10,10 @@ from tgc.codegen.lower.marks import Mark, find_marks, mixed_axes
 from tgc.codegen.lower.values import Order, Value
 from tgc.codegen.text import Code, call, chain, infix, literal, place
 from tgc.dsl import ir
-from tgc.dsl.dims import Dim
-from tgc.dsl.elements import FP8, REAL, Prim, possible
+from tgc.dsl.core.dims import Dim
+from tgc.dsl.core.elements import FP8, REAL, Prim, possible
+from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.ir import analysis
-from tgc.dsl.symbols import Symbol
 
 Stray = tuple[Value, Code]
 """The lanes that fail a check, and the check: a constant that is 0 where the launch need not make it."""

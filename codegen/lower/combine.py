@@ -6,7 +6,7 @@ from tgc.codegen.lower.values import Value
 from tgc.codegen.names import Names
 from tgc.codegen.text import Code, call
 from tgc.dsl import ir
-from tgc.dsl.elements import ANY, Elem, Prim, TypeVar
+from tgc.dsl.core.elements import ANY, Elem, Prim, TypeVar
 
 
 def combine_function(name: str, scan: ir.Scan, elems: list[Elem]) -> tuple[str, list[Elem]]:

@@ -10,10 +10,10 @@ from tgc.codegen.lower.values import Order, Value
 from tgc.codegen.names import Names
 from tgc.codegen.text import Code, call, citation, infix, prefix
 from tgc.dsl import ir
-from tgc.dsl.elements import Prim
+from tgc.dsl.core.elements import Prim
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Tile
 from tgc.dsl.ir import analysis
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Tile
 from tgc.grammar.diagnostics import InternalError
 
 _LONGEST_STEP = 2**20

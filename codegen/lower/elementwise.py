@@ -11,10 +11,10 @@ from tgc.codegen.schedule import roundings
 from tgc.codegen.text import Code, Lines, call, chain, infix, literal, place, prefix
 from tgc.codegen.triton import spellings
 from tgc.dsl import ir
-from tgc.dsl.builtins import ELEMENTWISE
-from tgc.dsl.dims import Dim, dim
-from tgc.dsl.elements import HALVES, INTEGRAL, UNSIGNED, Elem, Prim, possible
-from tgc.dsl.symbols import Symbol
+from tgc.dsl.core.builtins import ELEMENTWISE
+from tgc.dsl.core.dims import Dim, dim
+from tgc.dsl.core.elements import HALVES, INTEGRAL, UNSIGNED, Elem, Prim, possible
+from tgc.dsl.core.symbols import Symbol
 from tgc.grammar.diagnostics import InternalError
 
 INDEX = Code("INDEX")

@@ -12,10 +12,10 @@ from tgc.codegen.lower.loops import Loops
 from tgc.codegen.lower.values import Sign, Value
 from tgc.codegen.text import INDENT, WIDTH, Code, call, chain, citation, essence, infix, literal
 from tgc.dsl import ir
-from tgc.dsl.dims import dim
-from tgc.dsl.elements import Prim
+from tgc.dsl.core.dims import dim
+from tgc.dsl.core.elements import Prim
+from tgc.dsl.core.types import Option, Tile, Type
 from tgc.dsl.ir import analysis
-from tgc.dsl.types import Option, Tile, Type
 
 CARRIERS = {Prim.F32: "fp32", Prim.F64: "fp64", Prim.I32: "i32", Prim.I64: "i64", Prim.USIZE: "i64"}
 """The scalars that a launch passes as they are. Any other travels in 64 bits, and the kernel converts it."""

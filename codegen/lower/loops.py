@@ -8,7 +8,7 @@ from tgc.codegen.lower.elementwise import INDEX
 from tgc.codegen.lower.tiles import Tiles
 from tgc.codegen.text import Code, call, citation
 from tgc.dsl import ir
-from tgc.dsl.types import USIZE
+from tgc.dsl.core.types import USIZE
 
 
 class Loops(Tiles):

@@ -12,10 +12,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tgc.dsl import ir
-from tgc.dsl.elements import FP8, REAL, possible
+from tgc.dsl.core.elements import FP8, REAL, possible
+from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.ir import analysis
 from tgc.dsl.ir.walk import children
-from tgc.dsl.symbols import Symbol
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from tgc.codegen.lower.values import Value
 from tgc.codegen.text import Code, call, infix, literal, prefix
-from tgc.dsl import elements
-from tgc.dsl.elements import FP8, HALVES, INTEGRAL, REAL, Elem, Prim, possible
-from tgc.dsl.symbols import Symbol
+from tgc.dsl.core import elements
+from tgc.dsl.core.elements import FP8, HALVES, INTEGRAL, REAL, Elem, Prim, possible
+from tgc.dsl.core.symbols import Symbol
 
 F32 = Code("tl.float32")
 I64 = Code("tl.int64")

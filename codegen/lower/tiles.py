@@ -12,10 +12,10 @@ from tgc.codegen.lower.values import Order, Value
 from tgc.codegen.schedule import facts
 from tgc.codegen.text import Code, call, citation, infix, literal, tuple_of
 from tgc.dsl import ir
-from tgc.dsl.dims import dim
-from tgc.dsl.elements import FLOAT, FP8, REAL, Elem, Prim, possible
+from tgc.dsl.core.dims import dim
+from tgc.dsl.core.elements import FLOAT, FP8, REAL, Elem, Prim, possible
+from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.ir import analysis, build
-from tgc.dsl.symbols import Symbol
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from enum import IntEnum, auto
 
 from tgc.codegen.text import Code
-from tgc.dsl.dims import Dim
-from tgc.dsl.elements import Elem
-from tgc.dsl.symbols import Symbol
+from tgc.dsl.core.dims import Dim
+from tgc.dsl.core.elements import Elem
+from tgc.dsl.core.symbols import Symbol
 
 Order = tuple[Symbol, ...]
 

@@ -15,12 +15,12 @@ from tgc.codegen.names import Names
 from tgc.codegen.text import Code, Lines, call, conditional, infix, literal, place, prefix, tuple_of
 from tgc.codegen.triton import spellings
 from tgc.dsl import ir
-from tgc.dsl.dims import Dim
-from tgc.dsl.elements import Elem, Prim, TypeVar
+from tgc.dsl.core.dims import Dim
+from tgc.dsl.core.elements import Elem, Prim, TypeVar
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import BOOL
 from tgc.dsl.ir.evaluate import as_arithmetic
 from tgc.dsl.pointers.static import is_static
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import BOOL
 from tgc.grammar.diagnostics import InternalError
 
 OUTLINE = "outline"

@@ -1,9 +1,9 @@
 """Where the flat body of a pointer kernel would meet one of Triton's faults."""
 
 from tgc.dsl import ir
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Block, Pointers
 from tgc.dsl.ir import analysis
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Block, Pointers
 
 
 class Faults:

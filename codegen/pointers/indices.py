@@ -13,11 +13,11 @@ from tgc.codegen.names import Names
 from tgc.codegen.pointers.constants import OUTLINE, Constants
 from tgc.codegen.text import Code, call, infix, literal
 from tgc.dsl import ir
-from tgc.dsl.dims import Dim, dim
-from tgc.dsl.elements import Prim
+from tgc.dsl.core.dims import Dim, dim
+from tgc.dsl.core.elements import Prim
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Option, Tile
 from tgc.dsl.ir.evaluate import as_arithmetic
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Option, Tile
 
 NEGATIVE = "NEGATIVE"
 """The constant with a bit for each dividend, which the launch sets if that may be negative."""

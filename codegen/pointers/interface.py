@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from tgc.codegen.interface import unwrapped
 from tgc.codegen.schedule.roundings import keep_roundings
 from tgc.dsl import ir
-from tgc.dsl.elements import Prim
+from tgc.dsl.core.elements import Prim
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import BOOL, USIZE, Plain, Pointers, Tensor, Tile, Type
 from tgc.dsl.ir import analysis
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import BOOL, USIZE, Plain, Pointers, Tensor, Tile, Type
 
 _SPECIALISED = (USIZE, Tile(Prim.I32), Tile(Prim.I64))
 _OPTIONS = ("num_warps", "num_stages")

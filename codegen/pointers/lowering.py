@@ -19,12 +19,13 @@ from tgc.codegen.pointers.faults import Faults
 from tgc.codegen.pointers.indices import Indices
 from tgc.codegen.text import Code, call, citation, conditional, infix, literal, place, prefix, tuple_of
 from tgc.codegen.triton import spellings
-from tgc.dsl import ir, types
-from tgc.dsl.elements import REAL, Prim, possible
+from tgc.dsl import ir
+from tgc.dsl.core import types
+from tgc.dsl.core.elements import REAL, Prim, possible
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import BOOL, Block, Descriptor, Pointers, Tile, Type
 from tgc.dsl.ir import analysis
 from tgc.dsl.pointers.static import is_static, may_be
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import BOOL, Block, Descriptor, Pointers, Tile, Type
 
 _ACCESSES = ("load", "store", "atomic")
 _REDUCTIONS = ("sum", "max", "min")

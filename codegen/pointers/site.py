@@ -29,10 +29,10 @@ from tgc.codegen.text import (
 )
 from tgc.codegen.triton import spellings
 from tgc.dsl import ir
-from tgc.dsl.elements import Prim
+from tgc.dsl.core.elements import Prim
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import USIZE, Borrow, Option, Tensor, Tile, Type
 from tgc.dsl.pointers.static import PRECISION
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import USIZE, Borrow, Option, Tensor, Tile, Type
 
 
 def emit_kernel(host: HostExpressions, launch: ir.Launch, output: Output) -> Code:

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from tgc.codegen.schedule import notes
 from tgc.dsl import ir
+from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.ir import analysis, build
-from tgc.dsl.symbols import Symbol
 
 # A tensor, and what was done to it since the last barrier: "read", "write" or an atomic's operation.
 _Accesses = frozenset[tuple[Symbol, str]]

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from tgc.codegen.schedule import facts, notes
 from tgc.dsl import ir
-from tgc.dsl.elements import HALVES, possible
+from tgc.dsl.core.elements import HALVES, possible
+from tgc.dsl.core.types import Tile
 from tgc.dsl.ir import analysis, build
-from tgc.dsl.types import Tile
 
 
 def defer_reductions(kernel: ir.ParFor) -> ir.ParFor:

@@ -4,8 +4,8 @@ Flat code has no jumps, only a flag that guards the loop's whole body, and Trito
 """
 
 from tgc.dsl import ir
+from tgc.dsl.core.types import BOOL
 from tgc.dsl.ir import build
-from tgc.dsl.types import BOOL
 
 
 def exit_early(kernel: ir.ParFor) -> ir.ParFor:

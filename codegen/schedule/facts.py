@@ -1,9 +1,9 @@
 """The patterns of loops and accumulators that rewrites and lowering look for."""
 
 from tgc.dsl import ir
-from tgc.dsl.dims import Dim, dim
+from tgc.dsl.core.dims import Dim, dim
+from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.ir import analysis
-from tgc.dsl.symbols import Symbol
 
 
 def reduced(root: ir.Node) -> set[Symbol]:

@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 from tgc.codegen.schedule import facts, notes
 from tgc.codegen.schedule.strategy import Strategy
 from tgc.dsl import ir
-from tgc.dsl.dims import Dim, dim
+from tgc.dsl.core.dims import Dim, dim
+from tgc.dsl.core.prover import Claim, Facts
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import UNIT, Tensor, Tile
 from tgc.dsl.ir import analysis, build
-from tgc.dsl.prover import Claim, Facts
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import UNIT, Tensor, Tile
 
 _COMBINE: dict[ir.AtomicOp, ir.Combine] = {"add": "sum", "max": "max", "min": "min"}
 

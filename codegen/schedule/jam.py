@@ -11,9 +11,9 @@ from typing import Any
 from tgc.codegen.schedule import facts, notes
 from tgc.codegen.schedule.strategy import Strategy
 from tgc.dsl import ir
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Tile
 from tgc.dsl.ir import analysis, build
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Tile
 
 
 def jam_tail(kernel: ir.ParFor) -> Strategy | None:

@@ -6,10 +6,10 @@ from typing import Any
 
 from tgc.codegen.schedule import notes
 from tgc.dsl import ir
-from tgc.dsl.elements import Prim
+from tgc.dsl.core.elements import Prim
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import BOOL, USIZE
 from tgc.dsl.ir import analysis, build
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import BOOL, USIZE
 
 # A sum of multiples of axes and of scalar expressions.
 _Terms = list[tuple[int, ir.Expr]]

@@ -13,9 +13,9 @@ from enum import IntEnum, auto
 from typing import TypeVar
 
 from tgc.dsl import ir
-from tgc.dsl.elements import HALVES, REAL, possible
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Block, Tile
+from tgc.dsl.core.elements import HALVES, REAL, possible
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Block, Tile
 
 OPAQUE = "opaque"
 """The `ir.Apply` that gives its operand, of which the optimisers then know nothing."""

@@ -9,11 +9,11 @@ from dataclasses import replace
 from tgc.codegen.schedule import facts, notes
 from tgc.codegen.schedule.strategy import Strategy, Workspace
 from tgc.dsl import ir
-from tgc.dsl.dims import Dim, dim
-from tgc.dsl.elements import possible
+from tgc.dsl.core.dims import Dim, dim
+from tgc.dsl.core.elements import possible
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Borrow, Extent, Tensor, Tile
 from tgc.dsl.ir import analysis, build
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Borrow, Extent, Tensor, Tile
 
 
 def split_loop(kernel: ir.ParFor) -> Strategy | None:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from tgc.dsl import ir
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Tensor
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Tensor
 
 
 @dataclass(frozen=True, slots=True)

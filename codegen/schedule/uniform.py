@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from tgc.codegen.schedule import facts, notes
 from tgc.dsl import ir
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import BOOL, USIZE, Tile
 from tgc.dsl.ir import build
 from tgc.dsl.ir.evaluate import literal
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import BOOL, USIZE, Tile
 
 
 def find_uniform_loads(kernel: ir.ParFor) -> ir.ParFor:

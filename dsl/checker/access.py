@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tgc.dsl import ir
-from tgc.dsl.builtins import ATOMICS
 from tgc.dsl.checker import control, literals, operators, ownership, sizes
 from tgc.dsl.checker.arguments import Invocation
 from tgc.dsl.checker.context import Context, plain
 from tgc.dsl.checker.errors import Rejected, shapes, values
 from tgc.dsl.checker.structure import has_effect
-from tgc.dsl.elements import INTEGRAL
-from tgc.dsl.types import UNIT, Axis, Extent, Index, Tensor, Tile
+from tgc.dsl.core.builtins import ATOMICS
+from tgc.dsl.core.elements import INTEGRAL
+from tgc.dsl.core.types import UNIT, Axis, Extent, Index, Tensor, Tile
 from tgc.grammar import Label, Span, syntax
 
 _OPERATIONS: dict[str, ir.AtomicOp] = {"atomic_max": "max", "atomic_min": "min"}

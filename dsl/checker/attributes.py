@@ -6,7 +6,7 @@ from tgc.dsl import ir
 from tgc.dsl.checker import limits
 from tgc.dsl.checker.context import Context
 from tgc.dsl.checker.errors import calls, items
-from tgc.dsl.types import USIZE
+from tgc.dsl.core.types import USIZE
 from tgc.grammar import syntax
 
 _MOST = {"num_warps": 32, "num_stages": 16}

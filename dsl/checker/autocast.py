@@ -5,8 +5,8 @@ import re
 from tgc.dsl import ir
 from tgc.dsl.checker.arguments import Invocation
 from tgc.dsl.checker.errors import items
-from tgc.dsl.elements import FLOAT, HALVES, Prim, possible
-from tgc.dsl.types import Borrow, Option, Tensor
+from tgc.dsl.core.elements import FLOAT, HALVES, Prim, possible
+from tgc.dsl.core.types import Borrow, Option, Tensor
 from tgc.grammar import syntax
 
 _DEVICES = ("cuda", "cpu")

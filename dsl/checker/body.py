@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import assert_never
 
 from tgc.dsl import ir
-from tgc.dsl.builtins import METHODS
 from tgc.dsl.checker import (
     access,
     builtins,
@@ -23,9 +22,10 @@ from tgc.dsl.checker.context import Context, plain
 from tgc.dsl.checker.errors import Rejected, names, values
 from tgc.dsl.checker.names import path
 from tgc.dsl.checker.scope import POISON
-from tgc.dsl.elements import Elem
+from tgc.dsl.core.builtins import METHODS
+from tgc.dsl.core.elements import Elem
+from tgc.dsl.core.types import Option, Plain, Tensor, Tuple, Type
 from tgc.dsl.ir import build
-from tgc.dsl.types import Option, Plain, Tensor, Tuple, Type
 from tgc.grammar import Label, syntax
 
 

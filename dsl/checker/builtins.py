@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tgc.dsl import ir
-from tgc.dsl.builtins import ATOMICS, ELEMENTWISE, FUNCTIONS, METHODS, REDUCTIONS, Builtin
 from tgc.dsl.checker import access, calls, literals, operators, ownership, scans, tensors, terms, tiles
 from tgc.dsl.checker.arguments import Invocation
 from tgc.dsl.checker.context import Context
 from tgc.dsl.checker.errors import Rejected, names, values
 from tgc.dsl.checker.scope import POISON, Callee
 from tgc.dsl.checker.structure import is_numeric, is_trivial
-from tgc.dsl.elements import REAL, Prim, possible
+from tgc.dsl.core.builtins import ATOMICS, ELEMENTWISE, FUNCTIONS, METHODS, REDUCTIONS, Builtin
+from tgc.dsl.core.elements import REAL, Prim, possible
+from tgc.dsl.core.types import USIZE, Option, Tensor, Tile, Type
 from tgc.dsl.ir import build
-from tgc.dsl.types import USIZE, Option, Tensor, Tile, Type
 from tgc.grammar import Span, syntax
 
 _PLACES = {

@@ -15,11 +15,11 @@ from tgc.dsl.checker.literals import Flex
 from tgc.dsl.checker.scope import Callee, Obligation, Signature
 from tgc.dsl.checker.structure import borrows, has_effect, is_numeric, is_scalar, is_trivial, needs, parts, symbols_in
 from tgc.dsl.checker.unification import Unifier
-from tgc.dsl.dims import dim
-from tgc.dsl.elements import FLOATING, Prim, TypeVar, possible
+from tgc.dsl.core.dims import dim
+from tgc.dsl.core.elements import FLOATING, Prim, TypeVar, possible
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import USIZE, Axis, Block, Option, Plain, Tensor, Tile, Tuple, Type, with_axes
 from tgc.dsl.ir import build
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import USIZE, Axis, Block, Option, Plain, Tensor, Tile, Tuple, Type, with_axes
 from tgc.grammar import Label, Span, syntax
 
 _LITERAL_TYPES = (Prim.I32, Prim.I64, Prim.F32, *Prim)

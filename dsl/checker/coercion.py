@@ -9,8 +9,8 @@ from tgc.dsl import ir
 from tgc.dsl.checker import ownership, sizes
 from tgc.dsl.checker.context import Context, plain
 from tgc.dsl.checker.errors import borrows, shapes, values
+from tgc.dsl.core.types import Axis, Borrow, Extent, Index, Option, Plain, Tensor, Tile, Tuple, Type
 from tgc.dsl.ir import build
-from tgc.dsl.types import Axis, Borrow, Extent, Index, Option, Plain, Tensor, Tile, Tuple, Type
 from tgc.grammar import Label
 
 

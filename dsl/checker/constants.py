@@ -7,8 +7,8 @@ from tgc.dsl.checker import limits
 from tgc.dsl.checker.context import Context
 from tgc.dsl.checker.errors import items
 from tgc.dsl.checker.structure import ARITHMETIC, borrows
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Type
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Type
 from tgc.grammar import Label, syntax
 
 _IN_DEFAULTS = (*ARITHMETIC, ir.Var, ir.Field, ir.IsSome, ir.TensorQuery, ir.NumSms, ir.Select)

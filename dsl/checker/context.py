@@ -16,12 +16,12 @@ from tgc.dsl import ir
 from tgc.dsl.checker.errors import Rejected, flow, names
 from tgc.dsl.checker.loans import Invalidations, Loans
 from tgc.dsl.checker.scope import Binding, Namespace, Obligation, PlacementReason, Poison, Scopes, Usage, Variable
-from tgc.dsl.dims import Dim
-from tgc.dsl.elements import Elem, Prim
+from tgc.dsl.core.dims import Dim
+from tgc.dsl.core.elements import Elem, Prim
+from tgc.dsl.core.prover import Facts
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import USIZE, Axis, Index, Type
 from tgc.dsl.ir import build
-from tgc.dsl.prover import Facts
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import USIZE, Axis, Index, Type
 from tgc.grammar import Diagnostic, Label, Span, syntax
 
 P = ParamSpec("P")

@@ -4,20 +4,20 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tgc.dsl import ir
-from tgc.dsl.builtins import REDUCTIONS
 from tgc.dsl.checker import literals, operators, ownership, patterns, sizes
 from tgc.dsl.checker.coercion import join
 from tgc.dsl.checker.context import Context
 from tgc.dsl.checker.errors import Rejected, flow, names, values
 from tgc.dsl.checker.literals import Flex
 from tgc.dsl.checker.loans import merged
+from tgc.dsl.checker.resolution import plain_name
 from tgc.dsl.checker.structure import borrowed, borrows, is_harmless, is_numeric, is_safe, is_trivial, parts, symbols_in
-from tgc.dsl.elements import Elem, Prim
+from tgc.dsl.core.builtins import REDUCTIONS
+from tgc.dsl.core.elements import Elem, Prim
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import UNIT, Block, Borrow, Option, Plain, Tile, Tuple, Type, with_axes
 from tgc.dsl.ir import build
 from tgc.dsl.ir.effects import UNGUARDABLE
-from tgc.dsl.scopes import plain_name
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import UNIT, Block, Borrow, Option, Plain, Tile, Tuple, Type, with_axes
 from tgc.grammar import Span, syntax
 
 

@@ -11,7 +11,7 @@ from tgc.dsl.checker.errors import flow, items
 from tgc.dsl.checker.scope import Callee, Namespace, PlacementReason, Signature, Variable
 from tgc.dsl.checker.signatures import signature
 from tgc.dsl.checker.structure import borrows, erased, is_integer
-from tgc.dsl.types import UNIT, Borrow, Plain, Tensor, Tile, Type, unwrapped
+from tgc.dsl.core.types import UNIT, Borrow, Plain, Tensor, Tile, Type, unwrapped
 from tgc.grammar import syntax
 
 

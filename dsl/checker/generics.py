@@ -8,9 +8,9 @@ from tgc.dsl.checker.context import AxisInfo, Context
 from tgc.dsl.checker.errors import items, names
 from tgc.dsl.checker.instance import Instance
 from tgc.dsl.checker.scope import POISON, Dimension, Element
-from tgc.dsl.dims import dim
-from tgc.dsl.elements import ANY, FLOAT, FP8, INT, PRIMS, Prim, TypeVar
-from tgc.dsl.types import USIZE, Axis, Plain, Tile, Type, unwrapped
+from tgc.dsl.core.dims import dim
+from tgc.dsl.core.elements import ANY, FLOAT, FP8, INT, PRIMS, Prim, TypeVar
+from tgc.dsl.core.types import USIZE, Axis, Plain, Tile, Type, unwrapped
 from tgc.grammar import syntax
 
 BOUNDS = {"Float": FLOAT, "Fp8": FP8, "Int": INT, "Any": ANY} | {str(p): frozenset({p}) for p in Prim if p in ANY}

@@ -11,9 +11,9 @@ from tgc.dsl.checker.errors import Rejected, items, names
 from tgc.dsl.checker.instance import Instance
 from tgc.dsl.checker.scope import POISON, Callee
 from tgc.dsl.checker.structure import borrowed, borrows
-from tgc.dsl.elements import REAL, possible
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Borrow, Option, Tensor, Tuple, Type, unwrapped
+from tgc.dsl.core.elements import REAL, possible
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Borrow, Option, Tensor, Tuple, Type, unwrapped
 from tgc.grammar import Span, syntax
 
 _Offer = dict[str, tuple[Symbol | str, ir.Expr]]

@@ -7,16 +7,16 @@ from tgc.dsl.checker import constants, limits, operators, ownership, sizes
 from tgc.dsl.checker.arguments import Invocation
 from tgc.dsl.checker.context import AxisInfo, Context
 from tgc.dsl.checker.errors import flow, names, shapes
+from tgc.dsl.checker.resolution import plain_name
 from tgc.dsl.checker.scope import Obligation
 from tgc.dsl.checker.tensors import require_tensor
 from tgc.dsl.checker.tiles import axis_argument, is_axis
-from tgc.dsl.dims import Dim, dim
-from tgc.dsl.elements import INTEGRAL, Prim, possible
+from tgc.dsl.core.dims import Dim, dim
+from tgc.dsl.core.elements import INTEGRAL, Prim, possible
+from tgc.dsl.core.prover import Claim
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import USIZE, Axis, Index, Tile, Type
 from tgc.dsl.ir import build
-from tgc.dsl.prover import Claim
-from tgc.dsl.scopes import plain_name
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import USIZE, Axis, Index, Tile, Type
 from tgc.grammar import Span, syntax
 
 _OFFSETS = frozenset({Prim.I32, Prim.I64})

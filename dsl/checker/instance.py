@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from tgc.dsl import ir
 from tgc.dsl.checker.sizes import size_value
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Axis, Substitution
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Axis, Substitution
 from tgc.grammar import Span
 
 

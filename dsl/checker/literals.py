@@ -14,13 +14,13 @@ from dataclasses import replace
 from enum import IntEnum
 
 from tgc.dsl import ir
-from tgc.dsl.builtins import ELEMENTWISE
 from tgc.dsl.checker.context import Context
 from tgc.dsl.checker.errors import names, values
 from tgc.dsl.checker.scope import Variable
 from tgc.dsl.checker.structure import is_integer
-from tgc.dsl.elements import FLOATING, PRIMS, REAL, Elem, Prim, possible
-from tgc.dsl.types import Tensor, Tile, Type
+from tgc.dsl.core.builtins import ELEMENTWISE
+from tgc.dsl.core.elements import FLOATING, PRIMS, REAL, Elem, Prim, possible
+from tgc.dsl.core.types import Tensor, Tile, Type
 from tgc.grammar import Span, syntax
 
 

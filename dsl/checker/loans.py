@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from tgc.dsl.symbols import Symbol
+from tgc.dsl.core.symbols import Symbol
 from tgc.grammar import Span
 
 

@@ -10,8 +10,8 @@ from tgc.dsl.checker.context import Context
 from tgc.dsl.checker.errors import borrows as borrow_errors
 from tgc.dsl.checker.errors import calls, names, values
 from tgc.dsl.checker.structure import borrows
+from tgc.dsl.core.types import BOOL, Borrow, Plain, Tile, Type
 from tgc.dsl.ir import build
-from tgc.dsl.types import BOOL, Borrow, Plain, Tile, Type
 from tgc.grammar import Span, syntax
 
 _HOLE = re.compile(r"(\{\{|\}\}|\{[^{}]*\}|[{}])")

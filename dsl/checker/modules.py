@@ -9,9 +9,9 @@ from tgc.dsl.checker.context import Context
 from tgc.dsl.checker.errors import Rejected, items, names
 from tgc.dsl.checker.scope import POISON, Alias, Binding, Callee, Constant
 from tgc.dsl.checker.terms import CONSTRUCTORS
-from tgc.dsl.drafts import repair
-from tgc.dsl.elements import PRIMS
-from tgc.dsl.symbols import Symbol
+from tgc.dsl.core.elements import PRIMS
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.pointers.drafts import repair
 from tgc.grammar import Diagnostic, Source, Span, has_errors, parse, syntax
 
 Find = Callable[[Source, str], Source | None]

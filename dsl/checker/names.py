@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 
-from tgc.dsl import elements, ir
+from tgc.dsl import ir
 from tgc.dsl.checker import literals, ownership
 from tgc.dsl.checker.context import Context
 from tgc.dsl.checker.errors import Rejected, names, values
@@ -12,9 +12,10 @@ from tgc.dsl.checker.loans import Place
 from tgc.dsl.checker.scope import Alias, Binding, Constant, Dimension, Element, Variable
 from tgc.dsl.checker.sizes import size_value
 from tgc.dsl.checker.structure import is_scalar
-from tgc.dsl.elements import ANY, FLOATING, PRIMS, WITH_INFINITY, Elem, Prim, possible
+from tgc.dsl.core import elements
+from tgc.dsl.core.elements import ANY, FLOATING, PRIMS, WITH_INFINITY, Elem, Prim, possible
+from tgc.dsl.core.types import Tile, Type
 from tgc.dsl.ir import build
-from tgc.dsl.types import Tile, Type
 from tgc.grammar import Span, syntax
 
 _SPECIAL = {"INFINITY": math.inf, "NEG_INFINITY": -math.inf, "NAN": math.nan}

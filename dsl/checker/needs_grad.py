@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from tgc.dsl import ir
 from tgc.dsl.checker.errors import items
 from tgc.dsl.checker.scope import Callee
-from tgc.dsl.symbols import Symbol
+from tgc.dsl.core.symbols import Symbol
 from tgc.grammar import Span
 
 Asked = dict[int, Span]

@@ -8,11 +8,11 @@ from tgc.dsl.checker.context import Context
 from tgc.dsl.checker.errors import flow, values
 from tgc.dsl.checker.literals import Flex
 from tgc.dsl.checker.structure import borrowed, borrows
-from tgc.dsl.dims import combine, dim
-from tgc.dsl.elements import INTEGRAL, NUMBER, UNSIGNED, Elem, Prim, possible
+from tgc.dsl.core.dims import combine, dim
+from tgc.dsl.core.elements import INTEGRAL, NUMBER, UNSIGNED, Elem, Prim, possible
+from tgc.dsl.core.types import BOOL, USIZE, Borrow, Option, Plain, Tile, Type
 from tgc.dsl.ir import build
 from tgc.dsl.ir.evaluate import OPERATIONS, as_dim
-from tgc.dsl.types import BOOL, USIZE, Borrow, Option, Plain, Tile, Type
 from tgc.grammar import Span, syntax
 
 _BITS = INTEGRAL | {Prim.BOOL}

@@ -14,9 +14,9 @@ from tgc.dsl.checker.context import Context
 from tgc.dsl.checker.errors import borrows as errors
 from tgc.dsl.checker.loans import Place
 from tgc.dsl.checker.structure import borrowed, borrows
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Borrow, Tuple, Type
 from tgc.dsl.ir import build
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Borrow, Tuple, Type
 from tgc.grammar import Span
 
 Transfer = tuple[Place, Borrow]

@@ -7,13 +7,13 @@ from tgc.dsl.checker import literals, ownership, sizes
 from tgc.dsl.checker.context import Context, plain
 from tgc.dsl.checker.errors import flow, values
 from tgc.dsl.checker.literals import Flex
+from tgc.dsl.checker.resolution import plain_name
 from tgc.dsl.checker.scope import POISON, Dimension, Element, Variable
 from tgc.dsl.checker.structure import borrows, erased, is_numeric
-from tgc.dsl.dims import dim
-from tgc.dsl.elements import ANY, Prim, TypeVar, possible
+from tgc.dsl.core.dims import dim
+from tgc.dsl.core.elements import ANY, Prim, TypeVar, possible
+from tgc.dsl.core.types import USIZE, Axis, Borrow, Plain, Tensor, Tile, Tuple, Type
 from tgc.dsl.ir import build
-from tgc.dsl.scopes import plain_name
-from tgc.dsl.types import USIZE, Axis, Borrow, Plain, Tensor, Tile, Tuple, Type
 from tgc.grammar import syntax
 
 

@@ -8,10 +8,10 @@ from tgc.dsl.checker.errors import items
 from tgc.dsl.checker.functions import check_function
 from tgc.dsl.checker.gradients import with_backward
 from tgc.dsl.checker.modules import Workspace
+from tgc.dsl.checker.resolution import last_name
 from tgc.dsl.checker.scope import Callee
+from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.pointers import functions as pointers
-from tgc.dsl.scopes import last_name
-from tgc.dsl.symbols import Symbol
 from tgc.grammar import Source, syntax
 
 

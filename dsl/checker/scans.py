@@ -1,7 +1,6 @@
 """`scan((a, b), n, f)`."""
 
 from tgc.dsl import ir
-from tgc.dsl.builtins import ELEMENTWISE
 from tgc.dsl.checker import calls, ownership, tiles
 from tgc.dsl.checker.arguments import Invocation
 from tgc.dsl.checker.context import Context
@@ -10,9 +9,10 @@ from tgc.dsl.checker.errors import names, shapes
 from tgc.dsl.checker.instance import Instance
 from tgc.dsl.checker.names import resolve
 from tgc.dsl.checker.scope import Callee
+from tgc.dsl.core.builtins import ELEMENTWISE
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Tile, Tuple
 from tgc.dsl.ir import build
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Tile, Tuple
 from tgc.grammar import Span, syntax
 
 

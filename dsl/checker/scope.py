@@ -7,11 +7,11 @@ from enum import Enum
 from typing import Protocol
 
 from tgc.dsl import ir
-from tgc.dsl.dims import Dim
-from tgc.dsl.elements import Elem
-from tgc.dsl.prover import Claim
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Type
+from tgc.dsl.core.dims import Dim
+from tgc.dsl.core.elements import Elem
+from tgc.dsl.core.prover import Claim
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Type
 from tgc.grammar import Span, syntax
 
 

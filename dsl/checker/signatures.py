@@ -8,10 +8,10 @@ from tgc.dsl.checker.context import AxisInfo, Context
 from tgc.dsl.checker.errors import flow, items
 from tgc.dsl.checker.scope import POISON, Element, Obligation, Signature
 from tgc.dsl.checker.structure import borrows, needs, parts
-from tgc.dsl.dims import dim
-from tgc.dsl.elements import ANY, TypeVar
-from tgc.dsl.prover import Claim
-from tgc.dsl.types import UNIT, USIZE, Axis, Borrow, Index, Plain, Tensor, Tile, Type, unwrapped
+from tgc.dsl.core.dims import dim
+from tgc.dsl.core.elements import ANY, TypeVar
+from tgc.dsl.core.prover import Claim
+from tgc.dsl.core.types import UNIT, USIZE, Axis, Borrow, Index, Plain, Tensor, Tile, Type, unwrapped
 from tgc.grammar import Label, syntax
 
 

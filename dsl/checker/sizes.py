@@ -14,11 +14,11 @@ from tgc.dsl import ir
 from tgc.dsl.checker.context import Context, SideCondition
 from tgc.dsl.checker.errors import items, shapes
 from tgc.dsl.checker.scope import Obligation
-from tgc.dsl.dims import Atom, Dim, Opaque, combine, dim
+from tgc.dsl.core.dims import Atom, Dim, Opaque, combine, dim
+from tgc.dsl.core.prover import Claim, Verdict
+from tgc.dsl.core.types import USIZE, Extent, Index
 from tgc.dsl.ir import build
 from tgc.dsl.ir.evaluate import as_dim
-from tgc.dsl.prover import Claim, Verdict
-from tgc.dsl.types import USIZE, Extent, Index
 from tgc.grammar import Span, syntax
 
 _OVERFLOW = 2**63

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterator
 
 from tgc.dsl import ir
-from tgc.dsl.dims import Dim, dim
-from tgc.dsl.elements import TypeVar
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Option, Tensor, unwrapped
+from tgc.dsl.core.dims import Dim, dim
+from tgc.dsl.core.elements import TypeVar
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Option, Tensor, unwrapped
 
 
 def linear(size: Dim, unknown: Collection[Symbol]) -> tuple[Symbol, Dim, Dim] | None:

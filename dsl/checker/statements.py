@@ -13,10 +13,10 @@ from tgc.dsl.checker.scope import POISON, Constant, Variable
 from tgc.dsl.checker.structure import borrows as held_by
 from tgc.dsl.checker.structure import is_numeric
 from tgc.dsl.checker.tiles import axis_argument
-from tgc.dsl.dims import Dim
+from tgc.dsl.core.dims import Dim
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import UNIT, USIZE, Axis, Borrow, Plain, Tensor, Tile, Tuple, Type
 from tgc.dsl.ir import build
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import UNIT, USIZE, Axis, Borrow, Plain, Tensor, Tile, Tuple, Type
 from tgc.grammar import Label, Span, syntax
 
 

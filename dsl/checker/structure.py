@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tgc.dsl import elements, ir
-from tgc.dsl.elements import INTEGRAL, Elem, possible
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import (
+from tgc.dsl import ir
+from tgc.dsl.core import elements
+from tgc.dsl.core.elements import INTEGRAL, Elem, possible
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import (
     USIZE,
     Axis,
     Block,

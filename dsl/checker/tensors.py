@@ -12,10 +12,10 @@ from tgc.dsl.checker.errors import calls, items, shapes, values
 from tgc.dsl.checker.scope import Obligation
 from tgc.dsl.checker.structure import borrows, has_effect
 from tgc.dsl.checker.tiles import axis_argument, is_axis
-from tgc.dsl.dims import Dim, dim
+from tgc.dsl.core.dims import Dim, dim
+from tgc.dsl.core.prover import Claim, Verdict
+from tgc.dsl.core.types import BOOL, USIZE, Borrow, Extent, Tensor, Tile, Type
 from tgc.dsl.ir import build
-from tgc.dsl.prover import Claim, Verdict
-from tgc.dsl.types import BOOL, USIZE, Borrow, Extent, Tensor, Tile, Type
 from tgc.grammar import Span, syntax
 
 Shape = tuple[Extent, ...]

@@ -2,20 +2,21 @@
 
 from collections.abc import Iterable
 
-from tgc.dsl import elements, ir
+from tgc.dsl import ir
 from tgc.dsl.checker import limits, sizes
 from tgc.dsl.checker.context import Context
 from tgc.dsl.checker.errors import calls, items, names, shapes, values
 from tgc.dsl.checker.instance import Instance
 from tgc.dsl.checker.names import resolve
+from tgc.dsl.checker.resolution import plain_name
 from tgc.dsl.checker.scope import Alias, Binding, Constant, Dimension, Element, Variable
 from tgc.dsl.checker.structure import borrowed, parts
-from tgc.dsl.dims import Dim, combine, dim, manageable
-from tgc.dsl.elements import ANY, PRIMS, PROMOTABLE, Elem, possible
+from tgc.dsl.core import elements
+from tgc.dsl.core.dims import Dim, combine, dim, manageable
+from tgc.dsl.core.elements import ANY, PRIMS, PROMOTABLE, Elem, possible
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import BOOL, USIZE, Axis, Borrow, Extent, Index, Option, Plain, Tensor, Tile, Tuple, Type
 from tgc.dsl.ir import build
-from tgc.dsl.scopes import plain_name
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import BOOL, USIZE, Axis, Borrow, Extent, Index, Option, Plain, Tensor, Tile, Tuple, Type
 from tgc.grammar import Span, syntax
 
 CONSTRUCTORS = {

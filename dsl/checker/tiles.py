@@ -4,16 +4,16 @@ from functools import reduce
 from typing import cast
 
 from tgc.dsl import ir
-from tgc.dsl.builtins import FUNCTIONS, METHODS, REDUCTIONS
 from tgc.dsl.checker import constants, operators, sizes
 from tgc.dsl.checker.arguments import Invocation
 from tgc.dsl.checker.context import Context
 from tgc.dsl.checker.errors import calls, flow, names, shapes, values
-from tgc.dsl.dims import operate
-from tgc.dsl.elements import FP8, possible
+from tgc.dsl.core.builtins import FUNCTIONS, METHODS, REDUCTIONS
+from tgc.dsl.core.dims import operate
+from tgc.dsl.core.elements import FP8, possible
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import BOOL, USIZE, Axis, Index, Option, Plain, Tile
 from tgc.dsl.ir import build
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import BOOL, USIZE, Axis, Index, Option, Plain, Tile
 from tgc.grammar import syntax
 
 PRECISIONS = ("ieee", "tf32", "tf32x3")

@@ -12,12 +12,12 @@ from tgc.dsl.checker.context import Context, plain
 from tgc.dsl.checker.errors import calls, items, shapes
 from tgc.dsl.checker.instance import Instance
 from tgc.dsl.checker.scope import Callee, Obligation
-from tgc.dsl.dims import Dim, dim, manageable, operate
-from tgc.dsl.elements import Elem, TypeVar
+from tgc.dsl.core.dims import Dim, dim, manageable, operate
+from tgc.dsl.core.elements import Elem, TypeVar
+from tgc.dsl.core.prover import Claim
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import USIZE, Axis, Block, Extent, Index, Option, Pointers, Tensor, Tile, Tuple, Type
 from tgc.dsl.ir import build
-from tgc.dsl.prover import Claim
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import USIZE, Axis, Block, Extent, Index, Option, Pointers, Tensor, Tile, Tuple, Type
 from tgc.grammar import Span
 
 

@@ -7,9 +7,9 @@ and its callers.
 from dataclasses import replace
 
 from tgc.dsl import ir
+from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.flatten.limits import nests_too_deeply, oversized, too_deeply_nested
 from tgc.dsl.flatten.normalise import normalise
-from tgc.dsl.symbols import Symbol
 from tgc.grammar.diagnostics import Diagnostic
 
 

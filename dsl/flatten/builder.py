@@ -9,13 +9,14 @@ it or if both could raise. `in_order` does so.
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
-from tgc.dsl import ir, types
+from tgc.dsl import ir
+from tgc.dsl.core import types
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import UNIT, Option, Tile, Type, with_axes
 from tgc.dsl.flatten.instance import Name
 from tgc.dsl.flatten.values import broadcast_to, is_deeper, joined, leaves, map_leaves, taken_apart
 from tgc.dsl.ir import analysis, build
 from tgc.dsl.ir.effects import JUMPS, is_atom, is_pure
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import UNIT, Option, Tile, Type, with_axes
 from tgc.grammar.source import Span
 
 _MAX_DEPTH = 32

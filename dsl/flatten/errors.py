@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tgc.dsl.symbols import Symbol
+from tgc.dsl.core.symbols import Symbol
 from tgc.grammar.diagnostics import Diagnostic, Label
 from tgc.grammar.source import Span
 

@@ -1,10 +1,10 @@
 """Simplifies what inlining has made constant."""
 
 from tgc.dsl import ir
+from tgc.dsl.core.types import BOOL, Option
 from tgc.dsl.ir import build
 from tgc.dsl.ir.effects import is_pure
 from tgc.dsl.ir.evaluate import UNKNOWN, evaluate
-from tgc.dsl.types import BOOL, Option
 
 
 def folded(node: ir.Expr) -> ir.Expr:

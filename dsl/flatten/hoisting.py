@@ -8,11 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from tgc.dsl import ir
-from tgc.dsl.elements import REAL, possible
+from tgc.dsl.core.elements import REAL, possible
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Option, Tensor, Tuple
 from tgc.dsl.flatten import errors
 from tgc.dsl.ir import analysis, build
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Option, Tensor, Tuple
 from tgc.grammar.diagnostics import Diagnostic
 
 _Path = tuple[object, ...]

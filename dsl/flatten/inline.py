@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from functools import partial
 
-from tgc.dsl import ir, types
+from tgc.dsl import ir
+from tgc.dsl.core import types
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Axis, Option, Tensor, Tile, Type
 from tgc.dsl.flatten import jumps
 from tgc.dsl.flatten.instance import Instance, Name
 from tgc.dsl.flatten.specialise import Specialiser
 from tgc.dsl.ir import build
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Axis, Option, Tensor, Tile, Type
 
 Flatten = Callable[[ir.Expr, Name | None], ir.Expr]
 """Emits the statements of an expression, and gives its flat value."""

@@ -5,11 +5,12 @@ from dataclasses import fields, replace
 from math import prod
 from typing import Any
 
-from tgc.dsl import elements, ir, types
-from tgc.dsl.dims import Dim, dim, operate
+from tgc.dsl import ir
+from tgc.dsl.core import elements, types
+from tgc.dsl.core.dims import Dim, dim, operate
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Extent, Substitution, Tensor
 from tgc.dsl.ir import analysis, build
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Extent, Substitution, Tensor
 from tgc.grammar.source import Span
 
 Name = str | tuple["Name", ...]

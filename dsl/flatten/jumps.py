@@ -9,12 +9,12 @@ from dataclasses import replace
 from functools import reduce
 
 from tgc.dsl import ir
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import BOOL, Type
 from tgc.dsl.flatten.folding import folded
 from tgc.dsl.flatten.values import joined
 from tgc.dsl.ir import analysis, build
 from tgc.dsl.ir.effects import JUMPS, is_pure
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import BOOL, Type
 from tgc.grammar.source import Span
 
 

@@ -1,7 +1,7 @@
 """How far inlining may go. The limits are judged on the call graph, so a refusal costs no inlining."""
 
 from tgc.dsl import ir
-from tgc.dsl.symbols import Symbol
+from tgc.dsl.core.symbols import Symbol
 from tgc.grammar.diagnostics import Diagnostic
 
 MAX_OPERATIONS = 50_000

@@ -8,8 +8,9 @@ from dataclasses import replace
 from functools import partial
 
 from tgc.dsl import ir
-from tgc.dsl.dims import dim
-from tgc.dsl.elements import TypeVar
+from tgc.dsl.core.dims import dim
+from tgc.dsl.core.elements import TypeVar
+from tgc.dsl.core.types import UNIT, USIZE, Option, Plain, Tile, with_axes
 from tgc.dsl.flatten import errors, jumps
 from tgc.dsl.flatten.builder import Arm, Diverged
 from tgc.dsl.flatten.folding import folded
@@ -20,7 +21,6 @@ from tgc.dsl.flatten.specialise import Specialiser, with_checked_indices
 from tgc.dsl.flatten.values import broadcast_to, leaves, map_leaves, taken_apart
 from tgc.dsl.ir import build
 from tgc.dsl.ir.effects import JUMPS, stands_alone
-from tgc.dsl.types import UNIT, USIZE, Option, Plain, Tile, with_axes
 from tgc.grammar.diagnostics import Diagnostic
 from tgc.grammar.source import Span
 

@@ -8,16 +8,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from tgc.dsl import ir, types
-from tgc.dsl.dims import Dim, dim
+from tgc.dsl import ir
+from tgc.dsl.core import types
+from tgc.dsl.core.dims import Dim, dim
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import BOOL, USIZE, Axis, Option, Plain, Tensor, Tile, Type, with_axes
 from tgc.dsl.flatten import errors
 from tgc.dsl.flatten.builder import Builder
 from tgc.dsl.flatten.instance import Instance
 from tgc.dsl.flatten.values import broadcast_to, taken_apart
 from tgc.dsl.ir.effects import UNGUARDABLE, is_atom
 from tgc.dsl.ir.evaluate import as_dim
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import BOOL, USIZE, Axis, Option, Plain, Tensor, Tile, Type, with_axes
 from tgc.grammar.diagnostics import Diagnostic
 from tgc.grammar.source import Span
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator
 
-from tgc.dsl import ir, types
+from tgc.dsl import ir
+from tgc.dsl.core import types
+from tgc.dsl.core.types import Option, Tile, Type, with_axes
 from tgc.dsl.ir import build
-from tgc.dsl.types import Option, Tile, Type, with_axes
 
 
 def leaves(value: ir.Expr) -> Iterator[ir.Expr]:

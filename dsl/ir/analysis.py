@@ -6,9 +6,9 @@ A `root` is a node or a sequence of nodes. Each question costs one walk of it, s
 from collections.abc import Iterator
 
 from tgc.dsl import ir
-from tgc.dsl.dims import Dim
+from tgc.dsl.core.dims import Dim
+from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.ir.walk import Fields
-from tgc.dsl.symbols import Symbol
 
 _BINDERS = Fields(lambda type: type in (ir.Binder, tuple[ir.Binder, ...]))
 _REFERENCES = Fields(lambda type: type in (Symbol, Symbol | None, Dim, Dim | None, ir.Part | None))

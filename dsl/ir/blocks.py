@@ -8,10 +8,10 @@ shape.
 from dataclasses import dataclass
 from typing import Literal
 
-from tgc.dsl.elements import Prim
+from tgc.dsl.core.elements import Prim
+from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.ir.expressions import Binder, Expr, Node
 from tgc.dsl.ir.statements import Assert, Range, Scan, Stmt
-from tgc.dsl.symbols import Symbol
 
 Role = Literal["constant", "value", "layout", "index", "load", "store", "atomic", "dot", "effect"]
 """What an intrinsic does, beyond giving a value.

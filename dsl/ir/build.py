@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 
-from tgc.dsl import ir, types
-from tgc.dsl.dims import Dim
-from tgc.dsl.elements import Elem, Prim
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import BOOL, USIZE, Option, Plain, Tensor, Tile, Type
+from tgc.dsl import ir
+from tgc.dsl.core import types
+from tgc.dsl.core.dims import Dim
+from tgc.dsl.core.elements import Elem, Prim
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import BOOL, USIZE, Option, Plain, Tensor, Tile, Type
 from tgc.grammar.source import Span
 
 # Leaves

@@ -1,9 +1,9 @@
 """What evaluating a node can do besides giving a value. A kind of node that is not listed here may read and raise."""
 
 from tgc.dsl import ir
-from tgc.dsl.elements import INTEGRAL, possible
+from tgc.dsl.core.elements import INTEGRAL, possible
+from tgc.dsl.core.types import Tile, Tuple
 from tgc.dsl.ir.evaluate import literal
-from tgc.dsl.types import Tile, Tuple
 
 JUMPS = (ir.Return, ir.Break, ir.Continue)
 UNGUARDABLE: dict[type, str] = {

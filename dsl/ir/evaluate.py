@@ -5,12 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
-from tgc.dsl import elements, ir
-from tgc.dsl.dims import Atom, Dim, Opaque, combine, dim, operate
-from tgc.dsl.elements import FLOATING, Prim, possible
+from tgc.dsl import ir
+from tgc.dsl.core import elements
+from tgc.dsl.core.dims import Atom, Dim, Opaque, combine, dim, operate
+from tgc.dsl.core.elements import FLOATING, Prim, possible
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import BOOL, USIZE, Index, Tile
 from tgc.dsl.ir import build
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import BOOL, USIZE, Index, Tile
 from tgc.grammar.source import Span
 
 UNKNOWN: Any = object()

@@ -8,10 +8,10 @@ operands.
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-from tgc.dsl.dims import Dim
-from tgc.dsl.elements import Elem
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Tile, Type
+from tgc.dsl.core.dims import Dim
+from tgc.dsl.core.elements import Elem
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Tile, Type
 from tgc.grammar.source import Span
 
 BinaryOp = Literal["+", "-", "*", "/", "%", "&", "|", "^", "<<", ">>", "==", "!=", "<", "<=", ">", ">="]
@@ -133,7 +133,7 @@ class Bitcast(Expr):
 
 @dataclass(frozen=True, slots=True)
 class Apply(Expr):
-    """A row of `tgc.dsl.builtins.ELEMENTWISE`."""
+    """A row of `tgc.dsl.core.builtins.ELEMENTWISE`."""
 
     name: str
     args: tuple[Expr, ...]

@@ -21,12 +21,12 @@ generation read:
 from dataclasses import dataclass
 from enum import Enum
 
-from tgc.dsl.dims import Dim
+from tgc.dsl.core.dims import Dim
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Type
 from tgc.dsl.ir.blocks import Launch
 from tgc.dsl.ir.expressions import Expr, Node
 from tgc.dsl.ir.statements import Assert, Body
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Type
 
 
 class GenericKind(Enum):

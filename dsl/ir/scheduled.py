@@ -14,9 +14,9 @@ strategy adds. It keeps to Note [Flat form], except that:
 from dataclasses import dataclass, field
 from typing import Literal
 
+from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.ir.expressions import Binder, Expr
 from tgc.dsl.ir.statements import Body, For, Stmt, Tiles
-from tgc.dsl.symbols import Symbol
 
 Combine = Literal["sum", "max", "min"]
 

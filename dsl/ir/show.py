@@ -13,10 +13,10 @@ from textwrap import indent
 from typing import Any
 
 from tgc.dsl import ir
-from tgc.dsl.dims import Dim, dim
+from tgc.dsl.core.dims import Dim, dim
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import UNIT, Tile
 from tgc.dsl.ir.analysis import binders
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import UNIT, Tile
 
 
 def show(node: ir.Node) -> str:

@@ -5,10 +5,10 @@ See Note [Flat form] for what is left of them after flattening.
 
 from dataclasses import dataclass, field
 
-from tgc.dsl.dims import Dim
+from tgc.dsl.core.dims import Dim
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Type
 from tgc.dsl.ir.expressions import Access, Binder, Expr, Node
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Type
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,11 +7,12 @@ must be in scope, and its bodies are scopes of their own.
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from tgc.dsl import ir, types
+from tgc.dsl import ir
+from tgc.dsl.core import types
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import USIZE, Axis, Index, Option, Plain, Tensor, Tile, Type
 from tgc.dsl.ir import analysis, effects
 from tgc.dsl.ir.show import show
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import USIZE, Axis, Index, Option, Plain, Tensor, Tile, Type
 from tgc.grammar.diagnostics import InternalError
 
 _ELEMENTWISE = (ir.Unary, ir.Binary, ir.Cast, ir.Bitcast, ir.Apply, ir.Select)

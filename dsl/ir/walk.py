@@ -8,11 +8,11 @@ from dataclasses import fields, replace
 from operator import is_
 from typing import Any, Literal, TypeVar, get_origin
 
-from tgc.dsl.dims import Dim
+from tgc.dsl.core.dims import Dim
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Type
 from tgc.dsl.ir.expressions import Binder, Expr, Node, Subscript
 from tgc.dsl.ir.statements import Body, Stmt
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Type
 from tgc.grammar.source import Span
 
 T = TypeVar("T")

@@ -3,12 +3,13 @@
 from itertools import product
 
 from tgc.dsl import ir
-from tgc.dsl.builtins import ELEMENTWISE
 from tgc.dsl.checker import builtins, literals, operators, sizes
 from tgc.dsl.checker.errors import Code, values
 from tgc.dsl.checker.tiles import PRECISIONS
-from tgc.dsl.dims import dim
-from tgc.dsl.elements import FP8, REAL, Elem, Prim, acc, possible
+from tgc.dsl.core.builtins import ELEMENTWISE
+from tgc.dsl.core.dims import dim
+from tgc.dsl.core.elements import FP8, REAL, Elem, Prim, acc, possible
+from tgc.dsl.core.types import BOOL, UNIT, USIZE, Option, Plain, Pointers, Tensor, Tile, Tuple, Type
 from tgc.dsl.ir import build
 from tgc.dsl.ir.evaluate import UNKNOWN, evaluate
 from tgc.dsl.pointers import errors, shapes
@@ -16,7 +17,6 @@ from tgc.dsl.pointers.context import KernelContext, bits, is_among, same_type
 from tgc.dsl.pointers.shapes import shape_of
 from tgc.dsl.pointers.static import PRECISION
 from tgc.dsl.pointers.uses import Use
-from tgc.dsl.types import BOOL, UNIT, USIZE, Option, Plain, Pointers, Tensor, Tile, Tuple, Type
 from tgc.grammar import Label, Span, syntax
 
 _BYTES = FP8 | {Prim.I8}

@@ -10,14 +10,14 @@ from tgc.dsl import ir
 from tgc.dsl.checker import attributes, operators
 from tgc.dsl.checker.arguments import Invocation
 from tgc.dsl.checker.errors import Rejected, calls, items
+from tgc.dsl.checker.resolution import plain_name
 from tgc.dsl.checker.structure import ARITHMETIC, borrows, needs
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import BOOL, USIZE, Borrow, Plain, Type
 from tgc.dsl.ir import build
 from tgc.dsl.ir.evaluate import evaluate
 from tgc.dsl.pointers import errors
 from tgc.dsl.pointers.context import KernelContext
-from tgc.dsl.scopes import plain_name
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import BOOL, USIZE, Borrow, Plain, Type
 from tgc.grammar import Span, syntax
 
 OPTIONS = {"num_warps": (1, 2, 4, 8, 16, 32), "num_stages": tuple(range(17))}

@@ -10,8 +10,10 @@ from tgc.dsl.checker.arguments import Invocation
 from tgc.dsl.checker.errors import Code, Rejected, items, names, values
 from tgc.dsl.checker.scope import Callee
 from tgc.dsl.checker.structure import is_scalar
-from tgc.dsl.dims import Dim
-from tgc.dsl.elements import Elem, Prim, possible
+from tgc.dsl.core.dims import Dim
+from tgc.dsl.core.elements import Elem, Prim, possible
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import USIZE, Block, Descriptor, Pointers, Tensor, Tile, Tuple, Type
 from tgc.dsl.ir import build
 from tgc.dsl.pointers import arithmetic, conditions, effects, errors, flow, layouts, memory, shapes
 from tgc.dsl.pointers.context import KernelContext, is_among
@@ -19,8 +21,6 @@ from tgc.dsl.pointers.shapes import Shape, shape_of
 from tgc.dsl.pointers.static import is_static
 from tgc.dsl.pointers.table import DESCRIPTOR_METHODS, METHODS, ROWS, TYPE_TESTS, TYPES
 from tgc.dsl.pointers.uses import Use
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import USIZE, Block, Descriptor, Pointers, Tensor, Tile, Tuple, Type
 from tgc.grammar import Label, syntax
 
 _TILE_FUNCTIONS = ("zeros", "full", "dot", "zeros_like", "where", "scan")

@@ -10,15 +10,15 @@ from tgc.dsl import ir
 from tgc.dsl.checker import control, operators
 from tgc.dsl.checker.scope import Element, Variable
 from tgc.dsl.checker.structure import is_harmless
-from tgc.dsl.drafts.context import substitute
-from tgc.dsl.elements import ANY, Prim, TypeVar
+from tgc.dsl.core.elements import ANY, Prim, TypeVar
+from tgc.dsl.core.types import BOOL, Option, Plain, Type
 from tgc.dsl.ir import build
 from tgc.dsl.ir.effects import JUMPS
 from tgc.dsl.pointers import shapes
 from tgc.dsl.pointers.context import KernelContext
+from tgc.dsl.pointers.drafts.context import substitute
 from tgc.dsl.pointers.shapes import shape_of
 from tgc.dsl.pointers.static import may_be
-from tgc.dsl.types import BOOL, Option, Plain, Type
 from tgc.grammar import Span, syntax
 
 

@@ -10,8 +10,8 @@ from typing import Any
 from tgc.dsl import ir
 from tgc.dsl.checker.errors import Code
 from tgc.dsl.checker.structure import needs
+from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.ir.evaluate import UNKNOWN, evaluate
-from tgc.dsl.symbols import Symbol
 from tgc.grammar import Diagnostic, Label
 
 SIZE_RULES = (Code.TILE_SIZE, Code.BAD_DOT)

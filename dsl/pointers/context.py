@@ -19,15 +19,15 @@ from tgc.dsl.checker.context import InferenceState
 from tgc.dsl.checker.errors import Code, values
 from tgc.dsl.checker.scope import Namespace, PlacementReason, Variable
 from tgc.dsl.checker.structure import symbols_in
-from tgc.dsl.dims import Dim, Opaque, dim
-from tgc.dsl.elements import Elem, Prim, TypeVar, possible
+from tgc.dsl.core.dims import Dim, Opaque, dim
+from tgc.dsl.core.elements import Elem, Prim, TypeVar, possible
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import BOOL, USIZE, Option, Plain, Tile, Type, unwrapped
 from tgc.dsl.ir import build
 from tgc.dsl.ir.evaluate import evaluate
 from tgc.dsl.pointers import errors
 from tgc.dsl.pointers.configurations import SIZE_RULES, message_of
 from tgc.dsl.pointers.static import is_static
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import BOOL, USIZE, Option, Plain, Tile, Type, unwrapped
 from tgc.grammar import Label, Span, syntax
 
 _MOST_VARIABLES = 256

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 
 from tgc.dsl import ir
 from tgc.dsl.checker.errors import Code, Rejected
-from tgc.dsl.dims import Dim
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Type
+from tgc.dsl.core.dims import Dim
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Type
 from tgc.grammar import Diagnostic, Label, Span
 
 

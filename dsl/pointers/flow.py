@@ -13,12 +13,12 @@ from tgc.dsl.checker.context import Loop
 from tgc.dsl.checker.errors import Rejected, flow, values
 from tgc.dsl.checker.scope import Variable
 from tgc.dsl.checker.structure import is_numeric
-from tgc.dsl.elements import INTEGRAL
+from tgc.dsl.core.elements import INTEGRAL
+from tgc.dsl.core.types import BOOL, UNIT, USIZE, Block, Option, Plain, Pointers, Tile, Tuple, Type
 from tgc.dsl.ir import build
 from tgc.dsl.pointers import conditions, errors, memory, shapes
 from tgc.dsl.pointers.context import KernelContext
 from tgc.dsl.pointers.shapes import shape_of
-from tgc.dsl.types import BOOL, UNIT, USIZE, Block, Option, Plain, Pointers, Tile, Tuple, Type
 from tgc.grammar import Label, Span, syntax
 
 _RANGE_OPTIONS = {

@@ -12,12 +12,12 @@ from tgc.dsl.checker.errors import Code, items
 from tgc.dsl.checker.scope import Callee, Namespace, PlacementReason, Signature
 from tgc.dsl.checker.signatures import signature
 from tgc.dsl.checker.structure import erased, needs, parts, symbols_in
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import UNIT, USIZE, Block, Option, Plain, Pointers
 from tgc.dsl.pointers import errors
 from tgc.dsl.pointers.attributes import OPTIONS, read_launch
 from tgc.dsl.pointers.checker import KernelChecker
 from tgc.dsl.pointers.conditions import with_else_after_jumps
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import UNIT, USIZE, Block, Option, Plain, Pointers
 from tgc.grammar import syntax
 
 _BLOCK_TYPES = frozenset({"Block", "Ptr", "PtrMut"})

@@ -3,13 +3,13 @@
 from tgc.dsl import ir
 from tgc.dsl.checker import operators, sizes
 from tgc.dsl.checker.errors import Code
-from tgc.dsl.dims import combine, dim
-from tgc.dsl.elements import FP8, INTEGRAL, Elem, Prim, possible
+from tgc.dsl.core.dims import combine, dim
+from tgc.dsl.core.elements import FP8, INTEGRAL, Elem, Prim, possible
+from tgc.dsl.core.types import USIZE, Pointers, Tile, Tuple
 from tgc.dsl.ir import build
 from tgc.dsl.pointers import effects, errors, shapes
 from tgc.dsl.pointers.shapes import Shape, layout, reshaped, shape_arg, shape_of
 from tgc.dsl.pointers.uses import Use
-from tgc.dsl.types import USIZE, Pointers, Tile, Tuple
 from tgc.grammar import Span
 
 

@@ -5,13 +5,13 @@ from itertools import combinations
 from tgc.dsl import ir
 from tgc.dsl.checker import operators, sizes
 from tgc.dsl.checker.errors import Code
-from tgc.dsl.elements import INTEGRAL, REAL, Prim
+from tgc.dsl.core.elements import INTEGRAL, REAL, Prim
+from tgc.dsl.core.types import BOOL, UNIT, Descriptor, Option, Plain, Pointers, Tile
 from tgc.dsl.ir import build
 from tgc.dsl.ir.evaluate import evaluate
 from tgc.dsl.pointers import errors, shapes
 from tgc.dsl.pointers.context import KernelContext, bits
 from tgc.dsl.pointers.uses import Use
-from tgc.dsl.types import BOOL, UNIT, Descriptor, Option, Plain, Pointers, Tile
 from tgc.grammar import Label, Span
 
 _EVICTIONS = ("", "evict_first", "evict_last")

@@ -5,13 +5,13 @@ from dataclasses import replace
 from tgc.dsl import ir
 from tgc.dsl.checker import operators, ownership, scans, sizes
 from tgc.dsl.checker.errors import Code
-from tgc.dsl.elements import INTEGRAL, Prim, acc
+from tgc.dsl.core.elements import INTEGRAL, Prim, acc
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import BOOL, USIZE, Tile, Tuple
 from tgc.dsl.ir import build
 from tgc.dsl.pointers import errors, layouts, shapes
 from tgc.dsl.pointers.shapes import ONE, Shape, shape_of
 from tgc.dsl.pointers.uses import Use
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import BOOL, USIZE, Tile, Tuple
 from tgc.grammar import syntax
 
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 from tgc.dsl import ir
 from tgc.dsl.checker import sizes
 from tgc.dsl.checker.errors import Code
-from tgc.dsl.dims import Dim, combine, dim
-from tgc.dsl.elements import Elem
+from tgc.dsl.core.dims import Dim, combine, dim
+from tgc.dsl.core.elements import Elem
+from tgc.dsl.core.types import BOOL, Block, Borrow, Pointers, Tensor, Tile, Type
 from tgc.dsl.ir import build
 from tgc.dsl.pointers import errors
 from tgc.dsl.pointers.context import KernelContext
-from tgc.dsl.types import BOOL, Block, Borrow, Pointers, Tensor, Tile, Type
 from tgc.grammar import Label, Span, syntax
 
 Shape = tuple[Dim, ...]

@@ -9,10 +9,10 @@ may use an option that is `None`, or a block size of 0. `may_be` finds the const
 from collections.abc import Callable, Mapping
 
 from tgc.dsl import ir
-from tgc.dsl.elements import INTEGRAL, Prim, possible
+from tgc.dsl.core.elements import INTEGRAL, Prim, possible
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import BOOL, USIZE, Tile
 from tgc.dsl.ir import build
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import BOOL, USIZE, Tile
 
 PRECISION = "PRECISION"
 """The constant through which a kernel gets torch's setting for f32 products."""

@@ -1,7 +1,7 @@
 """The `triton::` functions, a row each: its parameters and its typing rule."""
 
-from tgc.dsl.builtins import ATOMICS, ELEMENTWISE, FUNCTIONS, REDUCTIONS
-from tgc.dsl.elements import ANY, FLOATING, FP8, HALVES, INTEGRAL, NUMBER, REAL, WORDS, Prim
+from tgc.dsl.core.builtins import ATOMICS, ELEMENTWISE, FUNCTIONS, REDUCTIONS
+from tgc.dsl.core.elements import ANY, FLOATING, FP8, HALVES, INTEGRAL, NUMBER, REAL, WORDS, Prim
 from tgc.dsl.pointers import arithmetic, layouts, memory, reductions
 from tgc.dsl.pointers.uses import Row
 

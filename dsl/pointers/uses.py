@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from tgc.dsl import ir
 from tgc.dsl.checker import operators
 from tgc.dsl.checker.arguments import Invocation
-from tgc.dsl.elements import Elem, Prim
+from tgc.dsl.core.elements import Elem, Prim
+from tgc.dsl.core.types import BOOL, USIZE, Block, Option, Plain, Pointers, Tile, Type
 from tgc.dsl.ir import build
 from tgc.dsl.pointers import effects, errors, shapes
 from tgc.dsl.pointers.context import KernelContext
 from tgc.dsl.pointers.shapes import Shape
-from tgc.dsl.types import BOOL, USIZE, Block, Option, Plain, Pointers, Tile, Type
 from tgc.grammar import syntax
 
 

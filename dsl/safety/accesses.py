@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tgc.dsl import ir
+from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.ir import analysis
-from tgc.dsl.symbols import Symbol
 
 Scope = ir.For | ir.While | ir.If | ir.Select | ir.Unsafe
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from tgc.dsl import ir
-from tgc.dsl.symbols import Symbol
+from tgc.dsl.core.symbols import Symbol
 
 
 class Axes:

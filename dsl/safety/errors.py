@@ -1,8 +1,8 @@
 """The wording of the safety errors. Each shows both ends of the mistake, and a way out."""
 
+from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.safety.accesses import Use
 from tgc.dsl.safety.partials import Escapes, Merge, Running
-from tgc.dsl.symbols import Symbol
 from tgc.grammar.diagnostics import Diagnostic, Label
 from tgc.grammar.source import Span
 

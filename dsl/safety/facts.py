@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from tgc.dsl import ir
-from tgc.dsl.dims import dim
-from tgc.dsl.prover import Claim, Facts
+from tgc.dsl.core.dims import dim
+from tgc.dsl.core.prover import Claim, Facts
+from tgc.dsl.core.types import USIZE
 from tgc.dsl.safety.indices import Indices
-from tgc.dsl.types import USIZE
 
 
 def signature_facts(function: ir.Function, indices: Indices) -> Facts:

@@ -10,12 +10,12 @@ from copy import copy
 from dataclasses import dataclass, replace
 
 from tgc.dsl import ir
-from tgc.dsl.dims import Dim, dim
-from tgc.dsl.elements import INTEGRAL, Prim, possible
+from tgc.dsl.core.dims import Dim, dim
+from tgc.dsl.core.elements import INTEGRAL, Prim, possible
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Tile
 from tgc.dsl.ir import analysis, build
 from tgc.dsl.ir.evaluate import on_dims
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Tile
 
 _WIDE = frozenset({Prim.USIZE, Prim.I64})
 _POINTWISE = (

@@ -9,14 +9,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import permutations
 
-from tgc.dsl import ir, types
-from tgc.dsl.elements import possible
+from tgc.dsl import ir
+from tgc.dsl.core import types
+from tgc.dsl.core.elements import possible
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Borrow, Option, Tensor, Type
 from tgc.dsl.safety import errors
 from tgc.dsl.safety.accesses import Scope, header_reads, uses
 from tgc.dsl.safety.aliases import AccessPath, Aliases, joined
 from tgc.dsl.safety.recurrences import may_follow_a_write
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Borrow, Option, Tensor, Type
 from tgc.grammar.diagnostics import Diagnostic
 from tgc.grammar.source import Span
 

@@ -9,7 +9,7 @@ sums, or a multiple of one by a factor that is the same in each tile. Every othe
 from dataclasses import dataclass, field, replace
 from enum import Enum
 
-from tgc.dsl.symbols import Symbol
+from tgc.dsl.core.symbols import Symbol
 from tgc.grammar.source import Span
 
 

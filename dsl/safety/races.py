@@ -14,16 +14,16 @@ from itertools import product
 from math import gcd
 
 from tgc.dsl import ir
-from tgc.dsl.dims import Dim, dim, operate
+from tgc.dsl.core.dims import Dim, dim, operate
+from tgc.dsl.core.prover import Claim
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Tensor
 from tgc.dsl.flatten.instance import digits
-from tgc.dsl.prover import Claim
 from tgc.dsl.safety import errors
 from tgc.dsl.safety.accesses import Use, header_reads, uses
 from tgc.dsl.safety.axes import Axes
 from tgc.dsl.safety.facts import signature_facts
 from tgc.dsl.safety.indices import Affine, Indices
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Tensor
 from tgc.grammar.diagnostics import Diagnostic
 
 Position = tuple[int, int]

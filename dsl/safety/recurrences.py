@@ -6,9 +6,9 @@
 from collections.abc import Callable, Iterable
 
 from tgc.dsl import ir
+from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.ir import analysis
 from tgc.dsl.safety.accesses import Scope
-from tgc.dsl.symbols import Symbol
 
 
 def may_follow_a_write(

@@ -9,7 +9,8 @@ from dataclasses import replace
 from itertools import combinations
 
 from tgc.dsl import ir
-from tgc.dsl.elements import INTEGRAL, Prim, possible
+from tgc.dsl.core.elements import INTEGRAL, Prim, possible
+from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.flatten.jumps import JumpState
 from tgc.dsl.ir import analysis
 from tgc.dsl.safety import errors
@@ -29,7 +30,6 @@ from tgc.dsl.safety.partials import (
     require_complete,
     scaled,
 )
-from tgc.dsl.symbols import Symbol
 from tgc.grammar.diagnostics import Diagnostic
 from tgc.grammar.source import Span
 

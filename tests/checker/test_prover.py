@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tgc.dsl.dims import dim, operate
-from tgc.dsl.prover import Claim, Facts, Verdict
-from tgc.dsl.symbols import Symbol
+from tgc.dsl.core.dims import dim, operate
+from tgc.dsl.core.prover import Claim, Facts, Verdict
+from tgc.dsl.core.symbols import Symbol
 from tgc.grammar import Source, Span
 
 SYMBOLS = [Symbol(name, Span(Source("main.tg", ""), 0, 0)) for name in "MNK"]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tgc.dsl.drafts import repair
+from tgc.dsl.pointers.drafts import repair
 from tgc.grammar import Source, Span, parse
 from tgc.grammar import syntax as s
 from tgc.grammar.edits import apply_edits

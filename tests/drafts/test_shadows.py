@@ -2,7 +2,7 @@
 
 import pytest
 
-from tgc.dsl.shadowing import check_shadows
+from tgc.dsl.checker.shadowing import check_shadows
 from tgc.grammar import Source, parse
 
 BODIES = {

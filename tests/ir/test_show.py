@@ -9,9 +9,9 @@ from tests.checker.support import check_text
 from tgc.dsl import ir
 from tgc.dsl.checker.modules import Workspace
 from tgc.dsl.checker.program import check_program
+from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.ir import analysis, build
 from tgc.dsl.ir.show import show
-from tgc.dsl.symbols import Symbol
 from tgc.grammar import Source
 
 ROOT = Path(__file__).parents[2]

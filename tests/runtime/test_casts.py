@@ -5,7 +5,7 @@ import torch
 import triton.language as tl
 
 from tests.runtime.numerics import INF, NAN, TYPES, apply, assert_same, each, exact_cast, jit, launch, samples
-from tgc.dsl import elements
+from tgc.dsl.core import elements
 from tgc.runtime import device as tg
 from tgc.runtime import dtypes, scalars
 from tgc.runtime.device import casts

@@ -11,7 +11,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from tests.runtime.numerics import INF, INTEGERS, NAN, apply, assert_same, each, exact_cast
 from tgc.codegen.triton import spellings
-from tgc.dsl.builtins import ELEMENTWISE
+from tgc.dsl.core.builtins import ELEMENTWISE
 from tgc.runtime import scalars
 from tgc.runtime.errors import LaunchError
 

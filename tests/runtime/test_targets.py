@@ -13,7 +13,7 @@ from triton.compiler import ASTSource
 from tests.runtime.numerics import jit
 from tests.runtime.test_checks import TEXT
 from tgc.codegen.triton import spellings
-from tgc.dsl.builtins import ELEMENTWISE
+from tgc.dsl.core.builtins import ELEMENTWISE
 from tgc.runtime.dtypes import FP8, NAMES, SIGNATURE
 
 TARGETS = [GPUTarget("cuda", arch, 32) for arch in (80, 90, 100)] + [GPUTarget("hip", "gfx942", 64)]

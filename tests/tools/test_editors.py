@@ -13,9 +13,9 @@ from pygments.token import Comment, Keyword, Name, Number, Operator, String
 from tests.tools.test_format import TOUR
 from tgc.cli import _COMMANDS, main
 from tgc.cli.lsp import glossary
-from tgc.dsl import builtins
 from tgc.dsl.checker import terms
-from tgc.dsl.elements import Prim
+from tgc.dsl.core import builtins
+from tgc.dsl.core.elements import Prim
 from tgc.grammar.lexer.tokens import KEYWORDS
 
 EXTENSION = Path(__file__).parents[2] / "editors" / "vscode"

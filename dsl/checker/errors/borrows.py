@@ -4,8 +4,8 @@ from tgc.dsl import ir
 from tgc.dsl.checker.errors import Code, Rejected, mark, quoted, reject
 from tgc.dsl.checker.loans import Invalidation, Place
 from tgc.dsl.checker.scope import Variable
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Axis, Borrow, Tensor
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Axis, Borrow, Tensor
 from tgc.grammar import Label, Span
 
 _USES = {Borrow.SHARED: "read", Borrow.MUTABLE: "written", Borrow.OWNED: "moved"}

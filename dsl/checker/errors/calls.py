@@ -6,9 +6,9 @@ from tgc.dsl import ir
 from tgc.dsl.checker.errors import Code, Rejected, counted, listing, mark, reject
 from tgc.dsl.checker.errors.names import suggestion
 from tgc.dsl.checker.errors.values import bound
-from tgc.dsl.elements import Elem, possible
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Tile
+from tgc.dsl.core.elements import Elem, possible
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Tile
 from tgc.grammar import Span, syntax
 
 

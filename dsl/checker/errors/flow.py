@@ -3,8 +3,8 @@
 from tgc.dsl import ir
 from tgc.dsl.checker.errors import Code, Rejected, counted, listing, mark, quoted, reject
 from tgc.dsl.checker.scope import PlacementReason
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Option, Tile, Type
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Option, Tile, Type
 from tgc.grammar import Span, syntax
 
 

@@ -6,8 +6,8 @@ from tgc.dsl import ir
 from tgc.dsl.checker.errors import Code, Rejected, counted, listing, mark, reject
 from tgc.dsl.checker.errors.names import suggestion
 from tgc.dsl.checker.scope import PlacementReason
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Tensor, Type
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Tensor, Type
 from tgc.grammar import Diagnostic, Label, Span, syntax
 from tgc.grammar.diagnostics import Severity
 

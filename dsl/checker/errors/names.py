@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 
 from tgc.dsl import ir
-from tgc.dsl.builtins import ELEMENTWISE
 from tgc.dsl.checker.errors import Code, Rejected, mark, quoted, reject
 from tgc.dsl.checker.errors.habits import MODULES, SPELLINGS
 from tgc.dsl.checker.scope import Alias, Binding, Callee, Constant, Dimension, Element, Poison, Variable
-from tgc.dsl.types import Option, Tensor, Tile, Type
+from tgc.dsl.core.builtins import ELEMENTWISE
+from tgc.dsl.core.types import Option, Tensor, Tile, Type
 from tgc.grammar import Span, syntax
 
 _CANDIDATES = 200

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from tgc.dsl import ir
 from tgc.dsl.checker import limits
 from tgc.dsl.checker.errors import Code, Rejected, counted, listing, mark, quoted, reject
-from tgc.dsl.dims import Dim
-from tgc.dsl.prover import Claim
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import USIZE, Axis, Extent, Option, Tile
+from tgc.dsl.core.dims import Dim
+from tgc.dsl.core.prover import Claim
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import USIZE, Axis, Extent, Option, Tile
 from tgc.grammar import Label, Span
 
 

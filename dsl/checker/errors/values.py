@@ -2,8 +2,8 @@
 
 from tgc.dsl import ir
 from tgc.dsl.checker.errors import Code, Rejected, listing, mark, quoted, reject
-from tgc.dsl.elements import FLOAT, FP8, INT, INTEGRAL, REAL, Elem, Prim, TypeVar, possible
-from tgc.dsl.types import UNIT, Index, Option, Tensor, Tile, Type
+from tgc.dsl.core.elements import FLOAT, FP8, INT, INTEGRAL, REAL, Elem, Prim, TypeVar, possible
+from tgc.dsl.core.types import UNIT, Index, Option, Tensor, Tile, Type
 from tgc.grammar import Label, Span, syntax
 
 

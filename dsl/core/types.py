@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field, replace
 from enum import Enum
 
-from tgc.dsl import elements
-from tgc.dsl.dims import Dim
-from tgc.dsl.elements import Elem, Prim
-from tgc.dsl.symbols import Symbol
+from tgc.dsl.core import elements
+from tgc.dsl.core.dims import Dim
+from tgc.dsl.core.elements import Elem, Prim
+from tgc.dsl.core.symbols import Symbol
 from tgc.grammar.source import Span
 
 

@@ -16,13 +16,13 @@ from dataclasses import replace
 
 from tgc.dsl import ir
 from tgc.dsl.checker.limits import TILE_SIZE
-from tgc.dsl.elements import INTEGRAL, UNSIGNED, Elem, Prim, possible
+from tgc.dsl.core.elements import INTEGRAL, UNSIGNED, Elem, Prim, possible
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Tile
 from tgc.dsl.ir import analysis, build
 from tgc.dsl.ir.effects import is_pure
 from tgc.dsl.safety.partials import Running
 from tgc.dsl.safety.tile_size import partial_sums
-from tgc.dsl.symbols import Symbol
-from tgc.dsl.types import Tile
 
 _Definition = ir.Let | ir.Declare | ir.Assign
 _MOST_TERMS = 2**20

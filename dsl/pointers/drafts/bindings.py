@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from tgc.dsl.drafts.context import Context, nodes_of, substitute
-from tgc.dsl.scopes import resolve
+from tgc.dsl.checker.resolution import resolve
+from tgc.dsl.pointers.drafts.context import Context, nodes_of, substitute
 from tgc.grammar import Edit, Label, Span
 from tgc.grammar import syntax as s
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from tgc.dsl.elements import FP8, INTEGRAL, NUMBER, REAL, WORDS, Elem, Prim, acc
-from tgc.dsl.types import Option, Tensor, Tile
+from tgc.dsl.core.elements import FP8, INTEGRAL, NUMBER, REAL, WORDS, Elem, Prim, acc
+from tgc.dsl.core.types import Option, Tensor, Tile
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from tgc.dsl.drafts.context import Context, arms, method_name, nodes_of, substitute, triton_name
-from tgc.dsl.scopes import plain_name
+from tgc.dsl.checker.resolution import plain_name
+from tgc.dsl.pointers.drafts.context import Context, arms, method_name, nodes_of, substitute, triton_name
 from tgc.grammar import Edit
 from tgc.grammar import syntax as s
 

@@ -6,8 +6,8 @@ applied together. No repair touches a valid program. Outside a pointer kernel, a
 
 from dataclasses import replace
 
-from tgc.dsl.drafts import bindings, branches, divisors, endings, headers, parameters
-from tgc.dsl.drafts.context import Context
+from tgc.dsl.pointers.drafts import bindings, branches, divisors, endings, headers, parameters
+from tgc.dsl.pointers.drafts.context import Context
 from tgc.grammar import Diagnostic, syntax
 
 # Names are resolved afresh for each repair, since the earlier ones change what they mean.

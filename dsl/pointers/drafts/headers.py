@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tgc.dsl.drafts.context import Context, line_break, nodes_of, substitute, triton_name
+from tgc.dsl.pointers.drafts.context import Context, line_break, nodes_of, substitute, triton_name
 from tgc.grammar import Diagnostic, Edit
 from tgc.grammar import syntax as s
 from tgc.grammar.parser.errors import missing_semicolon

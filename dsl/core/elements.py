@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import assert_never
 
-from tgc.dsl.symbols import Symbol
+from tgc.dsl.core.symbols import Symbol
 
 
 class Prim(Enum):

@@ -12,8 +12,8 @@ from itertools import product
 from math import gcd
 from typing import Literal
 
-from tgc.dsl.dims import Atom, Dim, Monomial, Opaque, dim, operate
-from tgc.dsl.symbols import Symbol
+from tgc.dsl.core.dims import Atom, Dim, Monomial, Opaque, dim, operate
+from tgc.dsl.core.symbols import Symbol
 
 Relation = Literal["==", "!=", "<", "<=", ">", ">="]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
-from tgc.dsl.scopes import plain_name
+from tgc.dsl.checker.resolution import plain_name
 from tgc.grammar import Diagnostic, Edit, Label, Span
 from tgc.grammar import syntax as s
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tgc.dsl.scopes import resolve
+from tgc.dsl.checker.resolution import resolve
 from tgc.grammar import Diagnostic, Label
 from tgc.grammar import syntax as s
 

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from tgc.dsl.drafts.context import Context, arms, line_break, nodes_of, substitute
-from tgc.dsl.scopes import names_in, plain_name, resolve
+from tgc.dsl.checker.resolution import names_in, plain_name, resolve
+from tgc.dsl.pointers.drafts.context import Context, arms, line_break, nodes_of, substitute
 from tgc.grammar import Edit, Span
 from tgc.grammar import syntax as s
 

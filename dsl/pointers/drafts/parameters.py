@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from tgc.dsl.drafts.context import Context, argument, arms, method_name, nodes_of, substitute, triton_name
-from tgc.dsl.scopes import Scopes, plain_name, resolve
+from tgc.dsl.checker.resolution import Scopes, plain_name, resolve
+from tgc.dsl.pointers.drafts.context import Context, argument, arms, method_name, nodes_of, substitute, triton_name
 from tgc.grammar import Edit, Label, Span
 from tgc.grammar import syntax as s
 

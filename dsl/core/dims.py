@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from tgc.dsl.symbols import Symbol
+from tgc.dsl.core.symbols import Symbol
 
 Operation = Literal["/", "%", "cdiv", "min", "max"]
 

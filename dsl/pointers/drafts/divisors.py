@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
-from tgc.dsl.drafts.context import Context
+from tgc.dsl.pointers.drafts.context import Context
 from tgc.grammar import Diagnostic, Span
 from tgc.grammar import syntax as s
 from tgc.grammar.lexer import lex
