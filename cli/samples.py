@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from tgc._errors import UsageError
 from tgc.runtime.calls.gradients import MissingGradient
+from tgc.runtime.compat.pytorch import tree_leaves
 from tgc.sampling.limits import LARGEST_SIZE, within_limits
 from tgc.sampling.signature import TYPES
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import cache
 
 import torch
-from triton.backends.compiler import GPUTarget
 
+from tgc.runtime.compat.compiler import GPUTarget
 from tgc.runtime.errors import LaunchError
 
 KIB = 1024

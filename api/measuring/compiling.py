@@ -10,11 +10,11 @@ from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from typing import IO
 
-from triton import OutOfResources
-from triton.compiler import CompilationError, CompiledKernel
+from triton import CompilationError, OutOfResources
 
+from tgc.runtime.compat.backend import compile_launch
+from tgc.runtime.compat.compiler import CompiledKernel
 from tgc.runtime.devices import Device
-from tgc.runtime.launch.backend import compile_launch
 from tgc.runtime.launch.recipe import Launch
 
 _STDERR = 2

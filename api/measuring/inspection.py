@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from triton.compiler import CompiledKernel
-
 from tgc import _pipeline
 from tgc.codegen.schedule import notes
 from tgc.codegen.schedule.notes import Note
 from tgc.measuring.compiling import CompileFailure, try_compile
 from tgc.measuring.work import first_choice
+from tgc.runtime.compat.compiler import CompiledKernel
 from tgc.runtime.launch.recipe import Launch
 from tgc.runtime.schedules.candidates import rank
 from tgc.runtime.schedules.config import Config

@@ -6,9 +6,9 @@ import tempfile
 from typing import Any, NamedTuple
 
 import triton
-from triton.compiler import CompiledKernel
 
-from tgc.runtime.launch import hopper
+from tgc.runtime.compat import hopper
+from tgc.runtime.compat.compiler import CompiledKernel
 from tgc.runtime.schedules.config import Config
 from tgc.runtime.tuning.search import Search
 

@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from tgc.runtime.compat.pytorch import int_mm, scaled_mm
+
 _FLUSH_BYTES = 256 * 2**20
 _SECONDS = 0.5
 _MOST_ROUNDS = 60
@@ -81,11 +83,11 @@ def _product(side: int, device: str, dtype: torch.dtype) -> Callable[[], Any]:
     a, b = (torch.randn(side, side, device=device) for _ in range(2))
     product: Callable[[], Any]
     if dtype is torch.int8:
-        product = partial(torch._int_mm, (20 * a).to(dtype), (20 * b).to(dtype).T)
+        product = partial(int_mm, (20 * a).to(dtype), (20 * b).to(dtype).T)
     elif dtype.itemsize == 1:
         one, fp8 = torch.ones((), device=device), torch.float8_e4m3fn
         operands = (a.to(fp8), b.to(fp8).T, one, one)
-        product = partial(torch._scaled_mm, *operands, out_dtype=torch.bfloat16, use_fast_accum=device != "cpu")
+        product = partial(scaled_mm, *operands, out_dtype=torch.bfloat16, use_fast_accum=device != "cpu")
     else:
         product = partial(torch.mm, a.to(dtype), b.to(dtype).T)
     product()

@@ -11,6 +11,7 @@ import torch
 
 from tgc.runtime import scalars
 from tgc.runtime.calls.aliasing import overlaps_itself
+from tgc.runtime.compat.pytorch import is_zero_tensor
 from tgc.runtime.devices import default_device
 from tgc.runtime.dtypes import NAMES, as_torch
 from tgc.runtime.errors import LaunchError
@@ -200,7 +201,7 @@ def _check_tensor(param: TensorParam, value: object) -> None:
         raise LaunchError(f"`{name}` must be a dense tensor, but is {'nested' if value.is_nested else value.layout}")
     if value.is_neg():
         raise LaunchError(f"`{name}` is a lazily negated view: pass `{name}.resolve_neg()`")
-    if value._is_zerotensor():
+    if is_zero_tensor(value):
         raise LaunchError(f"`{name}` is autograd's stand-in for zeros, which has no memory: pass `{name}.clone()`")
     if param.shape is not None and not param.broadcast:
         rank = len(param.shape) - (param.pack is not None)

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-is_autocasting = torch._C._is_any_autocast_enabled
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32)
 
 

@@ -11,17 +11,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 
 from tgc.runtime.calls.schema import Schema
-from tgc.runtime.launch.backend import current_gpu
-
-__all__ = ["PLAIN", "Operation", "current_gpu", "is_watched", "refuse_transforms"]
+from tgc.runtime.compat.pytorch import any_requires_grad, below_autograd, count_modes, is_jit_tracing, refuse_transforms
 
 PLAIN = (torch.Tensor, torch.nn.Parameter)
-count_modes: Callable[[], int] = torch._C._len_torch_dispatch_stack
-is_jit_tracing: Callable[[], bool] = torch._C._is_tracing
-is_transforming: Callable[[], bool] = torch._C._are_functorch_transforms_active
 
 _library: Any = torch.library.Library("tgc", "FRAGMENT")  # type: ignore[no-untyped-call]
 _defining = threading.Lock()
@@ -36,18 +30,6 @@ def is_watched(args: Iterable[Any]) -> bool:
         if type(arg) not in PLAIN and isinstance(arg, torch.Tensor):
             return True
     return False
-
-
-def refuse_transforms(name: str, args: Iterable[Any]) -> None:
-    """Kernels see only a tensor's values, so they would drop a tangent, and cannot reach a batch."""
-    if is_transforming():
-        raise NotImplementedError(f"`{name}` does not support the transforms of torch.func, such as vmap, grad and jvp")
-    if forward_ad._current_level >= 0 and any(map(_has_tangent, args)):
-        raise NotImplementedError(f"`{name}` does not support forward-mode differentiation")
-
-
-def _has_tangent(arg: object) -> bool:
-    return isinstance(arg, torch.Tensor) and forward_ad.unpack_dual(arg).tangent is not None  # type: ignore[no-untyped-call]
 
 
 class Operation:
@@ -95,12 +77,12 @@ class Operation:
 
     def _autograd(self, *encoded: Any) -> Any:
         refuse_transforms(self._name, encoded)
-        if self._differentiate and torch.is_grad_enabled() and torch._C._any_requires_grad(*encoded):
+        if self._differentiate and torch.is_grad_enabled() and any_requires_grad(*encoded):
             return self._differentiate(self._below, encoded)
         return self._below(*encoded)
 
     def _below(self, *encoded: Any) -> Any:
         if self._written:
             torch.autograd.graph.increment_version([encoded[at] for at in self._written if encoded[at] is not None])
-        with torch._C._AutoDispatchBelowAutograd():
+        with below_autograd():
             return self.operator(*encoded)

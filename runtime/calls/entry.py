@@ -8,13 +8,12 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 
 from tgc.runtime import scalars, strays
-from tgc.runtime.calls import dispatch
 from tgc.runtime.calls.arguments import GridParam, ScalarParam, TensorParam
-from tgc.runtime.calls.autocast import Autocast, is_autocasting
+from tgc.runtime.calls.autocast import Autocast
 from tgc.runtime.calls.binding import Binding, Signature
+from tgc.runtime.compat import backend, pytorch
 from tgc.runtime.specialise import define
 
 _F32 = struct.Struct("f")
@@ -34,10 +33,11 @@ class Entry:
             "check_apart": signature.check_apart,
             "refuse_inference": signature.refuse_inference,
             "is_inference_mode": torch.is_inference_mode_enabled,
-            "increment_version": torch._C._increment_version,
+            "increment_version": pytorch.increment_version,
+            "is_zero_tensor": pytorch.is_zero_tensor,
             "pack": _F32.pack,
             "unpack": _F32.unpack,
-            "current_gpu": dispatch.current_gpu,
+            "current_gpu": backend.current_gpu,
             "on_gpu": torch.cuda.device,
             "alarm": strays.alarm,
             "check_indices": strays.check_indices,
@@ -62,7 +62,7 @@ class Entry:
         give = "return " if shown is None or picked else "return pick"
         traced, converting = listed, []
         if autocast:
-            hooks |= {"is_autocasting": is_autocasting, "autocast": autocast.convert}
+            hooks |= {"is_autocasting": pytorch.is_autocasting, "autocast": autocast.convert}
             traced, converting = f"*autocast({listed})", [f"if is_autocasting(): {listed}= autocast({listed})"]
         body = [
             # Dynamo keeps its graphs on the code object, so no two functions may share one.
@@ -70,7 +70,7 @@ class Entry:
             "if is_compiling():",
             f"    {give}(compiling({traced})){picked}",
             *converting,
-            "if count_modes() or forward_ad._current_level >= 0 or is_transforming() or is_jit_tracing():",
+            f"if {pytorch.IS_INTERCEPTED}:",
             f"    {give}(unusual({listed})){picked}",
             *self._finding(),
             f"if binding is None and (binding := miss(key, ({listed}))) is None:",
@@ -82,13 +82,9 @@ class Entry:
         names = {
             "pick": lambda results: tuple([results[at] for at in shown or ()]),
             "is_compiling": torch.compiler.is_dynamo_compiling,
-            "count_modes": dispatch.count_modes,
-            "is_transforming": dispatch.is_transforming,
-            "is_jit_tracing": dispatch.is_jit_tracing,
-            "forward_ad": forward_ad,
             "is_grad_enabled": torch.is_grad_enabled,
         }
-        return define("call", self._args, body, self._names | names | hooks)
+        return define("call", self._args, body, self._names | pytorch.INTERCEPTORS | names | hooks)
 
     def _finding(self) -> list[str]:
         key = "".join(f"{self._key(at, arg)}, " for at, arg in enumerate(self._args))
@@ -129,7 +125,7 @@ class Entry:
         signature = self._signature
         if at in signature.tensors:
             parts = f"type({arg}), {arg}.shape, {arg}.dtype, {arg}.device, {arg}.layout, {arg}.is_neg()"
-            parts += f", {arg}._is_zerotensor()"
+            parts += f", is_zero_tensor({arg})"
             parts += f", {arg}.stride()" * bool(signature.written)
             return f"None if {arg} is None else ({parts})" if signature.tensors[at].optional else parts
         is_read = at in signature.bound or at >= len(signature.params)

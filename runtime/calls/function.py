@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from tgc.runtime.calls import dispatch
 from tgc.runtime.calls.arguments import ScalarParam, TensorParam
@@ -17,9 +16,8 @@ from tgc.runtime.calls.binding import Binding, Signature
 from tgc.runtime.calls.entry import Entry
 from tgc.runtime.calls.gradients import Backward, Derivative, node, own, without_gradient
 from tgc.runtime.calls.schema import Schema
+from tgc.runtime.compat.pytorch import any_requires_grad, dispatches_to_python, refuse_transforms, tree_leaves
 from tgc.runtime.specialise import remember
-
-_PYTHON = torch._C.DispatchKey.Python
 
 
 class Function:
@@ -72,7 +70,7 @@ class Function:
         return binding
 
     def _unusual(self, *args: Any) -> Any:
-        dispatch.refuse_transforms(self._signature.name, args)
+        refuse_transforms(self._signature.name, args)
         if self._has_operator(args) and dispatch.is_watched(args):
             return self._operation.call(*args)
         return self._directly(*args)
@@ -87,12 +85,12 @@ class Function:
         return self._operation.operator is not None and not ("Grid" in self._schema.args and callable(args[0]))
 
     def _directly(self, *args: Any) -> Any:
-        if any(isinstance(arg, torch.Tensor) and torch._C._dispatch_keys(arg).has(_PYTHON) for arg in args):
+        if any(map(dispatches_to_python, args)):
             raise NotImplementedError(
                 f"`{self._signature.name}` cannot be traced: no operator takes these arguments and gives its result"
             )
         binding = self._signature.bind(args)
-        trains = torch.is_grad_enabled() and torch._C._any_requires_grad(*args)
+        trains = torch.is_grad_enabled() and any_requires_grad(*args)
         return (self._differentiate if trains else self._run)(binding, *args)
 
     def _run_below(self, args: Sequence[Any], traced: bool) -> Any:

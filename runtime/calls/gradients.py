@@ -6,16 +6,24 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tgc.runtime import strays
 from tgc.runtime.calls import dispatch
 from tgc.runtime.calls.binding import Binding, Signature
 from tgc.runtime.calls.schema import Schema
+from tgc.runtime.compat.backend import current_gpu
+from tgc.runtime.compat.pytorch import (
+    base_of,
+    has_storage,
+    is_batched,
+    is_view,
+    is_zero_tensor,
+    refuse_transforms,
+    tree_leaves,
+    tree_map_only,
+)
 from tgc.runtime.devices import Device, device_of
 from tgc.runtime.errors import LaunchError
-
-_has_storage = torch._C._has_storage
 
 
 class MissingGradient(RuntimeError):
@@ -83,7 +91,7 @@ class Derivative:
         given = next((grads[result] for _, result in self._grads if grads[result] is not None), None)
         if given is None:
             return gradients
-        dispatch.refuse_transforms(self._signature.name, grads)
+        refuse_transforms(self._signature.name, grads)
         if self._others:
             for at, missing in ctx.others.items():
                 gradients[at] = missing.gradient(given)
@@ -116,14 +124,14 @@ class Derivative:
         if torch.compiler.is_dynamo_compiling():
             # Compiled autograd traces none of the tests below. It calls the operator, and the dispatcher does the rest.
             return grad if grad.layout == torch.strided else grad.to_dense()
-        if _has_storage(grad) and not grad.is_neg() and not grad._is_zerotensor():
+        if has_storage(grad) and not grad.is_neg() and not is_zero_tensor(grad):
             return grad
-        if torch._C._functorch.is_legacy_batchedtensor(grad):
+        if is_batched(grad):
             raise NotImplementedError(
                 f"`{self._signature.name}` does not support batched gradients, as from `is_grads_batched=True` or "
                 "`vectorize=True`"
             )
-        if grad._is_zerotensor():
+        if is_zero_tensor(grad):
             return _zeros(grad.shape, grad.dtype, grad.device)
         return grad.to_dense().resolve_neg()
 
@@ -139,7 +147,7 @@ class Derivative:
     def _launch(self, device: Device, args: Sequence[Any]) -> Any:
         if strays.alarm[0] and not device.traced:
             strays.check_indices()
-        if device.gpu is None or device.gpu == dispatch.current_gpu():
+        if device.gpu is None or device.gpu == current_gpu():
             return self._backward.body(device, *args)
         with torch.cuda.device(device.gpu):
             return self._backward.body(device, *args)
@@ -159,13 +167,13 @@ def node(name: str, forward: Callable[..., Any], backward: Callable[..., Any]) -
 
 def own(tensor: Any) -> Any:
     """Autograd forbids writing to a view that a custom function returns, although nothing else holds its base."""
-    return tensor.detach() if isinstance(tensor, torch.Tensor) and tensor._is_view() else tensor
+    return tensor.detach() if isinstance(tensor, torch.Tensor) and is_view(tensor) else tensor
 
 
 def without_gradient(message: str, call: Callable[..., Any], args: Sequence[Any], written: dict[str, Any]) -> Any:
     """`call(*args)`, whose results and `written` tensors (by description) raise `message` in a backward pass."""
     for description, tensor in written.items():
-        if tensor.requires_grad and (tensor._base if tensor._is_view() else tensor).is_leaf:
+        if tensor.requires_grad and (base_of(tensor) if is_view(tensor) else tensor).is_leaf:
             raise LaunchError(f"{description} is written in place, but is a leaf that requires a gradient")
     with torch.no_grad():
         result = tree_map_only(torch.Tensor, own, call(*args))

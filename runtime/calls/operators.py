@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from tgc.runtime.calls.arguments import scalar
+from tgc.runtime.compat.pytorch import is_alias_of, schemas_of, without_autocast
 from tgc.runtime.errors import LaunchError
 
 
@@ -30,7 +31,7 @@ class Operator:
         shapes = [(at, args[at].shape) for at in written if isinstance(args[at], torch.Tensor)]
         try:
             # The declaration gives the types, under `torch.autocast` too.
-            with torch._C._DisableAutocast():
+            with without_autocast():
                 if by_name:
                     named = dict(zip(self._params, args, strict=True))
                     in_order = [arg for name, arg in named.items() if name not in by_name]
@@ -51,9 +52,8 @@ class Operator:
     def _operator(self) -> tuple[Any, set[str], list[int]]:
         """The operator, those of the parameters that it takes only by name, and the positions of those it may write."""
         operator = getattr(torch.ops.aten, self._name, None)
-        if not isinstance(operator, torch._ops.OpOverloadPacket):
+        if not (schemas := schemas_of(operator)):
             raise LaunchError(f"{self._where} is not an ATen operator")
-        schemas = [getattr(operator, overload)._schema for overload in operator]
         by_name = {argument.name for schema in schemas for argument in schema.arguments if argument.kwarg_only}
         in_order = [param for param in self._params if param not in by_name]
         written = set[str]()
@@ -86,5 +86,5 @@ class Operator:
             declared = f"{dtype} of shape {list(result.shape if shape is None else shape)}"
             raise LaunchError(f"{self._where} returns {result.dtype} of shape {list(result.shape)}, not {declared}")
         # The caller owns the result and may write it, so it must not be a view of an argument.
-        shared = any(isinstance(arg, torch.Tensor) and torch._C._is_alias_of(result, arg) for arg in args)  # type: ignore[attr-defined]
+        shared = any(isinstance(arg, torch.Tensor) and is_alias_of(result, arg) for arg in args)
         return result.clone() if shared else result

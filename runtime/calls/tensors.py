@@ -8,10 +8,10 @@ import torch
 
 from tgc.runtime import scalars
 from tgc.runtime.calls.arguments import surely
+from tgc.runtime.compat.backend import allocate
 from tgc.runtime.devices import Device
 from tgc.runtime.dtypes import FP8
 from tgc.runtime.errors import LaunchError
-from tgc.runtime.launch.backend import allocate
 
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 

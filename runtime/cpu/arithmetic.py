@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 import triton.language as tl
-from triton._C.libtriton import ir
 
 from tgc.runtime import scalars
+from tgc.runtime.compat.compiler import ir
 from tgc.runtime.cpu.values import Array, Value, convert, decode, encode, storage, unsigned
 
 _Operation = Callable[..., Array]

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import triton.language as tl
-from triton._C.libtriton import ir
-from triton.runtime.interpreter import InterpreterBuilder, InterpreterOptions
 
+from tgc.runtime.compat.compiler import ir
+from tgc.runtime.compat.interpreter import InterpreterBuilder, InterpreterOptions
 from tgc.runtime.cpu.arithmetic import INSTRUCTIONS
 from tgc.runtime.cpu.memory import Memory, StrayAccess
 from tgc.runtime.cpu.values import Array, Value, constant, decode, encode, storage

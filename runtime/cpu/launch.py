@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 import triton.language as tl
-from triton.runtime.jit import JITFunction
+from triton import JITFunction
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from tgc.runtime.cpu.builder import Builder

@@ -11,11 +11,12 @@ from types import MethodType
 from typing import Any
 
 import triton.language as tl
+from triton import JITFunction
 from triton.language.extra import libdevice
 from triton.language.extra.cuda import libdevice as cuda_libdevice
-from triton.runtime.interpreter import InterpretedFunction
-from triton.runtime.jit import ConstexprFunction, JITFunction
 
+from tgc.runtime.compat.compiler import ConstexprFunction, base_value, builtin_max, builtin_min, is_builtin
+from tgc.runtime.compat.interpreter import InterpretedFunction
 from tgc.runtime.constexpr import plain
 from tgc.runtime.cpu.rewriting import rewritten
 from tgc.runtime.cpu.semantic import Divergent, Semantic
@@ -31,8 +32,8 @@ def _static_assert(condition: object, message: str = "") -> None:
 
 _REPLACED: dict[object, Callable[..., Any]] = {
     range: tl.range,
-    min: tl.core.builtin_min,
-    max: tl.core.builtin_max,
+    min: builtin_min,
+    max: builtin_max,
     print: tl.device_print,
     tl.static_print: print,
     tl.static_assert: _static_assert,
@@ -42,7 +43,7 @@ _REPLACED: dict[object, Callable[..., Any]] = {
 def _wrapped(value: Any) -> Any:
     if isinstance(value, builtins.tuple | list):
         return tl.tuple([_wrapped(item) for item in value])
-    return value if isinstance(value, tl.core.base_value) else tl.constexpr(value)
+    return value if isinstance(value, base_value) else tl.constexpr(value)
 
 
 @functools.cache
@@ -95,7 +96,7 @@ class Machine:
         function = _REPLACED.get(function, function)
         if getattr(function, "__module__", None) == libdevice.__name__:
             function = getattr(cuda_libdevice, function.__name__)
-        if tl.core.is_builtin(function):
+        if is_builtin(function):
             if _takes_generator(function):
                 kwargs["_generator"] = self
             result = function(*args, **kwargs, _semantic=self.semantic)

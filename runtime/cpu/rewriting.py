@@ -9,7 +9,7 @@ import inspect
 import textwrap
 from types import CodeType, FunctionType
 
-from triton.runtime.jit import JITFunction
+from triton import JITFunction
 
 # No identifier is spelled so, so no name in a kernel can shadow it.
 _MACHINE = "<machine>"

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 import triton.language as tl
-from triton.language.semantic import TritonSemantic
 
+from tgc.runtime.compat.compiler import TritonSemantic
 from tgc.runtime.constexpr import plain
 from tgc.runtime.cpu.values import Array, Value, constant, decode, unsigned
 

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 import triton.language as tl
 from numpy.typing import NDArray
-from triton.runtime.interpreter import TensorHandle
 
+from tgc.runtime.compat.interpreter import TensorHandle
 from tgc.runtime.dtypes import FP8, TRITON
 
 Array = NDArray[Any]

@@ -10,8 +10,8 @@ broadcasts with the value and picks the lanes that count. `what` and `where` are
 
 import triton
 import triton.language as tl
-from triton.language.core import builtin
 
+from tgc.runtime.compat.compiler import builtin, get_int_dtype
 from tgc.runtime.constexpr import plain
 from tgc.runtime.device.constants import capability
 
@@ -46,7 +46,7 @@ def report(lanes, index, limit, CHECK: tl.constexpr, addresses):
 def nan_where(lanes, x, CHECK: tl.constexpr):
     """A float whose bits are all set is NaN."""
     if CHECK and x.dtype.is_floating():
-        integer: tl.constexpr = tl.core.get_int_dtype(x.dtype.primitive_bitwidth, True)
+        integer: tl.constexpr = get_int_dtype(x.dtype.primitive_bitwidth, True)
         x = (x.to(integer, bitcast=True) | -lanes.to(integer)).to(x.dtype, bitcast=True)
     return x
 

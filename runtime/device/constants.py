@@ -9,9 +9,9 @@ import math
 import torch
 import triton
 import triton.language as tl
-from triton.language.core import builtin
 
 from tgc.runtime import scalars
+from tgc.runtime.compat.compiler import builtin, get_int_dtype
 from tgc.runtime.constexpr import plain
 from tgc.runtime.dtypes import as_torch
 
@@ -33,7 +33,7 @@ def const(value, dtype, _semantic=None):
     # Triton drops the sign of a zero, has no fp8 literals, and writes those of bf16 with only six decimals.
     if number == 0 or dtype.is_fp8() or dtype.is_bf16():
         bits = scalars.bitcast(number, host, getattr(torch, f"int{dtype.primitive_bitwidth}"))
-        integer = tl.core.get_int_dtype(dtype.primitive_bitwidth, signed=True)
+        integer = get_int_dtype(dtype.primitive_bitwidth, signed=True)
         return _semantic.bitcast(_semantic.scalar_constant(bits, integer), dtype)
     return _semantic.scalar_constant(number, dtype)
 

@@ -3,6 +3,7 @@
 import triton
 import triton.language as tl
 
+from tgc.runtime.compat.compiler import get_int_dtype
 from tgc.runtime.device.casts import cast
 from tgc.runtime.device.constants import capability, const, is_amd, is_emulated, offered, saturates_sums
 from tgc.runtime.device.reductions import screened
@@ -210,7 +211,7 @@ def pick(x, here, axis: tl.constexpr):
     if x.dtype.is_int():
         return tl.sum(tl.where(here, x, tl.zeros_like(x)), axis).to(x.dtype)
     else:
-        bits = x.to(tl.core.get_int_dtype(x.dtype.primitive_bitwidth, True), bitcast=True)
+        bits = x.to(get_int_dtype(x.dtype.primitive_bitwidth, True), bitcast=True)
         return tl.sum(tl.where(here, bits, 0), axis).to(bits.dtype).to(x.dtype, bitcast=True)
 
 

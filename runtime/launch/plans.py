@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from tgc.runtime.compat import backend, launchers
 from tgc.runtime.devices import Device
-from tgc.runtime.launch import backend, launchers
 from tgc.runtime.launch.recipe import Described, Integer, Passed, Pointer, Recipe
 from tgc.runtime.specialise import define
 

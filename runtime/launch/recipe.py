@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-from triton.runtime.jit import JITFunction
+from triton import JITFunction
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
+from tgc.runtime.compat import backend
 from tgc.runtime.devices import Device, device_of
-from tgc.runtime.launch import backend, dry
+from tgc.runtime.launch import dry
 from tgc.runtime.launch.plans import Plan, plan_params, through_host
 from tgc.runtime.specialise import define, remember
 from tgc.runtime.tuning import pins

@@ -8,14 +8,14 @@ from typing import Any
 
 import torch
 import triton.language as tl
-from triton.runtime.jit import JITFunction
+from triton import JITFunction
 
 from tgc.runtime.calls.aliasing import byte_span
+from tgc.runtime.compat import backend
 from tgc.runtime.costs.model import LAUNCH, MEMORY_RATE, Model
 from tgc.runtime.costs.program import Program
 from tgc.runtime.devices import Device
 from tgc.runtime.errors import LaunchError
-from tgc.runtime.launch import backend
 from tgc.runtime.launch.recipe import Integer, Launch, Passed, Pointer, Recipe, divisor_of
 from tgc.runtime.pointers.grids import Sizes, as_grid
 from tgc.runtime.pointers.outline import Outline

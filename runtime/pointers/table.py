@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import torch
-from triton.runtime.jit import JITFunction
+from triton import JITFunction
 
 Config = Mapping[str, Any]
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
+from tgc.runtime.compat import backend
 from tgc.runtime.devices import Device
 from tgc.runtime.errors import LaunchError
-from tgc.runtime.launch import backend
 from tgc.runtime.launch.recipe import Passed, Recipe
 from tgc.runtime.launch.site import Site
 from tgc.runtime.schedules import config as configs

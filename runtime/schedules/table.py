@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from triton.runtime.jit import JITFunction
+from triton import JITFunction
 
 Size = int | str
 Bounds = Size | tuple[str, "Bounds", "Bounds"] | None

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
+from tgc.runtime.compat import backend
 from tgc.runtime.devices import Device
-from tgc.runtime.launch import backend
 from tgc.runtime.schedules.problem import layout_class, layout_of, size_class
 from tgc.runtime.specialise import remember
 from tgc.runtime.tuning import pins, results, store, timing

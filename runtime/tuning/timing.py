@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 
+from tgc.runtime.compat.pytorch import sleep_on_gpu
 from tgc.runtime.devices import Device
 
 _BUDGET = 0.25
@@ -58,7 +59,7 @@ def _heat(runs: Sequence[Callable[[], object]], before: Callable[[], None]) -> l
 
 def _round(runs: Sequence[Callable[[], object]], before: Callable[[], None]) -> list[float]:
     events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in runs]  # type: ignore[no-untyped-call]
-    torch.cuda._sleep(_HEAD_START * len(runs))  # type: ignore[no-untyped-call]
+    sleep_on_gpu(_HEAD_START * len(runs))
     for run, (start, end) in zip(runs, events, strict=True):
         before()
         start.record()

@@ -19,8 +19,8 @@ from typing import Any
 import torch
 from torch.utils import model_zoo
 
+from tgc.runtime.compat import backend
 from tgc.runtime.errors import LaunchError
-from tgc.runtime.launch import backend
 from tgc.runtime.launch.plans import Plan, make_plan
 from tgc.runtime.tuning import pins, results, store, timing
 from tgc.runtime.tuning.agreement import agreeing

@@ -2,7 +2,7 @@
 
 import torch
 
-from tgc.runtime.launch.backend import compile_launch
+from tgc.runtime.compat.backend import compile_launch
 from tgc.runtime.launch.dry import dry_run
 
 

@@ -19,8 +19,9 @@ from tests.ptx.memory import Memory
 from tests.ptx.parsing import parse
 from tests.ptx.threads import Threads
 from tgc.runtime import strays
+from tgc.runtime.compat import backend
 from tgc.runtime.devices import absent_gpu
-from tgc.runtime.launch import backend, site
+from tgc.runtime.launch import site
 from tgc.runtime.launch.recipe import Described, Integer, Passed, Pointer
 from tgc.runtime.pointers import site as pointer_site
 from tgc.runtime.pointers.site import PointerKernel

@@ -7,8 +7,8 @@ import tgc
 from tests.kernels.compiling import meta, searches
 from tests.kernels.support import EXAMPLES
 from tgc import ops
+from tgc.runtime.compat.backend import compile_launch
 from tgc.runtime.costs.model import Model
-from tgc.runtime.launch.backend import compile_launch
 
 SQUARE, BYTES = meta(4096, 4096), meta(4096, 4096, dtype=torch.int8)
 TWO_LOOPS = """

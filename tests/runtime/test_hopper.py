@@ -11,7 +11,7 @@ from tests.exact.cases import operands
 from tests.kernels.compiling import compiled, meta, searches
 from tests.kernels.support import assert_close, randn
 from tgc import ops
-from tgc.runtime.launch import backend, hopper, sass
+from tgc.runtime.compat import backend, hopper, sass
 from tgc.runtime.schedules.config import Config, KernelConfig
 from tgc.runtime.schedules.preference import Preference, forced
 

@@ -14,8 +14,8 @@ import tgc
 from tests.kernels.compiling import compiled, meta
 from tests.kernels.support import EXAMPLES, assert_close, randn
 from tgc import ops
+from tgc.runtime.compat import backend
 from tgc.runtime.devices import device_of
-from tgc.runtime.launch import backend
 from tgc.runtime.launch.plans import addresses, through_host
 from tgc.runtime.schedules.preference import Preference, forced
 

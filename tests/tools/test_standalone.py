@@ -63,7 +63,7 @@ def test_it_compiles_for_a_gpu_without_numpy(python):
     script = """
 import importlib, torch, matmul
 runtime = matmul.rt.__name__.rpartition(".")[0]
-dry, backend = (importlib.import_module(f"{runtime}.launch.{name}") for name in ("dry", "backend"))
+dry, backend = (importlib.import_module(f"{runtime}.{name}") for name in ("launch.dry", "compat.backend"))
 with dry.dry_run("sm_90") as searches:
     matmul.matmul(*[torch.empty(64, 64, dtype=torch.float16, device="meta")] * 2)
 [search] = searches

@@ -15,8 +15,8 @@ from tests.kernels.compiling import compiled, meta, searches
 from tests.kernels.support import EXAMPLES
 from tests.torch_integration.pretend import MATMUL, Pretence
 from tgc.cli import main, options, samples
+from tgc.runtime.compat import backend, caches
 from tgc.runtime.devices import absent_gpu
-from tgc.runtime.launch import backend, caches
 from tgc.runtime.tuning import pins, tuner
 from tgc.runtime.tuning.choice import Choice
 

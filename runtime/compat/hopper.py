@@ -24,7 +24,7 @@ from triton.backends.nvidia.compiler import CUDABackend, get_ptxas
 from triton.compiler import CompiledKernel
 from triton.runtime.cache import get_cache_manager
 
-from tgc.runtime.launch import sass
+from tgc.runtime.compat import sass
 
 _WAIT = "wgmma.wait_group.sync.aligned 0;"
 _COMMIT = "wgmma.commit_group.sync.aligned;"

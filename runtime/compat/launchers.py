@@ -17,7 +17,7 @@ from triton.backends.nvidia.driver import make_tensordesc_arg
 from triton.compiler import CompiledKernel
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from tgc.runtime.launch.backend import allocate, current_gpu
+from tgc.runtime.compat.backend import allocate, current_gpu
 from tgc.runtime.launch.recipe import Described, Launch
 from tgc.runtime.specialise import remember
 

@@ -21,10 +21,10 @@ from triton.runtime.jit import JITFunction
 
 from tgc.runtime import device as helpers
 from tgc.runtime import dtypes, scalars
+from tgc.runtime.compat import hopper, sass
+from tgc.runtime.compat.caches import despite_cache
 from tgc.runtime.devices import Device
 from tgc.runtime.dtypes import SIGNATURE
-from tgc.runtime.launch import hopper, sass
-from tgc.runtime.launch.caches import despite_cache
 from tgc.runtime.launch.recipe import Described, Integer, Launch, Passed, Pointer
 
 

@@ -1,0 +1,1 @@
+"""All use of the private interfaces of torch and Triton."""
