@@ -40,6 +40,8 @@ class _Rounded(float):
 
 
 def __getattr__(name: str) -> Callable[..., Any]:
+    if name.startswith("_"):  # Each `from` import asks for `__path__`, and must load no NumPy.
+        raise AttributeError(name)
     import numpy as np
 
     from tgc.runtime.cpu.arithmetic import LIBDEVICE
