@@ -1,20 +1,19 @@
 """Runs the suites, and prints a Markdown table for each."""
 
 import argparse
-import importlib
-import json
 import os
 import re
-import statistics
 import sys
 import tempfile
+import time
+from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import torch
 import triton
 
-from benchmarks import contest
+from benchmarks import figures, running
 
 SUITES = sorted(path.stem for path in Path(__file__).with_name("suites").glob("[!_]*.py"))
 
@@ -23,63 +22,53 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; all by default")
     parser.add_argument("--only", default="", metavar="REGEX", help="run only the rows whose name matches")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures to FILE")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="merge the figures into FILE, as each suite ends")
+    parser.add_argument("--jobs", type=int, default=0, metavar="N", help="first compile all rows in N processes")
     parser.add_argument("--warm", action="store_true", help="use the usual caches of Triton and tgc, not empty ones")
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"there is no suite named {min(unknown)}")
     if not torch.cuda.is_available():
         parser.error("the benchmarks need a CUDA GPU")
-    machine = f"{torch.cuda.get_device_name()}, torch {torch.__version__}, Triton {triton.__version__}"
-    print(machine)
-    figures: dict[str, Any] = {"machine": machine}
+    try:
+        chosen = {suite: rows for suite in options.suites or SUITES if (rows := running.names(suite, options.only))}
+    except re.error as error:
+        parser.error(f"--only: {error}")
+    if not chosen:
+        parser.error(f"no row matches {options.only}")
+    machine = _machine()
+    print(figures.describe([machine]))
+
+    failed = False
     with tempfile.TemporaryDirectory() as caches:
+        # Inductor moves Triton's cache, unless the environment names one.
+        os.environ |= {"TRITON_CACHE_DIR": triton.knobs.cache.dir, "TORCHINDUCTOR_CACHE_DIR": f"{caches}/inductor"}
         if not options.warm:
             os.environ |= {"TRITON_CACHE_DIR": f"{caches}/triton", "TGC_CACHE_DIR": f"{caches}/tgc"}
-        for name in options.suites or SUITES:
-            print(f"\n## {name}\n")
-            suite = importlib.import_module(f"benchmarks.suites.{name}")
-            figures[name] = _table(suite.rows, options.only) if hasattr(suite, "rows") else suite.report()
-            if options.json:
-                options.json.write_text(json.dumps(figures, indent=1))
-    return any("error" in row for name in options.suites or SUITES for row in figures[name])
+        start = time.perf_counter()
+        if options.jobs > 0:
+            os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # Or each process would start a pool of its own.
+            running.compile_rows(chosen, options.jobs)
+            print(f"\nCompiled after {time.perf_counter() - start:.0f} s", flush=True)
+        with running.Worker() as worker:
+            for suite, names in chosen.items():
+                rows = running.measure_suite(worker, suite, names)
+                print(f"\nDone after {time.perf_counter() - start:.0f} s", flush=True)
+                failed |= any("error" in row for row in rows)
+                if options.json:
+                    figures.update(options.json, {suite: {"machine": machine, "whole": not options.only, "rows": rows}})
+    return failed
 
 
-def _table(rows: contest.Suite, only: str) -> list[dict[str, Any]]:
-    print("| Case | tgc, µs | TFLOP/s | Peers, µs | Ratio | Target | First call, s |\n|---|---|---|---|---|---|---|")
-    results = []
-    for row in (row for row in rows() if re.search(only, row.name)):
-        try:
-            result = contest.run(row)
-        except Exception as error:  # One wrong result must not cost the other rows their run.
-            result = {"name": row.name, "error": f"{type(error).__name__}: {error}"}
-        results.append(result)
-        print(_line(result), flush=True)
-        torch.cuda.empty_cache()
-    if ratios := [result["ratio"] for result in results if "ratio" in result]:
-        print(f"\nGeometric mean of the ratios: {statistics.geometric_mean(ratios):.3f}")
-    return results
-
-
-def _line(result: dict[str, Any]) -> str:
-    if "error" in result:
-        return f"| {result['name']} | failed: {result['error']} |"
-    times = dict(result["microseconds"])
-    ours, target = times.pop(contest.OURS), result["target"]
-    rate = f"{result['flops'] / ours / 1e6:.0f}" if result["flops"] else ""
-    peers = ", ".join(f"{name} {time:.1f}" for name, time in times.items())
-    verdict = "" if target is None else f"{target}{'' if result['ratio'] >= target else ', missed'}"
-    cells = (
-        result["name"],
-        f"{ours:.1f}",
-        rate,
-        peers,
-        f"{result['ratio']:.2f}",
-        verdict,
-        f"{result['first_call']:.1f}",
-    )
-    return f"| {' | '.join(cells)} |"
+def _machine() -> dict[str, str]:
+    software = f"torch {torch.__version__.partition('+')[0]}, Triton {triton.__version__}"
+    if find_spec("liger_kernel"):
+        software += f", Liger {metadata.version('liger-kernel')}"
+    return {"card": torch.cuda.get_device_name(), "host": f"{len(os.sched_getaffinity(0))} CPU cores, {software}"}
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    try:
+        sys.exit(main())
+    except figures.Mismatch as error:
+        sys.exit(f"error: {error}")

@@ -1,16 +1,15 @@
-"""Draws the chart of docs/performance.md: `python -m benchmarks.chart FIGURES.json docs/matmul.svg`."""
+"""The chart of the README and docs/performance.md."""
 
-import json
-import sys
 from pathlib import Path
 
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
+from benchmarks.figures import Figures, measured
 
-def main(source: str, target: str) -> None:
-    figures = json.loads(Path(source).read_text())
-    rows = [*figures["matmul"], *figures["misaligned"]]
+
+def draw(figures: Figures, target: Path) -> None:
+    rows = measured(figures, "matmul", "misaligned")
     mpl.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "tgc", "font.size": 9})
     figure = Figure(figsize=(7.5, 4.6), layout="constrained")
     axes = figure.subplots()
@@ -25,11 +24,7 @@ def main(source: str, target: str) -> None:
     axes.set_yticks(range(len(rows)), [row["name"] for row in rows])
     axes.invert_yaxis()
     axes.margins(x=0.08, y=0.01)
-    axes.set(xlabel="TFLOP/s, bf16", ylabel="M x N x K", title=figures["machine"])
+    axes.set(xlabel="TFLOP/s, bf16", ylabel="M x N x K", title=figures["matmul"]["machine"]["card"])
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(loc="center right", bbox_to_anchor=(1, 0.3), frameon=False)
     figure.savefig(target, metadata={"Date": None})
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

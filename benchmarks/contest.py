@@ -1,15 +1,16 @@
 """One row of a benchmark: contenders on the same inputs, checked and then timed in turns."""
 
-import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from benchmarks.figures import OURS, Result
+from tgc.measuring.schedules import describe
 from tgc.measuring.timing import kernel_times
+from tgc.runtime.tuning.tuner import watching
 
-OURS = "tgc"
 _TOLERANCES = {torch.float64: 1e-12, torch.float32: 2e-5, torch.float16: 2e-3, torch.bfloat16: 1e-2}
 
 
@@ -25,6 +26,9 @@ class Contest:
     others: Mapping[str, Callable[[], Any]] | None = None
     scale: float = 1
 
+    def contenders(self) -> dict[str, Callable[[], Any]]:
+        return {OURS: self.ours, **self.peers, **(self.others or {})}
+
 
 @dataclass(frozen=True)
 class Row:
@@ -34,30 +38,42 @@ class Row:
     make: Callable[[], Contest]
     target: float | None
 
+    def compile(self) -> None:
+        for contender in self.make().contenders().values():
+            contender()
+        torch.cuda.synchronize()
 
-Suite = Callable[[], Iterator[Row]]
+    def measure(self) -> Result:
+        torch.manual_seed(0)
+        contest = self.make()
+        schedule = _checked_schedule(contest)
+        times = kernel_times(contest.contenders())
+        ratio = min(times[peer] for peer in contest.peers) * contest.scale / times[OURS]
+        rounded = {name: round(time, 2) for name, time in times.items()}
+        return {"microseconds": rounded, "ratio": round(ratio, 4), "flops": contest.flops, "schedule": schedule}
 
 
-def run(row: Row) -> dict[str, Any]:
-    torch.manual_seed(0)
-    contest = row.make()
-    torch.cuda.synchronize()
-    start = time.perf_counter()
-    result = contest.ours()
-    torch.cuda.synchronize()
-    first_call = time.perf_counter() - start
+@dataclass(frozen=True)
+class Figure:
+    """A row that is no contest of kernels, and measures itself."""
+
+    name: str
+    measure: Callable[[], Result]
+    target: str = ""
+    compile: Callable[[], None] = lambda: None
+
+
+def _checked_schedule(contest: Contest) -> str:
+    """Checks our first call, and says what the tuner chose in it: nothing, if an earlier row made the same call."""
+    choices: list[Any] = []
+    token = watching.set(choices)
+    try:
+        with torch.autograd.set_multithreading_enabled(False):  # Autograd's own thread would not be watched.
+            result = contest.ours()
+    finally:
+        watching.reset(token)
     contest.check(result)
-    del result
-    times = kernel_times({OURS: contest.ours, **contest.peers, **(contest.others or {})})
-    ratio = min(times[peer] for peer in contest.peers) * contest.scale / times[OURS]
-    return {
-        "name": row.name,
-        "microseconds": times,
-        "ratio": ratio,
-        "target": row.target,
-        "flops": contest.flops,
-        "first_call": first_call,
-    }
+    return "; ".join(dict.fromkeys(describe(search, config) for search, config in choices))
 
 
 def close_to(reference: Callable[[], torch.Tensor], tolerance: float | None = None) -> Callable[[torch.Tensor], None]:

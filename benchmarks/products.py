@@ -17,7 +17,7 @@ def operands(m: int, n: int, k: int, transposed: bool, dtype: torch.dtype = torc
 
 
 def shape_name(m: int, n: int, k: int, transposed: bool) -> str:
-    return f"{m}x{n}x{k}{' T' * transposed}"
+    return f"{m}x{n}x{k} T" if transposed else f"{m}x{n}x{k}"
 
 
 def matmul_row(m: int, n: int, k: int, transposed: bool, target: float) -> Row:

@@ -135,6 +135,11 @@ def train(name: str, steps: int, tiny: bool, profile: bool = False) -> Figures:
     return Figures(losses, times[0], statistics.median(times[WARM_UP:]), peak)
 
 
+def train_apart(name: str, steps: int, tiny: bool = False, profile: bool = False) -> Figures:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(train, name, steps, tiny, profile).result()
+
+
 def _config(tiny: bool) -> LlamaConfig:
     vocabulary, width, layers, heads = (99, 64, 1, 4) if tiny else (128256, 2048, 16, 32)
     return LlamaConfig(
@@ -197,8 +202,7 @@ def main() -> int:
     for name in names:
         profile = options.profile and name.startswith("tgc")
         try:
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                results[name] = process.submit(train, name, options.steps, options.tiny, profile).result()
+            results[name] = train_apart(name, options.steps, options.tiny, profile)
         except ModuleNotFoundError as error:
             print(f"{name} needs the module {error.name}", file=sys.stderr)
         except Exception:

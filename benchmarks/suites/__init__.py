@@ -1,1 +1,1 @@
-"""A suite is a module with `rows()`, which yields `Row`s, or `report()`, which prints and returns its own figures."""
+"""A suite is a module whose `rows()` yields `Row`s or `Figure`s. It may set a `MEAN_TARGET` for their ratios."""

@@ -1,32 +1,25 @@
-"""`ops.attention` in bf16, beside the flash back end of torch's SDPA. Its cuDNN back end is reported too."""
+"""Attention in bf16 at each head size, and as an author would write it, beside cuDNN."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
-import torch
-import torch.nn.functional as F
-from torch.nn.attention import SDPBackend, sdpa_kernel
+import tgc
+from benchmarks.contest import Contest, Row
+from benchmarks.sdpa import Shape, attention_contest, attention_row
 
-from benchmarks.contest import Contest, Row, close_to, randn
-from tgc import ops
-
-BATCH, HEADS, LENGTH = 2, 32, 4096
+KERNELS = Path(__file__).parents[1] / "kernels"
 
 
 def rows() -> Iterator[Row]:
-    for d, causal in ((128, False), (128, True), (64, True), (96, True), (256, True)):
-        name = f"{BATCH}x{HEADS}x{LENGTH}x{d}{' causal' * causal}"
-        yield Row(name, partial(_attention, d, causal), 1.35 if d == 128 else None)
+    yield attention_row(Shape(2, 32, 32, 4096, 128), causal=False, target=1.0)
+    for width, target in ((128, 1.05), (64, 0.92), (96, 0.9), (256, 0.9)):
+        yield attention_row(Shape(2, 32, 32, 4096, width), causal=True, target=target)
+    yield Row("flash_attention.tg 2x32x4096x128 causal", _own_softmax, 0.97)
 
 
-def _attention(d: int, causal: bool) -> Contest:
-    q, k, v = (randn(BATCH, HEADS, LENGTH, d) for _ in range(3))
-
-    def sdpa(backend: SDPBackend) -> torch.Tensor:
-        with sdpa_kernel(backend):
-            return F.scaled_dot_product_attention(q, k, v, is_causal=causal)
-
-    flash = partial(sdpa, SDPBackend.FLASH_ATTENTION)
-    flops = 4 * BATCH * HEADS * LENGTH**2 * d / (2 if causal else 1)
-    others = {"cuDNN": partial(sdpa, SDPBackend.CUDNN_ATTENTION)}
-    return Contest(partial(ops.attention, q, k, v, causal), {"flash": flash}, close_to(flash), flops, others)
+def _own_softmax() -> Contest:
+    inputs = Shape(2, 32, 32, 4096, 128).inputs()
+    kernel = partial(tgc.load(KERNELS / "flash_attention.tg").flash_attention, *inputs)
+    return replace(attention_contest(*inputs, causal=True), ours=lambda: kernel()[0])

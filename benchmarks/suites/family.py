@@ -35,11 +35,12 @@ def rows() -> Iterator[Row]:
     yield Row("mixed_mm e4m3 16x14336x4096 T", partial(_mixed_mm, 16, 14336, E4M3), 5)
     yield Row("mixed_mm i8 4096^3 T", partial(_mixed_mm, SIZE, SIZE, torch.int8), 0.95)
     yield Row("scaled_mm per tensor, fast 4096^3", partial(_scaled_mm, E4M3, False, True), 0.95)
-    yield Row("scaled_mm per tensor 4096^3", partial(_scaled_mm, E4M3, False, False), 0.95)
+    yield Row("scaled_mm per tensor 4096^3", partial(_scaled_mm, E4M3, False, False), 0.97)
     yield Row("scaled_mm per row, fast 4096^3", partial(_scaled_mm, E4M3, True, True), 0.95)
     yield Row("scaled_mm e5m2 x e4m3, fast 4096^3", partial(_scaled_mm, E5M2, False, True), 0.95)
+    yield Row("block_scaled_mm 4096^3", _block_scaled_mm, 0.83)
     yield Row("linear 8192x3072x768", partial(_linear, False), 0.95)
-    yield Row("linear_gelu 8192x3072x768", partial(_linear, True), 1.15)
+    yield Row("linear_gelu 8192x3072x768", partial(_linear, True), 1.05)
     for shape in ((1024, 1024, 1024, False), (SIZE, SIZE, SIZE, False), (16, SIZE, SIZE, True)):
         yield Row(f"best_mm {shape_name(*shape)}", partial(_best_mm, *shape), 0.98)
 
@@ -99,6 +100,19 @@ def _scaled_mm(left: torch.dtype, per_row: bool, fast: bool) -> Contest:
     return Contest(ours, {"torch": peer}, close_to(lambda: a.float() @ b.float() * scale_a * scale_b), CUBE)
 
 
+def _block_scaled_mm() -> Contest:
+    a, b = randn(SIZE, SIZE, dtype=E4M3), randn(SIZE, SIZE, dtype=E4M3)
+    scale_a, scale_b = (torch.rand(count, SIZE // 128, device="cuda") + 0.5 for count in (SIZE, SIZE // 128))
+
+    def reference() -> torch.Tensor:
+        right = b.float() * scale_b.repeat_interleave(128, 0).repeat_interleave(128, 1)
+        return (a.float() * scale_a.repeat_interleave(128, 1)) @ right.t()
+
+    # torch takes only column-major scales.
+    peer = partial(torch._scaled_mm, a, b.t(), scale_a.t().contiguous().t(), scale_b.t(), out_dtype=torch.bfloat16)
+    return Contest(partial(ops.block_scaled_mm, a, b, scale_a, scale_b), {"torch": peer}, close_to(reference), CUBE)
+
+
 def _linear(gelu: bool) -> Contest:
     x, w, bias = randn(8, 1024, 768), randn(3072, 768) / 28, randn(3072)
 
@@ -107,7 +121,11 @@ def _linear(gelu: bool) -> Contest:
 
     ours = partial(ops.linear_gelu if gelu else ops.linear, x, w, bias)
     check = close_to(lambda: eager(x.float(), w.float(), bias.float()))
-    return Contest(ours, {"torch": partial(eager, x, w, bias)}, check, 2 * 8192 * 3072 * 768)
+    plain, flops = partial(eager, x, w, bias), 2 * 8192 * 3072 * 768
+    if not gelu:
+        return Contest(ours, {"torch": plain}, check, flops)
+    fused = partial(torch._addmm_activation, bias, x.flatten(0, 1), w.t(), use_gelu=True)
+    return Contest(ours, {"`_addmm_activation`": fused}, check, flops, {"linear + gelu": plain})
 
 
 def _best_mm(m: int, n: int, k: int, transposed: bool) -> Contest:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from benchmarks.contest import Row
 from benchmarks.products import matmul_row
 
+MEAN_TARGET = 1.02
 SHAPES = [
     *((size, size, size, False) for size in (1024, 2048, 4096, 8192)),
     (4096, 14336, 4096, True),
@@ -17,4 +18,4 @@ SHAPES = [
 
 
 def rows() -> Iterator[Row]:
-    return (matmul_row(*shape, target=0.9) for shape in SHAPES)
+    return (matmul_row(*shape, target=0.98) for shape in SHAPES)

@@ -1,4 +1,4 @@
-"""Softmax, the norms and cross-entropy in bf16, beside eager torch, `torch.compile` and, if installed, Liger."""
+"""Softmax, the norms, cross-entropy and embedding in bf16, beside torch, `torch.compile` and Liger if installed."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -44,6 +44,7 @@ def rows() -> Iterator[Row]:
     for m, n in SHAPES:
         yield Row(f"layer_norm_fp8 {m}x{n}", partial(_quantising, m, n), 1.5 if (m, n) == SHAPES[0] else 0.97)
     yield Row("cross_entropy 4096x128256", _cross_entropy, 1.5)
+    yield Row("embedding 16384 rows of 128256x4096", _embedding, 0.97)
 
 
 def _torch_peers(eager: Callable[..., Any], *args: Any) -> dict[str, Callable[[], Any]]:
@@ -75,3 +76,13 @@ def _cross_entropy() -> Contest:
     return Contest(
         partial(ops.cross_entropy, *args), _torch_peers(cross_entropy, *args), close_to(partial(cross_entropy, *args))
     )
+
+
+def embedding(ids: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    return F.embedding(ids, weight)
+
+
+def _embedding() -> Contest:
+    args = (torch.randint(128256, (16384,), device="cuda"), randn(128256, 4096))
+    check = close_to(partial(embedding, *args), 0)
+    return Contest(partial(ops.embedding, *args), _torch_peers(embedding, *args), check)
