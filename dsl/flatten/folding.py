@@ -1,6 +1,7 @@
 """Simplifies what inlining has made constant."""
 
 from tgc.dsl import ir
+from tgc.dsl.core.elements import Prim
 from tgc.dsl.core.types import BOOL, Option
 from tgc.dsl.ir import build
 from tgc.dsl.ir.effects import is_pure
@@ -20,6 +21,9 @@ def folded(node: ir.Expr) -> ir.Expr:
                     return other
                 if isinstance(known, ir.Const) and is_pure(other):
                     return known
+        # To `evaluate`, as to Triton, `usize` is `i64`.
+        case ir.Binary(op, ir.TypeValue(Prim() as a), ir.TypeValue(Prim() as b)):
+            return build.boolean((a is b) == (op == "=="), node.span)
         case ir.Unary() | ir.Binary() if (
             node.type == BOOL and (value := evaluate(node)) is not UNKNOWN and is_pure(node)
         ):

@@ -66,6 +66,11 @@ def test_known_conditions_are_resolved():
     assert len(list(find(body, ir.Unary))) == 1
 
 
+@pytest.mark.parametrize(("test", "holds"), [("i64 == usize", False), ("i64 != usize", True), ("f32 == f32", True)])
+def test_known_element_types_are_compared(test, holds):
+    assert len(kernel("", f"if {test} {{ x[n] = 1.0; }}")) == holds
+
+
 def chain(length, calls):
     helpers = ["fn h0(v: f32) -> f32 { v + 1.0 }"]
     helpers += [f"fn h{i + 1}(v: f32) -> f32 {{ {' + '.join([f'h{i}(v)'] * calls)} }}" for i in range(length)]
