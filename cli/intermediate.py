@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 
 from tgc._errors import UsageError
-from tgc.codegen.interface import capture
 from tgc.codegen.names import Names
+from tgc.codegen.plan.interface import capture
 from tgc.codegen.schedule import strategies
 from tgc.codegen.text import place
 from tgc.dsl import ir

@@ -3,6 +3,7 @@
 The same program always gives the same text.
 """
 
-from tgc.codegen.module import FORMAT, MARKER, Carried, generate
+from tgc.codegen.module import FORMAT, MARKER, Carried
+from tgc.codegen.pipeline import generate
 
 __all__ = ["FORMAT", "MARKER", "Carried", "generate"]

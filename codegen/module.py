@@ -8,10 +8,7 @@ from typing import NamedTuple
 
 import jinja2
 
-from tgc.codegen.host.body import emit_body
-from tgc.codegen.host.schema import reached
-from tgc.codegen.host.signature import emit_signature, python_name
-from tgc.codegen.host.tracing import Skipping
+from tgc.codegen.host.signature import python_name
 from tgc.codegen.names import IMPORTS
 from tgc.codegen.output import Output
 from tgc.codegen.text import docstring, file_name, list_of, literal
@@ -37,12 +34,7 @@ class Carried(NamedTuple):
     files: Sequence[tuple[str, Mapping[str, int], Sequence[str]]]
 
 
-def generate(program: ir.Program, carried: Carried | None = None) -> str:
-    output, skipping = Output(program), Skipping(program)
-    for function in _reached(program):
-        emit_body(function, output, skipping)
-        if function.exported:
-            emit_signature(function, program, output)
+def render(program: ir.Program, output: Output, carried: Carried | None) -> str:
     spellings = {name: python_name(name, set(IMPORTS)) for name in output.publics}
     # Where a function of the user's has the name of an import, such as `tl`, the import gives way.
     renamed = {name: output.names.fresh(name) for name in IMPORTS if name in output.publics}
@@ -64,12 +56,6 @@ def generate(program: ir.Program, carried: Carried | None = None) -> str:
         literal=literal,
     )
     return _with_modules_renamed(text, renamed) if renamed else text
-
-
-def _reached(program: ir.Program) -> list[ir.Function]:
-    """The exported functions, their backward functions, and all that those call."""
-    exported = [function for function in program.functions.values() if function.exported]
-    return reached([*exported, *(program.functions[f.backward.callee] for f in exported if f.backward)], program)
 
 
 @cache

@@ -30,6 +30,9 @@ class Names:
     def __getitem__(self, symbol: Symbol) -> str:
         return self.bind(symbol)
 
+    def __contains__(self, symbol: Symbol) -> bool:
+        return symbol in self._of
+
     def bind(self, symbol: Symbol, family: Callable[[str], Iterable[str]] = lambda _: ()) -> str:
         if symbol not in self._of:
             self._of[symbol] = self.fresh(symbol.name, family)

@@ -3,6 +3,7 @@
 import hashlib
 
 from tgc.codegen.names import Names
+from tgc.codegen.plan.interface import Interface
 from tgc.codegen.text import Code, Lines
 from tgc.dsl import ir
 
@@ -17,6 +18,8 @@ class Output:
         self.digest_name = self.names.fresh("DIGEST")
         self.kernels: list[str] = []
         self.tables: list[str] = []
+        self.sites: dict[int, tuple[str, Interface]] = {}
+        """By the `id` of each `par for`, the name of its launch site, and what that takes."""
         self.hosts: list[str] = []
         self.entries: list[str] = []
         self.publics: dict[str, str] = {}

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tgc.codegen.interface import unwrapped
+from tgc.codegen.plan.interface import unwrapped
 from tgc.dsl import ir
 from tgc.dsl.core.dims import Dim
 from tgc.dsl.core.elements import INTEGRAL, possible

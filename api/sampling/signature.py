@@ -15,7 +15,7 @@ import torch
 
 from tgc._errors import UsageError
 from tgc.codegen.host.expressions import HostExpressions
-from tgc.codegen.interface import type_symbols, unwrapped
+from tgc.codegen.plan.interface import type_symbols, unwrapped
 from tgc.dsl import ir
 from tgc.dsl.core.dims import Dim
 from tgc.dsl.core.elements import ANY, INTEGRAL, PRIMS, Elem, Prim, possible

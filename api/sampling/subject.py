@@ -16,7 +16,7 @@ from tgc import _loader, _pipeline, ops
 from tgc._errors import UsageError
 from tgc._files import Files, library_folder
 from tgc.codegen.host.schema import reached
-from tgc.codegen.interface import unwrapped
+from tgc.codegen.plan.interface import unwrapped
 from tgc.codegen.text import place
 from tgc.dsl import ir
 from tgc.dsl.checker.errors import listing

@@ -2,11 +2,9 @@
 
 from tgc.codegen.host.expressions import DEVICE, HostExpressions
 from tgc.codegen.host.tracing import Loop, Skipping
-from tgc.codegen.interface import unwrapped
-from tgc.codegen.lower.kernel import carrier
 from tgc.codegen.output import Output
+from tgc.codegen.plan.interface import carrier, unwrapped
 from tgc.codegen.pointers.site import emit_kernel
-from tgc.codegen.site import emit_site
 from tgc.codegen.text import Code, Lines, call, citation, list_of, literal, place, prefix, tuple_of
 from tgc.dsl import ir
 from tgc.dsl.core import types
@@ -158,7 +156,7 @@ class _Body(HostStatements):
         return call(f"{choice}.run", DEVICE, tuple_of(arms), tuple_of(inputs))
 
     def _launch(self, loop: ir.ParFor) -> None:
-        name, interface = emit_site(loop, self.function, self._output)
+        name, interface = self._output.sites[id(loop)]
 
         def argument(symbol: Symbol) -> Code:
             computed = interface.computed.get(symbol)

@@ -5,8 +5,8 @@ Scalars are Python numbers that always fit their type, and element types are tor
 
 from collections.abc import Callable, Iterable
 
-from tgc.codegen.interface import Turns, unwrapped
 from tgc.codegen.names import Names
+from tgc.codegen.plan.interface import Turns, unwrapped
 from tgc.codegen.text import Code, call, chain, conditional, infix, literal, place, prefix, tuple_of
 from tgc.dsl import ir
 from tgc.dsl.core import elements

@@ -3,8 +3,8 @@
 from tgc.codegen.host.body import HostStatements
 from tgc.codegen.host.expressions import DEVICE, shape_of
 from tgc.codegen.host.schema import generic_kind, kind, schema
-from tgc.codegen.interface import unwrapped
 from tgc.codegen.output import Output
+from tgc.codegen.plan.interface import unwrapped
 from tgc.codegen.text import Code, call, citation, list_of, literal, place
 from tgc.dsl import ir
 from tgc.dsl.core import types

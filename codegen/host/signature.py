@@ -6,9 +6,9 @@ import unicodedata
 from tgc.codegen.host.body import HostStatements
 from tgc.codegen.host.gradients import emit_backward, visible_result
 from tgc.codegen.host.schema import generic_kind, kind, schema
-from tgc.codegen.interface import type_symbols, unwrapped
 from tgc.codegen.names import IMPORTS
 from tgc.codegen.output import Output
+from tgc.codegen.plan.interface import type_symbols, unwrapped
 from tgc.codegen.text import INDENT, Code, Lines, call, docstring, list_of, literal, tuple_of
 from tgc.dsl import ir
 from tgc.dsl.core import elements, types

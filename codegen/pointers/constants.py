@@ -9,11 +9,11 @@ is reached, and gives some number on a GPU.
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from tgc.codegen.lower.control import Control
-from tgc.codegen.lower.values import Value
 from tgc.codegen.names import Names
 from tgc.codegen.text import Code, Lines, call, conditional, infix, literal, place, prefix, tuple_of
 from tgc.codegen.triton import spellings
+from tgc.codegen.triton.control import Control
+from tgc.codegen.triton.values import Value
 from tgc.dsl import ir
 from tgc.dsl.core.dims import Dim
 from tgc.dsl.core.elements import Elem, Prim, TypeVar

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from tgc.codegen.interface import unwrapped
+from tgc.codegen.plan.interface import unwrapped
 from tgc.codegen.schedule.roundings import keep_roundings
 from tgc.dsl import ir
 from tgc.dsl.core.elements import Prim

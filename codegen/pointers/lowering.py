@@ -9,16 +9,15 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from itertools import takewhile
 
-from tgc.codegen.lower import numbers
-from tgc.codegen.lower.combine import combine_function
-from tgc.codegen.lower.elementwise import INDEX
-from tgc.codegen.lower.values import Value
 from tgc.codegen.names import Names
 from tgc.codegen.pointers.constants import OUTLINE
 from tgc.codegen.pointers.faults import Faults
 from tgc.codegen.pointers.indices import Indices
 from tgc.codegen.text import Code, call, citation, conditional, infix, literal, place, prefix, tuple_of
-from tgc.codegen.triton import spellings
+from tgc.codegen.triton import numbers, spellings
+from tgc.codegen.triton.combine import combine_function
+from tgc.codegen.triton.elementwise import INDEX
+from tgc.codegen.triton.values import Value
 from tgc.dsl import ir
 from tgc.dsl.core import types
 from tgc.dsl.core.elements import REAL, Prim, possible
@@ -42,7 +41,6 @@ class Lowering(Indices):
         self._module, self._function = module, function
         self._faults = Faults(function.body)
         self._lanes = Symbol("lanes", function.span)
-        self._looping = False
         self._conditions: dict[tuple[Symbol, bool], ir.Expr] = {}
         self._crowded = False
         """Whether the statement at hand has several accesses, each of which then needs a line of its own."""
@@ -60,7 +58,7 @@ class Lowering(Indices):
             case ir.Let(symbol, value, mutable=True):
                 lowered = self.expression(value)
                 self._declare(symbol, Tile(lowered.elem))
-                self._assign(symbol, lowered)
+                self.assign(symbol, lowered)
             case ir.Let(symbol, value) if value.type == BOOL:
                 super().statement(node)
                 for outcome in (True, False):
@@ -71,10 +69,6 @@ class Lowering(Indices):
                 self._declare(symbol, Tile(self._value(Code(""), of).elem))
             case ir.Evaluate(ir.Intrinsic(role="store" | "atomic" | "effect") as effect):
                 self.lines.add(self.expression(effect).code)
-            case ir.For() if not self._looping:
-                self._looping = True
-                super().statement(node)
-                self._looping = False
             case ir.While(condition):
                 entered = self._may_be(condition, True)
                 with self._only_if(entered), self.outline.block(f"with {OUTLINE}.loop()"), self.perhaps():
@@ -139,10 +133,10 @@ class Lowering(Indices):
 
     # Variables and branches
 
-    def _assign(self, symbol: Symbol, value: Value) -> None:
+    def assign(self, symbol: Symbol, value: Value) -> None:
         if symbol in self._faults.circling and value.axes and self._doubts:
             value = value.spelt(call("tg.anchored", value.code))
-        super()._assign(symbol, value)
+        super().assign(symbol, value)
         if value.axes or any(guard.axes for guard in self.guards[self._depths[symbol] :]):
             self.variables[symbol] = replace(self.variables[symbol], axes=(self._lanes,))
 
@@ -252,7 +246,7 @@ class Lowering(Indices):
 
     def _screened(self, operand: Code, result: Type) -> Code:
         """The operand of a reduction, kept from a faulty pass of Triton's. See `tg.screened`."""
-        least = 0 if self._looping else 2
+        least = 0 if self.depth else 2
         exposed = isinstance(result, Block) and len(result.shape) >= least and possible(result.elem) & REAL
         return call("tg.screened", operand) if exposed else operand
 
@@ -312,13 +306,13 @@ class Lowering(Indices):
             code = first.code.then(node.function)
         else:
             code = _called(node, [first.code, *map(self._argument, node.args[1:])])
-        return replace(self._value(code, node.type), magnitude=first.magnitude, in_runs=first.in_runs)
+        return replace(self._value(code, node.type), narrow=first.narrow, in_runs=first.in_runs)
 
     def _index(self, node: ir.Intrinsic) -> Value:
         if node.function in ("program_id", "num_programs", "arange"):
             args = [self.static(operand) for operand in node.operands]
             value = self._value(call(f"tl.{node.function}", *args).method("to", INDEX), node.type)
-            return replace(value, magnitude=self.interval(call(f"{OUTLINE}.{node.function}", *args)))
+            return replace(value, narrow=self.interval(call(f"{OUTLINE}.{node.function}", *args)))
         values = list(map(self.expression, node.operands))
         if node.function == "where":
             return self.where(*values)
@@ -327,7 +321,7 @@ class Lowering(Indices):
             offset = self.cast(offset, Prim.I64)
         if offset.axes and self._faults.in_offsets:
             offset = _summand(offset)
-        code = offset.code if offset.number is not None and offset.magnitude is not None else self.tensor(offset).code
+        code = offset.code if offset.number is not None and offset.narrow else self.tensor(offset).code
         return self._value(infix(pointer.code, "+", code), node.type)
 
     def _combination(self, node: ir.Combination) -> Value:

@@ -3,18 +3,14 @@
 from collections.abc import Iterable
 
 from tgc.codegen.host.expressions import DEVICE, HostExpressions
-from tgc.codegen.interface import unwrapped
-from tgc.codegen.lower.elementwise import INDEX
-from tgc.codegen.lower.kernel import carrier, filled_rows
-from tgc.codegen.lower.values import Value
 from tgc.codegen.names import Names
 from tgc.codegen.output import Output, digest
+from tgc.codegen.plan.interface import carrier, unwrapped
 from tgc.codegen.pointers.constants import OUTLINE
 from tgc.codegen.pointers.indices import NEGATIVE
 from tgc.codegen.pointers.interface import Interface, capture
 from tgc.codegen.pointers.lowering import Lowering
 from tgc.codegen.text import (
-    INDENT,
     Code,
     Lines,
     call,
@@ -28,6 +24,9 @@ from tgc.codegen.text import (
     tuple_of,
 )
 from tgc.codegen.triton import spellings
+from tgc.codegen.triton.elementwise import INDEX
+from tgc.codegen.triton.kernel import definition
+from tgc.codegen.triton.values import Value
 from tgc.dsl import ir
 from tgc.dsl.core.elements import Prim
 from tgc.dsl.core.symbols import Symbol
@@ -49,9 +48,9 @@ def emit_kernel(host: HostExpressions, launch: ir.Launch, output: Output) -> Cod
     ]
     constants = [names[symbol] for symbol in interface.constants]
     marked = [f"{name}: tl.constexpr" for name in (*constants, NEGATIVE, INDEX, PRECISION)]
-    text = _definition(kernel, [*passed, marked], lowering.lines)
+    text = definition(kernel, [*passed, marked], lowering.lines)
     output.kernels.append("\n\n\n".join([*lowering.helpers, f"@triton.jit\n{text}"]))
-    output.tables.append(_definition(outline, [*passed, [*constants, OUTLINE, PRECISION]], lowering.outline))
+    output.tables.append(definition(outline, [*passed, [*constants, OUTLINE, PRECISION]], lowering.outline))
     attributes = _Attributes(function)
     output.tables.append(attributes.setup(setup, launch, interface))
     search = list_of(_dict_of({s.symbol: list_of(attributes.each(s.values)) for s in line}) for line in launch.search)
@@ -88,9 +87,9 @@ def _lowered(function: ir.Function, interface: Interface, output: Output) -> Low
         inner, name = unwrapped(of), Code(lowering.names[symbol])
         constant = symbol in interface.constants
         is_index = of == USIZE and symbol not in interface.values
-        magnitude = lowering.interval(name, held=not constant) if is_index else None
+        narrow = lowering.interval(name, held=not constant) if is_index else False
         elem = inner.elem if isinstance(inner, Tile | Tensor) else Prim.BOOL
-        variables[symbol] = Value(name, elem, constant=constant, magnitude=magnitude)
+        variables[symbol] = Value(name, elem, constant=constant, narrow=narrow)
     lowering.flush()
     for symbol, of in (interface.values | interface.integers).items():
         value = variables[symbol]
@@ -101,12 +100,6 @@ def _lowered(function: ir.Function, interface: Interface, output: Output) -> Low
             lines.add(f"{value.code} = {converted}")
     lowering.body(interface.body)
     return lowering
-
-
-def _definition(name: str, params: list[list[str]], body: Lines) -> str:
-    rows = body.rows + ["pass"] * all(row.startswith("#") for row in body.rows)
-    header = [f"def {name}(", *(row for group in params for row in filled_rows(group)), "):  # fmt: skip"]
-    return "\n".join([*header, *(INDENT + row for row in rows)])
 
 
 def _launch(host: HostExpressions, site: str, launch: ir.Launch, interface: Interface) -> Code:

@@ -1,7 +1,7 @@
 """The patterns of loops and accumulators that rewrites and lowering look for."""
 
 from tgc.dsl import ir
-from tgc.dsl.core.dims import Dim, dim
+from tgc.dsl.core.dims import Dim
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.ir import analysis
 
@@ -65,34 +65,3 @@ def extent(over: ir.Header) -> Dim | None:
 def wholes(body: ir.Body) -> dict[Symbol, Dim]:
     """The `whole` axes that the statements of `body` themselves bind."""
     return {statement.axis: statement.extent for statement in body if isinstance(statement, ir.Whole)}
-
-
-def bounding_axes(over: ir.Tiles, kernel: ir.ParFor) -> set[Symbol] | None:
-    """If each end of a range is an end of the dimension, or of the tile of a parallel axis: those axes."""
-    parallel = {other.symbol for other in kernel.over if plain_tiles(other)}
-
-    def axes(bound: ir.Expr | None) -> set[Symbol] | None:
-        match bound:
-            case None | ir.Const(0):
-                return set()
-            case ir.Size(size) if size in (over.extent, dim(0)):
-                return set()
-            case ir.AxisQuery("start" | "end", axis) if axis in parallel:
-                return {axis}
-            case ir.Select(_, then, otherwise):
-                return both(then, otherwise)
-        return None
-
-    def both(first: ir.Expr | None, second: ir.Expr | None) -> set[Symbol] | None:
-        left, right = axes(first), axes(second)
-        return None if left is None or right is None else left | right
-
-    return None if over.parent else both(over.lo, over.hi)
-
-
-def bounding_flag(over: ir.Tiles) -> Symbol | None:
-    """The variable, such as `causal`, without which no end of the range depends on a tile."""
-    match [bound for bound in (over.lo, over.hi) if bound and ir.contains(bound, ir.AxisQuery)]:
-        case [ir.Select(ir.Var(flag), _, otherwise)] if not ir.contains(otherwise, ir.AxisQuery):
-            return flag
-    return None

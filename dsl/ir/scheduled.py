@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from tgc.dsl.core.symbols import Symbol
-from tgc.dsl.ir.expressions import Binder, Expr
+from tgc.dsl.ir.expressions import Binder, Expr, ReduceOp
 from tgc.dsl.ir.statements import Body, For, Stmt, Tiles
 
 Combine = Literal["sum", "max", "min"]
@@ -55,7 +55,7 @@ class Filled(Expr):
 
     operand: Expr
     axis: Symbol
-    op: Combine
+    op: ReduceOp
 
 
 @dataclass(frozen=True, slots=True)

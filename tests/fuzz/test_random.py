@@ -11,9 +11,8 @@ from tests.fuzz.programs import draw_program
 from tests.kernels.support import DEVICE, examples
 from tgc import _loader
 from tgc.codegen import schedule
-from tgc.codegen.lower.accesses import Accesses
-from tgc.codegen.lower.elementwise import Elementwise
-from tgc.codegen.lower.tiles import Tiles
+from tgc.codegen.plan.values import Values
+from tgc.codegen.triton import accesses
 from tgc.dsl import pipeline
 from tgc.runtime.schedules import recipes
 
@@ -40,14 +39,14 @@ def test_programs_compile_for_sm_90(seed):
     passes(draw_program(Random(seed)), seed, compile_for="sm_90")
 
 
-def without_masks(self, access, indices, order, address=Accesses._address):
+def without_masks(printer, route, found, address=accesses.address):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(self, "masks", lambda axes: [])
-        return address(self, access, indices, order)
+        patch.setattr(printer, "masks", lambda axes: [])
+        return address(printer, route, found)
 
 
-def always_narrow(self, op, values):
-    return values[0].magnitude
+def always_narrow(self, op, operands):
+    return operands[0].bound
 
 
 def without(name, passes):
@@ -58,11 +57,11 @@ WITHOUT_BARRIERS = [stage._replace(rewrites=without("place_barriers", stage.rewr
 
 # What is replaced, by what, a text that a program needs to show it, and the complaint.
 SABOTAGE = {
-    "a mask": (Accesses, "_address", without_masks, "tiles", "wrong result|changed|outside"),
-    "a padding fill": (Tiles, "_filled", lambda self, value, axis, op: value, ".min(", "wrong result"),
+    "a mask": (accesses, "address", without_masks, "tiles", "wrong result|changed|outside"),
+    "a padding fill": (Values, "filled", lambda self, known, axis, op: known, ".min(", "wrong result"),
     "a barrier": (schedule, "STAGES", WITHOUT_BARRIERS, "] += ", "no barrier"),
     "widening a sum": (pipeline, "REWRITES", without("widen_sums", pipeline.REWRITES), ") as i64)", "wrong result"),
-    "widening a value": (Elementwise, "_magnitude", always_narrow, "* 536870913", "wrong result"),
+    "widening a value": (Values, "_bound", always_narrow, "* 536870913", "wrong result"),
     "widening a launch": (recipes, "_is_wide", lambda workload, tiles: False, "* 536870913", "wrong result"),
 }
 

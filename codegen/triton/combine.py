@@ -1,10 +1,10 @@
 """The function that a general scan hands to Triton."""
 
-from tgc.codegen.interface import type_symbols
-from tgc.codegen.lower.control import Control
-from tgc.codegen.lower.values import Value
 from tgc.codegen.names import Names
+from tgc.codegen.plan.interface import type_symbols
 from tgc.codegen.text import Code, call
+from tgc.codegen.triton.control import Control
+from tgc.codegen.triton.values import Value
 from tgc.dsl import ir
 from tgc.dsl.core.elements import ANY, Elem, Prim, TypeVar
 
@@ -23,7 +23,9 @@ def combine_function(name: str, scan: ir.Scan, elems: list[Elem]) -> tuple[str, 
     sides = []
     for symbols in (scan.earlier, scan.later):
         lowering.variables |= {s: Value(Code(names[s]), elem) for s, elem in zip(symbols, elems, strict=True)}
-        extras = [f"of_{symbol.name}" for symbol in carried] + ["real"] * scan.reverse
+        extras = [f"of_{symbol.name}" for symbol in carried]
+        if scan.reverse:
+            extras.append("real")
         sides.append([*(names[symbol] for symbol in symbols), *map(names.fresh, extras)])
     earlier, later = sides
     for symbol, at in (own | {symbol: len(elems) + at for at, symbol in enumerate(carried)}).items():

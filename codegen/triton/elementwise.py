@@ -4,22 +4,21 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from tgc.codegen.lower import numbers
-from tgc.codegen.lower.values import Order, Sign, Value
 from tgc.codegen.names import Names
+from tgc.codegen.plan.nodes import Narrow, Order, ShiftedRead
+from tgc.codegen.plan.values import LARGEST_LITERAL, NO_LARGER
 from tgc.codegen.schedule import roundings
 from tgc.codegen.text import Code, Lines, call, chain, infix, literal, place, prefix
-from tgc.codegen.triton import spellings
+from tgc.codegen.triton import numbers, spellings
+from tgc.codegen.triton.values import Value
 from tgc.dsl import ir
 from tgc.dsl.core.builtins import ELEMENTWISE
-from tgc.dsl.core.dims import Dim, dim
 from tgc.dsl.core.elements import HALVES, INTEGRAL, UNSIGNED, Elem, Prim, possible
 from tgc.dsl.core.symbols import Symbol
 from tgc.grammar.diagnostics import InternalError
 
 INDEX = Code("INDEX")
 _LOGIC = {"&": "and", "|": "or", "^": "!="}
-_MOST_TERMS = 8
 
 
 class Elementwise:
@@ -31,8 +30,6 @@ class Elementwise:
         self.lines = Lines()
         self.guards: list[Value] = []
         """The conditions of the arms that enclose the code at hand, where both arms run."""
-        self.reach: dict[Dim, None] = {}
-        """Each bound that must fit in 32 bits for `INDEX` to be that narrow. See Note [Index width]."""
         self.checked = True
         self._counting: set[Elem] = {Prim.USIZE}
         """The types in which positions are held. See Note [Sums of positions]."""
@@ -44,7 +41,7 @@ class Elementwise:
             case ir.Limit(which):
                 return Value(call("tg.lowest" if which == "MIN" else "tg.highest", self.type(node.elem)), node.elem)
             case ir.Var(symbol):
-                return self.variables[symbol]
+                return self.variable(symbol)
             case ir.TypeValue(of):
                 return Value(self.type(of), Prim.BOOL, constant=True)
             case ir.IsSome(option):
@@ -85,34 +82,36 @@ class Elementwise:
 
     def dividend(self, value: Value, code: Code) -> Code:
         """The `code` of positions that are divided by a scalar, disguised if they may be negative."""
-        return code if value.sign is Sign.NATURAL else call("tg.disguised", code)
+        return code if value.natural else call("tg.disguised", code)
 
     # Values
 
+    def variable(self, symbol: Symbol) -> Value:
+        return self.variables[symbol]
+
     def type(self, elem: Elem) -> Code:
-        return numbers.type_code(elem, lambda symbol: self.variables[symbol].code.text)
+        return numbers.type_code(elem, lambda symbol: self.variable(symbol).code.text)
 
     def held_type(self, value: Value) -> Code:
-        return INDEX if value.magnitude is not None else self.type(value.elem)
+        return INDEX if value.narrow else self.type(value.elem)
 
     def literal(self, value: bool | int | float | str | None, elem: Elem = Prim.USIZE) -> Value:
         if not isinstance(value, int | float):
             return Value(literal(value), elem, constant=True)
-        magnitude = dim(abs(int(value))) if elem == Prim.USIZE and abs(value) < 2**30 else None
-        code, sign = numbers.number_code(value, elem), Sign.UNKNOWN if value < 0 else Sign.NATURAL
-        return Value(code, elem, constant=True, number=value, magnitude=magnitude, sign=sign)
+        code, narrow = numbers.number_code(value, elem), elem == Prim.USIZE and abs(value) < LARGEST_LITERAL
+        return Value(code, elem, constant=True, number=value, narrow=narrow, natural=value >= 0)
 
     def tensor(self, value: Value) -> Value:
         """`value`, with a type of its own."""
         if not value.constant:
             return value
-        return Value(call("tg.const", value.code, self.held_type(value)), value.elem, magnitude=value.magnitude)
+        return Value(call("tg.const", value.code, self.held_type(value)), value.elem, narrow=value.narrow)
 
     def exact(self, value: Value) -> Value:
         """`value`, held in the full width of its element type."""
-        if value.constant or value.magnitude is None:
-            return self.tensor(replace(value, magnitude=None))
-        return replace(value, code=value.code.method("to", numbers.I64), magnitude=None)
+        if value.constant or not value.narrow:
+            return self.tensor(replace(value, narrow=False))
+        return replace(value, code=value.code.method("to", numbers.I64), narrow=False)
 
     def named(self, value: Value, wish: str) -> Value:
         """`value`, in a variable if it is more than a name or a constant."""
@@ -123,9 +122,7 @@ class Elementwise:
         return value.spelt(Code(name))
 
     def common_order(self, values: Sequence[Value]) -> Order:
-        axes = {axis for value in values for axis in value.axes}
-        orders = {value.axes for value in values if len(value.axes) == len(axes)}
-        return orders.pop() if len(orders) == 1 else self.order(axes)
+        return self.order({axis for value in values for axis in value.axes})
 
     def conjunction(self, conditions: Sequence[Value], order: Order) -> Code | None:
         return chain("&", (condition.aligned(order) for condition in conditions)) if conditions else None
@@ -151,7 +148,7 @@ class Elementwise:
             return value
         self._follow(value, elem)
         code = numbers.conversion(self.tensor(value).code, value.elem, elem, self.type(elem))
-        return Value(code, elem, value.axes, zero=value.zero)
+        return Value(code, elem, value.axes)
 
     def _follow(self, value: Value, elem: Elem) -> None:
         if value.axes and value.elem in self._counting and possible(elem) & INTEGRAL:
@@ -165,19 +162,17 @@ class Elementwise:
             right = self._divisor(right, node)
         if op in ("<<", ">>"):
             right = self._shift_amount(right, elem, node)
-        # Zero padding on each axis marks what was read. Triton may shrink a broadcast to one element, with no pair.
-        if op == ">>" and elem == Prim.U16 and right.number is not None and left.axes and left.zero >= set(left.axes):
+        if isinstance(node, ShiftedRead) and elem == Prim.U16 and right.number is not None:
             return Value(call("tg.shift_right", left.code, right.code), elem, left.axes)
-        magnitude = None if compares else self._magnitude(op, [left, right])
-        order, codes = self._operands([left, right], narrow=compares or magnitude is not None)
-        code = self._infix(left, op, right, codes, narrow=magnitude is not None)
+        narrow = not compares and self._narrow(op, [left, right], node)
+        order, codes = self._operands([left, right], narrow=compares or bool(narrow))
+        code = self._infix(left, op, right, codes, bool(narrow))
         if compares:
             return Value(code, Prim.BOOL, order)
-        zero = left.zero & right.zero if op in ("+", "*") else frozenset()
-        code = numbers.rounded(code, elem, self.type(elem), is_sum=op in ("+", "-"))
-        sign = _sign(op, left, right, magnitude)
+        code = self._rounded(code, elem, is_sum=op in ("+", "-"))
+        natural = bool(narrow) and op != "-" and left.natural and (op == "%" or right.natural)
         in_runs = left.in_runs or right.in_runs or (op == "%" and bool(order))
-        return Value(code, elem, order, magnitude=magnitude, zero=zero, sign=sign, in_runs=in_runs)
+        return Value(code, elem, order, narrow=narrow, natural=natural, in_runs=in_runs)
 
     def _infix(self, left: Value, op: str, right: Value, codes: list[Code], narrow: bool) -> Code:
         """`left op right` on their lined-up `codes`, in a form that Triton and LLVM get right."""
@@ -204,10 +199,10 @@ class Elementwise:
         return op == "cdiv" or (op in ("<<", ">>") and not right.number)
 
     def where(self, condition: Value, then: Value, otherwise: Value) -> Value:
-        magnitude = self._magnitude("max", [then, otherwise])
-        if magnitude is None:
+        narrow = self._narrow("max", [then, otherwise])
+        if not narrow:
             then, otherwise = (arm if arm.constant else self.exact(arm) for arm in (then, otherwise))
-        hold = self.exact if magnitude is None else self.tensor
+        hold = self.exact if not narrow else self.tensor
         if not self._stands_bare(otherwise) or then.constant or possible(then.elem) & HALVES:
             otherwise = hold(otherwise)
         if not self._stands_bare(then) or possible(then.elem) & HALVES:
@@ -215,43 +210,48 @@ class Elementwise:
         values = [self.tensor(condition), then, otherwise]
         order = self.common_order(values)
         code = call("tl.where", *(value.aligned(order) for value in values))
-        return Value(code, then.elem, order, magnitude=magnitude, in_runs=bool(order))
+        return Value(code, then.elem, order, narrow=narrow, in_runs=bool(order))
 
     def _unary(self, op: str, value: Value) -> Value:
         if op == "!" and value.constant and value.elem == Prim.BOOL:
             return Value(prefix("not", value.code), Prim.BOOL, constant=True)
         if op == "!":
             return Value(prefix("~", self.exact(value).code), value.elem, value.axes)
-        value = replace(self.tensor(value), sign=Sign.UNKNOWN)
+        value = replace(self.tensor(value), natural=False)
         if value.axes and value.elem in self._counting and possible(value.elem) <= INTEGRAL:
             return value.spelt(call("tg.negated_positions", value.code))
         code = numbers.negation(numbers.widened(value.code, value.elem), value.elem)
-        return value.spelt(numbers.rounded(code, value.elem, self.type(value.elem)))
+        return value.spelt(self._rounded(code, value.elem))
 
     def _apply(self, name: str, args: list[Value], node: ir.Expr) -> Value:
         row = ELEMENTWISE[name]
         if name == "cdiv":
             args[1] = self._divisor(args[1], node)
-        magnitude = self._magnitude(name, args)
+        narrow = self._narrow(name, args)
         if args[0].elem != Prim.F32 or args[0].constant:
-            args = [self.exact(arg) if magnitude is None else self.tensor(arg) for arg in args]
+            args = [self.exact(arg) if not narrow else self.tensor(arg) for arg in args]
         if name == "fma":  # It rounds once, so halves are not widened.
             order = self.common_order(args)
             return Value(call(spellings.ELEMENTWISE[name], *(arg.aligned(order) for arg in args)), node.elem, order)
-        order, codes = self._operands(args, narrow=magnitude is not None)
+        order, codes = self._operands(args, bool(narrow))
         if name == "cdiv" and self._misleads(args[0], name, args[1]):
             codes[0] = call("tg.disguised", codes[0])
         code = call(spellings.ELEMENTWISE[name], *codes)
         if row.result == "same":
-            code = numbers.rounded(code, node.elem, self.type(node.elem))
-        zero = args[0].zero if row.keeps_zero else frozenset()
-        return Value(code, node.elem, order, magnitude=magnitude, zero=zero, in_runs=bool(order))
+            code = self._rounded(code, node.elem)
+        return Value(code, node.elem, order, narrow=narrow, in_runs=bool(order))
+
+    def _rounded(self, code: Code, elem: Elem, is_sum: bool = False) -> Code:
+        """The inverse of `numbers.widened`."""
+        if not possible(elem) & HALVES:
+            return code
+        return call("tg.round_sum", code, self.type(elem)) if is_sum else code.method("to", self.type(elem))
 
     def _operands(self, values: list[Value], narrow: bool) -> tuple[Order, list[Code]]:
         """The operands lined up and widened. At least one has the type in which the operation must run."""
         hold = self.tensor if narrow else self.exact
         values = [value if self._stands_bare(value) or not value.constant else hold(value) for value in values]
-        typed = [value for value in values if not value.constant and (narrow or value.magnitude is None)]
+        typed = [value for value in values if not value.constant and (narrow or not value.narrow)]
         if not typed:
             first = next((i for i, value in enumerate(values) if not value.constant), 0)
             values[first] = hold(values[first])
@@ -259,22 +259,10 @@ class Elementwise:
         return order, [v.code if v.constant else numbers.widened(v.aligned(order), v.elem) for v in values]
 
     def _stands_bare(self, value: Value) -> bool:
-        return value.constant and (value.magnitude is not None or numbers.may_stand_bare(value.number, value.elem))
+        return value.constant and (bool(value.narrow) or numbers.may_stand_bare(value.number, value.elem))
 
-    def _magnitude(self, op: str, values: list[Value]) -> Dim | None:
-        bounds = [value.magnitude for value in values if value.magnitude is not None]
-        if len(bounds) < len(values):
-            return None
-        if op in ("/", "cdiv", "abs", "%"):
-            return bounds[op == "%"]
-        if op not in ("+", "-", "*", "min", "max", "clamp"):
-            return None
-        bound = bounds[0] * bounds[1] if op == "*" else sum(bounds[1:], bounds[0])
-        if len(bound.terms) > _MOST_TERMS or any(len(m) > _MOST_TERMS or c >= 2**30 for m, c in bound.terms):
-            return None
-        if op in ("+", "-", "*"):
-            self.reach[bound] = None
-        return bound
+    def _narrow(self, op: str, values: list[Value], node: ir.Node | None = None) -> int:
+        return (op in NO_LARGER or isinstance(node, Narrow)) and all(value.narrow for value in values)
 
     def _divisor(self, value: Value, node: ir.Node) -> Value:
         if value.number or not possible(value.elem) & INTEGRAL:
@@ -295,9 +283,3 @@ class Elementwise:
         # To LLVM an oversized shift is no value at all, and would spoil each mask that is made from it.
         value = self.cast(value, shifted)
         return value.spelt(infix(value.code, "&", infix(bits, "-", literal(1))))
-
-
-def _sign(op: str, left: Value, right: Value, magnitude: Dim | None) -> Sign:
-    if op == "-" or magnitude is None:
-        return Sign.UNKNOWN
-    return left.sign if op == "%" else max(left.sign, right.sign)

@@ -1,41 +1,42 @@
-"""A launch site: the kernels of one `par for`, and the table from which the runtime chooses among them."""
+"""The table of a launch site, from which the runtime chooses among its kernels. See `runtime/schedules/table.py`."""
 
 from dataclasses import replace
 
 from tgc.codegen.host.expressions import polynomial
-from tgc.codegen.interface import Interface, capture, type_symbols
-from tgc.codegen.lower import numbers
-from tgc.codegen.lower.accesses import Touch
-from tgc.codegen.lower.kernel import Kernel, carrier, lower_kernel
-from tgc.codegen.lower.tiles import Product
-from tgc.codegen.output import Output, digest
-from tgc.codegen.schedule import Strategy, facts, notes, strategies
-from tgc.codegen.text import Code, call, list_of, literal, place, tuple_of
+from tgc.codegen.output import digest
+from tgc.codegen.plan import Plan
+from tgc.codegen.plan.checks import Check, Tree
+from tgc.codegen.plan.interface import Interface, carrier, type_symbols
+from tgc.codegen.plan.nodes import Product, Route
+from tgc.codegen.plan.tma import sliding
+from tgc.codegen.schedule import Strategy
+from tgc.codegen.text import Code, call, file_name, list_of, literal, tuple_of
+from tgc.codegen.triton import numbers
+from tgc.codegen.triton.kernel import Printed
 from tgc.dsl import ir
 from tgc.dsl.core.dims import Atom, Dim, dim
+from tgc.dsl.core.elements import Prim, possible
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.core.types import USIZE, Tile
 from tgc.dsl.ir import analysis
 from tgc.dsl.ir.evaluate import as_dim
 
+Built = list[tuple[Strategy, list[tuple[Plan, Printed]]]]
 
-def emit_site(source: ir.ParFor, function: ir.Function, output: Output) -> tuple[str, Interface]:
-    """Adds the site to `output`. Returns its name, and what its `launch` takes."""
-    loop, interface = capture(source, function, output.names)
-    stem, rows, identity = function.symbol.name, [], []
-    site = f"{stem} ({place(loop.span)})"
-    notes.begin(site)
-    for strategy in strategies(loop):
-        own = interface.extended(strategy)
-        lowered = [lower_kernel(output.names.fresh(f"{stem}_{role}"), k, own) for role, k in strategy.kernels.items()]
-        tables = {kernel.name: _Table(kernel, own).fields() for kernel in lowered}
-        kernels = [call("rt.Kernel", kernel.name, **tables[kernel.name], checks=_checks(kernel)) for kernel in lowered]
-        rows.append(_strategy(strategy, kernels, own))
-        output.kernels += [kernel.text for kernel in lowered]
-        # Loops that differ only in their tables, as in a fixed tile size, admit other configurations.
-        identity += [call(kernel.code, **tables[kernel.name]).text for kernel in lowered]
-    names = interface.names
-    table = call(
+
+def site_table(site: str, loop: ir.ParFor, interface: Interface, built: Built) -> Code:
+    rows, identity, names = [], [], interface.names
+    for strategy, kernels in built:
+        described = []
+        for plan, printed in kernels:
+            table = _KernelTable(plan, printed)
+            fields = table.fields()
+            # Checks cite lines, so they are no part of the digest. The rest is: loops that differ only in their tables,
+            # as in a fixed tile size, admit other configurations.
+            identity.append(call(printed.code, **fields).text)
+            described.append(call("rt.Kernel", printed.name, **fields, checks=table.checks()))
+        rows.append(_strategy(strategy, described, kernels[0][0].interface))
+    return call(
         "rt.Loop",
         literal(site),
         literal(digest(*identity)),
@@ -45,14 +46,6 @@ def emit_site(source: ir.ParFor, function: ir.Function, output: Output) -> tuple
         constants=list_of(literal(names[symbol]) for symbol in interface.constants),
         strategies=list_of(rows),
     )
-    name = output.names.fresh(f"{stem}_loop")
-    output.add_table(name, table)
-    return name, interface
-
-
-def _checks(kernel: Kernel) -> Code | None:
-    """They cite lines, so they are no part of the site's digest."""
-    return tuple_of(kernel.lowering.checks) if kernel.lowering.checks else None
 
 
 def _dictionary(items: dict[str, Code]) -> Code | None:
@@ -125,49 +118,53 @@ def _late(code: Code) -> Code:
     return Code(f"lambda of: {code}")
 
 
-class _Table:
+class _KernelTable:
     """What the cost model and the launcher need to know about one kernel."""
 
-    def __init__(self, kernel: Kernel, interface: Interface) -> None:
-        self._kernel, self._interface, self._lowering = kernel, interface, kernel.lowering
+    def __init__(self, plan: Plan, printed: Printed) -> None:
+        self._plan, self._interface, self._names = plan, plan.interface, printed.names
         self._axes: dict[str, Code] = {}
-        for over in kernel.loop.over:
+        for over in plan.grid.over:
             self._add_axis(over, "grid")
-        for node in ir.walk(kernel.loop.body):
+        for node in ir.walk(plan.kernel.body):
             if isinstance(node, ir.For):
                 self._add_axis(node.over, "loop")
             elif isinstance(node, ir.Whole):
                 self._add(node.axis, node.extent, "whole")
 
     def fields(self) -> dict[str, Code | None]:
-        lowering, names = self._lowering, self._interface.names
-
         def size(atom: Atom) -> Code:
             assert isinstance(atom, Symbol)
-            return Code(f"of.{names[atom]}")
+            return Code(self._known(atom))
 
-        reach = [polynomial(bound, size) for bound in lowering.reach if bound.constant is None]
+        plan = self._plan
+        reach = [polynomial(bound, size) for bound in plan.reach if bound.constant is None]
         return {
             "axes": list_of(self._axes.values()),
-            "blocks": list_of(map(self._names, lowering.shapes)),
-            "accesses": list_of(map(self._access, lowering.touches)),
-            "dots": list_of(map(self._dot, lowering.products)) if lowering.products else None,
+            "blocks": list_of(map(self._listed, plan.blocks)),
+            "accesses": list_of(map(self._access, plan.routes)),
+            "dots": list_of(map(self._dot, plan.products)) if plan.products else None,
             "reach": _late(list_of(reach)) if reach else None,
             "tuning": _dictionary(self._tuning()),
         }
 
+    def checks(self) -> Code | None:
+        return tuple_of(map(self._check, self._plan.checks)) if self._plan.checks else None
+
     def _tuning(self) -> dict[str, Code]:
         tuning: dict[str, Code] = {}
-        for key, values in self._kernel.loop.tuning:
-            axes = [self._name(axis) for axis in self._lowering.axes if axis.name == key]
+        for key, values in self._plan.kernel.tuning:
+            axes = [self._name(axis) for axis in self._plan.axes if axis.name == key]
             tuning |= dict.fromkeys([key] if key in ("num_warps", "num_stages") else axes, tuple_of(values))
         return tuning
 
-    def _name(self, symbol: Symbol) -> str:
-        state = self._lowering.axes.get(symbol)
-        return state.name if state else self._lowering.names[symbol]
+    def _known(self, symbol: Symbol) -> str:
+        return f"of.{self._interface.names[symbol]}"
 
-    def _names(self, symbols: tuple[Symbol, ...]) -> Code:
+    def _name(self, symbol: Symbol) -> str:
+        return self._names.axes.get(symbol) or self._names[symbol]
+
+    def _listed(self, symbols: tuple[Symbol, ...]) -> Code:
         return tuple_of(literal(name) for name in map(self._name, symbols) if name in self._axes)
 
     def _add(self, symbol: Symbol, extent: Dim, role: str, **more: object) -> None:
@@ -182,52 +179,72 @@ class _Table:
             self._add(over.symbol, over.extent, role, tail=literal(self._name(over.tail)))
             self._add(over.tail, over.extent, "tail")
         elif isinstance(over, ir.Tiles):
-            size = over.size and _size(over.size, self._interface)
-            parent = over.parent and literal(self._name(over.parent))
-            bounds, flag = self._lowering.axes[over.symbol].bounds, facts.bounding_flag(over)
-            is_flagged = bounds and flag in self._interface.constants
-            more = {
-                "in_parts": bool(over.part) or None,
-                "bounds": self._names(tuple(sorted(bounds))) if bounds else None,
-                "bounded_if": literal(self._interface.names[flag]) if flag and is_flagged else None,
-            }
-            self._add(over.symbol, over.extent, role, size=size, parent=parent, **more)
+            axis = self._plan.axes[over.symbol]
+            flag = axis.bounded_if if axis.bounds and axis.bounded_if in self._interface.constants else None
+            self._add(
+                over.symbol,
+                over.extent,
+                role,
+                size=over.size and _size(over.size, self._interface),
+                parent=over.parent and literal(self._name(over.parent)),
+                in_parts=bool(over.part) or None,
+                bounds=self._listed(tuple(sorted(axis.bounds))) if axis.bounds else None,
+                bounded_if=flag and literal(self._interface.names[flag]),
+            )
         elif (extent := as_dim(replace(over.stop, type=USIZE), dim)) and self._interface.knows(extent):
             in_parts = isinstance(over.step, ir.Var) and over.step.symbol is self._interface.parts
             self._add(over.symbol, extent, role, size=1, in_parts=in_parts or None)
 
-    def _access(self, touch: Touch) -> Code:
-        along = (name if s and (name := self._name(s)) in self._axes else None for s in touch.along)
-        tma = touch.descriptor and call(
+    def _access(self, route: Route) -> Code:
+        def along(index: ir.Expr) -> Code:
+            mover = index.symbol if isinstance(index, ir.Var) and not index.axes else sliding(index)
+            return literal(name if mover and (name := self._name(mover)) in self._axes else None)
+
+        tma = route.descriptor and call(
             "rt.Descriptor",
-            literal(touch.descriptor.name),
-            touch.descriptor.rows,
-            touch.descriptor.columns,
-            shifted=tuple_of(sorted(touch.descriptor.shifted)) if touch.descriptor.shifted else None,
+            literal(self._names.descriptors[route.descriptor]),
+            route.descriptor.rows,
+            route.descriptor.columns,
+            shifted=tuple_of(sorted(route.descriptor.shifted)) if route.descriptor.shifted else None,
         )
         return call(
             "rt.Access",
-            literal(self._interface.names[touch.tensor]),
-            literal(touch.kind),
-            self._names(touch.axes),
-            along=tuple_of(map(literal, along)),
-            loops=self._names(touch.loops) if touch.loops else None,
+            literal(self._interface.names[analysis.tensor_of(route)]),
+            literal(route.kind),
+            self._listed(route.order),
+            along=tuple_of(along(subscript.value) for subscript in route.subscripts),
+            loops=self._listed(route.loops) if route.loops else None,
             tma=tma,
         )
 
     def _dot(self, product: Product) -> Code:
-        names = self._interface.names
-        dtype = numbers.type_code(product.elem, lambda symbol: f"of.{names[symbol]}")
-        precision = product.precision
-        if precision and precision.text.isidentifier():
-            precision = _late(Code(f"of.{precision}"))
-        elif precision:
-            precision = _late(precision) if precision.text.startswith('"') else None
-        axes = (literal(self._name(axis)) for axis in (product.rows, product.columns, product.inner))
+        precision = None
+        if Prim.F32 in possible(product.left.elem):
+            precision = self._constant(product.precision) if product.precision else _late(Code("of.PRECISION"))
         return call(
             "rt.Dot",
-            *axes,
-            _late(dtype),
+            *(literal(self._name(axis)) for axis in (product.rows, product.columns, product.axis)),
+            _late(numbers.type_code(product.left.elem, self._known)),
             precision=precision,
-            loops=self._names(product.loops) if product.loops else None,
+            loops=self._listed(product.loops) if product.loops else None,
         )
+
+    def _constant(self, node: ir.Expr) -> Code | None:
+        match node:
+            case ir.Const(value):
+                return _late(literal(value))
+            case ir.Var(symbol) if symbol in self._interface.constants:
+                return _late(Code(self._known(symbol)))
+        return None
+
+    def _check(self, check: Check) -> Code:
+        where = f"{file_name(check.file)}:{check.line}"
+        if check.dimension:
+            where += f": dimension {check.dimension[1]} of `{check.dimension[0].name}`"
+        index = [self._tree(check.index)] if check.dimension else []
+        return call("rt.Check", literal(check.kind), literal(where), self._tree(check.size), *index)
+
+    def _tree(self, tree: Tree) -> Code:
+        if isinstance(tree, tuple):
+            return tuple_of((literal(tree[0]), self._tree(tree[1]), self._tree(tree[2])))
+        return literal(self._interface.names[tree] if isinstance(tree, Symbol) else tree)

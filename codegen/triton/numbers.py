@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable
 
-from tgc.codegen.lower.values import Value
 from tgc.codegen.text import Code, call, infix, literal, prefix
+from tgc.codegen.triton.values import Value
 from tgc.dsl.core import elements
 from tgc.dsl.core.elements import FP8, HALVES, INTEGRAL, REAL, Elem, Prim, possible
 from tgc.dsl.core.symbols import Symbol
@@ -50,13 +50,6 @@ def widened(code: Code, elem: Elem) -> Code:
     if not kinds & HALVES:
         return code
     return code.method("to", F32) if kinds <= elements.FLOAT else call("tg.widen", code)
-
-
-def rounded(code: Code, elem: Elem, target: Code, is_sum: bool = False) -> Code:
-    """The inverse of `widened`."""
-    if not possible(elem) & HALVES:
-        return code
-    return call("tg.round_sum", code, target) if is_sum else code.method("to", target)
 
 
 def operation(op: str, left: Code, right: Code, elem: Elem) -> Code:

@@ -1,54 +1,65 @@
-"""What an integer may be, as a tree over the kernel's sizes that each launch evaluates. See Note [Strays]."""
+"""The checks of a kernel, each with what its integer may be, so that a launch can skip it. See Note [Strays]."""
 
-from tgc.codegen.interface import Interface
-from tgc.codegen.text import Code, literal, tuple_of
+from dataclasses import dataclass
+from typing import Literal
+
+from tgc.codegen.plan.interface import Interface
 from tgc.dsl import ir
-from tgc.dsl.core.dims import Dim
 from tgc.dsl.core.elements import Prim
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.core.types import USIZE, Tile
 
-_UNKNOWN = literal(None)
-_LONGEST = 400
-"""Characters. A tree may double with each `let`."""
+Tree = Symbol | int | tuple[str, "Tree", "Tree"] | None
+"""A size of the kernel, an operation on two trees, or anything at all. The operation `..` is a range."""
+_MOST_LEAVES = 32
+"""A tree may double with each `let`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    """A test of an integer, which cannot fail where `index` lies in `0..size`."""
+
+    kind: Literal["index", "offset", "position"]
+    file: str
+    line: int
+    size: Symbol | int
+    index: Tree = None
+    dimension: tuple[Symbol, int] | None = None
+    """The tensor that it indexes, and where."""
 
 
 class Bounds:
     """It covers the real lanes of `usize` and i64 values, and takes no condition into account."""
 
     def __init__(self, kernel: ir.ParFor, interface: Interface) -> None:
-        self._interface = interface
+        self._interface, self._size = interface, interface.size
         sizes = [*interface.sizes, *(symbol for symbol, of in interface.constants.items() if of == USIZE)]
-        self._variables = {symbol: literal(interface.names[symbol]) for symbol in sizes}
-        self._extents: dict[Symbol, Code] = {}
-        self._tile_sizes: dict[Symbol, Code] = {}
+        self._variables: dict[Symbol, Tree] = {symbol: symbol for symbol in sizes}
+        self._extents: dict[Symbol, Tree] = {}
+        self._tile_sizes: dict[Symbol, Tree] = {}
         self._ranged = {over.symbol for over in ir.find(kernel.over, ir.Tiles) if over.lo or over.hi}
         for node in ir.walk(kernel):
             self._define(node)
 
-    def size(self, size: Dim) -> Code:
-        held = self._interface.size(size)
-        return literal(held if isinstance(held, int) else self._interface.names[held])
-
-    def of(self, node: ir.Expr) -> Code:
+    def of(self, node: ir.Expr) -> Tree:
         if not isinstance(node.type, Tile) or node.elem not in (Prim.USIZE, Prim.I64):
-            return _UNKNOWN
+            return None
         match node:
             case ir.Const(int(number)):
-                return literal(number)
+                return number
             case ir.Size(size):
-                return self.size(size)
+                return self._size(size)
             case ir.Var(symbol):
-                return self._variables.get(symbol, _UNKNOWN)
+                return self._variables.get(symbol)
             # The header of a `par for` may ask where an empty tile lies.
             case ir.AxisQuery("start" | "end", axis) if axis in self._ranged:
-                return _node("or", literal(0), self._extents[axis])
+                return _node("or", 0, self._extents[axis])
             case ir.Positions(axis) | ir.AxisQuery("start", axis):
                 return self._positions(axis)
             case ir.AxisQuery("tile", axis):
-                return _node("/", self._positions(axis), self._tile_sizes.get(axis, _UNKNOWN))
+                return _node("/", self._positions(axis), self._tile_sizes.get(axis))
             case ir.AxisQuery("end", axis):
-                return _node("min", _node("+", self._positions(axis), literal(1)), self._extents[axis])
+                return _node("min", _node("+", self._positions(axis), 1), self._extents[axis])
             case ir.Broadcast(operand) | ir.Cast(operand):
                 return self.of(operand)
             case ir.Binary("+" | "-" | "*" | "/" | "%" as op, left, right):
@@ -59,10 +70,10 @@ class Bounds:
                 return _node("min", _node("max", self.of(value), self.of(low)), self.of(high))
             case ir.Select(_, then, otherwise):
                 return _node("or", self.of(then), self.of(otherwise))
-        return _UNKNOWN
+        return None
 
-    def _positions(self, axis: Symbol) -> Code:
-        return _node("..", literal(0), self._extents[axis])
+    def _positions(self, axis: Symbol) -> Tree:
+        return _node("..", 0, self._extents[axis])
 
     def _define(self, node: ir.Node) -> None:
         match node:
@@ -72,17 +83,17 @@ class Bounds:
             case ir.Range(symbol, start, stop, step, inclusive=False) if self._is_positive(step):
                 self._variables[symbol] = _node("..", self.of(start), self.of(stop))
             case ir.Whole(axis, extent):
-                self._extents[axis] = self.size(extent)
+                self._extents[axis] = self._size(extent)
             case ir.Twin(axis, of):
                 self._extents[axis] = self._extents[of]
             case ir.Segments(axis, extent, run, runs):
-                self._extents[axis] = self.size(extent)
-                self._variables[run] = _node("..", literal(0), self.size(runs))
+                self._extents[axis] = self._size(extent)
+                self._variables[run] = _node("..", 0, self._size(runs))
             case ir.Tiles(axis, extent, size):
-                self._extents[axis] = self.size(extent)
-                self._tile_sizes[axis] = self.size(size) if size else _UNKNOWN
+                self._extents[axis] = self._size(extent)
+                self._tile_sizes[axis] = self._size(size) if size else None
                 if isinstance(node, ir.Jammed):
-                    self._extents[node.tail] = self.size(extent)
+                    self._extents[node.tail] = self._size(extent)
 
     def _is_positive(self, step: ir.Expr | None) -> bool:
         match step:
@@ -93,6 +104,9 @@ class Bounds:
         return step is None
 
 
-def _node(op: str, left: Code, right: Code) -> Code:
-    tree = tuple_of((literal(op), left, right))
-    return tree if len(tree.text) <= _LONGEST else _UNKNOWN
+def _node(op: str, left: Tree, right: Tree) -> Tree:
+    return (op, left, right) if _leaves(left) + _leaves(right) <= _MOST_LEAVES else None
+
+
+def _leaves(tree: Tree) -> int:
+    return _leaves(tree[1]) + _leaves(tree[2]) if isinstance(tree, tuple) else 1

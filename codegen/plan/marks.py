@@ -19,7 +19,7 @@ from tgc.dsl.ir.walk import children
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Mark:
+class MarkedRead:
     """For the index `at` of `load`."""
 
     load: ir.Load
@@ -38,7 +38,7 @@ class Mark:
         return _reaches(self.load, self.dependents, value)
 
 
-def find_marks(kernel: ir.ParFor) -> Iterator[Mark]:
+def marked_reads(kernel: ir.ParFor) -> Iterator[MarkedRead]:
     operands = [(dot.left, dot.right) for dot in ir.find(kernel, ir.Dot)]
     if not operands:
         return
@@ -59,14 +59,7 @@ def find_marks(kernel: ir.ParFor) -> Iterator[Mark]:
         if _reaches(load, dependents, operands):
             home = next(body for body in reversed(bodies) if dependents <= analysis.bound(body))
             for at in computed:
-                yield Mark(load, at, load.access.subscripts[at].value.axes | guarded, dependents, home)
-
-
-def mixed_axes(kernel: ir.ParFor) -> set[Symbol]:
-    """Those along which a value may pass from one position to another."""
-    mixing = ir.Reduce | ir.Dot | ir.Cumsum | ir.Scan | ir.At
-    renamed = {axis for node in ir.find(kernel, ir.Rename) for axis in (node.old, node.new)}
-    return renamed | {node.axis for node in ir.walk(kernel) if isinstance(node, mixing)}
+                yield MarkedRead(load, at, load.access.subscripts[at].value.axes | guarded, dependents, home)
 
 
 def _reaches(load: ir.Load, dependents: frozenset[Symbol], root: object) -> bool:

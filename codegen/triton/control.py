@@ -5,10 +5,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
 
-from tgc.codegen.lower.elementwise import Elementwise
-from tgc.codegen.lower.values import Order, Value
 from tgc.codegen.names import Names
+from tgc.codegen.plan.nodes import Order
 from tgc.codegen.text import Code, call, citation, infix, prefix
+from tgc.codegen.triton.elementwise import Elementwise
+from tgc.codegen.triton.values import Value
 from tgc.dsl import ir
 from tgc.dsl.core.elements import Prim
 from tgc.dsl.core.symbols import Symbol
@@ -29,6 +30,8 @@ class Control(Elementwise):
         super().__init__(names, variables)
         self.branches = True
         """Whether a scalar condition makes a real branch. If not, both arms run, as they do for a tile."""
+        self.depth = 0
+        """How many `for` loops enclose the code at hand."""
         self._depths: dict[Symbol, int] = {}
         self._numbers_of_tests = count(1)
         self._settled = {symbol for symbol, value in variables.items() if value.constant}
@@ -45,6 +48,15 @@ class Control(Elementwise):
         """Whether a real branch becomes two, each with no `else`."""
         return False
 
+    def loop_options(self, loop: ir.For) -> dict[str, object]:
+        return {}
+
+    @contextmanager
+    def looping(self) -> Iterator[None]:
+        self.depth += 1
+        yield
+        self.depth -= 1
+
     def body(self, statements: ir.Body) -> None:
         assigns = ir.find(statements if any(getattr(each, "mutable", False) for each in statements) else (), ir.Assign)
         varying = {assign.symbol for assign in assigns if not isinstance(assign.value, ir.Const)}
@@ -53,20 +65,20 @@ class Control(Elementwise):
             if isinstance(statement, ir.Let) and statement.symbol not in varying and self._is_settled(statement.value):
                 self._settled.add(statement.symbol)
             if isinstance(statement, ir.Declare) and self._selects(statements[at + 1 :]):
-                self._assign(statement.symbol, self.literal(0, self.variables[statement.symbol].elem))
+                self.assign(statement.symbol, self.literal(0, self.variables[statement.symbol].elem))
 
     def statement(self, node: ir.Stmt) -> None:
         match node:
             case ir.Let(symbol, value, mutable=True):
                 lowered = self.expression(value)
                 self._declare(symbol, Tile(lowered.elem, value.axes))
-                self._assign(symbol, lowered)
+                self.assign(symbol, lowered)
             case ir.Let(symbol, value):
                 self.bind(symbol, self.expression(value))
             case ir.Declare(symbol, Tile() as tile):
                 self._declare(symbol, tile)
             case ir.Assign(symbol, value):
-                self._assign(symbol, self.expression(value))
+                self.assign(symbol, self.expression(value))
             case ir.Evaluate(value):
                 self.expression(value)
             case ir.If():
@@ -77,7 +89,7 @@ class Control(Elementwise):
                 self._while(condition, body)
             case ir.For(ir.Range() as over, body):
                 self.lines.comment(citation(node.span))
-                with self.counting(over):
+                with self.counting(over, **self.loop_options(node)), self.looping():
                     self.body(body)
             case _:
                 raise InternalError(f"no lowering for {type(node).__name__}")
@@ -91,7 +103,7 @@ class Control(Elementwise):
             self._declare(result, Tile(node.elem, node.axes))
             for header, arm in ((f"if {condition.code}", node.then), ("else", node.otherwise)):
                 with self.lines.block(header):
-                    self._assign(result, self.expression(arm))
+                    self.assign(result, self.expression(arm))
             return self.variables[result]
         if any(isinstance(n, ir.Load | ir.Binary | ir.Apply) for n in ir.walk((node.then, node.otherwise))):
             condition = self.named(condition, "condition")
@@ -115,15 +127,14 @@ class Control(Elementwise):
     def counting(self, over: ir.Range, **options: object) -> Iterator[None]:
         start, stop = self.expression(over.start), self.expression(over.stop)
         step = self.expression(over.step) if over.step else self.literal(1, start.elem)
-        narrow = start.magnitude is not None and stop.magnitude is not None and step.magnitude is not None
+        narrow = bool(start.narrow and stop.narrow and step.narrow)
         # The counter takes one step past the last turn, and must not overflow there.
         if narrow and not (over.reverse or over.inclusive) and 0 < (step.number or 0) <= _LONGEST_STEP:
-            assert start.magnitude is not None and stop.magnitude is not None
-            bounds = [start.code, (self.tensor(stop) if start.constant else stop).code] + [step.code] * (
-                step.number != 1
-            )
+            bounds = [start.code, (self.tensor(stop) if start.constant else stop).code]
+            if step.number != 1:
+                bounds.append(step.code)
             name = self.names[over.symbol]
-            self.variables[over.symbol] = Value(Code(name), Prim.USIZE, magnitude=start.magnitude + stop.magnitude)
+            self.variables[over.symbol] = Value(Code(name), Prim.USIZE, narrow=True)
             with self.lines.block(f"for {name} in {call('tl.range', *bounds, **options)}"):
                 yield
             return
@@ -135,8 +146,7 @@ class Control(Elementwise):
         with self.lines.block(f"for {turn} in {call('tl.range', turns.code, **options)}"):
             steps = Code(f"({turns.code} - 1 - {turn})" if over.reverse else turn)
             offset = infix(steps, "*", step.code).method("to", self.held_type(first))
-            magnitude = start.magnitude + stop.magnitude if narrow and start.magnitude and stop.magnitude else None
-            self.bind(over.symbol, Value(infix(first.code, "+", offset), start.elem, magnitude=magnitude))
+            self.bind(over.symbol, Value(infix(first.code, "+", offset), start.elem, narrow=narrow))
             yield
 
     def _turns(self, over: ir.Range, start: Value, stop: Value, step: Value) -> Value:
@@ -153,11 +163,11 @@ class Control(Elementwise):
         self.variables[symbol] = Value(Code(self.names[symbol]), tile.elem, self.order(tile.axes))
         self._depths[symbol] = len(self.guards)
 
-    def _assign(self, symbol: Symbol, value: Value) -> None:
+    def assign(self, symbol: Symbol, value: Value) -> None:
         variable = self.variables[symbol]
         for guard in reversed(self.guards[self._depths[symbol] :]):
             value = self.where(guard, value, variable)
-        value = replace(value, magnitude=None) if value.constant else self.exact(value)
+        value = replace(value, narrow=False) if value.constant else self.exact(value)
         self.lines.add(f"{variable.code} = {self.spread(value, variable.axes).code}")
 
     def _selects(self, statements: ir.Body) -> bool:
@@ -193,10 +203,10 @@ class Control(Elementwise):
     def _while(self, condition: ir.Expr, body: ir.Body) -> None:
         again = Symbol("again", condition.span)
         self._declare(again, Tile(Prim.BOOL))
-        self._assign(again, self.expression(condition))
+        self.assign(again, self.expression(condition))
         with self.lines.block(f"while {self._at_run_time(self.variables[again])}"):
             self.body(body)
-            self._assign(again, self.expression(condition))
+            self.assign(again, self.expression(condition))
 
 
 def _negated(condition: Value) -> Value:

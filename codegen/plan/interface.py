@@ -10,13 +10,14 @@ from tgc.dsl.core import elements, types
 from tgc.dsl.core.dims import Dim, dim
 from tgc.dsl.core.elements import Prim
 from tgc.dsl.core.symbols import Symbol
-from tgc.dsl.core.types import BOOL, USIZE, Tensor, Tile, Type
+from tgc.dsl.core.types import BOOL, USIZE, Extent, Tensor, Tile, Type
 from tgc.dsl.flatten.hoisting import inlined
 from tgc.dsl.ir import analysis, build
 from tgc.dsl.ir.evaluate import as_dim
 from tgc.grammar.source import Span
 
 _WORDS = {"+": "plus", "-": "minus", "*": "x", "/": "div", "%": "mod"}
+_CARRIERS = {Prim.F32: "fp32", Prim.F64: "fp64", Prim.I32: "i32", Prim.I64: "i64", Prim.USIZE: "i64"}
 OPTIONS = ("INDEX", "PERSISTENT", "FLATTEN", "GROUP", "STAGES", "PRECISION", "CHECKS")
 """The constants that the runtime gives to any kernel that names them."""
 
@@ -51,6 +52,9 @@ class Interface:
             own.sizes.append(strategy.parts)
         return own
 
+    def shape(self, access: ir.Access) -> tuple[Extent, ...]:
+        return self.tensors[analysis.tensor_of(access)].shape or ()
+
     def knows(self, size: Dim) -> bool:
         held = size.symbol or self.dims.get(size)
         return size.constant is not None or held in self.sizes or held in self.constants
@@ -62,6 +66,13 @@ class Interface:
 
 def stride_name(tensor: str, position: int) -> str:
     return f"{tensor}_stride{position}"
+
+
+def carrier(of: Type) -> str | None:
+    """Triton's name for a scalar that a launch passes as it is. Any other travels in 64 bits."""
+    scalar = unwrapped(of)
+    assert isinstance(scalar, Tile)
+    return _CARRIERS.get(scalar.elem) if isinstance(scalar.elem, Prim) else None
 
 
 def unwrapped(of: Type) -> Type:
@@ -169,8 +180,8 @@ def _dims(loop: ir.ParFor, interface: Interface) -> list[Dim]:
             case ir.Segments():
                 found += [node.extent, node.runs]
             case ir.Access():
-                shape = interface.tensors[analysis.tensor_of(node)].shape or ()
-                found += [entry.size for entry, s in zip(shape, node.subscripts, strict=True) if not s.proven]
+                entries = zip(interface.shape(node), node.subscripts, strict=True)
+                found += [entry.size for entry, subscript in entries if not subscript.proven]
     return found
 
 
@@ -195,4 +206,6 @@ def type_symbols(loop: ir.Node) -> set[Symbol]:
 def _spelling(size: Dim) -> str:
     """`D / 2` is named `D_div_2`."""
     words = [_WORDS.get(token, token) for token in re.findall(r"\w+|[-+*/%]", str(size))]
-    return "_".join(["size"] * words[0].isdigit() + words) if len(words) <= 7 else "size"
+    if len(words) > 7:
+        return "size"
+    return "_".join(["size", *words] if words[0].isdigit() else words)

@@ -2,32 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from enum import IntEnum, auto
 
+from tgc.codegen.plan.nodes import Order
 from tgc.codegen.text import Code
-from tgc.dsl.core.dims import Dim
 from tgc.dsl.core.elements import Elem
 from tgc.dsl.core.symbols import Symbol
-
-Order = tuple[Symbol, ...]
-
-
-class Sign(IntEnum):
-    """What is known of an integer's sign. A sum or a product has the greater of its operands'."""
-
-    NATURAL = auto()
-    UNKNOWN = auto()
 
 
 @dataclass(frozen=True, slots=True)
 class Value:
-    """`code` gives a block with one full dimension for each of `axes`, in that order.
-
-    Note [Index width]
-    A `usize` behaves as 64 bits. One with a `magnitude` is held in the kernel's `INDEX` type instead, which is 32 bits
-    wide when the launch finds that all such bounds allow it. The bound is a polynomial in the absolute values of the
-    kernel's sizes. It does not cover padding, whose values nothing can observe. Any other `usize` is held in 64 bits.
-    """
+    """`code` gives a block with one full dimension for each of `axes`, in that order."""
 
     code: Code
     elem: Elem
@@ -36,10 +20,10 @@ class Value:
     """Whether it is a Python value while Triton compiles, and so has no type of its own."""
     number: bool | int | float | None = None
     """The value of a literal."""
-    magnitude: Dim | None = None
-    zero: frozenset[Symbol] = frozenset()
-    """The axes whose padding is known to hold 0."""
-    sign: Sign = Sign.UNKNOWN
+    narrow: int = False
+    """Whether it is held in `INDEX`: see Note [Index width]. In a pointer kernel, the number of its interval."""
+    natural: bool = False
+    """Whether it is known not to be negative."""
     in_runs: bool = False
     """Whether it may count up in runs that are shorter than its tile. See Note [Sums of positions]."""
 
@@ -53,6 +37,9 @@ class Value:
         if len(own) < len(order):
             code = code.then(f"[{', '.join(':' if axis in own else 'None' for axis in order)}]")
         return code
+
+    def without(self, axis: Symbol) -> Order:
+        return tuple(other for other in self.axes if other is not axis)
 
     def spelt(self, code: Code) -> "Value":
         return replace(self, code=code)

@@ -1,0 +1,131 @@
+"""Reads, writes and atomics. One function builds every address and mask."""
+
+from typing import NamedTuple
+
+from tgc.codegen.plan.interface import stride_name
+from tgc.codegen.plan.nodes import Route, route_of
+from tgc.codegen.text import Code, call, citation, infix, literal, tuple_of
+from tgc.codegen.triton import checks, numbers
+from tgc.codegen.triton.tiles import TilePrinter
+from tgc.codegen.triton.values import Value
+from tgc.dsl import ir
+from tgc.dsl.core.elements import FP8, INTEGRAL, Prim, possible
+from tgc.dsl.core.types import UNIT
+from tgc.dsl.ir import analysis
+
+
+class Indices(NamedTuple):
+    values: list[Value]
+    inside: list[Value]
+    """Which lanes are in range, for each index that is not proven to be."""
+    strays: dict[int, Value]
+    """The lanes that fail each check, by its number."""
+
+
+def load(printer: TilePrinter, node: ir.Load, name: str | None = None) -> Value:
+    """Reads into a variable. Without a `fill`, what is masked reads as 0."""
+    route = route_of(node)
+    fill, order = node.fill and printer.expression(node.fill), route.order
+    found = indices(printer, route)
+    pointer, mask = address(printer, route, found)
+    zero = literal(0.0 if possible(node.elem) & FP8 or not possible(node.elem) & INTEGRAL else 0)
+    other = printer.exact(fill).aligned(order) if fill else zero
+    name = name or printer.names.fresh(f"{analysis.tensor_of(route).name}_{'tile' if order else 'value'}")
+    read = call("tl.load", pointer, mask=mask, other=mask and other)
+    if fill and mask and not numbers.is_sound_other(fill):
+        mask = printer.named(Value(mask, Prim.BOOL, order), "inside").code
+        read = call("tl.where", mask, call("tl.load", pointer, mask=mask, other=zero), other)
+    if route.descriptor:
+        by_tma = call("tg.load_tile", *block(printer, route))
+        _either(printer, route, f"{name} = {read}", f"{name} = {by_tma}")
+    else:
+        printer.lines.add(f"{name} = {read}")
+    value = Value(Code(name), node.elem, order)
+    checks.after_read(printer, route, found.strays, value)
+    return value
+
+
+def store(printer: TilePrinter, node: ir.Store, by_tma: str = "tg.store_tile", *before: object) -> None:
+    printer.lines.comment(citation(node.span))
+    route, value = route_of(node), checks.written(printer, node)
+    pointer, mask = address(printer, route, indices(printer, route))
+    if route.descriptor:
+        value = printer.named(printer.spread(value, route.order), f"{analysis.tensor_of(route).name}_tile")
+        described = call(by_tma, *before, *block(printer, route), value.code)
+        _either(printer, route, call("tl.store", pointer, value.code, mask=mask), described)
+    else:
+        printer.lines.add(call("tl.store", pointer, value.aligned(route.order), mask=mask))
+    printer.lines.catch_up()
+
+
+def atomic(printer: TilePrinter, node: ir.Atomic) -> Value:
+    printer.lines.comment(citation(node.span))
+    route = route_of(node)
+    value = printer.spread(checks.written(printer, node), route.order)
+    pointer, mask = address(printer, route, indices(printer, route))
+    old = Value(call(f"tg.atomic_{node.op}", pointer, value.code, mask), value.elem, route.order)
+    if node.type != UNIT:
+        return printer.named(old, "old")
+    printer.lines.add(old.code)
+    return Value(literal(None), Prim.BOOL, constant=True)
+
+
+def indices(printer: TilePrinter, route: Route) -> Indices:
+    """Computes and checks them."""
+    found, name = Indices([], [], {}), analysis.tensor_of(route).name
+    for subscript, entry, number in zip(route.subscripts, printer.interface.shape(route), route.checks, strict=True):
+        index = printer.expression(subscript.value)
+        if index.elem not in (Prim.USIZE, Prim.I64, Prim.I32):
+            index = printer.cast(index, Prim.I64)
+        if not subscript.proven:
+            index, size = printer.named(printer.tensor(index), f"{name}_index"), printer.size(entry.size).code
+            # Given its check, the test folds away where the launch finds that it cannot fail.
+            check = [] if number is None else [checks.check_code(printer, number)]
+            found.inside.append(Value(call("tg.within", index.code, size, *check), Prim.BOOL, index.axes))
+            if number is not None and printer.checked:
+                failed = checks.outside(printer, found.inside[-1], route.axes)
+                found.strays[number] = checks.report(printer, number, failed, index, size, name)
+        found.values.append(index)
+    return found
+
+
+def address(printer: TilePrinter, route: Route, found: Indices) -> tuple[Code, Code | None]:
+    """Pointers over all of the route's axes, and which of them may be used."""
+    base, order = printer.variable(analysis.tensor_of(route)).code, route.order
+    pointer, conditions = base, [*printer.guards, *printer.masks(order), *found.inside]
+    for at, (entry, index) in enumerate(zip(printer.interface.shape(route), found.values, strict=True)):
+        if entry.pack:
+            stride = printer.parameter(stride_name(base.text, at))
+            pointer = infix(pointer, "+", call("tg.pack_offset", printer.tensor(index).aligned(order), stride))
+        elif index.number != 0:
+            pointer = infix(
+                pointer, "+", infix(index.aligned(order), "*", printer.parameter(stride_name(base.text, at)))
+            )
+    if route.axes and route.axes != set(order):
+        pointer = call("tl.broadcast_to", pointer, printer.shape(order))
+    elif order and not route.axes:
+        pointer = printer.full(Value(pointer, Prim.I64), order)
+    return pointer, printer.conjunction(conditions, order)
+
+
+def block(printer: TilePrinter, route: Route) -> list[Code]:
+    """The descriptor, where its block starts, and whether it is flipped. Rows and columns are the last coordinates."""
+    assert route.descriptor is not None
+    outer, printer.checked = printer.checked, False
+    starts = []
+    for subscript, first in zip(route.subscripts, route.corner, strict=True):
+        start = printer.expression(first)
+        starts.append(start.code if subscript.proven else call("tg.coordinate", printer.tensor(start).code))
+    printer.checked = outer
+    tiled, name = (route.descriptor.rows, route.descriptor.columns), printer.names.descriptors[route.descriptor]
+    corner = [*(start for at, start in enumerate(starts) if at not in tiled), *(starts[at] for at in tiled)]
+    return [printer.parameter(name), tuple_of(corner), printer.parameter(f"{name}_T")]
+
+
+def _either(printer: TilePrinter, route: Route, by_pointers: object, by_tma: object) -> None:
+    """The launch chooses, by passing a descriptor or `None`."""
+    assert route.descriptor is not None
+    with printer.lines.block(f"if {printer.names.descriptors[route.descriptor]} is None"):
+        printer.lines.add(by_pointers)
+    with printer.lines.block("else"):
+        printer.lines.add(by_tma)
