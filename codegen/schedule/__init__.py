@@ -10,9 +10,11 @@ from tgc.codegen.schedule.exits import exit_early
 from tgc.codegen.schedule.gather import gather_atomics
 from tgc.codegen.schedule.jam import jam_tail
 from tgc.codegen.schedule.peel import peel_loops
+from tgc.codegen.schedule.reads import share_reads
 from tgc.codegen.schedule.roundings import keep_roundings
 from tgc.codegen.schedule.split import split_loop
 from tgc.codegen.schedule.strategy import Strategy, Workspace
+from tgc.codegen.schedule.tidy import tidy
 from tgc.codegen.schedule.uniform import find_uniform_loads
 from tgc.dsl import ir
 
@@ -27,10 +29,10 @@ class Stage(NamedTuple):
 
 
 STAGES = [
-    Stage(makers=[], rewrites=[keep_roundings]),
+    Stage(makers=[], rewrites=[keep_roundings, share_reads]),
     Stage(makers=[split_loop, gather_atomics], rewrites=[defer_reductions, place_barriers]),
     # Jamming and peeling copy statements, and come after the barriers: the copies need none between them.
-    Stage(makers=[jam_tail], rewrites=[exit_early, find_uniform_loads, peel_loops]),
+    Stage(makers=[jam_tail], rewrites=[share_reads, exit_early, find_uniform_loads, peel_loops, tidy]),
 ]
 
 

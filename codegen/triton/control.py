@@ -7,14 +7,14 @@ from itertools import count
 
 from tgc.codegen.names import Names
 from tgc.codegen.plan.nodes import Order
-from tgc.codegen.text import Code, call, citation, infix, prefix
+from tgc.codegen.text import Code, call, citation, conditional, infix, prefix
 from tgc.codegen.triton.elementwise import Elementwise
 from tgc.codegen.triton.values import Value
 from tgc.dsl import ir
 from tgc.dsl.core.elements import Prim
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.core.types import Tile
-from tgc.dsl.ir import analysis
+from tgc.dsl.ir import analysis, effects
 from tgc.grammar.diagnostics import InternalError
 
 _LONGEST_STEP = 2**20
@@ -98,6 +98,10 @@ class Control(Elementwise):
         if not isinstance(node, ir.Select):
             return super().expression(node)
         condition = self.condition(node)
+        if condition.constant and _is_one_expression((node.then, node.otherwise)):
+            order = self.order(node.axes)
+            then, otherwise = (self.spread(self.exact(self.expression(a)), order) for a in (node.then, node.otherwise))
+            return Value(conditional(condition.code, then.code, otherwise.code), then.elem, order)
         if condition.constant:
             result = Symbol("chosen", node.span)
             self._declare(result, Tile(node.elem, node.axes))
@@ -207,6 +211,11 @@ class Control(Elementwise):
         with self.lines.block(f"while {self._at_run_time(self.variables[again])}"):
             self.body(body)
             self.assign(again, self.expression(condition))
+
+
+def _is_one_expression(root: object) -> bool:
+    """Whether its code needs no statement before it."""
+    return effects.is_pure(root) and not ir.contains(root, ir.Select, ir.At, ir.Dot)
 
 
 def _negated(condition: Value) -> Value:

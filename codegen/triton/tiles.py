@@ -131,8 +131,10 @@ class TilePrinter(Control):
     def enter_tile(self, axis: Symbol, start: Code | None, even: bool = False, masked: bool = True) -> None:
         """Defines the positions and the mask of the tile at `start`. With `even`, the launch may find it needs none."""
         tile, lanes = self.tiles[axis], self.lanes(axis)
-        self.lines.add(f"{tile.name} = {infix(start, '+', lanes) if start else lanes.method('to', INDEX)}")
         tile.start, tile.mask = start or literal(0), None
+        if not any(self.tiles[held] is tile for block in self.plan.blocks for held in block):
+            return
+        self.lines.add(f"{tile.name} = {infix(start, '+', lanes) if start else lanes.method('to', INDEX)}")
         if masked:
             test = infix(Code(tile.name), "<", tile.stop)
             if even:
