@@ -46,7 +46,7 @@ async def measure(path: Path, text: str) -> list[float]:
     for version in range(1, EDITS + 1):
         broken = version % 2 == 1
         at = bodies[(version - 1) // 10 % len(bodies)]
-        line = f"    let typed = {'missing' * broken}{version};\n"
+        line = f"    let typed = {'missing' if broken else ''}{version};\n"
         change = types.TextDocumentContentChangeWholeDocument(text[:at] + line + text[at:])
         await asyncio.sleep(PAUSE)
         document = types.VersionedTextDocumentIdentifier(version, path.as_uri())

@@ -26,11 +26,11 @@ def rows() -> Iterator[Row]:
         yield Row(f"mm {name} 4096^3", partial(_mm, dtype), 0.95)
     yield Row("mm f32 4096^3 T", partial(_mm, torch.float32, transposed=True), 0.95)
     for transposed in (False, True):
-        yield Row(f"mm tf32 4096^3{' T' * transposed}", partial(_tf32, transposed), 0.95)
+        yield Row(f"mm tf32 4096^3{' T' if transposed else ''}", partial(_tf32, transposed), 0.95)
     yield Row("bmm 32x1024x1024x1024", _bmm, 0.95)
     yield Row("addmm 4096^3", _addmm, 0.95)
     for transposed in (True, False):
-        yield Row(f"int_mm 4096^3{' T' * transposed}", partial(_int_mm, transposed), 1.1)
+        yield Row(f"int_mm 4096^3{' T' if transposed else ''}", partial(_int_mm, transposed), 1.1)
     yield Row("mixed_mm i8 16x14336x4096 T", partial(_mixed_mm, 16, 14336, torch.int8), 5)
     yield Row("mixed_mm e4m3 16x14336x4096 T", partial(_mixed_mm, 16, 14336, E4M3), 5)
     yield Row("mixed_mm i8 4096^3 T", partial(_mixed_mm, SIZE, SIZE, torch.int8), 0.95)

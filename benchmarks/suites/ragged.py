@@ -19,7 +19,9 @@ def rows() -> Iterator[Row]:
     yield Row("grouped_mm 16384x4096x4096, 8 skewed groups", _grouped_mm, 0.95)
     yield Row("moe_dispatch 16384 tokens, 8 of 64 experts", _moe_dispatch, None)
     for causal in (True, False):
-        yield Row(f"varlen_attention{' causal' * causal}, 8 sequences of 96 to 4096", partial(_varlen, causal), 0.9)
+        yield Row(
+            f"varlen_attention{' causal' if causal else ''}, 8 sequences of 96 to 4096", partial(_varlen, causal), 0.9
+        )
     yield Row("paged_attention batch 32, context 4096", partial(_paged, 32), 0.8)
     yield Row("paged_attention batch 1, context 4096", partial(_paged, 1), None)
     yield Row("int4_mm 16x14336x4096", _int4_mm, 2)

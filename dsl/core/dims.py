@@ -116,8 +116,8 @@ class Dim:
             factors = [str(abs(coefficient))] if abs(coefficient) != 1 or not monomial else []
             alone = len(factors) + len(monomial) == 1 and (coefficient > 0 or bool(text))
             factors += [_show(atom, alone) for atom in monomial]
-            signs = (" + ", " - ") if text else ("", "-")
-            text += signs[coefficient < 0] + " * ".join(factors)
+            plus, minus = (" + ", " - ") if text else ("", "-")
+            text += (minus if coefficient < 0 else plus) + " * ".join(factors)
         return text or "0"
 
 

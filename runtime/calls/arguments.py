@@ -146,7 +146,8 @@ class Arguments:
                 entry = entry if pack is None or entry < pack else max(pack, entry + len(param.shape) - len(shape))
                 spelling = param.shape[entry]
                 allowed = spelling if spelling == str(wanted) else f"`{spelling}`, which is {wanted}"
-                allowed += ", or 1" * (param.broadcast and str(wanted) != "1")
+                if param.broadcast and str(wanted) != "1":
+                    allowed += ", or 1"
                 raise LaunchError(f"dimension {at} of `{name}` is {size}, but must be {allowed}{self._why(spelling)}")
 
     def scalar(self, name: str, value: object, dtype: torch.dtype, optional: bool = False) -> Any:
@@ -206,7 +207,7 @@ def _check_tensor(param: TensorParam, value: object) -> None:
     if param.shape is not None and not param.broadcast:
         rank = len(param.shape) - (param.pack is not None)
         if value.ndim < rank or (value.ndim > rank and param.pack is None):
-            wanted = f"{'at least ' * (param.pack is not None)}{rank}, as in [{', '.join(param.shape)}]"
+            wanted = f"{'' if param.pack is None else 'at least '}{rank}, as in [{', '.join(param.shape)}]"
             raise LaunchError(
                 f"`{name}` has {value.ndim} dimensions (shape {list(value.shape)}), but must have {wanted}"
             )

@@ -57,7 +57,10 @@ class Entry:
         all results.
         """
         listed, tensors = self._listed, self._signature.tensors
-        trained = [f"a{at} is not None and " * param.optional + f"a{at}.requires_grad" for at, param in tensors.items()]
+        trained = [
+            f"a{at} is not None and a{at}.requires_grad" if param.optional else f"a{at}.requires_grad"
+            for at, param in tensors.items()
+        ]
         picked = "" if shown is None else f"[{shown[0]}]" if len(shown) == 1 else ""
         give = "return " if shown is None or picked else "return pick"
         traced, converting = listed, []
@@ -110,7 +113,9 @@ class Entry:
 
     def _writing(self) -> list[str]:
         signature = self._signature
-        lines = [f"check_apart(binding, ({self._listed}))"] * (bool(signature.written) and len(signature.tensors) > 1)
+        lines = []
+        if signature.written and len(signature.tensors) > 1:
+            lines.append(f"check_apart(binding, ({self._listed}))")
         for at in signature.written:
             steps = [
                 f"if not a{at}.is_inference(): increment_version((a{at},))",
@@ -126,7 +131,8 @@ class Entry:
         if at in signature.tensors:
             parts = f"type({arg}), {arg}.shape, {arg}.dtype, {arg}.device, {arg}.layout, {arg}.is_neg()"
             parts += f", is_zero_tensor({arg})"
-            parts += f", {arg}.stride()" * bool(signature.written)
+            if signature.written:
+                parts += f", {arg}.stride()"
             return f"None if {arg} is None else ({parts})" if signature.tensors[at].optional else parts
         is_read = at in signature.bound or at >= len(signature.params)
         return f"{arg}, type({arg}), {arg} == 0 and str({arg})" if is_read else "0"

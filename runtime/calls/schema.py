@@ -47,10 +47,13 @@ class Schema:
             return None
         args = []
         for at, kind in enumerate(self.args):
-            optional = "?" * (kind.endswith("?") or at in self.omissible)
+            optional = "?" if kind.endswith("?") or at in self.omissible else ""
             base = kind.removesuffix("?")
             args.append(f"{_SPELLINGS.get(base, base).replace('!', f'(t{at}!)')}{optional} a{at}")
-        args += ["int[]? omitted=None"] * bool(self.omissible) + ["int[]? trained=None"] * self.asks
+        if self.omissible:
+            args.append("int[]? omitted=None")
+        if self.asks:
+            args.append("int[]? trained=None")
         return f"({', '.join(args)}) -> ({', '.join('Tensor' for _ in leaves(self.result))})"
 
     def encode_arguments(self, args: Sequence[Any]) -> list[Any]:

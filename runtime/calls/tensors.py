@@ -53,7 +53,7 @@ def permute(tensor: torch.Tensor, order: tuple[int, ...], pack: int | None = Non
     if pack is None:
         return tensor.permute(order)
     extra = tensor.ndim - len(order)
-    groups = [range(at + extra * (at > pack), at + extra * (at >= pack) + 1) for at in order]
+    groups = [[at] if at < pack else [at + extra] if at > pack else range(at, at + extra + 1) for at in order]
     return tensor.permute([dimension for group in groups for dimension in group])
 
 

@@ -33,11 +33,15 @@ class Site(ABC):
         ts, vs, ss = (
             [f"{kind}{at}" for at in range(n)] for kind, n in (("t", tensors), ("v", values), ("s", selectors))
         )
-        key = ["device", "is_deterministic() and (warns_only(),)", *["matmul_precision()"] * multiplies, *ss]
+        key = ["device", "is_deterministic() and (warns_only(),)", *ss]
+        if multiplies:
+            key.append("matmul_precision()")
         key += [f"{v} is None" for v in vs]
         for at, t in enumerate(ts):
             layout = f"({t}.shape, {t}.stride(), {t}.dtype)"
-            key += [f"p{at} & 15", f"None if {t} is None else {f'{t}.is_contiguous() or ' * (at in typed)}{layout}"]
+            if at in typed:
+                layout = f"{t}.is_contiguous() or {layout}"
+            key += [f"p{at} & 15", f"None if {t} is None else {layout}"]
         groups = ", ".join(f"[{', '.join(group)}]" for group in (ts, vs, ss))
         body = [
             "if device.traced: return",

@@ -91,7 +91,10 @@ class KernelSearch(Search[int]):
             elif name not in kernel.values:
                 parts.append(f"{name} = {value}")
         for name, pointer in zip(kernel.tensors, self._pointers, strict=True):
-            parts.append(f"{name}: {pointer.dtype}{' misaligned' * (not pointer.aligned)}" if pointer else f"no {name}")
+            if pointer:
+                parts.append(f"{name}: {pointer.dtype}{'' if pointer.aligned else ' misaligned'}")
+            else:
+                parts.append(f"no {name}")
         return ", ".join([*parts, self._precision])
 
     @property

@@ -100,7 +100,7 @@ class Workload:
             return False
         if not self.device.has_tma or is_too_small(layout, self.device) or not layout.suits(access.tma, stores):
             return False
-        width = blocks[access.axes[layout.contiguous == access.tma.columns]]
+        width = blocks[access.axes[1 if layout.contiguous == access.tma.columns else 0]]
         narrowest = 32 if stores and config.tma == "halves" else 16
         return width * layout.dtype.itemsize >= narrowest and all(blocks[name] <= _TMA_BOX for name in access.axes)
 

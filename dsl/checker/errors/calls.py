@@ -91,7 +91,7 @@ def tile_for_scalar(callee: Symbol, param: ir.Param, value: ir.Expr) -> Rejected
 
 def unknown_element(name: str, span: Span) -> Rejected:
     message = f"`{name}` needs an element type"
-    return reject(Code.CANNOT_INFER, message, span, help=f"write `{name}::<f32>({'..' * (name != '.to')})`")
+    return reject(Code.CANNOT_INFER, message, span, help=f"write `{name}::<f32>({'' if name == '.to' else '..'})`")
 
 
 def not_an_element_type(value: ir.Expr) -> Rejected:

@@ -25,7 +25,7 @@ def unknown_name(name: syntax.Name, kind: str, known: Sequence[str]) -> Rejected
     if kind == "variable":
         help = suggestion(name.text, known) or f"a new variable starts with `let`: write `let {name.text} = ..`"
     if kind in ("dimension", "type") and len(name.text) <= 2 and name.text.isupper():
-        help = f"declare it among the generics: `fn f<{name.text}{': Float' * (kind == 'type')}>(..)`"
+        help = f"declare it among the generics: `fn f<{name.text}{': Float' if kind == 'type' else ''}>(..)`"
     return reject(Code.UNKNOWN_NAME, f"cannot find the {kind} `{name.text}`", name.span, "not found here", help=help)
 
 
