@@ -268,13 +268,9 @@ class If(Spanned):
     otherwise: Block | If | None
 
 
-class ErrorExpr(Spanned):
-    pass
-
-
 Literals = IntLiteral | FloatLiteral | BoolLiteral | StringLiteral | NoneLiteral
 Operation = Unary | Binary | IsNone | Cast | Range | Call | MacroCall | Member | Index
-Expr = Literals | Operation | Path | Tuple | Array | Block | Unsafe | If | ErrorExpr
+Expr = Literals | Operation | Path | Tuple | Array | Block | Unsafe | If
 
 # Statements. A span includes the `;`.
 

@@ -76,8 +76,6 @@ class BodyChecker(Context):
                 raise names.wrong_place("a..b", node.span, "the header of a `for`")
             case syntax.Array():
                 raise names.wrong_place("[..]", node.span, "an argument of a builtin, such as `zeros::<f32>([m, n])`")
-            case syntax.ErrorExpr():
-                raise Rejected
             case _:
                 assert_never(node)
 

@@ -33,7 +33,7 @@ def _may_read_unseen(function: s.Function, name: str) -> bool:
     """Whether the function has a use that is no bare name, or a part that did not parse."""
     for node in s.walk(function):
         match node:
-            case s.ErrorStatement() | s.ErrorExpr():
+            case s.ErrorStatement():
                 return True
             case s.StringLiteral(value=text) if f"{{{name}}}" in text:
                 return True

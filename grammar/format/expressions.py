@@ -118,7 +118,7 @@ class Expressions(ABC):
                 return [take(), take(), self.listed(node.args)]
             case s.Call() | s.Member() | s.Index():
                 return self._postfixes(node)
-            case s.ErrorExpr() | s.ErrorStatement() | s.ErrorItem():
+            case s.ErrorStatement() | s.ErrorItem():
                 raise InternalError("a tree with errors cannot be formatted")
             case _:
                 return self.construct(node)
