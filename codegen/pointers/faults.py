@@ -22,7 +22,7 @@ class Faults:
         )
         """Whether such a sum may be one of pointers. Then no vector of them may be seen to count up by ones."""
         self.circling = {symbol for loop in ir.walk(body) for symbol in _circling(loop)}
-        """The variables that a loop transposes and carries. See `tg.anchored`."""
+        """The variables that a loop transposes and carries. See `tg.stop_layout_search`."""
 
     def in_sum(self, node: ir.Binary) -> bool:
         """A function over scalars keeps its types when it is applied to blocks, so a scalar may be a vector."""

@@ -67,10 +67,10 @@ class Indices(Constants):
     def dividend(self, value: Value, code: Code) -> Code:
         """The launch decides where it can, or `offsets % N` would lose its vector accesses."""
         if not value.narrow:
-            return call("tg.disguised", code)
+            return call("tg.hide_contiguity", code)
         bit = 1 << next(self._dividends)
         self.outline.add(call(f"{OUTLINE}.divide", self._interval_of(value), bit))
-        return call("tg.disguised", code, f"{NEGATIVE} & {bit}")
+        return call("tg.hide_contiguity", code, f"{NEGATIVE} & {bit}")
 
     def where(self, condition: Value, then: Value, otherwise: Value) -> Value:
         chosen = super().where(condition, then, otherwise)

@@ -98,7 +98,7 @@ class Lowering(Indices):
     def binary(self, left: Value, op: str, right: Value, node: ir.Node) -> Value:
         sums_blocks = op in ("+", "-") and left.axes and right.axes and left.elem in self._counting
         if sums_blocks and isinstance(node, ir.Binary) and self._faults.in_sum(node):
-            left, right = _summand(left), _summand(right)
+            left, right = _hiding_contiguity(left), _hiding_contiguity(right)
         return super().binary(left, op, right, node)
 
     def _assert(self, node: ir.Assert) -> None:
@@ -135,7 +135,7 @@ class Lowering(Indices):
 
     def assign(self, symbol: Symbol, value: Value) -> None:
         if symbol in self._faults.circling and value.axes and self._doubts:
-            value = value.spelt(call("tg.anchored", value.code))
+            value = value.spelt(call("tg.stop_layout_search", value.code))
         super().assign(symbol, value)
         if value.axes or any(guard.axes for guard in self.guards[self._depths[symbol] :]):
             self.variables[symbol] = replace(self.variables[symbol], axes=(self._lanes,))
@@ -182,7 +182,7 @@ class Lowering(Indices):
                     self.body(arm)
             return
         plain = condition.constant or self._is_settled(node.condition)
-        test = condition.code if plain else self._at_run_time(condition)
+        test = condition.code if plain else self._hiding_dead_code(condition)
         # The whole test becomes a constant, since Triton drops a variable that only one arm of a real branch assigns.
         for feasible, settled in ((holds, False), (fails, True)):
             test = conditional(feasible, test, literal(settled)) if feasible else test
@@ -217,7 +217,7 @@ class Lowering(Indices):
         args = list(map(self._argument, node.args))
         self._note(node)
         if node.function in _REDUCTIONS:
-            args[0] = self._screened(args[0], node.type)
+            args[0] = self._reduction_operand(args[0], node.type)
         if node.function == "make_tensor_descriptor":
             return self._descriptor(node, args)
         if node.function == "gather":
@@ -244,11 +244,11 @@ class Lowering(Indices):
         zeroed = read(mask, self.literal(0, other.elem))
         return self._result(call("tl.where", mask.code, zeroed, self.exact(other).code), node)
 
-    def _screened(self, operand: Code, result: Type) -> Code:
-        """The operand of a reduction, kept from a faulty pass of Triton's. See `tg.screened`."""
+    def _reduction_operand(self, operand: Code, result: Type) -> Code:
+        """The operand of a reduction, kept from a faulty pass of Triton's. See `tg.hide_read_from_reduction`."""
         least = 0 if self.depth else 2
         exposed = isinstance(result, Block) and len(result.shape) >= least and possible(result.elem) & REAL
-        return call("tg.screened", operand) if exposed else operand
+        return call("tg.hide_read_from_reduction", operand) if exposed else operand
 
     def _argument(self, arg: ir.Arg) -> Code:
         def lowered(node: ir.Expr) -> Code:
@@ -320,7 +320,7 @@ class Lowering(Indices):
         if not possible(offset.elem) <= {Prim.USIZE, Prim.I32, Prim.I64}:
             offset = self.cast(offset, Prim.I64)
         if offset.axes and self._faults.in_offsets:
-            offset = _summand(offset)
+            offset = _hiding_contiguity(offset)
         code = offset.code if offset.number is not None and offset.narrow else self.tensor(offset).code
         return self._value(infix(pointer.code, "+", code), node.type)
 
@@ -332,14 +332,18 @@ class Lowering(Indices):
         first = self.named(operands[0], "operand").code
         extras = (call("tl.broadcast_to", call("tg.const", 0, self.type(of)), first.then(".shape")) for of in carried)
         assert isinstance(node.type, types.Tuple)
-        inputs = [self._screened(first, node.type.items[0]), *(operand.code for operand in operands[1:]), *extras]
+        inputs = [
+            self._reduction_operand(first, node.type.items[0]),
+            *(operand.code for operand in operands[1:]),
+            *extras,
+        ]
         options = {"reverse": node.reverse or None, "keep_dims": node.keep_dims or None}
         function = spellings.intrinsic(node.function)
         return Value(call(function, tuple_of(inputs), node.position, name, **options), Prim.BOOL)
 
 
-def _summand(value: Value) -> Value:
-    return replace(value, code=call("tg.summand", value.code), in_runs=True)
+def _hiding_contiguity(value: Value) -> Value:
+    return replace(value, code=call("tg.hide_contiguity_from_sum", value.code), in_runs=True)
 
 
 def _is_scalar_where(node: ir.Node) -> bool:

@@ -184,8 +184,8 @@ class Control(Elementwise):
         computed = ir.contains(value, ir.Access, ir.AxisQuery)
         return not computed and analysis.used(value) <= self._settled
 
-    def _at_run_time(self, condition: Value) -> Code:
-        return call("tg.at_run_time", condition.code, next(self._numbers_of_tests))
+    def _hiding_dead_code(self, condition: Value) -> Code:
+        return call("tg.hide_dead_code", condition.code, next(self._numbers_of_tests))
 
     def _branch(self, node: ir.If) -> None:
         condition = self.condition(node)
@@ -193,10 +193,10 @@ class Control(Elementwise):
             plain = condition.constant or self._is_settled(node.condition)
             parted = not plain and self.parts_arms(node)
             condition = self._copied(condition, "condition") if parted else condition
-            with self.lines.block(f"if {condition.code if plain else self._at_run_time(condition)}"):
+            with self.lines.block(f"if {condition.code if plain else self._hiding_dead_code(condition)}"):
                 self.body(node.then)
             if node.otherwise:
-                with self.lines.block(f"if {self._at_run_time(_negated(condition))}" if parted else "else"):
+                with self.lines.block(f"if {self._hiding_dead_code(_negated(condition))}" if parted else "else"):
                     self.body(node.otherwise)
             return
         condition = self._copied(condition, "condition")
@@ -208,7 +208,7 @@ class Control(Elementwise):
         again = Symbol("again", condition.span)
         self._declare(again, Tile(Prim.BOOL))
         self.assign(again, self.expression(condition))
-        with self.lines.block(f"while {self._at_run_time(self.variables[again])}"):
+        with self.lines.block(f"while {self._hiding_dead_code(self.variables[again])}"):
             self.body(body)
             self.assign(again, self.expression(condition))
 

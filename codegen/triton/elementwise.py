@@ -58,7 +58,7 @@ class Elementwise:
                 return Value(bits.code.method("to", self.type(node.elem), "bitcast=True"), node.elem, bits.axes)
             case ir.Apply(roundings.OPAQUE, (operand,)):
                 hidden = self.tensor(self.expression(operand))
-                return hidden.spelt(call("tg.opaque", hidden.code))
+                return hidden.spelt(call("tg.prevent_narrowing", hidden.code))
             case ir.Apply(name, args):
                 return self._apply(name, [self.expression(arg) for arg in args], node)
         raise InternalError(f"no lowering for {type(node).__name__}")
@@ -81,8 +81,8 @@ class Elementwise:
         return False
 
     def dividend(self, value: Value, code: Code) -> Code:
-        """The `code` of positions that are divided by a scalar, disguised if they may be negative."""
-        return code if value.natural else call("tg.disguised", code)
+        """The `code` of positions that are divided by a scalar. It hides their contiguity if they may be negative."""
+        return code if value.natural else call("tg.hide_contiguity", code)
 
     # Values
 
@@ -182,7 +182,7 @@ class Elementwise:
         if elem in self._counting and op == "-" and right.axes:
             return infix(a, "+", call("tg.negated_positions", b))
         if self._misleads(left, op, right):
-            a = call("tg.disguised", a)
+            a = call("tg.hide_contiguity", a)
         elif op in ("/", "%") and left.axes and elem in self._counting:
             a = self.dividend(left, a)
         # This may be `MIN / -1`.
@@ -235,7 +235,7 @@ class Elementwise:
             return Value(call(spellings.ELEMENTWISE[name], *(arg.aligned(order) for arg in args)), node.elem, order)
         order, codes = self._operands(args, bool(narrow))
         if name == "cdiv" and self._misleads(args[0], name, args[1]):
-            codes[0] = call("tg.disguised", codes[0])
+            codes[0] = call("tg.hide_contiguity", codes[0])
         code = call(spellings.ELEMENTWISE[name], *codes)
         if row.result == "same":
             code = self._rounded(code, node.elem)

@@ -141,7 +141,7 @@ class KernelPrinter(TilePrinter):
             case ir.Assign(symbol) if self._may_be_transposed(self.variables[symbol]):
                 super().statement(node)
                 name = self.variables[symbol].code
-                self.lines.add(f"{name} = {call('tg.anchored', name)}")
+                self.lines.add(f"{name} = {call('tg.stop_layout_search', name)}")
             case _:
                 super().statement(node)
 

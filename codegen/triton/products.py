@@ -25,7 +25,7 @@ class Products:
         kinds, precision = possible(node.left.elem), None
         others = {tensor.elem for tensor in printer.interface.tensors.values()} - {node.left.elem}
         if Prim.F64 in kinds and any(prim.bits < 32 for elem in others for prim in possible(elem)):
-            a, b = (call("tg.detached", operand) for operand in (a, b))
+            a, b = (call("tg.hide_reads_from_dot", operand) for operand in (a, b))
         if Prim.F32 in kinds:
             precision = printer.expression(node.precision).code if node.precision else printer.parameter("PRECISION")
         accumulator = [printer.spread(total, order).code] if total else []
@@ -39,7 +39,7 @@ class Products:
     def after_read(self, node: ir.Load, value: Value) -> None:
         """The choice between a gather and its fill is a condition on data, as in `_operand`."""
         if node.fill and self._has_gather and _is_gather(node.access):
-            self._printer.lines.add(f"{value.code} = {call('tg.anchored', value.code)}")
+            self._printer.lines.add(f"{value.code} = {call('tg.stop_layout_search', value.code)}")
 
     def condition(self, node: ir.If | ir.Select, value: Value) -> Value:
         """Triton 3.6 crashes when it repeats a gather in the layout of a product, for the mask of another read."""
@@ -49,7 +49,7 @@ class Products:
             and _is_data(node.condition)
             and ir.contains((node.then, node.otherwise), ir.Load)
         ):
-            return value.spelt(call("tg.anchored", value.code))
+            return value.spelt(call("tg.stop_layout_search", value.code))
         return value
 
     def _operand(self, node: ir.Expr) -> Value:
@@ -65,7 +65,7 @@ class Products:
         conditions = [select.condition for select in ir.find(node, ir.Select) if select.condition.axes]
         reduced = ir.contains(conditions, ir.Reduce, ir.At) or analysis.used(conditions) & self._reduced
         gathered = self._has_gather and any(map(_is_data, conditions))
-        return value.spelt(call("tg.anchored", value.code)) if reduced or gathered else value
+        return value.spelt(call("tg.stop_layout_search", value.code)) if reduced or gathered else value
 
 
 def _is_gather(access: ir.Access) -> bool:

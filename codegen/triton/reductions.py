@@ -37,7 +37,7 @@ def reduce(printer: TilePrinter, node: ir.Reduce, is_in_loop: bool) -> Value:
         return Value(code, Prim.USIZE, rest, narrow=True)
     code = printer.exact(value).code
     if len(rest) >= (1 if is_in_loop else 2) and possible(node.elem) & REAL:
-        code = call("tg.screened", code)
+        code = call("tg.hide_read_from_reduction", code)
     return Value(call(_REDUCTIONS[node.op], code, at), node.elem, rest)
 
 

@@ -50,16 +50,6 @@ def count_through(start, last, step):
 
 
 @triton.jit
-def at_run_time(condition, NUMBER: tl.constexpr):
-    """`condition`, in a form that only LLVM sees through, at no cost.
-
-    Triton crashes on a read or write in code that its analysis finds dead, and that its earlier passes did not remove.
-    Inside an arm it knows the arm's condition, so each use has a `NUMBER` of its own.
-    """
-    return condition ^ (tl.program_id(0) < -NUMBER)
-
-
-@triton.jit
 def clip(position, extent, INDEX: tl.constexpr):
     """`position`, of any width, clamped to `0..=extent`."""
     return tl.minimum(tl.maximum(position, 0), extent).to(INDEX)

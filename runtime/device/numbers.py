@@ -9,7 +9,8 @@ import triton.language as tl
 from triton.language.extra import libdevice
 
 from tgc.runtime.device.casts import cast, widen
-from tgc.runtime.device.constants import capability, const, is_amd, typed
+from tgc.runtime.device.constants import capability, const, typed
+from tgc.runtime.device.workarounds import prevent_narrowing
 
 
 @triton.jit
@@ -102,20 +103,7 @@ def _paired_shift(amount):
 @triton.jit
 def round_sum(x, T: tl.constexpr):
     """A sum that was made in f32, as a `T`. See Note [Roundings of halves]."""
-    return (opaque(x) if T.is_fp16() or T.is_bf16() else x).to(T)
-
-
-@triton.jit
-def opaque(x):
-    """`x`, of which LLVM knows nothing if it is an f32 or a half."""
-    if x.dtype.is_fp32() or x.dtype.is_fp16() or x.dtype.is_bf16():
-        if is_amd():
-            x = tl.inline_asm_elementwise("", "=v,0", [x], x.dtype, is_pure=True, pack=1)
-        elif capability() > 0 and x.dtype.is_fp32():
-            x = tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [x], x.dtype, is_pure=True, pack=1)
-        elif capability() > 0:
-            x = tl.inline_asm_elementwise("mov.b16 $0, $1;", "=h,h", [x], x.dtype, is_pure=True, pack=1)
-    return x
+    return (prevent_narrowing(x) if T.is_fp16() or T.is_bf16() else x).to(T)
 
 
 @triton.jit

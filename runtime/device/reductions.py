@@ -18,19 +18,6 @@ def reduce_min(x, axis: tl.constexpr):
 
 
 @triton.jit
-def screened(x):
-    """`x`, in a form that Triton does not see as a plain read. LLVM removes the two negations.
-
-    Triton's pass OptimizeThreadLocality moves the reduction of a read out of its loop, even where the loop also reads
-    the running result, as a scan with a carry does. It then crashes, or gives wrong numbers. Another pass takes
-    a sum of products for a tf32 `dot`, which counts terms twice if there are fewer than 8.
-    """
-    if x.dtype.is_fp32() or x.dtype.is_fp64():
-        x = x * -1.0 * -1.0
-    return x
-
-
-@triton.jit
 def larger(a, b):
     return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
 

@@ -5,12 +5,11 @@ import triton.language as tl
 
 from tgc.runtime.compat.compiler import get_int_dtype
 from tgc.runtime.device.casts import cast
-from tgc.runtime.device.constants import capability, const, is_amd, is_emulated, offered, saturates_sums
-from tgc.runtime.device.reductions import screened
+from tgc.runtime.device.constants import is_emulated, offered, saturates_sums
+from tgc.runtime.device.workarounds import hide_read_from_reduction
 
 INF = tl.constexpr(float("inf"))
 NAN = tl.constexpr(float("nan"))
-_MISJUDGES_SUMS = tl.constexpr(triton.__version__.startswith("3.6."))
 
 
 @triton.jit
@@ -29,41 +28,6 @@ def within(index, size, CHECK: tl.constexpr = 1):
         return (index >= 0) & (index < size)
     else:
         return tl.full(index.shape, True, tl.int1)
-
-
-# Note [Sums of positions]
-# Triton 3.6 knows that a tile's first position is a multiple of 16. Where a sum or difference no longer counts up by
-# ones, as in `2 - n` or `n + n`, it goes on to believe that of each element, and then computes one comparison for
-# several. It errs likewise on a shift by an unknown amount, and on dividing by a tile. Later versions too err on
-# dividing negative positions, and on the remainder of positions that count up in short runs, as in `n % 16 % 32`.
-# It assumes nothing about a complement, and is right about a product. LLVM folds these forms back.
-
-
-@triton.jit
-def disguised(a, WANTED: tl.constexpr = 1):
-    return const(-1, a.dtype) - ~a if a.dtype.is_int() and WANTED != 0 else a
-
-
-@triton.jit
-def summand(a):
-    """`a`, for a sum of two blocks that may gain a dimension: still a multiple of what it was, but not a count."""
-    return a * 3 - a * 2 if _MISJUDGES_SUMS and a.dtype.is_int() and len(a.shape) == 1 else a
-
-
-@triton.jit
-def add_positions(a, b):
-    return a - ~b - 1 if b.dtype.is_int() else a + b
-
-
-@triton.jit
-def subtract_positions(a, b):
-    return a + ~b + 1 if b.dtype.is_int() else a - b
-
-
-@triton.jit
-def negated_positions(b):
-    """`-b`, still known to be a multiple of what each `b` is. Triton would turn `b * -1` into a difference."""
-    return b * const(-3, b.dtype) + b * 2 if b.dtype.is_int() else b * -1
 
 
 @triton.jit
@@ -144,7 +108,7 @@ def dot(a, b, total=None, precision: tl.constexpr = None, fast: tl.constexpr = F
     if total is None:
         total = tl.zeros((a.shape[0], b.shape[1]), out)
     if _is_by_lanes(a.shape[0], inner, b.shape[1], a.dtype.primitive_bitwidth):
-        return total + tl.sum(screened(cast(a, out)[:, :, None] * cast(b, out)[None, :, :]), 1)
+        return total + tl.sum(hide_read_from_reduction(cast(a, out)[:, :, None] * cast(b, out)[None, :, :]), 1)
     elif a.dtype.is_int() and saturates_sums(a.shape[0], b.shape[1]):
         # No product of two tiles is this low, but Triton can no longer move the addition into the instruction.
         return total + tl.maximum(tl.dot(a, b, out_dtype=out), 1 - 2**31)
@@ -169,32 +133,6 @@ def block_dot(
         a, b = cast(a, tl.float16), cast(b, tl.float16)
     precision: tl.constexpr = offered(input_precision)
     return tl.dot(a, b, total, precision, max_num_imprecise_acc=max_num_imprecise_acc, out_dtype=out_dtype)
-
-
-@triton.jit
-def anchored(x):
-    """`x`, behind a reduction over one element, which Triton's search for layouts does not follow.
-
-    That search never ends where a loop carries a tile through a transposition.
-    """
-    if not x.dtype.is_ptr():
-        x = tl.reduce(tl.expand_dims(x, len(x.shape)), len(x.shape), _earlier)
-    elif capability() > 0 or is_amd():
-        x = anchored(x.to(tl.int64)).to(x.dtype)
-    return x
-
-
-@triton.jit
-def _earlier(a, b):
-    return a
-
-
-@triton.jit
-def detached(operand):
-    """An operand of `dot`, cut off from the reads behind it. Triton crashes on an f64 one that a narrow read led to."""
-    if capability() > 0 and operand.dtype.is_fp64():
-        operand = tl.inline_asm_elementwise("mov.b64 $0, $1;", "=d,d", [operand], tl.float64, is_pure=False, pack=1)
-    return operand
 
 
 @triton.constexpr_function
