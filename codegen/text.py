@@ -75,7 +75,7 @@ def conditional(condition: Code, then: Code, otherwise: Code) -> Code:
 
 def tuple_of(items: Iterable[object]) -> Code:
     texts = list(map(str, items))
-    return Code(f"({', '.join(texts)}{',' * (len(texts) == 1)})")
+    return Code(f"({texts[0]},)" if len(texts) == 1 else f"({', '.join(texts)})")
 
 
 def list_of(items: Iterable[object]) -> Code:

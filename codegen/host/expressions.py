@@ -29,14 +29,17 @@ class HostExpressions:
         self.function = function
         self.names = Names(taken=[DEVICE, "check"])
         for generic in function.generics:
-            is_pack = generic.kind is ir.GenericKind.PACK
-            self.names.bind(generic.symbol, lambda name: [f"{name}_shape"] * is_pack)  # noqa: B023
+            if generic.kind is ir.GenericKind.PACK:
+                self.names.bind(generic.symbol, lambda name: [f"{name}_shape"])
+            else:
+                self.names.bind(generic.symbol)
         for param in function.params:
             self.names.bind(param.symbol)
 
     def generic(self, generic: ir.Generic) -> str:
         """The variable in which a generic is passed. A pack comes as its sizes."""
-        return self.names[generic.symbol] + "_shape" * (generic.kind is ir.GenericKind.PACK)
+        name = self.names[generic.symbol]
+        return f"{name}_shape" if generic.kind is ir.GenericKind.PACK else name
 
     def expression(self, node: ir.Expr) -> Code:
         match node:
@@ -137,7 +140,8 @@ class HostExpressions:
             case ir.Bitcast(operand):
                 return call("scalars.bitcast", self.expression(operand), self.type(operand.elem), self.type(node.elem))
             case ir.Apply(name, args):
-                code = call(f"scalars.{name}", *self.each(args), *[_where(node)] * (name in _FALLIBLE))
+                where = [_where(node)] if name in _FALLIBLE else []
+                code = call(f"scalars.{name}", *self.each(args), *where)
                 if name in ("min", "max", "clamp") or ELEMENTWISE[name].result != "same":
                     return code
         return self._fitted(code, node.elem)
@@ -191,7 +195,8 @@ def polynomial(size: Dim, factor: Callable[[Atom], Code]) -> Code:
     total = None
     for monomial, coefficient in sorted(size.terms, key=lambda term: term[1] < 0):
         scale = coefficient if total is None else abs(coefficient)
-        term = chain("*", [literal(scale)] * (scale != 1 or not monomial) + [factor(atom) for atom in monomial])
+        factors = [factor(atom) for atom in monomial]
+        term = chain("*", factors if scale == 1 and factors else [literal(scale), *factors])
         total = term if total is None else infix(total, "-" if coefficient < 0 else "+", term)
     return total or literal(0)
 

@@ -146,13 +146,15 @@ class _Binder(HostStatements):
             defaulted = defaulted or param.default is not None
             shown = "rt.Grid" if param is self._grid else annotation(param.type)
             params.append(f"{spelling[param.symbol]}: {shown}{self._default(param.default)}")
-        params += ["*"] * (bool(self.given) and "*" not in params)
+        if self.given and "*" not in params:
+            params.append("*")
         for generic in self.given:
             of = Plain.DTYPE if generic.kind is ir.GenericKind.ELEMENT else generic.type
             default = " = rt.DEFAULT" if self._is_omissible(generic) else self._default(generic.default)
             params.append(f"{spelling[generic.symbol]}: {annotation(of)}{default}")
         lines, name = Lines(), python_name(function.symbol.name, set(IMPORTS))
-        lines.rows += ["@rt.Launchable"] * bool(self._grid)
+        if self._grid:
+            lines.rows.append("@rt.Launchable")
         with lines.block(f"def {call(name, *params)} -> {annotation(visible_result(function))}"):
             if function.doc:
                 lines.rows.append(INDENT + docstring(function.doc, INDENT))
@@ -241,8 +243,9 @@ class _Binder(HostStatements):
             if bound <= rest:
                 rest -= bound
                 parts.append(f"rt.{name}")
-        singles = sorted(self.type(prim).text for prim in rest)
-        return Code(" | ".join(parts + [f"{{{', '.join(singles)}}}"] * bool(singles)))
+        if singles := sorted(self.type(prim).text for prim in rest):
+            parts.append(f"{{{', '.join(singles)}}}")
+        return Code(" | ".join(parts))
 
 
 def _is_computed(default: ir.Expr | None) -> bool:

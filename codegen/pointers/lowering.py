@@ -121,7 +121,7 @@ class Lowering(Indices):
 
     def _value(self, code: Code, of: Type) -> Value:
         if isinstance(of, Block | Pointers):
-            return Value(code, of.elem, (self._lanes,) * bool(of.shape))
+            return Value(code, of.elem, (self._lanes,) if of.shape else ())
         return Value(code, of.elem if isinstance(of, Tile | Descriptor) else Prim.BOOL)
 
     def _placeholder(self, node: ir.Const, shape: Code, dtype: Code) -> Value:
@@ -165,7 +165,10 @@ class Lowering(Indices):
             return
         test = self.computed(node.condition)
         self.flush()
-        for header, arm in [(f"if {test}", node.then), *[("else", node.otherwise)] * bool(node.otherwise)]:
+        arms = [(f"if {test}", node.then)]
+        if node.otherwise:
+            arms.append(("else", node.otherwise))
+        for header, arm in arms:
             with self.lines.block(header), self.outline.block(header):
                 self.body(arm)
 
@@ -186,7 +189,9 @@ class Lowering(Indices):
         # The whole test becomes a constant, since Triton drops a variable that only one arm of a real branch assigns.
         for feasible, settled in ((holds, False), (fails, True)):
             test = conditional(feasible, test, literal(settled)) if feasible else test
-        arms = [(f"if {test}", holds, node.then), *[("else", fails, node.otherwise)] * bool(node.otherwise)]
+        arms = [(f"if {test}", holds, node.then)]
+        if node.otherwise:
+            arms.append(("else", fails, node.otherwise))
         for header, feasible, arm in arms:
             image = self.outline.block(f"if {feasible}") if feasible else nullcontext()
             with self.lines.block(header), image, self.perhaps():
