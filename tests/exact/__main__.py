@@ -6,15 +6,13 @@ import os
 import re
 import sys
 import time
-import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
 import torch
 import triton
 
-from tests.exact.candidates import try_all
-from tests.exact.cases import CASES
+from tests.exact.cases import CASES, run_case
 
 
 def main():
@@ -28,7 +26,7 @@ def main():
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, Triton {triton.__version__}")
     names, total, start = [name for name in CASES if re.search(options.only, name)], Counter(), time.monotonic()
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
-        for name, (counts, failures) in zip(names, pool.map(_run, names, [options.size] * len(names)), strict=True):
+        for name, (counts, failures) in zip(names, pool.map(run_case, names, [options.size] * len(names)), strict=True):
             print(
                 f"{name}: {counts['candidates']} candidates, {len(failures)} wrong", *failures, sep="\n  ", flush=True
             )
@@ -36,16 +34,6 @@ def main():
     seconds = time.monotonic() - start
     print(f"{total['candidates']} candidates of {len(names)} cases run in {seconds:.0f} s: {total['failures']} wrong")
     return int(total["failures"] > 0)
-
-
-def _run(name, size):
-    torch.manual_seed(0)
-    try:
-        return try_all(*CASES[name](size))
-    except Exception:
-        return Counter(), [traceback.format_exc(limit=-3)]
-    finally:
-        torch.cuda.empty_cache()
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Calls whose results are exact. Each takes a size, a multiple of 128, and gives the call and what it must return."""
 
+import traceback
+from collections import Counter
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -7,7 +9,7 @@ from pathlib import Path
 import torch
 
 import tgc
-from tests.exact.candidates import small
+from tests.exact.candidates import small, try_all
 from tgc import ops
 
 BF16, F16, F32, E4M3 = torch.bfloat16, torch.float16, torch.float32, torch.float8_e4m3fn
@@ -27,6 +29,16 @@ def case(**variants):
             CASES[f"{function.__name__} {name}".strip()] = partial(function, **arguments)
 
     return register
+
+
+def run_case(name, size):
+    torch.manual_seed(0)
+    try:
+        return try_all(*CASES[name](size))
+    except Exception:
+        return Counter(), [traceback.format_exc(limit=-3)]
+    finally:
+        torch.cuda.empty_cache()
 
 
 def product(a, b):
