@@ -24,6 +24,9 @@ _IMPORTS = {
     "tg": "from tgc.runtime import device",
     "rt": "from tgc.runtime import generated",
     "scalars": "from tgc.runtime import scalars",
+    "gluon": "from triton.experimental import gluon",
+    "gl": "from triton.experimental.gluon import language",
+    "ws": "from tgc.runtime import warps",
 }
 
 
@@ -39,7 +42,8 @@ def render(program: ir.Program, output: Output, carried: Carried | None) -> str:
     # Where a function of the user's has the name of an import, such as `tl`, the import gives way.
     renamed = {name: output.names.fresh(name) for name in IMPORTS if name in output.publics}
     uses_scalars = any("scalars." in part for part in (*output.tables, *output.hosts, *output.publics.values()))
-    imports = {renamed.get(name, name): line for name, line in _IMPORTS.items() if name != "scalars" or uses_scalars}
+    unused = {*(() if uses_scalars else ["scalars"]), *(() if output.has_roles else ["gluon", "gl", "ws"])}
+    imports = {renamed.get(name, name): line for name, line in _IMPORTS.items() if name not in unused}
     text = _template().render(
         marker=MARKER,
         format=FORMAT,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from tgc.dsl.core.symbols import Symbol
 
-IMPORTS = ("torch", "triton", "tl", "tg", "rt", "scalars")
+IMPORTS = ("torch", "triton", "tl", "tg", "rt", "scalars", "gluon", "gl", "ws")
 """The names under which a generated file imports modules."""
 
 # Triton's front end gives these a meaning of its own inside a kernel.

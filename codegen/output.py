@@ -17,6 +17,7 @@ class Output:
         self.names = Names(taken=public, prefix="_")
         self.digest_name = self.names.fresh("DIGEST")
         self.kernels: list[str] = []
+        self.has_roles = False
         self.tables: list[str] = []
         self.sites: dict[int, tuple[str, Interface]] = {}
         """By the `id` of each `par for`, the name of its launch site, and what that takes."""

@@ -1,5 +1,9 @@
 """The passes from a checked program to its module."""
 
+from dataclasses import replace
+
+from tgc.codegen.gluon.printer import print_roles
+from tgc.codegen.gluon.roles import assign_roles
 from tgc.codegen.host.body import emit_body
 from tgc.codegen.host.schema import reached
 from tgc.codegen.host.signature import emit_signature
@@ -37,6 +41,11 @@ def _compile_loop(source: ir.ParFor, function: ir.Function, output: Output) -> N
         own = interface.extended(strategy)
         plans = {output.names.fresh(f"{stem}_{role}"): plan_kernel(k, own) for role, k in strategy.kernels.items()}
         built.append((strategy, [(plan, print_kernel(name, plan)) for name, plan in plans.items()]))
+    direct, [(plan, _)] = built[0]
+    for name, roles in assign_roles(plan).items():
+        printed = print_roles(output.names.fresh(f"{stem}_{name}"), roles, output.names)
+        built.append((replace(direct, name=name), [(roles.plan, printed)]))
+        output.has_roles = True
     output.kernels += [printed.text for _, kernels in built for _, printed in kernels]
     name = output.names.fresh(f"{stem}_loop")
     output.add_table(name, site_table(site, loop, interface, built))

@@ -15,7 +15,7 @@ from tgc.codegen.triton import numbers
 from tgc.codegen.triton.kernel import Printed
 from tgc.dsl import ir
 from tgc.dsl.core.dims import Atom, Dim, dim
-from tgc.dsl.core.elements import Prim, possible
+from tgc.dsl.core.elements import FP8, Prim, possible
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.core.types import USIZE, Tile
 from tgc.dsl.ir import analysis
@@ -34,7 +34,7 @@ def site_table(site: str, loop: ir.ParFor, interface: Interface, built: Built) -
             # Checks cite lines, so they are no part of the digest. The rest is: loops that differ only in their tables,
             # as in a fixed tile size, admit other configurations.
             identity.append(call(printed.code, **fields).text)
-            described.append(call("rt.Kernel", printed.name, **fields, checks=table.checks()))
+            described.append(call("rt.Kernel", printed.name, **fields, checks=table.checks(), roles=printed.roles))
         rows.append(_strategy(strategy, described, kernels[0][0].interface))
     return call(
         "rt.Loop",
@@ -227,6 +227,7 @@ class _KernelTable:
             _late(numbers.type_code(product.left.elem, self._known)),
             precision=precision,
             loops=self._listed(product.loops) if product.loops else None,
+            fast=self._constant(product.fast_accum) if product.total and possible(product.left.elem) & FP8 else None,
         )
 
     def _constant(self, node: ir.Expr) -> Code | None:

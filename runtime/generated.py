@@ -21,7 +21,19 @@ from tgc.runtime.pointers.grids import Grid, Launchable
 from tgc.runtime.pointers.site import PointerKernel
 from tgc.runtime.pointers.table import Setup
 from tgc.runtime.schedules.loop import Loop
-from tgc.runtime.schedules.table import Access, Axis, Check, Descriptor, Dot, Kernel, Strategy, Tensor, Workspace
+from tgc.runtime.schedules.table import (
+    Access,
+    Axis,
+    Check,
+    Descriptor,
+    Dot,
+    Kernel,
+    Ring,
+    Roles,
+    Strategy,
+    Tensor,
+    Workspace,
+)
 from tgc.runtime.tuning.choice import Choice
 
 __all__ = [
@@ -49,6 +61,8 @@ __all__ = [
     "Operator",
     "Perhaps",
     "PointerKernel",
+    "Ring",
+    "Roles",
     "ScalarParam",
     "Schema",
     "Setup",

@@ -18,7 +18,8 @@ from tgc.grammar.source import Span
 
 _WORDS = {"+": "plus", "-": "minus", "*": "x", "/": "div", "%": "mod"}
 _CARRIERS = {Prim.F32: "fp32", Prim.F64: "fp64", Prim.I32: "i32", Prim.I64: "i64", Prim.USIZE: "i64"}
-OPTIONS = ("INDEX", "PERSISTENT", "FLATTEN", "GROUP", "STAGES", "PRECISION", "CHECKS")
+OPTIONS: tuple[str, ...] = ("INDEX", "PERSISTENT", "FLATTEN", "GROUP", "STAGES", "PRECISION", "CHECKS")
+OPTIONS += ("CONSUMERS", "SHARERS", "OUTER_STAGES")
 """The constants that the runtime gives to any kernel that names them."""
 
 
@@ -81,7 +82,7 @@ def unwrapped(of: Type) -> Type:
 
 def capture(loop: ir.ParFor, function: ir.Function, module: Names) -> tuple[ir.ParFor, Interface]:
     """`loop` and its interface. What only the host can work out becomes a variable, and ranges count from 0."""
-    interface = Interface(module, Names(taken=(*OPTIONS, "STRAYS")))
+    interface = Interface(module, Names(taken=(*OPTIONS, "STRAYS", "CONSUMER", "PART", "ROWS")))
 
     def hoist(node: ir.Node) -> ir.Node:
         if not isinstance(node, ir.TensorQuery | ir.NumSms):

@@ -42,7 +42,7 @@ def _count(printer: TilePrinter, over: ir.Header) -> Code:
         return tile.part("tiles")
     assert isinstance(over, CheckedSegments)
     offsets, runs = printer.expression(over.offsets).code, printer.size(over.runs).code
-    stride, lanes = printer.parameter(stride_name(offsets.text, 0)), printer.tiles[over.run].block
+    stride, lanes = printer.parameter(stride_name(offsets.text, 0)), printer.lanes(over.run)
     found = call("tg.read_runs", offsets, stride, runs, extent, tile.block, lanes)
     bad, offset = Code(printer.names.fresh("bad")), Code(printer.names.fresh("offset"))
     printer.lines.add(f"{tile.part('runs')}, {tile.part('tiles')}, {bad}, {offset} = {found}")

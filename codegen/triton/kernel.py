@@ -26,6 +26,8 @@ class Printed(NamedTuple):
     code: str
     """Without comments and messages, so that moving the source in its file does not change it."""
     names: KernelNames
+    roles: Code | None = None
+    """For a warp-specialised kernel, that row of its table."""
 
 
 def print_kernel(name: str, plan: Plan) -> Printed:
@@ -45,16 +47,20 @@ def print_kernel(name: str, plan: Plan) -> Printed:
 
 
 def definition(name: str, groups: list[list[str]], body: Lines) -> str:
-    """A function with each group of its parameters on rows of its own."""
+    statements = [*body.rows, "pass"] if all(row.startswith("#") for row in body.rows) else body.rows
+    return "\n".join([f"def {name}(", *filled(groups), "):  # fmt: skip", *(INDENT + row for row in statements)])
+
+
+def filled(groups: list[list[str]], width: int = WIDTH) -> list[str]:
+    """Indented rows of items, with each group on rows of its own."""
     rows: list[str] = []
     for group in groups:
         for at, item in enumerate(group):
-            if at and len(rows[-1]) + len(item) + 2 <= WIDTH:
+            if at and len(rows[-1]) + len(item) + 2 <= width:
                 rows[-1] += f" {item},"
             else:
                 rows.append(f"{INDENT}{item},")
-    statements = [*body.rows, "pass"] if all(row.startswith("#") for row in body.rows) else body.rows
-    return "\n".join([f"def {name}(", *rows, "):  # fmt: skip", *(INDENT + row for row in statements)])
+    return rows
 
 
 class KernelPrinter(TilePrinter):

@@ -1,1 +1,1 @@
-"""All use of the private interfaces of torch and Triton."""
+"""All use of the private and experimental interfaces of torch and Triton."""

@@ -17,11 +17,12 @@ import torch
 import triton
 import triton.language as tl
 from triton.compiler import ASTSource, CompiledKernel
+from triton.experimental.gluon._runtime import GluonASTSource
 from triton.runtime.jit import JITFunction
 
 from tgc.runtime import device as helpers
 from tgc.runtime import dtypes, scalars
-from tgc.runtime.compat import hopper, sass
+from tgc.runtime.compat import gluon, hopper, sass
 from tgc.runtime.compat.caches import despite_cache
 from tgc.runtime.devices import Device
 from tgc.runtime.dtypes import SIGNATURE
@@ -59,10 +60,14 @@ class _Source(ASTSource):  # type: ignore[misc]
         return hashlib.sha256(f"{super().hash()}{_own_code()}".encode()).hexdigest()
 
 
+class _GluonSource(_Source, GluonASTSource):  # type: ignore[misc]
+    pass
+
+
 @cache
 def _own_code() -> str:
     builtins = [module for _, module in inspect.getmembers(helpers, inspect.ismodule)]
-    modules = (helpers, *builtins, scalars, dtypes, hopper, sass)
+    modules = (helpers, *builtins, scalars, dtypes, gluon, hopper, sass)
     return hashlib.sha256("".join(map(inspect.getsource, modules)).encode()).hexdigest()
 
 
@@ -78,7 +83,7 @@ def compile_launch(launch: Launch, device: Device) -> CompiledKernel:
     """
     signature, constants, divisors = {}, {}, {}
     for at, (name, arg) in enumerate(zip(launch.kernel.arg_names, launch.args, strict=True)):
-        signature[name] = _type_of(arg)
+        signature[name] = _type_of(arg, launch.kernel.is_gluon())
         if signature[name] == "constexpr":
             constants[name] = arg
         divisor = 16 if isinstance(arg, Pointer) and arg.aligned else arg.divisor if isinstance(arg, Integer) else 1
@@ -95,7 +100,7 @@ def compile_launch(launch: Launch, device: Device) -> CompiledKernel:
     with _lock:
         key = (launch.kernel.cache_key, device, repr((signature, constants, divisors, options)))
     if key not in _compiled:
-        source = _Source(launch.kernel, signature, constants, divisors)
+        source = (_GluonSource if launch.kernel.is_gluon() else _Source)(launch.kernel, signature, constants, divisors)
         with _keeping_ptx():
             kernel = despite_cache(lambda: triton.compile(source, target=device.target, options=options))
         if device.capability == 90 and kernel.metadata.shared <= device.shared_memory:
@@ -136,12 +141,13 @@ def _keeping_ptx() -> Iterator[None]:
                     settings["store_binary_only"] = before
 
 
-def _type_of(arg: object) -> str | tuple[str, ...]:
+def _type_of(arg: object, is_gluon: bool) -> str | tuple[str, ...]:
     match arg:
         case Pointer(dtype=dtype):
             return f"*{SIGNATURE[dtype]}"
         case Described(dtype=dtype, block=block):
-            return f"tensordesc<{SIGNATURE[dtype]}{list(block)}>"
+            layout = f",{gluon.shared_layout(block, 8 * dtype.itemsize)!r}" if is_gluon else ""
+            return f"tensordesc<{SIGNATURE[dtype]}{list(block)}{layout}>"
         case Integer(tuple() as values, name):
             return (name,) * len(values)
         case Integer(type=name) | Passed(type=name):

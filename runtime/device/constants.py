@@ -39,6 +39,12 @@ def const(value, dtype, _semantic=None):
 
 
 @builtin
+def like(block, scalar, _semantic=None):
+    """`scalar`, in the shape of `block`, and in Gluon in its layout too."""
+    return _semantic.broadcast_impl_value(block, scalar)[1]
+
+
+@builtin
 def lowest(dtype, _semantic=None):
     """`T::MIN`, as a scalar."""
     return const(scalars.lowest(_torch(dtype)), dtype, _semantic=_semantic)

@@ -68,12 +68,12 @@ def last_full(first, limit, BLOCK: tl.constexpr):
 
 
 @triton.jit
-def read_runs(offsets, stride, runs, extent, BLOCK: tl.constexpr, LANES: tl.constexpr):
+def read_runs(offsets, stride, runs, extent, BLOCK: tl.constexpr, lanes):
     """What `find_run` needs, the number of tiles in all runs, which runs have a bad offset, and that offset.
 
     Offsets that decrease or are out of range still give tiles inside the dimension.
     """
-    run = tl.arange(0, LANES).to(extent.dtype)
+    run = lanes.to(extent.dtype)
     begin = tl.load(offsets + run * stride, mask=run < runs, other=0)
     end = tl.load(offsets + (run + 1) * stride, mask=run < runs, other=0)
     starts_outside = (begin < 0) | (begin > extent)

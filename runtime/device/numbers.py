@@ -9,7 +9,7 @@ import triton.language as tl
 from triton.language.extra import libdevice
 
 from tgc.runtime.device.casts import cast, widen
-from tgc.runtime.device.constants import capability, const, typed
+from tgc.runtime.device.constants import capability, const, like, typed
 from tgc.runtime.device.workarounds import prevent_narrowing
 
 
@@ -91,7 +91,7 @@ def shift_right(x, AMOUNT: tl.constexpr):
     if capability() > 0 and x.numel > 1:
         y = tl.inline_asm_elementwise(_paired_shift(AMOUNT), "=r,r", [x], tl.uint16, is_pure=True, pack=2)
     else:
-        y = x >> tl.full((), AMOUNT, tl.uint16)
+        y = x >> const(AMOUNT, tl.uint16)
     return y
 
 
@@ -158,6 +158,6 @@ def rand(seed, offset):
     """An f32 in [0, 1) from two integers, each taken as 64 bits. `scalars.rand` is the same function."""
     counter = tl.cast(offset, tl.uint64)
     low = counter.to(tl.uint32)
-    zero = tl.zeros_like(low)
+    zero = like(low, const(0, low.dtype))
     word, _, _, _ = tl.philox(tl.cast(seed, tl.uint64), low, (counter >> 32).to(tl.uint32), zero, zero, 10)
     return (word >> 8).to(tl.float32) * 2.0**-24

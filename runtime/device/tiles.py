@@ -5,7 +5,7 @@ import triton.language as tl
 
 from tgc.runtime.compat.compiler import get_int_dtype
 from tgc.runtime.device.casts import cast
-from tgc.runtime.device.constants import is_emulated, offered, saturates_sums
+from tgc.runtime.device.constants import const, is_emulated, like, offered, saturates_sums
 from tgc.runtime.device.workarounds import hide_read_from_reduction
 
 INF = tl.constexpr(float("inf"))
@@ -16,7 +16,7 @@ NAN = tl.constexpr(float("nan"))
 def below(positions, stop, EVEN: tl.constexpr):
     """`positions < stop`. If the launch knows that no tile passes `stop`, the mask is a constant and folds away."""
     if EVEN:
-        return tl.full(positions.shape, True, tl.int1)
+        return like(positions, const(True, tl.int1))
     else:
         return positions < stop
 
@@ -27,7 +27,7 @@ def within(index, size, CHECK: tl.constexpr = 1):
     if CHECK:
         return (index >= 0) & (index < size)
     else:
-        return tl.full(index.shape, True, tl.int1)
+        return like(index, const(True, tl.int1))
 
 
 @triton.jit
@@ -59,13 +59,13 @@ def _turned(position, rank, FLIPPED):
 
 
 @triton.jit
-def _corner(at, FLIPPED: tl.constexpr, SHIFT: tl.constexpr = 0):
-    """Coordinates in the descriptor's order, moved by `SHIFT` along its last dimension."""
-    corner = tl.tuple([])
+def corner(at, FLIPPED: tl.constexpr, RIGHT: tl.constexpr = 0, DOWN: tl.constexpr = 0):
+    """Coordinates in the descriptor's order, moved along its last dimension and the one before."""
+    start = tl.tuple([])
     for position in tl.static_range(len(at)):
         index = tl.cast(at[_turned(position, len(at), FLIPPED)], tl.int32)
-        corner += (index + SHIFT * (position == len(at) - 1),)
-    return corner
+        start += (index + (RIGHT if position == len(at) - 1 else DOWN if position == len(at) - 2 else 0),)
+    return start
 
 
 @triton.jit
@@ -74,7 +74,7 @@ def load_tile(descriptor, at, FLIPPED: tl.constexpr):
 
     If `FLIPPED`, the tensor is contiguous along the tile's rows, and is described so.
     """
-    block = descriptor.load(_corner(at, FLIPPED))
+    block = descriptor.load(corner(at, FLIPPED))
     if len(at) > 2:
         block = block.reshape(block.shape[-2], block.shape[-1])
     if FLIPPED:
@@ -88,16 +88,16 @@ def store_tile(descriptor, at, FLIPPED: tl.constexpr, tile):
 
     A descriptor of half the width stores the tile in two steps, in half the shared memory.
     """
-    corner = _corner(at, FLIPPED)
+    start = corner(at, FLIPPED)
     if FLIPPED:
         tile = tile.T
     width: tl.constexpr = descriptor.block_shape[-1]
     if width == tile.shape[1]:
-        descriptor.store(corner, tile.reshape(descriptor.block_shape))
+        descriptor.store(start, tile.reshape(descriptor.block_shape))
     else:
         left, right = tile.reshape(tile.shape[0], 2, width).permute(0, 2, 1).split()
-        descriptor.store(corner, left.reshape(descriptor.block_shape))
-        descriptor.store(_corner(at, FLIPPED, width), right.reshape(descriptor.block_shape))
+        descriptor.store(start, left.reshape(descriptor.block_shape))
+        descriptor.store(corner(at, FLIPPED, width), right.reshape(descriptor.block_shape))
 
 
 @triton.jit

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Sequence, Set
 
+from tgc.runtime.schedules import roles
 from tgc.runtime.schedules.config import Config, KernelConfig, Sizes
 from tgc.runtime.schedules.describe import estimate
 from tgc.runtime.schedules.problem import Problem, size_class
@@ -19,6 +20,7 @@ _CANDIDATES = max(_FEWEST, min(28, 2 * len(os.sched_getaffinity(0))))
 """They compile side by side, so a machine with more cores can afford more."""
 _WORST_RATIO = 1.6
 """How much slower than the best a candidate may be, by the model."""
+_ROLES_RATIO = 1.25
 _WORTH_ANOTHER = 1.04
 """How much faster a candidate must be for some other call of the size class, to be tried for its sake."""
 
@@ -26,13 +28,26 @@ Ranked = list[tuple[float, Config]]
 
 
 def candidates(problem: Problem, strategies: Sequence[Strategy], read_only: Set[str]) -> list[Config]:
-    ranked = rank(problem, strategies, read_only)
-    first = Workload(strategies[0].kernels[0], problem)
+    """The two back ends have models of their own, so each gets its share of the candidates."""
+    ranked, first = rank(problem, strategies, read_only), Workload(strategies[0].kernels[0], problem)
+    times = {config: time for time, config in ranked}
+    with_roles = [(time, c) for time, c in ranked if c.kernels[0].consumers and time <= ranked[0][0] * _ROLES_RATIO]
+    most = (_CANDIDATES // 4 if first.chained else _CANDIDATES // 3) + 1
+    specialised = shortlist(with_roles, min(most, int(ranked[0][0]) // 3), _families) if with_roles else []
+    plain = [item for item in ranked if not item[1].kernels[0].consumers]
+    others = _plain_candidates(first, [s for s in strategies if not s.kernels[0].roles], plain, len(specialised))
+    if specialised and others and times[specialised[0]] < plain[0][0]:
+        return [*specialised, *others]
+    return [*others[:1], *specialised, *others[1:]]
+
+
+def _plain_candidates(first: Workload, strategies: Sequence[Strategy], ranked: Ranked, fewer: int) -> list[Config]:
     # A short kernel has little to gain, and so has one that waits for memory. The other kinds are slow to compile.
     count = min(_CANDIDATES, max(_FEWEST, int(ranked[0][0]))) if ranked else 0
     close = [(time, config) for time, config in ranked[:400] if time <= ranked[0][0] * _WORST_RATIO]
     if not first.dots or first.chained or first.has_lane_products:
-        return shortlist(close, min(count, max(_FEWEST, _CANDIDATES // 2)), _families)
+        return shortlist(close, max(min(count, max(_FEWEST, _CANDIDATES // 2)) - fewer, 4), _families)
+    count = min(count, max(_CANDIDATES - fewer, 6))
     chosen = shortlist(close, count, _families)
     others = _for_class(first, strategies, ranked, chosen[: count // 2]) if len(chosen) > 1 else []
     return list(dict.fromkeys([*chosen[: count // 2], *others, *chosen]))[: max(count, _FEWEST + len(others))]
@@ -72,7 +87,10 @@ def best_of_each_tiling(ranked: Ranked) -> list[Config]:
     for time, config in ranked:
         # The calls of a class differ by up to twice the rows.
         if time <= 2 * ranked[0][0]:
-            best.setdefault((config.strategy, config.repack, config.parts, config.kernels[0].blocks), config)
+            best.setdefault(
+                (config.strategy, config.repack, config.parts, config.kernels[0].blocks, config.kernels[0].sharers),
+                config,
+            )
     return list(best.values())
 
 
@@ -83,7 +101,7 @@ def _families(config: Config) -> list[object]:
     return [
         (*way, kernel.blocks[:2]),
         (*way, kernel.blocks),
-        (*way, kernel.blocks, kernel.num_warps, kernel.persistent),
+        (*way, kernel.blocks, kernel.num_warps, kernel.persistent, kernel.sharers),
     ]
 
 
@@ -95,7 +113,10 @@ class _Growth:
         self._parted: dict[int, tuple[Schedule, float, list[KernelConfig]]] = {}
 
     def search(self) -> Ranked:
-        return grow(self._whole.workloads[0], self._configs)
+        whole = self._whole
+        if whole.strategy.kernels[0].roles:
+            return [(time + whole.copying, whole.config([each])) for time, each in roles.variants(whole.workloads[0])]
+        return grow(whole.workloads[0], self._configs)
 
     def _configs(self, sizes: Sizes) -> Ranked:
         found = []

@@ -13,6 +13,7 @@ from tgc.runtime.errors import LaunchError
 from tgc.runtime.launch.recipe import Passed, Recipe
 from tgc.runtime.launch.site import Site
 from tgc.runtime.schedules import config as configs
+from tgc.runtime.schedules import roles
 from tgc.runtime.schedules.candidates import candidates
 from tgc.runtime.schedules.config import Config
 from tgc.runtime.schedules.preference import Preference, forced_preference, preferred
@@ -25,7 +26,7 @@ from tgc.runtime.schedules.untimed import Untimed
 from tgc.runtime.schedules.workload import MOST_ELEMENTS, Workload
 from tgc.runtime.specialise import remember
 from tgc.runtime.tuning.determinism import alert_unordered
-from tgc.runtime.tuning.search import Search
+from tgc.runtime.tuning.search import Search, Unfit
 
 
 class Loop(Site):
@@ -133,6 +134,10 @@ class LoopSearch(Search[Config]):
         return self.device, self.size_class(), *extents
 
     def recipe(self, config: Config) -> Recipe:
+        if self._strategies[config.strategy].kernels[0].roles and not roles.fits(
+            self._schedule(config).workloads[0], config.kernels[0]
+        ):
+            raise Unfit("its roles do not suit these tensors")
         wide = bool((wish := forced_preference()) and wish.wide)
         return make_recipe(self.problem, self._strategies[config.strategy], config, self._passed, self.loop.sizes, wide)
 

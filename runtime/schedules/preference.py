@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tgc.runtime.launch.site import forget_plans
+from tgc.runtime.schedules import roles
 from tgc.runtime.schedules.config import Config, KernelConfig, Tma
 from tgc.runtime.schedules.problem import Problem, next_power_of_two
 from tgc.runtime.schedules.repack import repackable
@@ -35,7 +36,7 @@ class Preference:
     wide: bool = False
     """Whether to index in 64 bits where 32 would do."""
     configuration: int | None = None
-    """For a pointer kernel: which of its configurations, counting round and round those that suit the call."""
+    """For a pointer kernel or one with roles: which configuration, counting round those that suit the call."""
 
 
 _forced: list[Preference] = []
@@ -61,6 +62,11 @@ def preferred(wish: Preference, problem: Problem, strategies: Sequence[Strategy]
     strategy = next((s for s in strategies if s.name == wish.strategy), strategies[0])
     repack = tuple(repackable(Workload(strategies[0].kernels[0], problem), read_only)) if wish.repack else ()
     schedule = Schedule(problem, strategy, repack, wish.parts)
+    if strategy.kernels[0].roles:
+        fitting = [config for _, config in sorted(roles.variants(schedule.workloads[0]), key=lambda item: item[0])]
+        if fitting:
+            return schedule.config([fitting[(wish.configuration or 0) % len(fitting)]])
+        schedule = Schedule(problem, strategies[0], repack)
     return schedule.config([_kernel(wish, workload) for workload in schedule.workloads])
 
 

@@ -11,13 +11,14 @@ import triton.language as tl
 from tgc.runtime import strays
 from tgc.runtime.launch.recipe import Described, Integer, Launch, Passed, Pointer, Recipe, Temporary, divisor_of
 from tgc.runtime.scalars import fit
+from tgc.runtime.schedules import roles
 from tgc.runtime.schedules.bounds import may_fail
 from tgc.runtime.schedules.config import Config, KernelConfig
 from tgc.runtime.schedules.problem import NARROW, Layout, Problem
 from tgc.runtime.schedules.repack import repack_launch
 from tgc.runtime.schedules.schedule import Schedule
 from tgc.runtime.schedules.table import Access, Strategy
-from tgc.runtime.schedules.workload import Workload
+from tgc.runtime.schedules.workload import Blocks, Workload
 
 
 def make_recipe(
@@ -57,7 +58,8 @@ def _launch(
     tiles = workload.tiles(blocks)
     wide = wide or _is_wide(workload, tiles)
     index = "i64" if wide else "i32"
-    programs = min(tiles, config.persistent * workload.device.sms or workload.device.most_programs(config.num_warps))
+    most = config.persistent * workload.device.sms or workload.device.most_programs(config.num_warps)
+    programs = min(tiles, most)
     args: dict[str, object] = {**problem.known, **values}
     unaligned = _batch_sizes(workload)
     for name in sizes:
@@ -75,13 +77,14 @@ def _launch(
     for name, block in blocks.items():
         args[f"BLOCK_{name.upper()}"], args[f"EVEN_{name.upper()}"] = block, workload.is_even(name, blocks)
     for access, layout in workload.accesses:
-        if access.tma and workload.uses_tma(access, layout, config, blocks):
-            args[access.tma.name] = _described(access, layout, slots[access.tensor], config, blocks)
+        if access.tma and (box := _box(workload, access, layout, config, blocks)):
+            args[access.tma.name] = _described(access, layout, slots[access.tensor], config, box)
             args[f"{access.tma.name}_T"] = layout.contiguous == access.tma.rows
     persistent = bool(config.persistent) or programs < tiles
     args |= {"INDEX": tl.int64 if wide else tl.int32, "GROUP": config.group, "STAGES": config.num_stages}
     args |= {"PERSISTENT": persistent, "FLATTEN": persistent and config.tma != "none"}
-    args |= _checks(workload)
+    args |= {"CONSUMERS": config.consumers, "SHARERS": config.sharers}
+    args |= {"OUTER_STAGES": config.outer_stages, **_checks(workload)}
     # What is left out belongs to a tensor that is `None`, or to a descriptor that is not used.
     taken = tuple(map(args.get, function.arg_names))
     return Launch(function, (programs, 1, 1), taken, config.num_warps, config.num_stages, registers=config.registers)
@@ -118,6 +121,13 @@ def _batch_sizes(workload: Workload) -> set[int | str]:
     dense = {a.along[layout.contiguous] for a, layout in workload.accesses if layout.contiguous is not None}
     axes = workload.kernel.axes
     return {axis.extent for axis in axes} - {axis.extent for axis in axes if axis.name in dense or axis.role == "whole"}
+
+
+def _box(workload: Workload, access: Access, layout: Layout, config: KernelConfig, blocks: Blocks) -> Blocks | None:
+    """The sizes of the block that TMA moves, if it serves the access."""
+    if workload.kernel.roles:
+        return roles.box(workload, access, layout, config, roles.held(workload, config, blocks))
+    return blocks if workload.uses_tma(access, layout, config, blocks) else None
 
 
 def _described(access: Access, layout: Layout, slot: int, config: KernelConfig, blocks: Mapping[str, int]) -> Described:

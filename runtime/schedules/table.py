@@ -4,7 +4,7 @@ A size is a number or the name of a kernel parameter. A function of `of` compute
 constants, which are the attributes of `of`. A kernel takes, of the following, those that its parameters name: each
 tensor `x` and its strides `x_stride0`, ...; the call's values, sizes and constants; `BLOCK_M` and `EVEN_M` for an axis
 `m`; each descriptor `d` and whether it is transposed, `d_T`; `INDEX`, `PERSISTENT`, `FLATTEN`, `GROUP`, `STAGES` and
-`PRECISION`; and for its checks, `CHECKS` and `STRAYS`.
+`PRECISION`; for its checks, `CHECKS` and `STRAYS`; and for its roles, `CONSUMERS`, `SHARERS` and `OUTER_STAGES`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -98,6 +98,34 @@ class Dot:
     dtype: Callable[[Any], Any]
     precision: Callable[[Any], str | None] | None = None
     loops: tuple[str, ...] = ()
+    fast: Callable[[Any], bool] | None = None
+    """For a product of fp8 tiles that adds to a sum, its `fast_accum`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ring:
+    """`tiles` names the descriptors of what each item holds. With fewer than `slots` the kernel would hang."""
+
+    tiles: tuple[str, ...]
+    slots: int
+
+
+@dataclass(frozen=True, slots=True)
+class Roles:
+    """Of a warp-specialised kernel, whose consumers divide the axis `rows`. See Note [Roles]."""
+
+    rows: str
+    rings: Sequence[Ring]
+    sums: Sequence[tuple[str, str]]
+    """The axes of the products that a consumer holds at once."""
+    operands: Sequence[tuple[str, str]] = ()
+    """Those of the left operands that it holds in registers."""
+    takes_turns: bool = False
+    """Whether its consumers can also take whole tiles in turn."""
+    falls: bool = False
+    """Whether consecutive tiles have less and less work, so that dealing them back and forth evens it out."""
+    overlaps: bool = False
+    """Whether a product runs under the next turn's element-wise work."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,6 +154,7 @@ class Kernel:
     tuning: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """What `#[autotune]` allows for an axis, `num_warps` or `num_stages`."""
     checks: tuple[Check, ...] = ()
+    roles: Roles | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -90,6 +90,10 @@ class Workload:
     def precision(self, dot: Dot) -> str | None:
         return dot.precision(self.problem.of) if dot.precision else None
 
+    def is_precise(self, dot: Dot) -> bool:
+        """Whether a product of fp8 tiles is added to its sum outside the tensor cores."""
+        return dot.fast is not None and not dot.fast(self.problem.of)
+
     def is_by_lanes(self, dot: Dot, dtype: torch.dtype) -> bool:
         """Whether a product runs on the ordinary arithmetic units, and not on the tensor cores."""
         return dtype is torch.float32 and self.precision(dot) not in ("tf32", "tf32x3")

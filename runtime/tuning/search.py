@@ -9,10 +9,14 @@ from tgc.runtime.launch.recipe import Recipe
 C = TypeVar("C")
 
 
+class Unfit(Exception):
+    """A configuration that suited another call of the size class does not suit this one."""
+
+
 class Search(ABC, Generic[C]):
     """`C` is a configuration.
 
-    Any that suits one call of a size class is right for all of them, if not always fastest.
+    Any that suits one call of a size class is right for all of them, unless `recipe` raises `Unfit`.
     """
 
     name: str

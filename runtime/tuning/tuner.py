@@ -25,7 +25,7 @@ from tgc.runtime.launch.plans import Plan, make_plan
 from tgc.runtime.tuning import pins, results, store, timing
 from tgc.runtime.tuning.agreement import agreeing
 from tgc.runtime.tuning.scratch import Scratch
-from tgc.runtime.tuning.search import C, Search
+from tgc.runtime.tuning.search import C, Search, Unfit
 
 log = logging.getLogger("tgc")
 
@@ -94,7 +94,10 @@ def _first_that_fits(search: Search[C], configs: list[C]) -> Plan:
 
 
 def _attempt(search: Search[C], config: C, pipelined: bool = True) -> Plan | Exception:
-    recipe = search.recipe(config)
+    try:
+        recipe = search.recipe(config)
+    except Unfit as error:
+        return error
     if not pipelined:
         recipe = replace(recipe, launches=tuple(replace(launch, num_stages=1) for launch in recipe.launches))
     try:

@@ -1,0 +1,295 @@
+"""Prints the two roles of a kernel, and the function that starts them."""
+
+from tgc.codegen.gluon import nodes
+from tgc.codegen.gluon.nodes import Ring, Roles
+from tgc.codegen.gluon.table import roles_table
+from tgc.codegen.names import Names
+from tgc.codegen.plan.nodes import Order, Route, route_of
+from tgc.codegen.text import INDENT, WIDTH, Code, Lines, call, chain, citation, essence, infix, literal, tuple_of
+from tgc.codegen.triton import accesses, checks, grid, loops
+from tgc.codegen.triton.elementwise import INDEX
+from tgc.codegen.triton.kernel import KernelPrinter, Printed, definition, filled
+from tgc.codegen.triton.tiles import KernelNames
+from tgc.codegen.triton.values import Value
+from tgc.dsl import ir
+from tgc.dsl.core.elements import FP8, possible
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.ir import analysis
+
+
+class _Names(KernelNames):
+    """Also those of the rings and buffers, which each role spells alike."""
+
+    def __init__(self, roles: Roles) -> None:
+        super().__init__(roles.plan)
+        self.rings: dict[Ring, str] = {}
+        self.buffers: dict[Route, str] = {}
+        for ring in roles.rings:
+            stem = "_".join(dict.fromkeys(self._stem(route) for route in ring.routes))
+            name = self.fresh(f"{stem}_ring", lambda name: [_count(name).text, _first(name).text])
+            self.rings[ring] = name
+            self.buffers |= {route: self.fresh(f"{self._stem(route)}_slots") for route in ring.routes}
+        stores = [route for route in roles.plan.routes if route.kind == "write" and route.descriptor]
+        self.staging = {route.descriptor: self.fresh(f"{self._stem(route)}_staging") for route in stores}
+        self.turns = self.fresh("turns") if ir.contains(roles.consumer, nodes.TakeTurn) else None
+        self.turn = self.fresh("turn")
+
+    def _stem(self, route: Route) -> str:
+        return analysis.tensor_of(route).name
+
+
+def _count(ring: str) -> Code:
+    return Code(f"{ring}_item")
+
+
+def _first(ring: str) -> Code:
+    return Code(f"{ring}_first")
+
+
+def print_roles(name: str, roles: Roles, module: Names) -> Printed:
+    producer, consumer = _Producer(roles), _Consumer(roles)
+    texts, calls = [], []
+    for role, printer, body in (("produce", producer, roles.producer), ("consume", consumer, roles.consumer)):
+        printer.run(body)
+        own, groups = module.fresh(f"{name}_{role}"), [printer.shared(), *printer.parameters()]
+        arguments = [item.removesuffix(": tl.constexpr") for group in groups for item in group]
+        calls += [f"{own}, (", *filled([arguments], WIDTH - 2 * len(INDENT)), "),"]
+        number = [["CONSUMER: tl.constexpr"]] if printer is consumer else []
+        texts.append(f"@gluon.jit\n{definition(own, [*groups, *number], printer.lines)}")
+    names, lines = consumer.names, Lines()
+    consumer.taken |= producer.taken
+    sharers, consumers = consumer.parameter("SHARERS"), consumer.parameter("CONSUMERS")
+    for ring, ring_name in names.rings.items():
+        stages = consumer.parameter("STAGES" if ring.routes[0].loops else "OUTER_STAGES")
+        lines.add(f"{ring_name} = {call('ws.new_ring', stages, len(ring.routes), sharers)}")
+        for route, descriptor in zip(ring.routes, ring.descriptors, strict=True):
+            count = infix(stages, "*", sharers) if roles.rows in route.order else stages
+            lines.add(f"{names.buffers[route]} = {call('ws.new_slots', names.descriptors[descriptor], count)}")
+    for stored, staging in names.staging.items():
+        assert stored is not None
+        lines.add(f"{staging} = {call('ws.new_staging', names.descriptors[stored], consumers)}")
+    if names.turns:
+        lines.add(f"{names.turns} = {call('ws.new_barriers', consumers, 1)}")
+    lines.add("ws.fence()")
+    lines.rows += ["ws.specialise(", *(INDENT + row for row in (*calls, f"{consumers},")), ")  # fmt: skip"]
+    if names.turns:
+        lines.add(call("ws.keep_alive", names.turns))
+    texts.append(f"@gluon.jit\n{definition(name, consumer.parameters(), lines)}")
+    code = essence(f"{producer.lines}\n{consumer.lines}")
+    return Printed(name, "\n\n\n".join(texts), code, names, roles_table(roles, names))
+
+
+class _Role(KernelPrinter):
+    names: _Names
+
+    def __init__(self, roles: Roles) -> None:
+        super().__init__(roles.plan, _Names(roles))
+        self.roles = roles
+
+    def run(self, body: ir.Body) -> None:
+        self.begin(body)
+        counts = grid.counts(self)
+        for ring in self.names.rings.values():
+            self.lines.add(f"{_count(ring)} = 0")
+        turn, tile = self.names.turn, Code(self.names.fresh("tile"))
+        with self.lines.block(f"for {turn} in {self.turns(call('ws.turns', chain('*', counts)))}"):
+            self.lines.add(f"{tile} = {call('ws.tile_of', turn).method('to', INDEX)}")
+            for ring in self.names.rings.values():
+                self.lines.add(f"{_count(ring)} = {call('ws.wrapped', ring, _count(ring))}")
+            grid.one_tile(self, tile, counts, body, lambda number, count: call("ws.longest_first", number, count))
+
+    def turns(self, count: Code) -> Code:
+        return call("tl.range", count)
+
+    def shared(self) -> list[str]:
+        """The shared memory that it takes."""
+        return [*self.names.rings.values(), *self.names.buffers.values()]
+
+    def item(self, ring: Ring, age: int = 0) -> tuple[str, Code]:
+        name = self.names.rings[ring]
+        return name, infix(_count(name), "-", literal(age)) if age else _count(name)
+
+    def loop_options(self, loop: ir.For) -> dict[str, object]:
+        return {}
+
+    def statement(self, node: ir.Stmt) -> None:
+        if isinstance(node, nodes.Advance):
+            self.lines.add(f"{self.item(node.ring)[1]} += 1")
+        else:
+            super().statement(node)
+
+
+class _Producer(_Role):
+    """It has only scalars, and leaves the checks to the consumers: TMA copies zeros for an index out of range."""
+
+    def __init__(self, roles: Roles) -> None:
+        super().__init__(roles)
+        self.checked = False
+
+    def enter_tile(self, axis: Symbol, start: Code | None, even: bool = False, masked: bool = True) -> None:
+        self.tiles[axis].start = start or literal(0)
+
+    def lanes(self, axis: Symbol) -> Code:
+        return call("gl.arange", 0, self.tiles[axis].block, "ws.ONE_WARP")
+
+    def statement(self, node: ir.Stmt) -> None:
+        if not isinstance(node, nodes.Fill):
+            super().statement(node)
+            return
+        self.lines.add(call("ws.wait_empty", *self.item(node.ring)))
+        for route in node.ring.routes:
+            self.lines.add(
+                call("ws.fetch", *self.item(node.ring), self.names.buffers[route], *accesses.block(self, route))
+            )
+
+
+class _Consumer(_Role):
+    def __init__(self, roles: Roles) -> None:
+        super().__init__(roles)
+        self._runs = {over.run for over in ir.find(roles.plan.grid, ir.Segments)}
+        self._held: set[Symbol] = set()
+        """The variables that hold a tile in shared memory, or in the tensor cores' form."""
+
+    def run(self, body: ir.Body) -> None:
+        self.lines.add(f"ROWS: tl.constexpr = {self.tiles[self.roles.rows].block} // {self.parameter('SHARERS')}")
+        self.lines.add("PART: tl.constexpr = CONSUMER % SHARERS")
+        super().run(body)
+        if self.names.staging:
+            self.lines.add("ws.end_stores()")
+
+    def turns(self, count: Code) -> Code:
+        if not self.names.turns:
+            return call("tl.range", count)
+        return call("tl.range", "CONSUMER // SHARERS", count, f"{self.parameter('CONSUMERS')} // SHARERS")
+
+    def shared(self) -> list[str]:
+        return [*super().shared(), *self.names.staging.values(), *filter(None, [self.names.turns])]
+
+    # Layouts
+
+    def _layout(self, order: Order) -> str:
+        if len(order) == 2:
+            return "ws.TILE"
+        return "ws.ROWS" if order[0] is self.roles.rows else "ws.FOUR_WARPS" if order[0] in self._runs else "ws.COLUMNS"
+
+    def shape(self, order: Order) -> Code:
+        return tuple_of("ROWS" if axis is self.roles.rows else self.tiles[axis].block for axis in order)
+
+    def lanes(self, axis: Symbol) -> Code:
+        if axis is self.roles.rows:
+            return infix(Code("PART * ROWS"), "+", call("gl.arange", 0, "ROWS", "ws.ROWS"))
+        return call("gl.arange", 0, self.tiles[axis].block, self._layout((axis,)))
+
+    def full(self, scalar: Value, order: Order) -> Code:
+        if scalar.number == 0 and "-" not in scalar.code.text:
+            return call("gl.zeros", self.shape(order), self.held_type(scalar), self._layout(order))
+        return call("ws.splat", self.tensor(scalar).code, self.shape(order), self._layout(order))
+
+    # The protocol
+
+    def statement(self, node: ir.Stmt) -> None:
+        match node:
+            case nodes.Acquire(ring, again):
+                if again:
+                    self.lines.comment("This passes at once, but keeps ptxas from lifting the next wait.")
+                self.lines.add(call("ws.wait_full", *self.item(ring)))
+            case nodes.Release(ring, age, if_counted):
+                name, item = self.item(ring, age)
+                held = [infix(_count(name), ">", _first(name))] if if_counted else []
+                self.lines.add(call("ws.release", name, item, *held))
+            case nodes.CountFrom(ring):
+                self.lines.add(f"{_first(self.names.rings[ring])} = {self.item(ring)[1]}")
+            case nodes.TakeTurn(ring, over):
+                name, item = self.item(ring)
+                each = call("tl.cdiv", self.tensor(self.size(over.extent)).code, self.tiles[over.symbol].block)
+                with self.lines.block("if SHARERS < CONSUMERS"):
+                    self.lines.add(call("ws.take_turn", self.names.turns, "CONSUMER", self.names.turn))
+                    self.lines.add(f"{item} = {call('ws.first_item', name, self.names.turn, each)}")
+            case nodes.PassTurn():
+                with self.lines.block("if SHARERS < CONSUMERS"):
+                    self.lines.add(call("ws.pass_turn", self.names.turns, "CONSUMER"))
+            case nodes.Finish(pending, values):
+                codes = [self.variables[symbol].code for symbol in values]
+                self.lines.add(f"{', '.join(map(str, codes))} = {call('ws.finish', pending, *codes)}")
+            case nodes.ClearPadding(symbol, axis):
+                tile, view = self.tiles[axis], self.variables[symbol]
+                real = infix(tile.stop, "-", tile.start)
+                planned = self.plan.axes[axis]
+                even = (
+                    self.parameter(f"EVEN_{tile.name.upper()}")
+                    if planned.is_whole or planned.bounds is not None
+                    else False
+                )
+                self.lines.add(call("ws.clear_rows", self._turned(view, (axis, *view.without(axis))), real, even))
+            case nodes.Rotated():
+                self._rotated(node)
+            case ir.Let(symbol, value) | ir.Assign(symbol, value) if self._is_operand(value):
+                self._held.add(symbol)
+                self._hold(symbol, value)
+            case ir.Store() if descriptor := route_of(node).descriptor:
+                accesses.store(self, node, "ws.store_tile", self.names.staging[descriptor], "CONSUMER", "PART")
+            case ir.Barrier():
+                self.lines.add("ws.sync()")
+            case _:
+                super().statement(node)
+
+    def expression(self, node: ir.Expr) -> Value:
+        match node:
+            case nodes.FromShared(symbol):
+                order = self.order(node.axes)
+                return Value(self._turned(self.variables[symbol], order).method("load", "ws.TILE"), node.elem, order)
+            case nodes.Started():
+                return self._started(node)
+        return super().expression(node)
+
+    def _is_operand(self, value: ir.Expr) -> bool:
+        is_copy = isinstance(value, ir.Var) and value.symbol in self._held
+        return is_copy or isinstance(value, nodes.Shared | nodes.InRegisters)
+
+    def _hold(self, symbol: Symbol, node: ir.Expr) -> None:
+        if isinstance(node, nodes.Shared):
+            route = route_of(node.load)
+            strays = accesses.indices(self, route).strays
+            assert route.descriptor is not None
+            flipped = self.parameter(f"{self.names.descriptors[route.descriptor]}_T")
+            part = ["PART"] if self.roles.rows in route.order else []
+            view = call("ws.tile", *self.item(node.ring), self.names.buffers[route], flipped, *part)
+            self.bind(symbol, Value(view, node.elem, route.order))
+            checks.after_read(self, route, strays, self.variables[symbol])
+        elif isinstance(node, nodes.InRegisters):
+            value = self.spread(self.exact(self.expression(node.operand)), self.order(node.axes))
+            self.bind(symbol, value.spelt(call("ws.in_registers", value.code)))
+        else:
+            self.bind(symbol, self.expression(node))
+
+    def _turned(self, view: Value, order: Order) -> Code:
+        return view.code if view.axes == order else view.code.method("permute", (1, 0))
+
+    def _started(self, node: nodes.Started) -> Value:
+        order, right = (node.rows, node.columns), self.variables[node.right]
+        operands = (
+            self._turned(self.variables[node.left], (node.rows, node.inner)),
+            self._turned(right, (node.inner, node.columns)),
+        )
+        if node.total is None:
+            return Value(call("ws.start_product", *operands), node.elem, order)
+        total = self.spread(self.expression(node.total), order).code
+        if not possible(right.elem) & FP8:
+            return Value(call("ws.start_product", *operands, total), node.elem, order)
+        return Value(call("ws.add_product", *operands, total, self.expression(node.fast_accum).code), node.elem, order)
+
+    def _rotated(self, node: nodes.Rotated) -> None:
+        over = nodes.header_of(node.loop).over
+        assert isinstance(over, ir.Tiles)
+        tile = self.tiles[over.symbol]
+        self.lines.comment(citation(node.span))
+        first, last = loops.bounds(self, over)
+        with self.lines.block(f"if {infix(first, '<', last)}"), self.looping():
+            self.lines.comment("Each tile's last product starts with the next tile, and runs under its other work.")
+            start = tile.part("start")
+            self.lines.add(f"{start} = {call('tg.const', 0, INDEX) if first == literal(0) else first}")
+            self.enter_tile(over.symbol, start, even=self.plan.axes[over.symbol].bounds is not None)
+            self.body(node.first)
+            second = tile.block if first == literal(0) else infix(first, "+", tile.block)
+            loops.between(self, node.loop, second, last)
+            self.body(node.last)

@@ -1,0 +1,134 @@
+"""From a plan to roles, for any kernel that suits them. See Note [Roles]."""
+
+from dataclasses import replace
+
+from tgc.codegen.gluon import nodes
+from tgc.codegen.gluon.nodes import Acquire, Advance, Fill, Roles, Rotated, Shared
+from tgc.codegen.gluon.operands import Operands, Unsuited
+from tgc.codegen.gluon.validate import Unproven, validate
+from tgc.codegen.gluon.waits import with_waits
+from tgc.codegen.plan import Plan
+from tgc.codegen.plan.nodes import Route
+from tgc.codegen.schedule import facts, notes
+from tgc.dsl import ir
+from tgc.dsl.core.elements import FP8, HALVES, possible
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import UNIT
+from tgc.dsl.ir import analysis
+
+
+def assign_roles(plan: Plan) -> dict[str, Roles]:
+    """The ways to give the kernel roles, by name: none, `specialised`, or also `overlapped`."""
+    if not plan.products:
+        return {}
+    try:
+        found = _variants(plan)
+        for roles in found.values():
+            roles.slots.update(validate(roles))
+    except (Unsuited, Unproven) as reason:
+        notes.refused("specialise", plan.kernel, str(reason))
+        return {}
+    notes.applied("specialise", plan.kernel, "on Hopper, one warp copies tiles for two or three warpgroups")
+    return found
+
+
+def _variants(plan: Plan) -> dict[str, Roles]:
+    rows = plan.products[0].rows
+    _require_rows(plan, rows)
+    kernel = ir.splice(plan.kernel, _simplified)
+    operands = Operands(kernel, rows)
+    rings = list(dict.fromkeys(operands.rings.values()))
+
+    def by_pointers(node: ir.Node) -> ir.Node:
+        """Any other read needs no shared memory."""
+        is_other = isinstance(node, Route) and node.kind == "read" and node not in operands.rings
+        return replace(node, descriptor=None, corner=()) if is_other else node  # type: ignore[call-arg]
+
+    flat = ir.rewrite(operands.flattened(kernel.body), by_pointers)
+    _require_registers(flat, plan, rows)
+    plan = replace(plan, routes=[by_pointers(route) for route in plan.routes])  # type: ignore[misc]
+    consumer = with_waits(flat, overlaps=False, takes_turns=len(rings) == 1 and _has_even_turns(flat))
+    found = {"specialised": Roles(plan, rows, rings, _producer(consumer, kernel), consumer)}
+    if operands.is_chained:
+        overlapped = with_waits(flat, overlaps=True)
+        if ir.contains(overlapped, Rotated) or any(wait.pending for wait in ir.find(overlapped, nodes.Finish)):
+            found["overlapped"] = Roles(plan, rows, rings, _producer(overlapped, kernel), overlapped)
+    return found
+
+
+def _simplified(node: ir.Stmt) -> ir.Body:
+    """The producer has one loop for both parts of a peeled one, so they must copy the same tiles."""
+    if isinstance(node, ir.Peeled):
+        edge, interior = ([r for r in ir.find(turn, Route) if r.descriptor] for turn in nodes.turns_of(node))
+        return (node if edge == interior else node.loop,)
+    return node.body if isinstance(node, ir.Unsafe) else (node,)
+
+
+def _require_rows(plan: Plan, rows: Symbol) -> None:
+    kernel, name = plan.kernel, f"`{rows.name}`"
+    headers = {over.symbol: over for over in kernel.over}
+    obstacles = {
+        "a product has no operands of f16, bf16 or fp8": any(
+            not possible(product.left.elem) & (HALVES | FP8) for product in plan.products
+        ),
+        "its products do not all have their rows along one parallel axis": rows not in headers
+        or any(product.rows is not rows for product in plan.products),
+        f"the tile size of {name} is fixed": plan.axes[rows].is_fixed,
+        f"values pass between the positions of {name}": rows in plan.axes.mixed,
+        f"a write lacks the axis {name}": any(rows not in write.access.axes for write in analysis.writes(kernel)),
+        "it has a `while`, a scan, `at`, a twin, `fetch_add`, or tiles of a tile": ir.contains(
+            kernel, ir.While, ir.Scan, ir.Cumsum, ir.At, ir.Twin
+        )
+        or any(over.parent for over in ir.find(kernel, ir.Tiles))
+        or any(atomic.type != UNIT for atomic in ir.find(kernel, ir.Atomic)),
+    }
+    if reason := next((reason for reason, there in obstacles.items() if there), None):
+        raise Unsuited(reason)
+
+
+def _require_registers(root: object, plan: Plan, rows: Symbol) -> None:
+    for node in ir.children(root):
+        axes = node.axes if isinstance(node, ir.Expr) and not isinstance(node, Shared) else frozenset()
+        if len(axes) > 2 or (len(axes) == 2 and plan.axes.order(axes)[0] is not rows):
+            raise Unsuited(f"a value of several axes is no matrix with rows along `{rows.name}`")
+        _require_registers(node.load.access if isinstance(node, Shared) else node, plan, rows)
+
+
+def _has_even_turns(body: ir.Body) -> bool:
+    """Whether every tile takes the same number of items, in one loop."""
+    users = [step for step in body if ir.contains(step, Shared, nodes.Started)]
+    if len(users) != 1 or not isinstance(loop := users[0], ir.For | ir.Peeled):
+        return False
+    inner = [step for step in nodes.turns_of(loop)[0] if ir.bodies(step) or isinstance(step, ir.Peeled)]
+    return facts.plain_tiles(nodes.header_of(loop).over) and not ir.contains(inner, Shared, nodes.Started)
+
+
+def _producer(consumer: ir.Body, kernel: ir.ParFor) -> ir.Body:
+    """It fills the rings in the order in which a consumer waits for them."""
+
+    def skeleton(body: ir.Body) -> ir.Body:
+        kept: list[ir.Stmt] = []
+        for step in body:
+            loop = step.loop if isinstance(step, Rotated) else step
+            if isinstance(step, Acquire) and not step.again:
+                kept += [Fill(step.ring, span=step.span), Advance(step.ring, span=step.span)]
+            elif isinstance(loop, ir.For | ir.Peeled) and ir.contains(loop, Acquire):
+                kept.append(replace(nodes.header_of(loop), body=skeleton(nodes.turns_of(loop)[0])))
+            elif isinstance(step, ir.Let | ir.Whole):
+                kept.append(step)
+        return tuple(kept)
+
+    def sliced(body: ir.Body) -> ir.Body:
+        lets = [step for step in body if not isinstance(step, ir.Let) or step.symbol in needed]
+        return tuple(replace(step, body=sliced(step.body)) if isinstance(step, ir.For) else step for step in lets)
+
+    whole = skeleton(consumer)
+    corners = [route.corner for fill in ir.find(whole, Fill) for route in fill.ring.routes]
+    needed = analysis.dependencies((corners, [loop.over for loop in ir.find(whole, ir.For)]), consumer)
+    producer = sliced(whole)
+    values = (corners, producer)
+    if needed & analysis.assigned(kernel) or any(value.axes for value in ir.find(values, ir.Expr)):
+        raise Unsuited("where an operand lies depends on a tile's values, or on a variable that changes")
+    if {analysis.tensor_of(write.access) for write in analysis.writes(kernel)} & analysis.read(values):
+        raise Unsuited("where an operand lies depends on a tensor that is written")
+    return producer

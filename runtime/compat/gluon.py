@@ -1,0 +1,108 @@
+"""Hopper's asynchronous instructions, under names that are the same in every supported Triton.
+
+Gluon is experimental, and renames things between releases. All that `tgc.runtime.warps` needs of it is here.
+"""
+
+import triton.language as tl
+from triton.experimental.gluon import jit
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language._core import builtin
+from triton.experimental.gluon.language.nvidia import hopper
+from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
+
+from tgc.runtime.constexpr import plain
+
+__all__ = ["gl", "jit"]
+
+tma_load = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
+tma_store = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
+wait_for_stores = tma.store_wait
+fence = hopper.fence_async_shared
+"""Orders ordinary writes to shared memory before the reads of TMA and the tensor cores."""
+sync = getattr(gl, "barrier", None) or gl.thread_barrier
+"""A barrier for the threads of one role."""
+init, expect, wait, arrive = mbarrier.init, mbarrier.expect, mbarrier.wait, mbarrier.arrive
+
+_PRODUCER_REGISTERS = {2: 40, 3: 32}
+_CONSUMER_REGISTERS = {2: 232, 3: 160}
+
+
+def accumulator_layout(columns: int, bits: int = 16):
+    """A warpgroup's. The number of columns chooses the instruction, and moves no element to another register."""
+    return gl.NVMMADistributedLayout([3, 0], [4, 1], [16, columns, 256 // bits])
+
+
+def shared_layout(block, bits: int):
+    """The widest swizzle that the block's rows allow."""
+    row = block[-1] * bits // 8
+    return gl.NVMMASharedLayout(min(row, 128) if row >= 32 else 0, bits, len(block))
+
+
+TILE = tl.constexpr(accumulator_layout(8))
+
+
+@builtin
+def splat(scalar, shape, layout, _semantic=None):
+    return _semantic.splat(scalar, [plain(size) for size in shape], plain(layout))
+
+
+@builtin
+def new_barriers(count, _semantic=None):
+    return gl.allocate_shared_memory(gl.int64, [plain(count), 1], mbarrier.MBarrierLayout(), _semantic=_semantic)
+
+
+@builtin
+def new_blocks(descriptor, count, _semantic=None):
+    shape = [plain(count), *map(plain, descriptor.block_shape)]
+    return gl.allocate_shared_memory(descriptor.dtype, shape, descriptor.layout, _semantic=_semantic)
+
+
+@builtin
+def as_matrix(block, _semantic=None):
+    """A descriptor's block, without its leading dimensions of one element."""
+    if len(block.shape) == 2:
+        return block
+    shape = [plain(size) for size in block.shape[-2:]]
+    layout = shared_layout(shape, block.dtype.primitive_bitwidth)
+    return block._reinterpret(block.dtype, shape, layout, _semantic=_semantic)
+
+
+@builtin
+def keep_alive(barriers, _semantic=None):
+    """Triton gives the bytes of a barrier to another buffer after its last use, without invalidating it."""
+    barriers._keep_alive(_semantic=_semantic)
+
+
+@builtin
+def in_registers(tile, _semantic=None):
+    """A tile in the form in which the tensor cores take a left operand from registers."""
+    bits = tile.dtype.primitive_bitwidth
+    return _semantic.convert_layout(tile, gl.DotOperandLayout(0, accumulator_layout(8, bits), 32 // bits))
+
+
+@builtin
+def start_product(a, b, total=None, _semantic=None):
+    """Starts `total + a @ b`, which only `finish` may be given before it is read."""
+    bits, shape = b.dtype.primitive_bitwidth, [plain(a.shape[0]), plain(b.shape[1])]
+    layout, adds = accumulator_layout(shape[1], bits), plain(total) is not None
+    if isinstance(a, tl.tensor):
+        a = _semantic.convert_layout(a, gl.DotOperandLayout(0, layout, 32 // bits), assert_trivial=True)
+    total = _semantic.convert_layout(total, layout, True) if adds else _semantic.full(shape, 0, gl.float32, layout)
+    started = hopper.warpgroup_mma(a, b, total, use_acc=adds, is_async=True, _semantic=_semantic)
+    return _semantic.convert_layout(tl.tensor(started.handle, total.type), TILE.value, True)
+
+
+@builtin
+def finish(pending, *values, _semantic=None):
+    """Waits until only `pending` products are in flight. No compiler moves the making or use of `values` across it."""
+    return hopper.warpgroup_mma_wait(pending, deps=list(values), _semantic=_semantic)
+
+
+@builtin
+def specialise(produce, produce_args, consume, consume_args, consumers, _semantic=None, _generator=None):
+    """Runs `produce` on one warp, and `consume` on each of `consumers` warpgroups, which also takes its number."""
+    count = plain(consumers)
+    roles = [(consume, tl.tuple([*consume_args, tl.constexpr(number)])) for number in range(count)]
+    registers = [*(_CONSUMER_REGISTERS[count] for _ in roles[1:]), _PRODUCER_REGISTERS[count]]
+    warps = [*(4 for _ in roles[1:]), 1]
+    _semantic.warp_specialize([*roles, (produce, produce_args)], warps, registers, _generator)

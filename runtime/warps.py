@@ -1,0 +1,227 @@
+"""What warp-specialised kernels call, as `ws.name`: rings of tiles in shared memory, products, and stores by TMA.
+
+Note [Rings]
+A ring of N slots carries items 0, 1, 2, ... from the producer to the consumers. Item i lies in slot i % N, on lap
+i // N. Each slot has two barriers. Its `full` one ends a phase when the tiles of an item have arrived, and its `empty`
+one when every reader has released that item. A wait names the parity of the phase that must be over, and a new barrier
+counts as past an odd one: so the producer's first lap does not wait. Parities repeat after two laps, so a count of
+items may be taken modulo 2 N.
+"""
+
+import triton.language as tl
+
+from tgc.runtime.compat import gluon as hw
+from tgc.runtime.compat.gluon import (
+    TILE,
+    fence,
+    finish,
+    gl,
+    in_registers,
+    jit,
+    keep_alive,
+    specialise,
+    splat,
+    start_product,
+    sync,
+)
+from tgc.runtime.device.constants import const
+from tgc.runtime.device.tiles import corner
+
+__all__ = ["TILE", "fence", "finish", "in_registers", "keep_alive", "specialise", "splat", "start_product", "sync"]
+
+ROWS = tl.constexpr(gl.SliceLayout(1, TILE.value))
+COLUMNS = tl.constexpr(gl.SliceLayout(0, TILE.value))
+ONE_WARP = tl.constexpr(gl.BlockedLayout([1], [32], [1], [0]))
+FOUR_WARPS = tl.constexpr(gl.BlockedLayout([1], [32], [4], [0]))
+_STRIP = tl.constexpr(gl.BlockedLayout([1, 8], [4, 8], [4, 1], [1, 0]))
+_PRECISE_SUMS = tl.constexpr(128)
+"""Hopper sums fp8 products in fewer bits than f32 has, so no more than this many are summed there."""
+
+
+# Setting up
+
+
+@jit
+def new_barriers(COUNT: tl.constexpr, ARRIVALS: tl.constexpr):
+    each = hw.new_barriers(COUNT)
+    for at in tl.static_range(COUNT):
+        hw.init(each.index(at), count=ARRIVALS)
+    return each
+
+
+@jit
+def new_ring(SLOTS: tl.constexpr, TILES: tl.constexpr, READERS: tl.constexpr):
+    return new_barriers(SLOTS, TILES), new_barriers(SLOTS, READERS)
+
+
+@jit
+def new_slots(descriptor, COUNT: tl.constexpr):
+    return hw.new_blocks(descriptor, COUNT)
+
+
+@jit
+def new_staging(descriptor, CONSUMERS: tl.constexpr):
+    """Two blocks for each consumer, so that one is filled while the other is stored."""
+    if descriptor is None:
+        return hw.new_barriers(1)
+    else:
+        return hw.new_blocks(descriptor, 2 * CONSUMERS)
+
+
+@jit
+def wrapped(ring, item):
+    """The same place in the ring, by a count that cannot overflow."""
+    return item % (2 * ring[0].shape[0])
+
+
+@jit
+def _slot(ring, item):
+    return (item.to(tl.uint32) % ring[0].shape[0]).to(tl.int32)
+
+
+@jit
+def _lap(ring, item):
+    return (item.to(tl.uint32) // ring[0].shape[0]).to(tl.int32) & 1
+
+
+# A program's tiles
+
+
+@jit
+def _place(lap):
+    """The programs are dealt to forwards and backwards in turn, which evens out work that is in falling order."""
+    return tl.where(lap % 2 == 0, tl.program_id(0), tl.num_programs(0) - 1 - tl.program_id(0))
+
+
+@jit
+def turns(tiles):
+    """How many of `tiles` fall to this program."""
+    laps = tiles // tl.num_programs(0)
+    return laps + (_place(laps) < tiles % tl.num_programs(0))
+
+
+@jit
+def tile_of(turn):
+    return turn * tl.num_programs(0) + _place(turn)
+
+
+@jit
+def longest_first(number, count):
+    """Orders tiles whose work grows with their position."""
+    return count - 1 - number
+
+
+@jit
+def first_item(ring, turn, each):
+    """That of a program's tile, where each takes as many items."""
+    return (wrapped(ring, turn) * wrapped(ring, each)).to(tl.int32)
+
+
+# The producer
+
+
+@jit
+def wait_empty(ring, item):
+    hw.wait(ring[1].index(_slot(ring, item)), _lap(ring, item) ^ 1)
+
+
+@jit
+def fetch(ring, item, slots, descriptor, at, FLIPPED: tl.constexpr):
+    """Starts to copy the tile at `at`. Consumers that divide its rows get a block each."""
+    BLOCKS: tl.constexpr = slots.shape[0] // ring[0].shape[0]
+    HEIGHT: tl.constexpr = descriptor.block_shape[-1 if FLIPPED else -2]
+    slot = _slot(ring, item)
+    # A block that passes the tensor's edge counts in full.
+    hw.expect(ring[0].index(slot), BLOCKS * descriptor.block_type.nbytes)
+    for block in tl.static_range(BLOCKS):
+        start = corner(at, FLIPPED, block * HEIGHT if FLIPPED else 0, 0 if FLIPPED else block * HEIGHT)
+        hw.tma_load(descriptor, start, ring[0].index(slot), slots.index(slot * BLOCKS + block))
+
+
+# The consumers
+
+
+@jit
+def wait_full(ring, item):
+    hw.wait(ring[0].index(_slot(ring, item)), _lap(ring, item))
+
+
+@jit
+def tile(ring, item, slots, FLIPPED: tl.constexpr, BLOCK: tl.constexpr = 0):
+    """A view of a tile of an item."""
+    view = hw.as_matrix(slots.index(_slot(ring, item) * (slots.shape[0] // ring[0].shape[0]) + BLOCK))
+    if FLIPPED:
+        return view.permute((1, 0))
+    else:
+        return view
+
+
+@jit
+def release(ring, item, held=True):
+    hw.arrive(ring[1].index(_slot(ring, item)), pred=held)
+
+
+@jit
+def clear_rows(view, real, EVEN: tl.constexpr):
+    """Zeroes all but the first `real` rows of a tile. Consumers that share it write the same values."""
+    HEIGHT: tl.constexpr = view.shape[0]
+    STEP: tl.constexpr = min(HEIGHT, 64)
+    if not EVEN and real < HEIGHT:
+        for first in tl.static_range(0, HEIGHT, STEP):
+            strip = view.slice(first, STEP)
+            rows = first + gl.arange(0, STEP, gl.SliceLayout(1, _STRIP))
+            strip.store(tl.where(rows[:, None] < real, strip.load(_STRIP), const(0, view.dtype)))
+        fence()
+        sync()
+
+
+@jit
+def add_product(a, b, total, FAST: tl.constexpr):
+    """As `start_product`. Unless `FAST`, a product of fp8 tiles ends here, and is added in f32."""
+    if b.dtype.is_fp8() and not FAST:
+        tl.static_assert(b.shape[0] <= _PRECISE_SUMS)
+        # The second wait is for nothing: it keeps LLVM from sinking the sum below the next product.
+        return finish(0, total + finish(0, start_product(a, b)))
+    else:
+        return start_product(a, b, total)
+
+
+@jit
+def take_turn(turns, CONSUMER: tl.constexpr, turn):
+    """Waits for the token that goes round the consumers, which starts at the first."""
+    hw.wait(turns.index(CONSUMER), (turn // turns.shape[0] + (1 if CONSUMER == 0 else 0)).to(tl.int32) & 1)
+
+
+@jit
+def pass_turn(turns, CONSUMER: tl.constexpr):
+    hw.arrive(turns.index((CONSUMER + 1) % turns.shape[0]))
+
+
+@jit
+def store_tile(staging, CONSUMER: tl.constexpr, PART: tl.constexpr, descriptor, at, FLIPPED: tl.constexpr, tile):
+    WIDTH: tl.constexpr = descriptor.block_shape[-1]
+    strips = _strips(tile, WIDTH)
+    for strip in tl.static_range(len(strips)):
+        block = staging.index(2 * CONSUMER + strip % 2)
+        hw.wait_for_stores(1 if len(strips) > 1 else 0)
+        sync()  # Only the thread that started the stores has waited.
+        hw.as_matrix(block).store(strips[strip])
+        fence()
+        sync()
+        hw.tma_store(descriptor, corner(at, FLIPPED, strip * WIDTH, PART * tile.shape[0]), block)
+
+
+@jit
+def end_stores():
+    """Shared memory must outlast the stores that read it."""
+    hw.wait_for_stores(0)
+
+
+@jit
+def _strips(tile, WIDTH: tl.constexpr):
+    """Cuts a tile into strips of columns, which only renames registers."""
+    if tile.shape[1] == WIDTH:
+        return (gl.convert_layout(tile, TILE, assert_trivial=True),)
+    else:
+        left, right = gl.split(gl.permute(gl.reshape(tile, [tile.shape[0], 2, tile.shape[1] // 2]), [0, 2, 1]))
+        return _strips(left, WIDTH) + _strips(right, WIDTH)
