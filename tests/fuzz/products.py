@@ -35,7 +35,9 @@ class Products:
         self.sizes = {axis: random.choice([1024, 2048, 4096]) - random.choice([0, 0, 0, 8, 40, 1]) for axis in "mkn"}
         self.out = "i32" if self.prim == "i8" else random.choice(["f32", "bf16"])
         count = random.choice([1, 1, 1, 2])
-        self.pairs = [(self._term("mk", 2), self._term("kn", random.choice([0, 0, 1]))) for _ in range(count)]
+        # Few tiles leave room for a deep pipeline, which is where faults of timing show.
+        depths = [(random.choice([1, 1, 2]), random.choice([0, 0, 0, 1])) for _ in range(count)]
+        self.pairs = [(self._term("mk", left), self._term("kn", right)) for left, right in depths]
 
     def __str__(self):
         params = [f"{name}: &DenseTensor<[{', '.join(a.upper())}], {prim}>" for name, (a, prim) in self.tensors.items()]
