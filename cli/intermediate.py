@@ -1,9 +1,12 @@
 """`tgc inspect --emit ir`: a function's flat IR, and the kernels that scheduling makes of each `par for`."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from tgc._errors import UsageError
+from tgc.codegen.gluon.roles import assign_roles
 from tgc.codegen.names import Names
+from tgc.codegen.plan import plan_kernel
 from tgc.codegen.plan.interface import capture
 from tgc.codegen.schedule import strategies
 from tgc.codegen.text import place
@@ -27,7 +30,15 @@ def listing(functions: Iterable[ir.Function], only: str | None) -> str:
 
 def _scheduled(function: ir.Function) -> Iterator[tuple[str, str]]:
     for loop in ir.find(function.body, ir.ParFor):
-        for strategy in strategies(capture(loop, function, Names())[0]):
-            for role, kernel in strategy.kernels.items():
-                title = f"// {place(loop.span)}, strategy {strategy.name}, kernel {role}"
-                yield strategy.name, f"{title}\n{show(kernel)}"
+        kernel, interface = capture(loop, function, Names())
+        found = strategies(kernel)
+        for strategy in found:
+            for role, part in strategy.kernels.items():
+                yield strategy.name, f"// {place(loop.span)}, strategy {strategy.name}, kernel {role}\n{show(part)}"
+        [direct] = found[0].kernels.values()
+        for name, roles in assign_roles(plan_kernel(direct, interface.extended(found[0]))).items():
+            for role, body in (("producer", roles.producer), ("consumer", roles.consumer)):
+                text = show(replace(direct, body=body))
+                for number, ring in enumerate(roles.rings):
+                    text = text.replace(str(ring), f"ring{number}")
+                yield name, f"// {place(loop.span)}, strategy {name}, {role}\n{text}"

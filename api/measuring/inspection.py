@@ -7,6 +7,7 @@ from typing import Any
 from tgc import _pipeline
 from tgc.codegen.schedule import notes
 from tgc.codegen.schedule.notes import Note
+from tgc.measuring.back_ends import back_end, unsuited_to_tma
 from tgc.measuring.compiling import CompileFailure, try_compile
 from tgc.measuring.work import first_choice
 from tgc.runtime.compat.compiler import CompiledKernel
@@ -14,8 +15,6 @@ from tgc.runtime.launch.recipe import Launch
 from tgc.runtime.schedules.candidates import rank
 from tgc.runtime.schedules.config import Config
 from tgc.runtime.schedules.loop import LoopSearch
-from tgc.runtime.schedules.problem import Layout
-from tgc.runtime.schedules.table import Descriptor
 from tgc.runtime.schedules.workload import Workload, is_too_small
 from tgc.runtime.tuning.search import Search
 from tgc.sampling.calls import Arguments, launches
@@ -41,6 +40,12 @@ class Site:
     notes: list[Note]
     search: Search[Any] | None = None
     plans: list[Plan] = field(default_factory=list)
+
+    def back_end(self) -> str:
+        """That of the model's choice, and why."""
+        if not isinstance(self.search, LoopSearch):
+            return "Triton, since it is a pointer kernel"
+        return back_end(self.search, [plan.config for plan in self.plans if plan.config is not None], self.notes)
 
     def launches(self, plan: Plan) -> tuple[Launch, ...]:
         assert self.search is not None
@@ -79,7 +84,8 @@ def _plans(search: Search[Any]) -> list[Plan]:
     if search.settled() is None:
         for _, config in rank(search.problem, search.loop.strategies, search.read_only):
             configs.setdefault(config.strategy, config)
-    useless = [Plan(strategy.name) for strategy in search.loop.strategies if strategy.name not in configs]
+    # Where roles have no configuration, `back_end` says why.
+    useless = [Plan(s.name) for s in search.loop.strategies if s.name not in configs and not s.kernels[0].roles]
     return [*(Plan(name, config, search.estimate(config)) for name, config in configs.items()), *useless]
 
 
@@ -94,12 +100,4 @@ def _about_tma(search: LoopSearch) -> Iterator[Note]:
         elif access.tma and layout.suits(access.tma, access.kind == "write"):
             yield Note("tma", True, 0, f"it can {access.kind} `{access.tensor}`")
         elif access.tma:
-            yield Note("tma", False, 0, f"`{access.tensor}` {_unsuited(layout, access.tma)}")
-
-
-def _unsuited(layout: Layout, descriptor: Descriptor) -> str:
-    if layout.contiguous not in (descriptor.rows, descriptor.columns):
-        return "is contiguous along neither axis of its tile"
-    if layout.contiguous in descriptor.shifted:
-        return "has tiles that may start anywhere in a row"
-    return "is empty, expanded or bool, or its rows do not start and end on 16 bytes"
+            yield Note("tma", False, 0, f"`{access.tensor}` {unsuited_to_tma(layout, access.tma)}")

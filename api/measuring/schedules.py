@@ -27,18 +27,26 @@ def describe(search: Search[Any], config: Any) -> str:
     if not isinstance(config, Config):
         return " ".join(f"{name}={value}" for name, value in search.encode(config).items()) or "as written"
     first = config.kernels[0]
-    settings: list[tuple[str, object]] = [("parts", config.parts), *first.blocks, ("warps", first.num_warps)]
+    settings: list[tuple[str, object]] = [("parts", config.parts), *first.blocks]
+    settings.append(("consumers", first.consumers) if first.consumers else ("warps", first.num_warps))
     settings += [("stages", first.num_stages), ("tma", first.tma), ("registers", first.registers)]
     words = [config.strategy, *(f"{name}={value}" for name, value in settings if (name, value) not in _UNREMARKABLE)]
+    if first.sharers < first.consumers:
+        words.append("in-turns")
     if first.persistent:
         words.append("persistent")
     return " ".join([*words, *(f"repack={name}" for name, _ in config.repack)])
 
 
+def binary(kernel: CompiledKernel) -> bytes:
+    """What an NVIDIA GPU would load."""
+    return hopper.sound_binary(kernel) if kernel.metadata.target.arch == 90 else bytes(kernel.asm["cubin"])
+
+
 def resources(kernel: CompiledKernel) -> Resources:
     if "cubin" in kernel.asm:
         with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-            file.write(hopper.sound_binary(kernel) if kernel.metadata.target.arch == 90 else kernel.asm["cubin"])
+            file.write(binary(kernel))
             file.flush()
             command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", file.name]
             text = subprocess.run(command, capture_output=True, text=True, check=False).stdout

@@ -17,10 +17,14 @@ from tgc._errors import UsageError
 from tgc.comparing.results import Outcome, difference
 from tgc.dsl import ir
 from tgc.dsl.checker.errors import listing
+from tgc.runtime.devices import device_of
 from tgc.runtime.errors import LaunchError
+from tgc.runtime.schedules import roles
 from tgc.runtime.schedules.loop import LoopSearch
 from tgc.runtime.schedules.preference import Preference
 from tgc.runtime.schedules.problem import cdiv
+from tgc.runtime.schedules.schedule import Schedule
+from tgc.runtime.schedules.table import Strategy
 from tgc.sampling.calls import Arguments, allocating_on, extent, format_values, launches, materialise
 from tgc.sampling.indices import has_indirect_access
 from tgc.sampling.signature import Assignment, format_value
@@ -259,11 +263,12 @@ class Search:
 
     def _schedule(self, drawn: dict[str, Any] | None, values: Assignment, searches: list[Any]) -> dict[str, Any] | None:
         """What matters of the draw to these launches, with tiles that are large enough to finish soon."""
-        loops = [search.loop for search in searches if isinstance(search, LoopSearch)]
+        loops = [search for search in searches if isinstance(search, LoopSearch)]
         tunable = any(not isinstance(search, LoopSearch) and search.configurations > 1 for search in searches)
         if drawn is None:
             return None
-        names = list(dict.fromkeys(strategy.name for loop in loops for strategy in loop.strategies))
+        usable = [each for search in loops for each in _usable_strategies(search, self._device)]
+        names = list(dict.fromkeys(strategy.name for strategy in usable))
         extents = [extent(values.get(n)) for n, u in self._calls.unknowns.items() if u.is_size]
         least = 1
         while math.prod(cdiv(each, least) for each in extents) > _MOST_STEPS:
@@ -271,7 +276,8 @@ class Search:
         tile = drawn["tile"]
         tile = tuple(max(size, least) for size in tile) if isinstance(tile, tuple) else max(tile, least)
         schedule = drawn | {"tile": tile, "strategy": names[drawn["strategy"] % len(names)]} if loops else {}
-        schedule["configuration"] = drawn["configuration"] if tunable else None
+        has_roles = any(each.name == schedule["strategy"] and each.kernels[0].roles for each in usable)
+        schedule["configuration"] = drawn["configuration"] if tunable or has_roles else None
         plain = asdict(Preference())
         return {name: value for name, value in schedule.items() if value != plain[name]}
 
@@ -308,6 +314,16 @@ class Search:
 
 def _has_empty(arguments: Arguments) -> bool:
     return any(isinstance(value, Sample) and 0 in value.shape for value in arguments.values())
+
+
+def _usable_strategies(search: LoopSearch, device: str) -> list[Strategy]:
+    """Roles that do not suit the device or the call would run as `direct`, and be reported as tested."""
+    problem = replace(search.problem, device=device_of(torch.empty(0, device=device).device))
+    return [
+        strategy
+        for strategy in search.loop.strategies
+        if not strategy.kernels[0].roles or any(roles.variants(Schedule(problem, strategy).workloads[0]))
+    ]
 
 
 def _usable(device: str | None) -> str:

@@ -61,6 +61,12 @@ def test_nothing_of_the_stale_code_is_used(stale):
     assert "Mock" not in repr(list(map(type, vars(module).values())))
 
 
+def test_a_kernel_with_roles_is_compiled_again(stale):
+    text = (ROOT / "examples" / "matmul.tg").read_text()
+    module = stale(text, lambda code: code.replace("import warps", "import gone").replace("rt.Roles", "rt.Gone"))
+    assert pickle.loads(pickle.dumps(module.matmul))(torch.ones(1, 3), torch.ones(3, 2)).tolist() == [[3, 3]]
+
+
 def test_imports_are_carried_even_two_of_one_name(stale, tmp_path):
     (tmp_path / "away").mkdir()
     (tmp_path / "part.tg").write_text("pub const N: usize = 1;")

@@ -174,10 +174,68 @@ def test_inspect_emits(run, emit, part):
     assert part in run("inspect", *ADD, "--emit", emit)
 
 
+@pytest.mark.parametrize(
+    ("emit", "parts"),
+    [
+        (
+            "gluon",
+            ["specialised m=", "consumers=2", "def _matmul_specialised_produce", "ws.wait_full", "ws.specialise"],
+        ),
+        ("triton", ["direct m=", "@triton.jit\ndef _matmul_direct"]),
+        ("ttir", ["direct m=", "tt.dot"]),
+        ("ptx", ["specialised m=", "setmaxnreg"]),
+        ("sass", ["specialised m=", "HGMMA"]),
+    ],
+)
+def test_inspect_emits_the_best_schedule_that_has_such_code(run, emit, parts):
+    text = run("inspect", MATMUL, "--emit", emit)
+    assert [part for part in parts if part not in text] == []
+
+
+def test_inspect_names_the_back_end(run):
+    assert "back end: Gluon, since" in run("inspect", MATMUL, "--strategy", "specialised")
+    assert "`--emit gluon`" in run("inspect", MATMUL, "--strategy", "specialised", "--emit", "ttir", status=2)
+
+
+@pytest.mark.parametrize(
+    ("words", "reason"),
+    [
+        ([MATMUL, "--target", "sm_80"], "roles need sm_90, and this is sm_80"),
+        ([MATMUL, "--dims", "T=f32"], "these are of f32"),
+        ([MATMUL, "--dims", "M=1,K=64,N=1001"], "roles need TMA to copy `b`"),
+        ([MATMUL, "--dims", "M=0"], "an axis is empty"),
+        ([AUTHORED, "total"], "has no product"),
+        (ADD, "pointer kernel"),
+    ],
+)
+def test_inspect_says_why_a_call_gets_no_gluon(run, words, reason):
+    assert reason in run("inspect", *words, "--emit", "gluon")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [
+        ("b[k, n]", "b[k, n] * b[k, n]", "since the right operand"),
+        ("par for", "#[autotune(num_warps = 4)] par for", "that `#[autotune]` allows"),
+    ],
+)
+def test_inspect_says_why_a_kernel_gets_no_roles(run, tmp_path, old, new, reason):
+    (path := tmp_path / "edited.tg").write_text(Path(MATMUL).read_text().replace(old, new))
+    assert reason in run("inspect", str(path), "--emit", "gluon")
+
+
+def test_roles_that_cannot_run_are_not_reported_as_tested(run):
+    text = run("test", MATMUL, "--device", "cpu", "--dims", "M=4,K=8,N=8,T=bf16", "--examples", "20")
+    assert "jam" in text and "specialised" not in text
+
+
 def test_inspect_emits_the_ir_of_each_strategy(run):
     listing = run("inspect", MATMUL, "--emit", "ir")
     titles = re.findall(r"^// .*, (flat|kernel \w+)$", listing, re.MULTILINE)
     assert titles == ["flat", "kernel direct", "kernel split", "kernel finish", "kernel jam"]
+    assert re.search(
+        r"specialised, producer\n.*fill\(ring0\);.*specialised, consumer\n.*acquire\(ring0\);", listing, re.S
+    )
     assert "acc_parts[part, m, n] = acc;" in listing
     assert "acc_parts" not in run("inspect", MATMUL, "--emit", "ir", "--strategy", "jam")
     assert "direct, split, jam" in run("inspect", MATMUL, "--emit", "ir", "--strategy", "x", status=2)

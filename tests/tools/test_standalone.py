@@ -48,6 +48,7 @@ device = "cuda" if torch.cuda.is_available() else "cpu"
 a, b = torch.randn(40, 50, device=device), torch.randn(50, 60, device=device)
 torch.testing.assert_close(matmul.matmul(a, b), a @ b, atol=1e-4, rtol=1e-4)
 assert torch.equal(awkward.compile(a[0]), a[0] * 2) and awkward.rt(2) == 3
+assert pickle.loads(pickle.dumps(matmul.matmul)) is matmul.matmul
 assert awkward.compile.__doc__.startswith("from tgc.runtime import generated")
 assert len({name.partition(".")[0] for name in sys.modules if name.startswith("_tgc_")}) == 2
 try:
@@ -65,9 +66,12 @@ import importlib, torch, matmul
 runtime = matmul.rt.__name__.rpartition(".")[0]
 dry, backend = (importlib.import_module(f"{runtime}.{name}") for name in ("launch.dry", "compat.backend"))
 with dry.dry_run("sm_90") as searches:
-    matmul.matmul(*[torch.empty(64, 64, dtype=torch.float16, device="meta")] * 2)
+    matmul.matmul(*[torch.empty(4096, 4096, dtype=torch.float16, device="meta")] * 2)
 [search] = searches
-assert "mma" in backend.compile_launch(search.recipe(search.candidates()[0]).launches[0], search.device).asm["ptx"]
+configs = {config.strategy: config for config in search.candidates()}
+for strategy, instruction in (("direct", "wgmma"), ("specialised", "setmaxnreg")):
+    [launch] = search.recipe(configs[strategy]).launches
+    assert instruction in backend.compile_launch(launch, search.device).asm["ptx"]
 """
     python(script, without=("tgc", "numpy"))
 
