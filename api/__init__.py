@@ -9,7 +9,7 @@ Each name here loads its code on first use, so a check never loads torch, and a 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["CompileError", "LaunchError", "check_indices", "compile", "install", "load", "pin", "tune"]
 
 _HOMES = {
