@@ -18,13 +18,13 @@ tma_load = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
 tma_store = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
 wait_for_stores = tma.store_wait
 fence = hopper.fence_async_shared
-"""Orders ordinary writes to shared memory before the reads of TMA and the tensor cores."""
+"""Orders ordinary reads and writes of shared memory before the accesses of TMA and the tensor cores."""
 sync = getattr(gl, "barrier", None) or gl.thread_barrier
 """A barrier for the threads of one role."""
 init, expect, wait, arrive = mbarrier.init, mbarrier.expect, mbarrier.wait, mbarrier.arrive
 
-_PRODUCER_REGISTERS = {2: 40, 3: 32}
-_CONSUMER_REGISTERS = {2: 232, 3: 160}
+_PRODUCER_REGISTERS = {2: 24, 3: 32}
+_CONSUMER_REGISTERS = {2: 240, 3: 160}
 
 
 def accumulator_layout(columns: int, bits: int = 16):

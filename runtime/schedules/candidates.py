@@ -20,7 +20,7 @@ _CANDIDATES = max(_FEWEST, min(28, 2 * len(os.sched_getaffinity(0))))
 """They compile side by side, so a machine with more cores can afford more."""
 _WORST_RATIO = 1.6
 """How much slower than the best a candidate may be, by the model."""
-_ROLES_RATIO = 1.25
+_ROLES_RATIO = 1.3
 _WORTH_ANOTHER = 1.04
 """How much faster a candidate must be for some other call of the size class, to be tried for its sake."""
 

@@ -17,7 +17,7 @@ from tgc.runtime.schedules.workload import Blocks, Workload
 
 _TEAMS = ((2, 2, 64), (2, 2, 128), (3, 3, 64), (2, 1, 64), (2, 1, 128))
 """How many consumers there are, how many share a tile, and how many rows each has."""
-_REGISTERS = {2: 232, 3: 160}
+_REGISTERS = {2: 240, 3: 160}
 _SPARE_REGISTERS, _SPARE_WHEN_OVERLAPPED = 28, 44
 """What a consumer needs beside its products."""
 _SIDES = (32, 64, 128, 256)
@@ -130,7 +130,9 @@ def estimate(workload: Workload, config: KernelConfig) -> float:
         time = waves * max(work, (work + epilogue) / 2) + epilogue * 2
     else:
         time = waves * (work + epilogue + (_TILE if config.persistent else _START))
-    return LAUNCH + _START + max(time, footprint / MEMORY_RATE)
+    # The plain model runs high for products that it has nothing to overlap with, and low for those that it has.
+    scale = 1.0 if workload.chained else 0.9 if between else 1.17
+    return scale * (LAUNCH + _START + max(time, footprint / MEMORY_RATE))
 
 
 def _hindrance(workload: Workload, config: KernelConfig) -> float:
@@ -141,7 +143,10 @@ def _hindrance(workload: Workload, config: KernelConfig) -> float:
     if config.consumers == 3 and (_is_triangular(workload) or _has_runs(workload)):
         factor *= 1.3  # Masks do not fit in its registers.
     if any(access.loops and not access.tma and len(access.axes) == 1 for access, _ in workload.accesses):
-        factor *= 1.3  # Nothing reads a vector ahead.
+        factor *= 1.15  # Nothing reads a vector ahead.
+    blocks = workload.blocks(config.blocks)
+    if roles.overlaps and max(workload.repeats(dot.loops, blocks) for dot, _ in workload.dots) < 8:
+        factor *= 1.2  # The first and the last product of a tile overlap nothing.
     in_loop = sum(bool(access.loops) for access, _ in _tiles(workload).values())
     if roles.overlaps and in_loop < len(workload.dots) and config.num_stages < 3:
         factor *= 1.5  # A tile that serves two products is held for two turns, so none is copied ahead.
