@@ -62,10 +62,16 @@ class Products:
         if depth == 0 or random.random() < 0.15:
             return self._read(axes)
         x = self._term(axes, depth - 1)
-        y = self._read(random.choice([axes, axes, *axes]), axes)
         rows, columns = axes
-        forms = [
+        unary = [
+            Term(f"-{x.text}", lambda at: -x.value(at), x.bound),
+            Term(f"max({x.text}, 0)", lambda at: x.value(at).relu(), x.bound),
             Term(f"{x.text} * {x.text}", lambda at: x.value(at) ** 2, x.bound**2),
+        ]
+        if random.random() < 0.5:
+            return self._one_of(unary)
+        y = self._read(random.choice([axes, axes, *axes]), axes)
+        binary = [
             Term(f"{x.text} * {y.text}", lambda at: x.value(at) * y.value(at), x.bound * y.bound),
             Term(f"{x.text} - {y.text}", lambda at: x.value(at) - y.value(at), x.bound + y.bound),
             Term(f"max({x.text}, {y.text})", lambda at: x.value(at).maximum(y.value(at)), x.bound),
@@ -81,14 +87,19 @@ class Products:
                 x.bound,
             ),
         ]
-        term = random.choice([form for form in forms if form.bound <= _LARGEST_OPERAND])
+        return self._one_of(binary)
+
+    def _one_of(self, forms):
+        term = self._random.choice([form for form in forms if form.bound <= _LARGEST_OPERAND])
         return Term(f"({term.text})", term.value, term.bound)
 
     def _read(self, axes, within=None):
         """A read with these axes, as a term over those of `within`."""
         random, within = self._random, within or axes
         name, stored = f"x{len(self.tensors)}", random.choice([axes, axes, axes[::-1]])
-        prim = random.choice([self.prim] * 5 + ["i8", "u8", "f8e4m3", "f8e5m2", "f16", "f32"])
+        prim = random.choice(
+            [self.prim] * (24 if within == "kn" else 8) + ["i8", "u8", "f8e4m3", "f8e5m2", "f16", "f32"]
+        )
         self.tensors[name] = (stored, prim)
         indices, lookup = list(stored), f"{name}_at"
         if random.random() < 0.15:
