@@ -62,6 +62,11 @@ class Release(OnRing):
 
 
 @dataclass(frozen=True, slots=True)
+class Fence(ir.Stmt):
+    """Ends all copies from shared memory to registers. A release does not wait for those, and nor does TMA."""
+
+
+@dataclass(frozen=True, slots=True)
 class Advance(OnRing):
     pass
 

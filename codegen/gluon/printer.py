@@ -197,6 +197,8 @@ class _Consumer(_Role):
                 name, item = self.item(ring, age)
                 held = [infix(_count(name), ">", _first(name))] if if_counted else []
                 self.lines.add(call("ws.release", name, item, *held))
+            case nodes.Fence():
+                self.lines.add("ws.fence()")
             case nodes.CountFrom(ring):
                 self.lines.add(f"{_first(self.names.rings[ring])} = {self.item(ring)[1]}")
             case nodes.TakeTurn(ring, over):

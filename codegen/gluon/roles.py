@@ -6,7 +6,7 @@ from tgc.codegen.gluon import nodes
 from tgc.codegen.gluon.nodes import Acquire, Advance, Fill, Roles, Rotated, Shared
 from tgc.codegen.gluon.operands import Operands, Unsuited
 from tgc.codegen.gluon.validate import Unproven, validate
-from tgc.codegen.gluon.waits import with_waits
+from tgc.codegen.gluon.waits import with_fences, with_waits
 from tgc.codegen.plan import Plan
 from tgc.codegen.plan.nodes import Route
 from tgc.codegen.schedule import facts, notes
@@ -47,10 +47,10 @@ def _variants(plan: Plan) -> dict[str, Roles]:
     flat = ir.rewrite(operands.flattened(kernel.body), by_pointers)
     _require_registers(flat, plan, rows)
     plan = replace(plan, routes=[by_pointers(route) for route in plan.routes])  # type: ignore[misc]
-    consumer = with_waits(flat, overlaps=False, takes_turns=len(rings) == 1 and _has_even_turns(flat))
+    consumer = with_fences(with_waits(flat, overlaps=False, takes_turns=len(rings) == 1 and _has_even_turns(flat)))
     found = {"specialised": Roles(plan, rows, rings, _producer(consumer, kernel), consumer)}
     if operands.is_chained:
-        overlapped = with_waits(flat, overlaps=True)
+        overlapped = with_fences(with_waits(flat, overlaps=True))
         if ir.contains(overlapped, Rotated) or any(wait.pending for wait in ir.find(overlapped, nodes.Finish)):
             found["overlapped"] = Roles(plan, rows, rings, _producer(overlapped, kernel), overlapped)
     return found

@@ -42,6 +42,8 @@ class _State:
     uncounted: frozenset[Ring] = frozenset()
     acquired: frozenset[Ring] = frozenset()
     """The rings whose current item has been waited for."""
+    copying: frozenset[Ring] = frozenset()
+    """Those from which a copy to registers may be under way."""
 
 
 def validate(roles: Roles) -> dict[Ring, int]:
@@ -114,7 +116,10 @@ class _Consumer:
                     return state
                 _require((ring, age) in state.held, step, "an item that is not held is released")
                 _require(all((ring, age) not in p.items for p in state.flight), step, "a product still reads the item")
+                _require(ring not in state.copying, step, "a copy to registers still reads the item")
                 return replace(state, held=state.held - {(ring, age)})
+            case nodes.Fence():
+                return replace(state, copying=frozenset())
             case Advance(ring):
                 _require(ring in state.acquired, step, "an item is skipped")
                 _require((ring, _OLDEST) not in state.held, step, "an item is never released")
@@ -130,6 +135,8 @@ class _Consumer:
         own = {step.symbol} if isinstance(step, ir.Let | ir.Assign) else set()
         for symbol in (analysis.mentioned(step) - own) & tiles.keys():
             _require(tiles[symbol] in state.held, step, f"`{symbol.name}` is used after its release")
+        copied = {tiles[node.tile][0] for node in ir.find(step, nodes.FromShared)}
+        state = replace(state, copying=state.copying | copied)
         for flying in state.flight:
             adds = product and product[0] is flying.result and isinstance(product[1].total, ir.Var)
             _require(adds or flying.result not in analysis.mentioned(step), step, "a result in flight is touched")
@@ -158,4 +165,5 @@ def _advanced(state: _State, ring: Ring) -> _State:
         tuple(replace(product, items=older(product.items)) for product in state.flight),
         state.uncounted - {ring},
         state.acquired - {ring},
+        state.copying,
     )

@@ -1,5 +1,6 @@
 """Orders a consumer's statements, and adds the waits and releases. Each wait comes as late as it can."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from tgc.codegen.gluon import nodes
@@ -7,6 +8,7 @@ from tgc.codegen.gluon.nodes import (
     Acquire,
     Advance,
     CountFrom,
+    Fence,
     Finish,
     FromShared,
     InRegisters,
@@ -35,6 +37,20 @@ def with_waits(body: ir.Body, overlaps: bool, takes_turns: bool = False) -> ir.B
         else:
             steps.append(step)
     return _Turn(steps).run()
+
+
+def with_fences(body: ir.Body) -> ir.Body:
+    """Adds one before each release of a ring whose tiles are copied to registers."""
+    copied = {node.tile for node in ir.find(body, FromShared)}
+    rings = _rings([let for let in ir.find(body, ir.Let) if let.symbol in copied])
+
+    def fenced(steps: ir.Body) -> Iterator[ir.Stmt]:
+        for step in steps:
+            if isinstance(step, Release) and step.ring in rings:
+                yield Fence(span=step.span)
+            yield step
+
+    return tuple(fenced(ir.rewrite(body, lambda node: ir.map_bodies(node, fenced))))
 
 
 def only_accumulates(loop: Loop) -> bool:

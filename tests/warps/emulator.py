@@ -2,7 +2,8 @@
 
 The generated code and `tgc.runtime.warps` run as they are. Only Hopper's instructions are replaced, each by its worst
 legal behaviour: a copy spoils its slot when it starts and fills it at any later time, a product reads its operands only
-when it is waited for, and its result is NaN until then. A hang is an error.
+when it is waited for, and its result is NaN until then. A copy to registers lasts until its role's next fence. A hang
+is an error.
 """
 
 import threading
@@ -101,6 +102,7 @@ class Hopper(Machine):
     def __init__(self, semantic, random, programs):
         super().__init__(semantic)
         self.random, self.programs, self.role, self.copies = random, programs, None, []
+        self.reading = {}
         self.paused, self.failure = threading.Semaphore(0), None
         self.instructions = {
             gl.arange: lambda first, stop, layout: self.call(tl.arange, first, stop),
@@ -112,7 +114,7 @@ class Hopper(Machine):
             hw.as_matrix: lambda block: block,
             hw.in_registers: lambda tile: tile,
             hw.keep_alive: lambda barriers: None,
-            hw.fence: lambda: None,
+            hw.fence: self.fence,
             hw.sync: self.pause,
             hw.wait: lambda barrier, parity: self.pause(lambda: barrier.phase % 2 != number(parity)),
             hw.wait_for_stores: lambda pending: self.pause(lambda role=self.role: len(role.stores) <= pending),
@@ -126,6 +128,8 @@ class Hopper(Machine):
         if instruction := self.instructions.get(plain(function)):
             result = instruction(*map(plain, args), **{name: plain(value) for name, value in named.items()})
             return self.tuple(result) if isinstance(result, tuple) else self.tuple([result])[0]
+        if getattr(plain(function), "__func__", None) is Block.load:
+            self.reading.setdefault(self.role, []).append(plain(function).__self__.data)
         return super().call(function, *args, **named)
 
     # Scheduling
@@ -182,6 +186,9 @@ class Hopper(Machine):
             barrier.change(arrivals=1)
         self.pause()
 
+    def fence(self):
+        self.reading.pop(self.role, None)
+
     def new_block(self, descriptor):
         zeros = self.call(tl.zeros, descriptor.block_shape[-2:], descriptor.dtype)
         block = Block(np.array(zeros.handle.data), descriptor.dtype, self.semantic.builder)
@@ -193,6 +200,8 @@ class Hopper(Machine):
             block.store(self.call(descriptor.load, at))
             barrier.change(expected=-block.data.nbytes)
 
+        read = [data for reads in self.reading.values() for data in reads]
+        assert not any(np.may_share_memory(data, block.data) for data in read), "a copy overwrites what is being read"
         spoil(block.data)
         self.copies.append(arrive)
 
