@@ -51,6 +51,12 @@ class Const(Expr):
 
     value: bool | int | float | str | None
 
+    def __eq__(self, other: object) -> bool:
+        """Equal expressions may stand for each other, so the two zeros differ, though Python's compare equal."""
+        if not isinstance(other, Const) or (self.type, self.value) != (other.type, other.value):
+            return False
+        return self.value != 0 or str(self.value).startswith("-") == str(other.value).startswith("-")
+
 
 @dataclass(frozen=True, slots=True)
 class Limit(Expr):

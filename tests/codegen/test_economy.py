@@ -5,7 +5,9 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+import torch
 
+import tgc
 from tgc.cli import main
 
 ROOT = Path(__file__).parents[2]
@@ -47,3 +49,16 @@ def test_no_work_is_wasted(source, tmp_path):
     ]
     kernels = [node for node in functions if "triton.jit" in map(ast.unparse, node.decorator_list)]
     assert {kernel.name: waste for kernel in kernels if (waste := unused(kernel) | repeated(kernel))} == {}
+
+
+def test_reads_whose_fills_are_the_two_zeros_are_not_shared():
+    module = tgc.compile("""
+    pub fn f<N>(x: &DenseTensor<[N], f32>, y: &mut DenseTensor<[N], f32>) {
+        par for n in tiles(N) {
+            y[n] = 1.0 / x.get([n + 1], 0.0) - 1.0 / x.get([n + 1], -0.0);
+        }
+    }
+    """)
+    y = torch.ones(2)
+    module.f(torch.ones(2), y)
+    assert y.tolist() == [0.0, torch.inf]
