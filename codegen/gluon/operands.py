@@ -7,6 +7,7 @@ from tgc.codegen.gluon import nodes
 from tgc.codegen.gluon.nodes import ClearPadding, FromShared, InRegisters, Ring, Shared, Started
 from tgc.codegen.plan.nodes import Product, Route, route_of
 from tgc.dsl import ir
+from tgc.dsl.core.elements import FP8, possible
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.ir import analysis, build
 
@@ -29,6 +30,9 @@ class Operands:
         self.is_chained = any(not self._route(product.left) for product in products)
         if not all(self._route(product.right) for product in products):
             raise Unsuited("the right operand of a product is not a tile that TMA can copy as it is")
+        # Triton cannot hold registers of 8 bits until a wait.
+        if any(possible(p.left.elem) & FP8 and not self._route(p.left) for p in products):
+            raise Unsuited("an operand of fp8 is computed")
         self._add_rings(kernel.body, operands)
         if not operands <= self.rings.keys():
             raise Unsuited("an operand is read under a condition")

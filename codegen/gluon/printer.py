@@ -32,7 +32,7 @@ class _Names(KernelNames):
         stores = [route for route in roles.plan.routes if route.kind == "write" and route.descriptor]
         self.staging = {route.descriptor: self.fresh(f"{self._stem(route)}_staging") for route in stores}
         self.turns = self.fresh("turns") if ir.contains(roles.consumer, nodes.TakeTurn) else None
-        self.turn = self.fresh("turn")
+        self.turn, self.rows, self.part, self.consumer = map(self.fresh, ("turn", "ROWS", "PART", "CONSUMER"))
 
     def _stem(self, route: Route) -> str:
         return analysis.tensor_of(route).name
@@ -54,7 +54,7 @@ def print_roles(name: str, roles: Roles, module: Names) -> Printed:
         own, groups = module.fresh(f"{name}_{role}"), [printer.shared(), *printer.parameters()]
         arguments = [item.removesuffix(": tl.constexpr") for group in groups for item in group]
         calls += [f"{own}, (", *filled([arguments], WIDTH - 2 * len(INDENT)), "),"]
-        number = [["CONSUMER: tl.constexpr"]] if printer is consumer else []
+        number = [[f"{consumer.names.consumer}: tl.constexpr"]] if printer is consumer else []
         texts.append(f"@gluon.jit\n{definition(own, [*groups, *number], printer.lines)}")
     names, lines = consumer.names, Lines()
     consumer.taken |= producer.taken
@@ -151,8 +151,9 @@ class _Consumer(_Role):
         """The variables that hold a tile in shared memory, or in the tensor cores' form."""
 
     def run(self, body: ir.Body) -> None:
-        self.lines.add(f"ROWS: tl.constexpr = {self.tiles[self.roles.rows].block} // {self.parameter('SHARERS')}")
-        self.lines.add("PART: tl.constexpr = CONSUMER % SHARERS")
+        names, sharers = self.names, self.parameter("SHARERS")
+        self.lines.add(f"{names.rows}: tl.constexpr = {self.tiles[self.roles.rows].block} // {sharers}")
+        self.lines.add(f"{names.part}: tl.constexpr = {names.consumer} % {sharers}")
         super().run(body)
         if self.names.staging:
             self.lines.add("ws.end_stores()")
@@ -160,7 +161,7 @@ class _Consumer(_Role):
     def turns(self, count: Code) -> Code:
         if not self.names.turns:
             return call("tl.range", count)
-        return call("tl.range", "CONSUMER // SHARERS", count, f"{self.parameter('CONSUMERS')} // SHARERS")
+        return call("tl.range", f"{self.names.consumer} // SHARERS", count, f"{self.parameter('CONSUMERS')} // SHARERS")
 
     def shared(self) -> list[str]:
         return [*super().shared(), *self.names.staging.values(), *filter(None, [self.names.turns])]
@@ -173,11 +174,12 @@ class _Consumer(_Role):
         return "ws.ROWS" if order[0] is self.roles.rows else "ws.FOUR_WARPS" if order[0] in self._runs else "ws.COLUMNS"
 
     def shape(self, order: Order) -> Code:
-        return tuple_of("ROWS" if axis is self.roles.rows else self.tiles[axis].block for axis in order)
+        return tuple_of(self.names.rows if axis is self.roles.rows else self.tiles[axis].block for axis in order)
 
     def lanes(self, axis: Symbol) -> Code:
         if axis is self.roles.rows:
-            return infix(Code("PART * ROWS"), "+", call("gl.arange", 0, "ROWS", "ws.ROWS"))
+            rows = self.names.rows
+            return infix(Code(f"{self.names.part} * {rows}"), "+", call("gl.arange", 0, rows, "ws.ROWS"))
         return call("gl.arange", 0, self.tiles[axis].block, self._layout((axis,)))
 
     def full(self, scalar: Value, order: Order) -> Code:
@@ -205,11 +207,11 @@ class _Consumer(_Role):
                 name, item = self.item(ring)
                 each = call("tl.cdiv", self.tensor(self.size(over.extent)).code, self.tiles[over.symbol].block)
                 with self.lines.block("if SHARERS < CONSUMERS"):
-                    self.lines.add(call("ws.take_turn", self.names.turns, "CONSUMER", self.names.turn))
+                    self.lines.add(call("ws.take_turn", self.names.turns, self.names.consumer, self.names.turn))
                     self.lines.add(f"{item} = {call('ws.first_item', name, self.names.turn, each)}")
             case nodes.PassTurn():
                 with self.lines.block("if SHARERS < CONSUMERS"):
-                    self.lines.add(call("ws.pass_turn", self.names.turns, "CONSUMER"))
+                    self.lines.add(call("ws.pass_turn", self.names.turns, self.names.consumer))
             case nodes.Finish(pending, values):
                 codes = [self.variables[symbol].code for symbol in values]
                 self.lines.add(f"{', '.join(map(str, codes))} = {call('ws.finish', pending, *codes)}")
@@ -229,7 +231,8 @@ class _Consumer(_Role):
                 self._held.add(symbol)
                 self._hold(symbol, value)
             case ir.Store() if descriptor := route_of(node).descriptor:
-                accesses.store(self, node, "ws.store_tile", self.names.staging[descriptor], "CONSUMER", "PART")
+                names = self.names
+                accesses.store(self, node, "ws.store_tile", names.staging[descriptor], names.consumer, names.part)
             case ir.Barrier():
                 self.lines.add("ws.sync()")
             case _:
@@ -254,7 +257,7 @@ class _Consumer(_Role):
             strays = accesses.indices(self, route).strays
             assert route.descriptor is not None
             flipped = self.parameter(f"{self.names.descriptors[route.descriptor]}_T")
-            part = ["PART"] if self.roles.rows in route.order else []
+            part = [self.names.part] if self.roles.rows in route.order else []
             view = call("ws.tile", *self.item(node.ring), self.names.buffers[route], flipped, *part)
             self.bind(symbol, Value(view, node.elem, route.order))
             checks.after_read(self, route, strays, self.variables[symbol])

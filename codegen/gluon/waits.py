@@ -225,7 +225,8 @@ class _Turn:
         last_uses = {symbol: at for at, step in enumerate(self._steps) for symbol in _tiles_used(step)}
         for at, step in enumerate(self._steps):
             self._wait_for(step)
-            self._release({symbol for symbol, last in last_uses.items() if last >= at})
+            if not isinstance(step, Finish):  # The loop before it has left products in flight.
+                self._release({symbol for symbol, last in last_uses.items() if last >= at})
             self._add(step)
         if self._flight:
             self._finish(len(self._flight), self._steps[-1])
