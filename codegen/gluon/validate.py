@@ -50,6 +50,8 @@ def validate(roles: Roles) -> dict[Ring, int]:
     """The fewest slots that each ring needs. Raises `Unproven` for a protocol that could go wrong."""
     kernel = roles.plan.kernel
     _require(_order(roles.producer) == _order(roles.consumer), kernel, "the roles take the rings in different orders")
+    fills, advances = ([step.ring for step in ir.find(roles.producer, kind)] for kind in (Fill, Advance))
+    _require(fills == advances, kernel, "the producer does not count each item once")
     consumer = _Consumer(roles)
     for state in consumer.body(roles.consumer, {_State()}):
         _require(not (state.held or state.flight or state.acquired), kernel, "a tile ends with work left")

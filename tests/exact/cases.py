@@ -21,6 +21,10 @@ def operands():
     return tgc.load(Path(__file__).with_name("operands.tg"))
 
 
+def fused():
+    return tgc.load(Path(__file__).with_name("fused.tg"))
+
+
 def case(**variants):
     """Registers a case, or one for each named set of keyword arguments."""
 
@@ -108,6 +112,56 @@ def chained(n):
 def squared_by_pointers(n):
     a, b = small(2, n, n)
     return partial(operands().squared_by_pointers, a, b), product(a * a, b)
+
+
+@case(scaled={"scaled": True}, plain={"scaled": False})
+def epilogue(n, scaled):
+    a, b = small(2, n - 8, n - 8)
+    (bias, scale), residual = small(2, n - 8, dtype=F32), small(n - 8, n - 8, dtype=F32)
+    want = (product(a, b) * (scale[:, None] if scaled else 1) + bias).relu() + residual
+    return partial(fused().epilogue, a, b, bias, scale if scaled else None, residual), (want, product(a, b).T)
+
+
+@case()
+def update(n):
+    (a, b), before = small(2, n - 8, n - 8), small(n - 8, n - 8, dtype=F32)
+
+    def call():
+        c = before.clone()
+        return fused().update(a, b, c), c
+
+    return call, (product(a, b).amax(1), before + product(a, b))
+
+
+@case()
+def ranged(n):
+    """Just beyond each range lie values that would spoil any sum."""
+    a, b = small(2, n, n // 2)
+    ranges = [(3, n // 2 + 5), (n // 2, n // 2), (n - 9, 7), (n // 2 + 6, n - 1)]
+    a[[2, n // 2 + 5, n - 1]], b[[2, n // 2 + 5, n - 1]] = torch.nan, torch.inf
+    want = torch.stack([product(a[lo:hi].T, b[lo:hi]) for lo, hi in ranges])
+    return partial(fused().ranged, a, b, torch.tensor(ranges, device=a.device)), want
+
+
+@case()
+def nested(n):
+    a, w = small(n, n // 2), small(3, n // 2, n)
+    return partial(fused().nested, a, w), product(a, w.sum(0))
+
+
+@case()
+def nearest(n):
+    q, keys = small(2 * n, 64), small(n - 5, 64)
+    scores = product(q, keys.T)
+    return partial(fused().nearest, q, keys), (scores.amax(1), scores.argmax(1))
+
+
+@case()
+def windowed(n):
+    (q, k, v), width, length = small(3, n, 64, most=1), 100, n - 37
+    k[length:], v[length:] = torch.inf, torch.nan
+    want = product(product(q, k[:length].T).tril().triu(1 - width), v[:length])
+    return partial(fused().windowed, q, k, v, width, length), want
 
 
 # The examples
