@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -20,6 +21,8 @@ _TEAMS = ((2, 2, 64), (2, 2, 128), (3, 3, 64), (2, 1, 64), (2, 1, 128))
 _REGISTERS = {2: 240, 3: 160}
 _SPARE_REGISTERS, _SPARE_WHEN_OVERLAPPED = 28, 44
 """What a consumer needs beside its products."""
+_LARGEST = 128 * 256
+"""The elements of any value with the rows. A larger one could only be spilt."""
 _SIDES = (32, 64, 128, 256)
 _STAGES, _CHAINED_STAGES = range(8, 2, -1), range(3, 1, -1)
 _BARRIER_BYTES = 2048
@@ -62,9 +65,10 @@ def fits(workload: Workload, config: KernelConfig) -> bool:
     if not suits(workload) or team not in _TEAMS or (config.sharers < config.consumers and not roles.takes_turns):
         return False
     for dot, dtype in workload.dots:
-        is_too_long = dtype in FP8 and blocks[dot.inner] > 128
+        if blocks[dot.inner] * dtype.itemsize < 32 or (dtype in FP8 and blocks[dot.inner] > 128):
+            return False
         # ptxas holds each instruction to the registers that the kernel starts with: 128, with three consumers.
-        if is_too_long or not 16 <= blocks[dot.columns] <= (128 if config.consumers == 3 else 256):
+        if not 16 <= blocks[dot.columns] <= (128 if config.consumers == 3 else 256):
             return False
     tiles, own = _tiles(workload), held(workload, config, blocks)
     for ring in roles.rings:
@@ -72,6 +76,9 @@ def fits(workload: Workload, config: KernelConfig) -> bool:
             return False
     return (
         all(_is_readable(workload, access, layout, config, own) for access, layout in tiles.values())
+        and all(
+            math.prod(map(own.__getitem__, axes)) <= _LARGEST for axes in workload.kernel.blocks if roles.rows in axes
+        )
         and _registers(workload, own) <= _REGISTERS[config.consumers]
         and shared_memory(workload, config, own) <= workload.device.shared_memory
     )
@@ -96,11 +103,12 @@ def box(workload: Workload, access: Access, layout: Layout, config: KernelConfig
 def shared_memory(workload: Workload, config: KernelConfig, own: Blocks) -> int:
     total, rows = _BARRIER_BYTES, _roles(workload).rows
     described = {access.tma.name: (access, layout) for access, layout in workload.accesses if access.tma}
-    for access, layout in described.values():
+    copies = Counter(name for ring in _roles(workload).rings for name in ring.tiles)
+    for name, (access, layout) in described.items():
         if block := box(workload, access, layout, config, own):
             count = _stages(config, access) * (config.sharers if rows in access.axes else 1)
-            count = count if access.kind == "read" else 2 * config.consumers
-            total += count * math.prod(block[name] for name in access.axes) * layout.dtype.itemsize
+            count = count * copies[name] if access.kind == "read" else 2 * config.consumers
+            total += count * math.prod(block[axis] for axis in access.axes) * layout.dtype.itemsize
     return total
 
 
