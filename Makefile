@@ -11,7 +11,7 @@ FOLDERS := cli codegen dsl grammar ops runtime
 TORCH ?= $(if $(shell nvidia-smi -L 2>/dev/null | grep GPU),torch,torch==2.13.0)
 
 # The two ends of the range of Triton that pyproject.toml allows.
-TRITON_ENDS := 3.6 3.9
+TRITON_ENDS := 3.6 3.8
 ON_BOTH_ENDS := tests/kernels tests/runtime tests/ptx tests/fuzz/test_ptx.py
 PYTEST := $(BIN)/python -m pytest -n 2
 

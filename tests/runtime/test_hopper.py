@@ -4,7 +4,6 @@ import re
 
 import pytest
 import torch
-import triton
 from triton.backends.nvidia.compiler import get_ptxas
 
 from tests.exact.cases import operands
@@ -56,7 +55,6 @@ def test_nor_in_a_pointer_kernel_or_in_attention():
         assert faults(kernel.kernel) == []
 
 
-@pytest.mark.skipif(triton.__version__ >= "3.9", reason="the fault has not been seen there")
 def test_the_fastest_binary_still_has_the_fault():
     """Once this fails on every supported Triton, `with_waits_ending_turns` may go."""
     assert faults(next(hopper._binaries(built(operands().squared, SQUARE, SQUARE))))
