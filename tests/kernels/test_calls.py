@@ -196,6 +196,15 @@ def test_an_extern_writes_only_what_is_lent_for_writing():
         extern("unsqueeze_", "x: &mut V, at: i64")(x, 0)
 
 
+def test_an_extern_knows_an_operator_that_nothing_has_used(monkeypatch):
+    for packet in (torch.ops.aten.neg, torch.ops.aten.relu_):
+        monkeypatch.setattr(packet, "_dir", [])  # The overloads that have been looked up.
+    x = torch.ones(4)
+    assert torch.equal(extern("neg", "x: &V", "V")(x), -x)
+    with pytest.raises(tgc.LaunchError, match="write"):
+        extern("relu_", "x: &V")(x)
+
+
 def test_an_extern_returns_what_is_declared():
     x = torch.full((1,), 300.1, device=DEVICE)
     assert (extern("item", "x: &V", "f16")(x), extern("numel", "x: &V", "usize")(x)) == (300, 1)
