@@ -88,21 +88,28 @@ def _lap(ring, item):
 
 
 @jit
-def _place(lap):
-    """The programs are dealt to forwards and backwards in turn, which evens out work that is in falling order."""
-    return tl.where(lap % 2 == 0, tl.program_id(0), tl.num_programs(0) - 1 - tl.program_id(0))
+def _place(lap, SCATTERED: tl.constexpr):
+    """The programs are dealt to forwards and backwards in turn, which evens out work that is in falling order.
+
+    Work in no order is `SCATTERED`: each lap starts a golden section further on, so a program samples it evenly.
+    """
+    own, programs = tl.program_id(0), tl.num_programs(0)
+    if SCATTERED:
+        return ((own + lap.to(tl.int64) * (programs.to(tl.int64) * 618 // 1000 | 1)) % programs).to(tl.int32)
+    else:
+        return tl.where(lap % 2 == 0, own, programs - 1 - own)
 
 
 @jit
-def turns(tiles):
+def turns(tiles, SCATTERED: tl.constexpr = False):
     """How many of `tiles` fall to this program."""
     laps = tiles // tl.num_programs(0)
-    return laps + (_place(laps) < tiles % tl.num_programs(0))
+    return laps + (_place(laps, SCATTERED) < tiles % tl.num_programs(0))
 
 
 @jit
-def tile_of(turn):
-    return turn * tl.num_programs(0) + _place(turn)
+def tile_of(turn, SCATTERED: tl.constexpr = False):
+    return turn * tl.num_programs(0) + _place(turn, SCATTERED)
 
 
 @jit

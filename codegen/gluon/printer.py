@@ -89,11 +89,12 @@ class _Role(KernelPrinter):
     def run(self, body: ir.Body) -> None:
         self.begin(body)
         counts = grid.counts(self)
+        dealing = {"SCATTERED": True} if ir.contains(self.plan.grid, ir.Segments) and self.plan.grid.backwards else {}
         for ring in self.names.rings.values():
             self.lines.add(f"{_count(ring)} = 0")
         turn, tile = self.names.turn, Code(self.names.fresh("tile"))
-        with self.lines.block(f"for {turn} in {self.turns(call('ws.turns', chain('*', counts)))}"):
-            self.lines.add(f"{tile} = {call('ws.tile_of', turn).method('to', INDEX)}")
+        with self.lines.block(f"for {turn} in {self.turns(call('ws.turns', chain('*', counts), **dealing))}"):
+            self.lines.add(f"{tile} = {call('ws.tile_of', turn, **dealing).method('to', INDEX)}")
             for ring in self.names.rings.values():
                 self.lines.add(f"{_count(ring)} = {call('ws.wrapped', ring, _count(ring))}")
             grid.one_tile(self, tile, counts, body, lambda number, count: call("ws.longest_first", number, count))

@@ -82,7 +82,7 @@ def unwrapped(of: Type) -> Type:
 
 def capture(loop: ir.ParFor, function: ir.Function, module: Names) -> tuple[ir.ParFor, Interface]:
     """`loop` and its interface. What only the host can work out becomes a variable, and ranges count from 0."""
-    interface = Interface(module, Names(taken=(*OPTIONS, "STRAYS", "CONSUMER", "PART", "ROWS")))
+    interface = Interface(module, Names(taken=(*OPTIONS, "STRAYS")))
 
     def hoist(node: ir.Node) -> ir.Node:
         if not isinstance(node, ir.TensorQuery | ir.NumSms):
