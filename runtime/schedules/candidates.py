@@ -20,7 +20,9 @@ _CANDIDATES = max(_FEWEST, min(28, 2 * len(os.sched_getaffinity(0))))
 """They compile side by side, so a machine with more cores can afford more."""
 _WORST_RATIO = 1.6
 """How much slower than the best a candidate may be, by the model."""
-_ROLES_RATIO = 1.3
+_ROLES_RATIO, _FAR_AHEAD = 1.3, 1.1
+_TOO_SHORT = 12.0
+"""Microseconds. A shorter kernel does not repay the start of its roles."""
 _WORTH_ANOTHER = 1.04
 """How much faster a candidate must be for some other call of the size class, to be tried for its sake."""
 
@@ -32,22 +34,23 @@ def candidates(problem: Problem, strategies: Sequence[Strategy], read_only: Set[
     ranked, first = rank(problem, strategies, read_only), Workload(strategies[0].kernels[0], problem)
     times = {config: time for time, config in ranked}
     with_roles = [(time, c) for time, c in ranked if c.kernels[0].consumers and time <= ranked[0][0] * _ROLES_RATIO]
-    most = (_CANDIDATES // 4 if first.chained else _CANDIDATES // 3) + 1
-    specialised = shortlist(with_roles, min(most, int(ranked[0][0]) // 3), _families) if with_roles else []
+    specialised = shortlist(with_roles, _CANDIDATES // 7 + 1, _families)
     plain = [item for item in ranked if not item[1].kernels[0].consumers]
-    others = _plain_candidates(first, [s for s in strategies if not s.kernels[0].roles], plain, len(specialised))
-    if specialised and others and times[specialised[0]] < plain[0][0]:
-        return [*specialised, *others]
-    return [*others[:1], *specialised, *others[1:]]
+    lead = plain[0][0] / times[specialised[0]] if specialised and plain else 0
+    most = _CANDIDATES - len(specialised) // 2
+    if first.chained and specialised:
+        # These are slow to compile, and a plain one seldom wins from far behind.
+        most = _FEWEST // 2 if lead > _FAR_AHEAD else _FEWEST + 1
+    others = _plain_candidates(first, [s for s in strategies if not s.kernels[0].roles], plain, most)
+    return [*specialised, *others] if lead > 1 else [*others[:1], *specialised, *others[1:]]
 
 
-def _plain_candidates(first: Workload, strategies: Sequence[Strategy], ranked: Ranked, fewer: int) -> list[Config]:
+def _plain_candidates(first: Workload, strategies: Sequence[Strategy], ranked: Ranked, most: int) -> list[Config]:
     # A short kernel has little to gain, and so has one that waits for memory. The other kinds are slow to compile.
-    count = min(_CANDIDATES, max(_FEWEST, int(ranked[0][0]))) if ranked else 0
+    count = min(most, max(_FEWEST, int(ranked[0][0]))) if ranked else 0
     close = [(time, config) for time, config in ranked[:400] if time <= ranked[0][0] * _WORST_RATIO]
     if not first.dots or first.chained or first.has_lane_products:
-        return shortlist(close, max(min(count, max(_FEWEST, _CANDIDATES // 2)) - fewer, 4), _families)
-    count = min(count, max(_CANDIDATES - fewer, 6))
+        return shortlist(close, min(count, max(_FEWEST, _CANDIDATES // 2)), _families)
     chosen = shortlist(close, count, _families)
     others = _for_class(first, strategies, ranked, chosen[: count // 2]) if len(chosen) > 1 else []
     return list(dict.fromkeys([*chosen[: count // 2], *others, *chosen]))[: max(count, _FEWEST + len(others))]
@@ -58,7 +61,8 @@ def rank(problem: Problem, strategies: Sequence[Strategy], read_only: Set[str]) 
     helped = tuple(repackable(Workload(strategies[0].kernels[0], problem), read_only))
     repacks = dict.fromkeys([(), helped, *((one,) for one in helped)])
     found = [item for s in strategies for repack in repacks for item in _Growth(Schedule(problem, s, repack)).search()]
-    return sorted(found, key=lambda item: item[0])
+    plain = [item for item in found if not item[1].kernels[0].consumers]
+    return sorted(plain if any(time < _TOO_SHORT for time, _ in plain) else found, key=lambda item: item[0])
 
 
 def _for_class(first: Workload, strategies: Sequence[Strategy], ranked: Ranked, kept: list[Config]) -> list[Config]:

@@ -36,7 +36,8 @@ _COPY_RATE = 1.0e5
 _BETWEEN_RATE = 5.0e4
 """Elements in a microsecond, for the work between two products that none of them hides."""
 _EPILOGUE_RATE = 3.0e4
-_START, _TILE = 1.5, 0.15
+_FIRST, _START, _TILE = 2.5, 1.5, 0.15
+"""Microseconds to start the kernel, one more program, and one more tile."""
 
 
 def variants(workload: Workload) -> Iterator[tuple[float, KernelConfig]]:
@@ -140,7 +141,7 @@ def estimate(workload: Workload, config: KernelConfig) -> float:
         time = waves * (work + epilogue + (_TILE if config.persistent else _START))
     # The plain model runs high for products that it has nothing to overlap with, and low for those that it has.
     scale = 1.0 if workload.chained else 0.9 if between else 1.17
-    return scale * (LAUNCH + _START + max(time, footprint / MEMORY_RATE))
+    return scale * (LAUNCH + _FIRST + max(time, footprint / MEMORY_RATE))
 
 
 def _hindrance(workload: Workload, config: KernelConfig) -> float:
@@ -150,6 +151,8 @@ def _hindrance(workload: Workload, config: KernelConfig) -> float:
     roles, factor = _roles(workload), 1.0
     if config.consumers == 3 and (_is_triangular(workload) or _has_runs(workload)):
         factor *= 1.3  # Masks do not fit in its registers.
+    if roles.overlaps and _has_runs(workload):
+        factor *= 1.15  # Nor do those of segments, beside an operand in flight.
     if any(access.loops and not access.tma and len(access.axes) == 1 for access, _ in workload.accesses):
         factor *= 1.15  # Nothing reads a vector ahead.
     blocks = workload.blocks(config.blocks)
