@@ -88,6 +88,16 @@ def _lap(ring, item):
 
 
 @jit
+def uniform(scalar):
+    """Shows ptxas that all threads hold one value. A loop that may diverge cannot use the uniform registers."""
+    low = hw.from_first_lane(scalar.to(tl.int32))
+    if scalar.dtype == tl.int32:
+        return low
+    else:
+        return hw.from_first_lane((scalar >> 32).to(tl.int32)).to(tl.int64) << 32 | low.to(tl.uint32).to(tl.int64)
+
+
+@jit
 def _place(lap, SCATTERED: tl.constexpr):
     """The programs are dealt to forwards and backwards in turn, which evens out work that is in falling order.
 

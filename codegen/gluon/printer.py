@@ -110,6 +110,10 @@ class _Role(KernelPrinter):
         name = self.names.rings[ring]
         return name, infix(_count(name), "-", literal(age)) if age else _count(name)
 
+    def reduced(self, *scalars: object) -> None:
+        for scalar in scalars:
+            self.lines.add(f"{scalar} = ws.uniform({scalar})")
+
     def loop_options(self, loop: ir.For) -> dict[str, object]:
         return {}
 

@@ -46,6 +46,7 @@ def _count(printer: TilePrinter, over: ir.Header) -> Code:
     found = call("tg.read_runs", offsets, stride, runs, extent, tile.block, lanes)
     bad, offset = Code(printer.names.fresh("bad")), Code(printer.names.fresh("offset"))
     printer.lines.add(f"{tile.part('runs')}, {tile.part('tiles')}, {bad}, {offset} = {found}")
+    printer.reduced(tile.part("tiles"))
     if printer.checked:
         checks.report(printer, over.check, Value(bad, Prim.BOOL), Value(offset, Prim.I64), extent, "offset")
     return tile.part("tiles")
@@ -74,6 +75,7 @@ def _enter(printer: TilePrinter, over: ir.Header, number: Code) -> None:
     if isinstance(over, ir.Segments):
         run, tile.stop = Code(printer.names[over.run]), tile.part("stop")
         printer.lines.add(f"{run}, {start}, {tile.stop} = {call('tg.find_run', tile.part('runs'), number, tile.block)}")
+        printer.reduced(run, start, tile.stop)
         printer.variables[over.run] = Value(run, Prim.USIZE, narrow=True)
     else:
         (first, _), offset = loops.bounds(printer, over), infix(number, "*", tile.block)

@@ -124,6 +124,9 @@ class TilePrinter(Control):
             return call("tl.full", self.shape(order), scalar.code, self.held_type(scalar))
         return call("tl.broadcast_to", self.tensor(scalar).code, self.shape(order))
 
+    def reduced(self, *scalars: object) -> None:
+        """Notes that these variables hold sums over lanes, which will steer loops."""
+
     def lanes(self, axis: Symbol) -> Code:
         """The offsets of the lanes from the tile's start."""
         return call("tl.arange", 0, self.tiles[axis].block)

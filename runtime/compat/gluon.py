@@ -74,6 +74,12 @@ def keep_alive(barriers, _semantic=None):
 
 
 @builtin
+def from_first_lane(word, _semantic=None):
+    shuffle = "shfl.sync.idx.b32 $0, $1, 0, 31, -1;"
+    return tl.inline_asm_elementwise(shuffle, "=r,r", [word], tl.int32, is_pure=False, pack=1, _semantic=_semantic)
+
+
+@builtin
 def in_registers(tile, _semantic=None):
     """A tile in the form in which the tensor cores take a left operand from registers."""
     bits = tile.dtype.primitive_bitwidth

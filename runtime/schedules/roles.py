@@ -151,8 +151,6 @@ def _hindrance(workload: Workload, config: KernelConfig) -> float:
     roles, factor = _roles(workload), 1.0
     if config.consumers == 3 and (_is_triangular(workload) or _has_runs(workload)):
         factor *= 1.3  # Masks do not fit in its registers.
-    if roles.overlaps and _has_runs(workload):
-        factor *= 1.15  # Nor do those of segments, beside an operand in flight.
     if any(access.loops and not access.tma and len(access.axes) == 1 for access, _ in workload.accesses):
         factor *= 1.15  # Nothing reads a vector ahead.
     blocks = workload.blocks(config.blocks)

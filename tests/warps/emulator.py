@@ -113,6 +113,7 @@ class Hopper(Machine):
             hw.new_blocks: lambda descriptor, count: Array([self.new_block(descriptor) for _ in range(count)]),
             hw.as_matrix: lambda block: block,
             hw.in_registers: lambda tile: tile,
+            hw.from_first_lane: lambda word: word,
             hw.keep_alive: lambda barriers: None,
             hw.fence: self.fence,
             hw.sync: self.pause,
