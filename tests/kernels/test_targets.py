@@ -8,6 +8,7 @@ from tests.kernels.compiling import compiled, meta, searches
 from tests.kernels.support import EXAMPLES, program
 from tgc import ops
 from tgc.measuring.schedules import resources
+from tgc.runtime.compat.backend import compile_launch
 from tgc.runtime.devices import absent_gpu
 from tgc.runtime.launch.recipe import Described
 from tgc.runtime.schedules.preference import Preference, forced
@@ -102,7 +103,9 @@ def test_keys_need_no_mask_where_only_a_causal_range_would_cut_a_tile(causal):
 
 
 def test_a_limit_on_registers_lets_three_programs_share_a_multiprocessor():
-    [kernel] = compiled("sm_90", ops.attention, *[meta(2, 32, 4096, 64)] * 3, causal=True)
+    [search] = searches("sm_90", ops.attention, *[meta(2, 32, 4096, 64)] * 3, causal=True)
+    plain = next(config for config in search.candidates() if not config.kernels[0].consumers)
+    kernel = compile_launch(*search.recipe(plain).launches, search.device)
     needs = resources(kernel)
     assert kernel.metadata.maxnreg and 3 * needs.shared < 227 * 1024
     assert 3 * 32 * kernel.metadata.num_warps * needs.registers <= 2**16

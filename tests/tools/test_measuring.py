@@ -15,6 +15,8 @@ from tgc.measuring import compiling
 AUTHORED = str(Path(__file__).with_name("authored.tg"))
 EXAMPLES = Path(__file__).parents[2] / "examples"
 MATMUL = str(EXAMPLES / "matmul.tg")
+ROLES_WIN = "M=8192,K=256,N=3072"
+"""A short loop and a long epilogue, which roles overlap."""
 ADD = [str(EXAMPLES / "pointer_add.tg"), "add_kernel((2,), f32[64], f32[64], f32[64], 64, BLOCK=32)"]
 
 
@@ -188,12 +190,13 @@ def test_inspect_emits(run, emit, part):
     ],
 )
 def test_inspect_emits_the_best_schedule_that_has_such_code(run, emit, parts):
-    text = run("inspect", MATMUL, "--emit", emit)
+    text = run("inspect", MATMUL, "--dims", ROLES_WIN, "--emit", emit)
     assert [part for part in parts if part not in text] == []
 
 
 def test_inspect_names_the_back_end(run):
-    assert "back end: Gluon, since" in run("inspect", MATMUL, "--strategy", "specialised")
+    assert "back end: Gluon, since" in run("inspect", MATMUL, "--dims", ROLES_WIN)
+    assert "back end: Triton, since the cost model" in run("inspect", MATMUL, "--dims", "M=512,K=512,N=512")
     assert "`--emit gluon`" in run("inspect", MATMUL, "--strategy", "specialised", "--emit", "ttir", status=2)
 
 
