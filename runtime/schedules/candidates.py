@@ -37,7 +37,7 @@ def candidates(problem: Problem, strategies: Sequence[Strategy], read_only: Set[
     specialised = shortlist(with_roles, _CANDIDATES // 7 + 1, _families)
     plain = [item for item in ranked if not item[1].kernels[0].consumers]
     lead = plain[0][0] / times[specialised[0]] if specialised and plain else 0
-    most = _CANDIDATES - len(specialised) // 2
+    most = _CANDIDATES - max(len(specialised) - 2, 0)
     if first.chained and specialised:
         # These are slow to compile, and a plain one seldom wins from far behind.
         most = _FEWEST // 2 if lead > _FAR_AHEAD else _FEWEST + 1
