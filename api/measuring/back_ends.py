@@ -21,13 +21,14 @@ def back_end(search: LoopSearch, configs: Sequence[Config], notes: Sequence[Note
     """`configs` has the best of each strategy, with the model's choice first."""
     if has_roles(configs[0]):
         return "Gluon, since the cost model expects roles to be fastest"
-    if any(map(has_roles, configs)):
-        return "Triton, since the cost model expects no gain from roles at these sizes"
     strategy = next((each for each in search.loop.strategies if each.kernels[0].roles), None)
     if strategy is None:
         refusals = (note.text for note in notes if note.rewrite == "specialise")
         return f"Triton, since {next(refusals, 'the kernel has no product for the tensor cores')}"
-    return f"Triton, since {_obstacle(Schedule(search.problem, strategy).workloads[0])}"
+    workload = Schedule(search.problem, strategy).workloads[0]
+    if any(map(has_roles, configs)) or (all(workload.extents.values()) and any(roles.variants(workload))):
+        return "Triton, since the cost model expects no gain from roles at these sizes"
+    return f"Triton, since {_obstacle(workload)}"
 
 
 def _obstacle(workload: Workload) -> str:
