@@ -58,4 +58,4 @@ def schemas_of(operator: object) -> list[Any]:
     """The schema of each overload. There is none if `operator` is no operator."""
     if not isinstance(operator, torch._ops.OpOverloadPacket):
         return []
-    return [getattr(operator, overload)._schema for overload in operator.overloads()]
+    return [getattr(operator, overload)._schema for overload in operator.overloads()]  # type: ignore[no-untyped-call]
