@@ -24,7 +24,7 @@ sync = getattr(gl, "barrier", None) or gl.thread_barrier
 init, expect, wait, arrive = mbarrier.init, mbarrier.expect, mbarrier.wait, mbarrier.arrive
 
 _PRODUCER_REGISTERS = {2: 24, 3: 32}
-_CONSUMER_REGISTERS = {2: 240, 3: 160}
+CONSUMER_REGISTERS = {2: 240, 3: 160}
 
 
 def accumulator_layout(columns: int, bits: int = 16):
@@ -109,6 +109,6 @@ def specialise(produce, produce_args, consume, consume_args, consumers, _semanti
     """Runs `produce` on one warp, and `consume` on each of `consumers` warpgroups, which also takes its number."""
     count = plain(consumers)
     roles = [(consume, tl.tuple([*consume_args, tl.constexpr(number)])) for number in range(count)]
-    registers = [*(_CONSUMER_REGISTERS[count] for _ in roles[1:]), _PRODUCER_REGISTERS[count]]
+    registers = [*(CONSUMER_REGISTERS[count] for _ in roles[1:]), _PRODUCER_REGISTERS[count]]
     warps = [*(4 for _ in roles[1:]), 1]
     _semantic.warp_specialize([*roles, (produce, produce_args)], warps, registers, _generator)

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import torch
 
+from tgc.runtime.compat.gluon import CONSUMER_REGISTERS
 from tgc.runtime.costs.model import LAUNCH, MEMORY_RATE
 from tgc.runtime.devices import Device
 from tgc.runtime.dtypes import FP8
@@ -18,7 +19,6 @@ from tgc.runtime.schedules.workload import Blocks, Workload
 
 _TEAMS = ((2, 2, 64), (2, 2, 128), (3, 3, 64), (2, 1, 64), (2, 1, 128))
 """How many consumers there are, how many share a tile, and how many rows each has."""
-_REGISTERS = {2: 240, 3: 160}
 _SPARE_REGISTERS, _SPARE_WHEN_OVERLAPPED = 28, 44
 """What a consumer needs beside its products."""
 _LARGEST = 128 * 256
@@ -80,7 +80,7 @@ def fits(workload: Workload, config: KernelConfig) -> bool:
         and all(
             math.prod(map(own.__getitem__, axes)) <= _LARGEST for axes in workload.kernel.blocks if roles.rows in axes
         )
-        and _registers(workload, own) <= _REGISTERS[config.consumers]
+        and _registers(workload, own) <= CONSUMER_REGISTERS[config.consumers]
         and shared_memory(workload, config, own) <= workload.device.shared_memory
     )
 
