@@ -139,11 +139,13 @@ class _KernelTable:
 
         plan = self._plan
         reach = [polynomial(bound, size) for bound in plan.reach if bound.constant is None]
+        sorts = [self._sort(node) for node in ir.find(plan.kernel, ir.Argsort)]
         return {
             "axes": list_of(self._axes.values()),
             "blocks": list_of(map(self._listed, plan.blocks)),
             "accesses": list_of(map(self._access, plan.routes)),
             "dots": list_of(map(self._dot, plan.products)) if plan.products else None,
+            "sorts": list_of(sorts) if sorts else None,
             "reach": _late(list_of(reach)) if reach else None,
             "tuning": _dictionary(self._tuning()),
         }
@@ -230,6 +232,10 @@ class _KernelTable:
             fast=self._constant(product.fast_accum) if product.total and possible(product.left.elem) & FP8 else None,
         )
 
+    def _sort(self, node: ir.Argsort) -> Code:
+        axes = self._listed(self._plan.axes.order(node.operand.axes))
+        return call("rt.Sort", axes, literal(self._name(node.axis)), literal(self._name(node.along)))
+
     def _constant(self, node: ir.Expr) -> Code | None:
         match node:
             case ir.Const(value):
@@ -242,7 +248,7 @@ class _KernelTable:
         where = f"{file_name(check.file)}:{check.line}"
         if check.dimension:
             where += f": dimension {check.dimension[1]} of `{check.dimension[0].name}`"
-        index = [self._tree(check.index)] if check.dimension else []
+        index = [self._tree(check.index)] if check.kind == "index" else []
         return call("rt.Check", literal(check.kind), literal(where), self._tree(check.size), *index)
 
     def _tree(self, tree: Tree) -> Code:

@@ -198,7 +198,7 @@ log1p = _total(math.log1p, pole=-1)
 sqrt = _total(math.sqrt)
 sin = _total(math.sin)
 cos = _total(math.cos)
-tanh = math.tanh
+tanh = tanh_approx = math.tanh
 erf = math.erf
 floor = _whole(math.floor)
 ceil = _whole(math.ceil)
@@ -248,3 +248,17 @@ def rand(seed: int, offset: int) -> float:
         c0, c1, c2, c3 = p2 >> 32 ^ c1 ^ k0, p2 & _WORD, p0 >> 32 ^ c3 ^ k1, p0 & _WORD
         k0, k1 = k0 + 0x9E3779B9 & _WORD, k1 + 0xBB67AE85 & _WORD
     return (c0 >> 8) / 2**24
+
+
+def fast_rand(seed: int, row: int, column: int) -> float:
+    """SplitMix64 gives each row two words. Both advance with the column, and their product is folded and mixed."""
+    key = _scrambled(_scrambled(int(seed)) + int(row) * 0x9E3779B97F4A7C15)
+    product = (key + int(column) * 0x9E3779B9 & _WORD) * ((key >> 32) + int(column) * 0x6A09E667 & _WORD)
+    return (((product ^ product >> 32) * 0x85EBCA6B & _WORD) >> 9) / 2**23
+
+
+def _scrambled(x: int) -> int:
+    x %= 2**64
+    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    x = (x ^ x >> 27) * 0x94D049BB133111EB % 2**64
+    return x ^ x >> 31

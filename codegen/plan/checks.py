@@ -54,13 +54,13 @@ class Bounds:
             # The header of a `par for` may ask where an empty tile lies.
             case ir.AxisQuery("start" | "end", axis) if axis in self._ranged:
                 return _node("or", 0, self._extents[axis])
-            case ir.Positions(axis) | ir.AxisQuery("start", axis):
+            case ir.Positions(axis) | ir.AxisQuery("start", axis) | ir.Argsort(_, axis):
                 return self._positions(axis)
             case ir.AxisQuery("tile", axis):
                 return _node("/", self._positions(axis), self._tile_sizes.get(axis))
             case ir.AxisQuery("end", axis):
                 return _node("min", _node("+", self._positions(axis), 1), self._extents[axis])
-            case ir.Broadcast(operand) | ir.Cast(operand):
+            case ir.Broadcast(operand) | ir.Cast(operand) | ir.Gather(operand, proven=True):
                 return self.of(operand)
             case ir.Binary("+" | "-" | "*" | "/" | "%" as op, left, right):
                 return _node(op, self.of(left), self.of(right))

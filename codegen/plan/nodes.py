@@ -79,6 +79,11 @@ class CheckedAt(ir.At):
     check: int
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CheckedGather(ir.Gather):
+    check: int
+
+
 @dataclass(frozen=True, slots=True)
 class CheckedSegments(ir.Segments):
     check: int

@@ -109,6 +109,13 @@ class Values:
             case ir.Scan(operands):
                 planned = tuple(self.value(operand).node for operand in operands)
                 return Known(replace(node, operands=planned), self.axes.order(a for x in operands for a in x.axes))
+            case ir.Argsort(operand, axis, along, descending):
+                unsorted = self.value(operand)
+                order = tuple(along if each is axis else each for each in unsorted.order)
+                node = replace(node, operand=unsorted.node, descending=self.value(descending).node)
+                return Known(node, order, self.bound(self.axes[axis].extent))
+            case ir.Gather():
+                return Known(ir.map_operands(node, lambda each: self.value(each).node), self.axes.order(node.axes))
         known = list(map(self.value, ir.operands(node)))
         return self._elementwise(ir.with_operands(node, (each.node for each in known)), known)
 

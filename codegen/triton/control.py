@@ -215,7 +215,7 @@ class Control(Elementwise):
 
 def _is_one_expression(root: object) -> bool:
     """Whether its code needs no statement before it."""
-    return effects.is_pure(root) and not ir.contains(root, ir.Select, ir.At, ir.Dot)
+    return effects.is_pure(root) and not ir.contains(root, ir.Select, ir.At, ir.Gather, ir.Dot)
 
 
 def _negated(condition: Value) -> Value:

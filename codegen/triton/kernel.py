@@ -8,7 +8,7 @@ from tgc.codegen.plan.interface import OPTIONS, carrier, stride_name
 from tgc.codegen.plan.nodes import ClearMark, Product
 from tgc.codegen.schedule import facts
 from tgc.codegen.text import INDENT, WIDTH, Code, Lines, call, chain, citation, essence, infix, literal
-from tgc.codegen.triton import accesses, grid, loops, reductions
+from tgc.codegen.triton import accesses, grid, loops, reductions, sorting
 from tgc.codegen.triton.elementwise import INDEX
 from tgc.codegen.triton.products import Products
 from tgc.codegen.triton.tiles import KernelNames, TilePrinter
@@ -121,7 +121,7 @@ class KernelPrinter(TilePrinter):
 
     def parts_arms(self, node: ir.If) -> bool:
         """Triton runs what steers a read some turns ahead. Past the loop's end it skips a branch by its `else`."""
-        reads = ir.contains(node.otherwise, ir.Access, ir.At)
+        reads = ir.contains(node.otherwise, ir.Access, ir.At, ir.Gather)
         return reads and any(assign.symbol in self._steering for assign in ir.find(node, ir.Assign))
 
     def statement(self, node: ir.Stmt) -> None:
@@ -178,6 +178,10 @@ class KernelPrinter(TilePrinter):
                 return reductions.cumsum(self, node)
             case ir.At():
                 return reductions.pick(self, node)
+            case ir.Argsort():
+                return sorting.argsort(self, node)
+            case ir.Gather():
+                return sorting.gather(self, node)
             case ir.Identity(op):
                 return reductions.identity(self, op, node.elem)
             case ir.Filled(operand):

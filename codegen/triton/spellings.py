@@ -17,6 +17,7 @@ ELEMENTWISE = {
     "sin": "tl.sin",
     "cos": "tl.cos",
     "tanh": "tg.tanh",
+    "tanh_approx": "tg.tanh_approx",
     "erf": "tl.erf",
     "sigmoid": "tg.sigmoid",
     "floor": "tl.floor",
@@ -26,6 +27,7 @@ ELEMENTWISE = {
     "fma": "tg.fma",
     "is_nan": "tg.is_nan",
     "rand": "tg.rand",
+    "fast_rand": "tg.fast_rand",
 }
 """Each gets f16 and bf16 as f32, but for `fma`."""
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tgc.dsl import ir
-from tgc.dsl.checker import access, calls, literals, operators, ownership, scans, tensors, terms, tiles
+from tgc.dsl.checker import access, calls, literals, operators, ownership, scans, sorting, tensors, terms, tiles
 from tgc.dsl.checker.arguments import Invocation
 from tgc.dsl.checker.context import Context
 from tgc.dsl.checker.errors import Rejected, names, values
 from tgc.dsl.checker.scope import POISON, Callee
 from tgc.dsl.checker.structure import is_numeric, is_trivial
-from tgc.dsl.core.builtins import ATOMICS, ELEMENTWISE, FUNCTIONS, METHODS, REDUCTIONS, Builtin
+from tgc.dsl.core.builtins import APPROXIMATE, ATOMICS, FUNCTIONS, METHODS, NAMED, RANDOM, REDUCTIONS, Builtin
 from tgc.dsl.core.elements import REAL, Prim, possible
 from tgc.dsl.core.types import USIZE, Option, Tensor, Tile, Type
 from tgc.dsl.ir import build
@@ -23,7 +23,7 @@ _PLACES = {
     "twin": "`let j = c.twin();`",
     "rev": "the header of a `for`",
 }
-_TILE_METHODS = {"cumsum": tiles.cumsum, "at": tiles.at, "rename": tiles.rename}
+_TILE_METHODS = {"cumsum": tiles.cumsum, "at": tiles.at, "rename": tiles.rename, **sorting.METHODS}
 
 
 def call(cx: Context, node: syntax.Call, hint: Type | None) -> ir.Expr:
@@ -68,16 +68,24 @@ def _function(cx: Context, call: Invocation, hint: Type | None) -> ir.Expr:
             return replace(ownership.retyped(cx, value, terms.option(value.type, span)), span=span)
         case "tiles" | "segments" | "whole":
             raise names.wrong_place(name, span, _PLACES[name])
-    if row := ELEMENTWISE.get(name):
-        return apply(cx, row, _arguments(cx, row, call.take(*row.params), hint), span)
+    if name in NAMED:
+        row, nodes = _chosen(cx, call, NAMED[name].params)
+        return apply(cx, row, _arguments(cx, row, nodes, hint), span)
     if binding := cx.lookup(call.name):
         raise names.wrong_kind(call.name.span, "a function", binding)
     cx.scopes.silence(name)
     raise names.unknown_name(call.name, "function", [*cx.scopes.items.names(), *FUNCTIONS])
 
 
+def _chosen(cx: Context, call: Invocation, params: Sequence[str]) -> tuple[Builtin, list[syntax.Expr]]:
+    """The row of an element-wise builtin that the call's options choose, and the arguments for `params`."""
+    name = call.name.text
+    nodes, options = call.take_with(params, ["approx"] if name in APPROXIMATE else [])
+    return (APPROXIMATE if tiles.flag(cx, options.get("approx")) else NAMED)[name], nodes
+
+
 def _arguments(cx: Context, row: Builtin, nodes: Sequence[syntax.Expr], hint: Type | None) -> list[ir.Expr]:
-    if row.name == "rand":
+    if row.name in RANDOM:
         return [cx.infer(node, Tile(Prim.I64) if isinstance(node, syntax.IntLiteral) else None) for node in nodes]
     if row.among == REAL and not (row.result == "same" and literals.is_float_hint(hint)):
         hint = Tile(Prim.F32)
@@ -86,7 +94,7 @@ def _arguments(cx: Context, row: Builtin, nodes: Sequence[syntax.Expr], hint: Ty
 
 def apply(cx: Context, row: Builtin, args: list[ir.Expr], span: Span) -> ir.Expr:
     what = f"`{row.name}`"
-    if row.name == "rand":
+    if row.name in RANDOM:
         for arg in args:
             operators.require_among(cx, arg, row.among, what)
         return ir.Apply(row.name, tuple(args), type=cx.elementwise(Prim.F32, args), span=span)
@@ -120,8 +128,8 @@ def _method(cx: Context, base: syntax.Expr, call: Invocation, hint: Type | None)
         return bitcast(cx, receiver, call)
     if name in REDUCTIONS or name in _TILE_METHODS:
         return _TILE_METHODS.get(name, tiles.reduction)(cx, receiver, call)
-    row = ELEMENTWISE[name]
-    others = [cx.infer(node, Tile(cx.element(receiver))) for node in call.take(*row.params[1:])]
+    row, nodes = _chosen(cx, call, NAMED[name].params[1:])
+    others = [cx.infer(node, Tile(cx.element(receiver))) for node in nodes]
     return apply(cx, row, [receiver, *others], call.span)
 
 

@@ -68,7 +68,7 @@ def _of_builtin(cx: Context, name: str, args: list[syntax.Expr]) -> Flex:
         return flexibility(cx, args[-1])
     row = ELEMENTWISE.get(name)
     if row and row.result == "same":
-        return min(least(cx, args), Flex.FLOAT if row.among == REAL else Flex.ANY)
+        return min(least(cx, args[: len(row.params)]), Flex.FLOAT if row.among == REAL else Flex.ANY)
     return Flex.FIRM
 
 

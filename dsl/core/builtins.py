@@ -29,8 +29,8 @@ class Builtin:
 
     @cached_property
     def params(self) -> tuple[str, ...]:
-        """Those of an element-wise builtin."""
-        return tuple(re.findall(r"\w+", self.usage)[1:])
+        """The operands of an element-wise builtin."""
+        return tuple(re.findall(r"(\w+)[,)]", re.sub(r", \w+ = \w+", "", self.usage)))
 
     def result_for(self, elem: Elem) -> Elem:
         return elem if self.result == "same" else acc(elem) if self.result == "acc" else self.result
@@ -44,7 +44,7 @@ _BOOL = frozenset({Prim.BOOL})
 _LONG = frozenset({Prim.I64, Prim.U64, Prim.USIZE})
 _ATOMIC = WORDS | {Prim.F32, Prim.F64}
 
-# The operands agree in element type, but for those of `rand`. One whose first parameter is `x` is also a method.
+# The operands agree in element type, but for those of `RANDOM`. One whose first parameter is `x` is also a method.
 ELEMENTWISE = _table(
     Builtin("min(a, b)", "The smaller of two values, or NaN if either is.", NUMBER),
     Builtin("max(a, b)", "The larger of two values, or NaN if either is.", NUMBER),
@@ -61,7 +61,8 @@ ELEMENTWISE = _table(
     Builtin("rsqrt(x)", "`1 / sqrt(x)`.", REAL),
     Builtin("sin(x)", "The sine.", REAL),
     Builtin("cos(x)", "The cosine.", REAL),
-    Builtin("tanh(x)", "The hyperbolic tangent.", REAL),
+    Builtin("tanh(x, approx = false)", "The hyperbolic tangent. `approx` is faster, and good to about 2^-11.", REAL),
+    Builtin("tanh_approx(x)", "What `tanh(x, approx = true)` stands for.", REAL),
     Builtin("erf(x)", "The error function.", REAL),
     Builtin("sigmoid(x)", "`1 / (1 + exp(-x))`.", REAL),
     Builtin("floor(x)", "The nearest whole number that is not above `x`.", REAL),
@@ -71,7 +72,12 @@ ELEMENTWISE = _table(
     Builtin("fma(a, b, c)", "`a * b + c`, rounded once.", REAL),
     Builtin("is_nan(x)", "Whether `x` is NaN.", REAL, Prim.BOOL),
     Builtin("rand(seed, offset)", "A number in [0, 1), the same on each device.", _LONG, Prim.F32),
+    Builtin("fast_rand(seed, row, column)", "A number in [0, 1), at a fraction of `rand`'s cost.", _LONG, Prim.F32),
 )
+APPROXIMATE = {"tanh": ELEMENTWISE["tanh_approx"]}
+"""The row that `approx = true` chooses. No source names it."""
+NAMED = {name: row for name, row in ELEMENTWISE.items() if row not in APPROXIMATE.values()}
+RANDOM = ("rand", "fast_rand")
 FUNCTIONS = _table(
     Builtin("empty::<T>([M, N])", "A new tensor whose elements are not yet written."),
     Builtin("zeros::<T>([M, N])", "A new tensor of zeros, or a tile of zeros if the list names axes."),
@@ -101,7 +107,7 @@ FUNCTIONS = _table(
         "Tiles `m` inside the runs that `offsets` cuts `M` into. `e` is the number of the run.",
     ),
     Builtin("let d = whole(D);", "A new axis over all of a dimension."),
-    *ELEMENTWISE.values(),
+    *NAMED.values(),
 )
 REDUCTIONS = _table(
     Builtin("v.sum(n)", "The sum along the current tile of `n`, as `T::Acc`.", NUMBER | _BOOL, "acc"),
@@ -123,9 +129,13 @@ METHODS: dict[type, dict[str, Builtin]] = {
         *REDUCTIONS.values(),
         Builtin("v.cumsum(n, reverse = false)", "The running sum along the tile of `n`.", NUMBER | _BOOL, "acc"),
         Builtin("v.at(n, i)", "The slice of `v` at position `i` of the dimension of `n`."),
+        Builtin("v.gather(n, positions)", "The elements of `v` at a tile of positions along the `whole` axis `n`."),
+        Builtin("v.sort(n, descending = false)", "`v`, sorted along the `whole` axis `n`: stable, with NaN greatest."),
+        Builtin("v.argsort(n, descending = false)", "The positions along `n` in the order in which `sort` puts them."),
+        Builtin("v.topk(n, k)", "The greatest elements along `n` and their positions, in falling order along `k`."),
         Builtin("v.rename(c, j)", "`v`, moved from the axis `c` onto its twin `j`."),
         *ATOMICS.values(),
-        *(row for row in ELEMENTWISE.values() if row.params[0] == "x"),
+        *(row for row in NAMED.values() if row.params[0] == "x"),
         Builtin("x.bitcast::<U>()", "The same bits, read as another type of the same width."),
         Builtin("m.start()", "The first position of the current tile."),
         Builtin("m.end()", "The position after the current tile's last, clamped to the dimension."),

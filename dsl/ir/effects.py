@@ -13,6 +13,8 @@ UNGUARDABLE: dict[type, str] = {
     ir.Reduce: "a reduction",
     ir.Dot: "a `dot`",
     ir.At: "`.at`",
+    ir.Argsort: "a sort",
+    ir.Gather: "`.gather`",
     ir.Rename: "`.rename`",
 }
 """What cannot run for only some lanes, and so cannot stand under a condition on a tile."""
@@ -50,7 +52,7 @@ def _is_pure(node: ir.Node) -> bool:
             return not any(size.divisors())
         case ir.Intrinsic(role=role):
             return role not in ("load", "store", "atomic", "effect")
-        case ir.Arg() | ir.Derive():
+        case ir.Arg() | ir.Derive() | ir.Argsort() | ir.Gather(proven=True):
             return True
         case ir.TensorQuery(query):
             return query == "needs_grad"

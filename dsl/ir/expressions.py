@@ -258,6 +258,29 @@ class At(Expr):
 
 
 @dataclass(frozen=True, slots=True)
+class Argsort(Expr):
+    """The `usize` positions of `axis` in the order of a stable sort, with NaN greatest. `descending` is a constant.
+
+    The result has as many of the leading ones as `along` has positions, and that axis in place of `axis`.
+    """
+
+    operand: Expr
+    axis: Symbol
+    along: Symbol
+    descending: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Gather(Expr):
+    """The elements at a `usize` tile of `positions`, whose axes take the place of `axis`. If `proven`, all fit."""
+
+    operand: Expr
+    axis: Symbol
+    positions: Expr
+    proven: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class Rename(Expr):
     operand: Expr
     old: Symbol

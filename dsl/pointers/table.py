@@ -1,6 +1,6 @@
 """The `triton::` functions, a row each: its parameters and its typing rule."""
 
-from tgc.dsl.core.builtins import ATOMICS, ELEMENTWISE, FUNCTIONS, REDUCTIONS
+from tgc.dsl.core.builtins import ATOMICS, FUNCTIONS, NAMED, REDUCTIONS
 from tgc.dsl.core.elements import ANY, FLOATING, FP8, HALVES, INTEGRAL, NUMBER, REAL, WORDS, Prim
 from tgc.dsl.pointers import arithmetic, layouts, memory, reductions
 from tgc.dsl.pointers.uses import Row
@@ -109,7 +109,7 @@ _ROWS = (
 _LISTED = {row.function for row in _ROWS}
 ROWS = {row.name: row for row in _ROWS} | {
     name: Row(name, " ".join(builtin.params), arithmetic.elementwise)
-    for name, builtin in ELEMENTWISE.items()
+    for name, builtin in NAMED.items()
     if name not in _LISTED
 }
 """An element-wise builtin that Triton knows by no other name or parameters needs no row here."""

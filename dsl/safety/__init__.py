@@ -12,6 +12,7 @@ from tgc.dsl.safety.indices import Indices
 from tgc.dsl.safety.memory import check_memory
 from tgc.dsl.safety.races import check_races
 from tgc.dsl.safety.tile_size import check_tile_size
+from tgc.dsl.safety.wholes import check_wholes
 from tgc.grammar.diagnostics import Diagnostic
 
 __all__ = ["check_safety"]
@@ -26,6 +27,7 @@ def check_safety(program: ir.Program) -> list[Diagnostic]:
         host = Indices(function)
         for kernel in ir.find(function.body, ir.ParFor):
             axes = Axes(kernel)
+            found += check_wholes(kernel, axes)
             # A partial value that is stored also races. The first is the better account, and excuses its axes.
             found += check_tile_size(kernel, axes)
             found += check_races(function, kernel, axes, host)

@@ -68,6 +68,12 @@ def asks_about_free_tile(span: Span, query: str, axis: Symbol) -> Diagnostic:
     return Diagnostic("error", "free-tile-bounds", message, span, labels=(_free(axis),), help=help)
 
 
+def needs_whole(span: Span, axis: Symbol) -> Diagnostic:
+    message = f"this needs all of a dimension, but `{axis.name}` is one tile of it"
+    help = f"take `{axis.name}` out of its loop, and write `let {axis.name} = whole(..);`"
+    return Diagnostic("error", "needs-whole", message, span, labels=(Label(axis.origin, "cut into tiles"),), help=help)
+
+
 def jump_out_of_free_loop(span: Span, axis: Symbol) -> Diagnostic:
     message = f"this leaves the loop over `{axis.name}` after a tile whose size the compiler picks"
     return Diagnostic("error", "jump-out-of-free-loop", message, span, labels=(_free(axis),), help=_ways_out(axis))

@@ -73,7 +73,7 @@ class Model(Occupancy):
         spill = max(1.0, self.registers(warps) / register_limit(warps)) ** 2
         waiting = rounds * _LATENCY * (1 + self._turns * _LOADED / max(stages - 1, 0.85))
         if not program.products:
-            lanes = program.largest * max(self._turns, 1) / _LANE_RATE
+            lanes = (program.largest + program.comparisons) * max(self._turns, 1) / _LANE_RATE
             work = _blend(self._moving, lanes) * spill + _PROGRAM * warps / 8
             # Middling programs keep the memory busier than a large one, which waits at barriers, or many tiny ones.
             shape = 1 + 0.01 * (abs(math.log2(warps / 5)) + abs(math.log2(program.largest / (32 * warps) / 24)))

@@ -47,9 +47,10 @@ class Occupancy:
 
     def registers(self, warps: int) -> int:
         """For each thread."""
+        keys = 4 * self.program.sorted // (32 * warps)
         if self.program.products:
-            return 40 + (self.held + 2 * self._addresses) // (32 * warps)
-        return 24 + 3 * self.program.largest // (64 * warps)
+            return 40 + keys + (self.held + 2 * self._addresses) // (32 * warps)
+        return 24 + keys + 3 * self.program.largest // (64 * warps)
 
     def shared(self, warps: int, stages: int, persistent: bool) -> int:
         """The bytes of shared memory that Triton will ask for."""

@@ -89,3 +89,7 @@ class Program:
     """The bytes that the whole launch moves between memory and the chip."""
     flattens: bool = False
     """Whether, if persistent, it starts to read for its next tile while it finishes this one."""
+    sorted: int = 0
+    """The elements of the largest value that it sorts."""
+    comparisons: int = 0
+    """How many its sorts make."""

@@ -43,6 +43,7 @@ from tgc.runtime.device.numbers import (
     divide,
     exp2,
     expm1,
+    fast_rand,
     fma,
     is_nan,
     log1p,
@@ -56,6 +57,7 @@ from tgc.runtime.device.numbers import (
     shift_right,
     sigmoid,
     tanh,
+    tanh_approx,
 )
 from tgc.runtime.device.reductions import (
     all,
@@ -68,6 +70,7 @@ from tgc.runtime.device.reductions import (
     reduce_max,
     reduce_min,
 )
+from tgc.runtime.device.sorting import argsort, gather
 from tgc.runtime.device.tiles import (
     INF,
     NAN,

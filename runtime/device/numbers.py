@@ -81,6 +81,15 @@ def tanh(x):
 
 
 @triton.jit
+def tanh_approx(x):
+    if capability() >= 75 and x.dtype == tl.float32:
+        y = tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=r,r", [x], tl.float32, is_pure=True, pack=1)
+    else:
+        y = libdevice.tanh(x)
+    return y
+
+
+@triton.jit
 def round_even(x):
     return libdevice.nearbyint(x)
 
@@ -161,3 +170,23 @@ def rand(seed, offset):
     zero = like(low, const(0, low.dtype))
     word, _, _, _ = tl.philox(tl.cast(seed, tl.uint64), low, (counter >> 32).to(tl.uint32), zero, zero, 10)
     return (word >> 8).to(tl.float32) * 2.0**-24
+
+
+@triton.jit
+def fast_rand(seed, row, column):
+    """`scalars.fast_rand`. The wide arithmetic has only the shape of `row`, and the rest is seven instructions."""
+    start = _scrambled(tl.cast(seed, tl.uint64))
+    key = _scrambled(start + tl.cast(row, tl.uint64) * const(0x9E3779B97F4A7C15, tl.uint64))
+    step = tl.cast(column, tl.uint32)
+    left = key.to(tl.uint32) + step * const(0x9E3779B9, tl.uint32)
+    right = (key >> 32).to(tl.uint32) + step * const(0x6A09E667, tl.uint32)
+    product = left.to(tl.uint64) * right.to(tl.uint64)
+    word = (product.to(tl.uint32) ^ (product >> 32).to(tl.uint32)) * const(0x85EBCA6B, tl.uint32)
+    return ((word >> 9) + 0x3F800000).to(tl.float32, bitcast=True) - 1.0
+
+
+@triton.jit
+def _scrambled(x):
+    x = (x ^ x >> 30) * const(0xBF58476D1CE4E5B9, tl.uint64)
+    x = (x ^ x >> 27) * const(0x94D049BB133111EB, tl.uint64)
+    return x ^ x >> 31

@@ -103,6 +103,15 @@ class Dot:
 
 
 @dataclass(frozen=True, slots=True)
+class Sort:
+    """A value with these `axes` is sorted along `axis`, and its leading places are kept along `kept`."""
+
+    axes: tuple[str, ...]
+    axis: str
+    kept: str
+
+
+@dataclass(frozen=True, slots=True)
 class Ring:
     """`tiles` names the descriptors of what each item holds. With fewer than `slots` the kernel would hang."""
 
@@ -149,6 +158,7 @@ class Kernel:
     """The axes of the largest values that it holds."""
     accesses: Sequence[Access]
     dots: Sequence[Dot] = ()
+    sorts: Sequence[Sort] = ()
     reach: Callable[[Any], list[int]] | None = None
     """Bounds on its arithmetic with positions, which must fit in 32 bits for `INDEX` to be that narrow."""
     tuning: Mapping[str, tuple[int, ...]] = field(default_factory=dict)

@@ -11,7 +11,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from tests.runtime.numerics import INF, INTEGERS, NAN, apply, assert_same, each, exact_cast
 from tgc.codegen.triton import spellings
-from tgc.dsl.core.builtins import ELEMENTWISE
+from tgc.dsl.core.builtins import ELEMENTWISE, NAMED
 from tgc.runtime import scalars
 from tgc.runtime.errors import LaunchError
 
@@ -29,7 +29,7 @@ def on_host(function, dtype, *inputs):
 
 
 @each_wide
-@pytest.mark.parametrize("name", [name for name, row in ELEMENTWISE.items() if row.params == ("x",)])
+@pytest.mark.parametrize("name", [name for name, row in NAMED.items() if row.params == ("x",)])
 def test_functions_of_one_argument(name, dtype):
     x = torch.tensor([*SPECIAL, 1e-9, -1e-5, 0.3, 1.5, -7.25, 20, 1000, -1000], dtype=dtype)
     want = getattr(torch, name.replace("_", ""))(x)
