@@ -28,6 +28,9 @@ def inline(cx: Specialiser, flatten: Flatten, call: ir.Call, callee: ir.Function
         else:
             symbols.append(generic.symbol)
             arguments.append(argument)
+        if isinstance(generic.type, Axis) and isinstance(argument.type, Axis):
+            [extent] = generic.type.extent.symbols()
+            instance.sizes[extent] = argument.type.extent.substitute(caller.sizes)
     declared = {param.symbol: param.type for param in callee.params}
     symbols += declared
     pairs = zip([*arguments, *call.args], symbols, strict=True)

@@ -110,6 +110,10 @@ class Specialiser:
             axes |= self.out.guard
         if isinstance(node, ir.Reduce | ir.Dot | ir.At):
             axes -= {node.axis}
+        if isinstance(node, ir.Argsort):
+            axes = axes - {node.axis} | {node.along}
+        if isinstance(node, ir.Gather):
+            axes = node.operand.axes - {node.axis} | node.positions.axes
         if isinstance(node, ir.Rename):
             axes -= {node.old}
         self.require_unguarded(node)
