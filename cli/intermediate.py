@@ -35,10 +35,10 @@ def _scheduled(function: ir.Function) -> Iterator[tuple[str, str]]:
         for strategy in found:
             for role, part in strategy.kernels.items():
                 yield strategy.name, f"// {place(loop.span)}, strategy {strategy.name}, kernel {role}\n{show(part)}"
-        [direct] = found[0].kernels.values()
-        for name, roles in assign_roles(plan_kernel(direct, interface.extended(found[0]))).items():
+        firsts = [plan_kernel(next(iter(each.kernels.values())), interface.extended(each)) for each in found]
+        for name, _, roles in assign_roles(list(zip(found, firsts, strict=True))):
             for role, body in (("producer", roles.producer), ("consumer", roles.consumer)):
-                text = show(replace(direct, body=body))
+                text = show(replace(roles.plan.kernel, body=body))
                 for number, ring in enumerate(roles.rings):
                     text = text.replace(str(ring), f"ring{number}")
                 yield name, f"// {place(loop.span)}, strategy {name}, {role}\n{text}"

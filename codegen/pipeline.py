@@ -41,12 +41,13 @@ def _compile_loop(source: ir.ParFor, function: ir.Function, output: Output) -> N
         own = interface.extended(strategy)
         plans = {output.names.fresh(f"{stem}_{role}"): plan_kernel(k, own) for role, k in strategy.kernels.items()}
         built.append((strategy, [(plan, print_kernel(name, plan)) for name, plan in plans.items()]))
-    direct, [(plan, _)] = built[0]
-    for name, roles in assign_roles(plan).items():
-        printed = print_roles(output.names.fresh(f"{stem}_{name}"), roles, output.names)
-        built.append((replace(direct, name=name), [(roles.plan, printed)]))
-        output.has_roles = True
     output.kernels += [printed.text for _, kernels in built for _, printed in kernels]
+    later = {strategy.name: kernels[1:] for strategy, kernels in built}
+    for name, strategy, roles in assign_roles([(strategy, kernels[0][0]) for strategy, kernels in built]):
+        printed = print_roles(output.names.fresh(f"{stem}_{name}"), roles, output.names)
+        built.append((replace(strategy, name=name), [(roles.plan, printed), *later[strategy.name]]))
+        output.kernels.append(printed.text)
+        output.has_roles = True
     name = output.names.fresh(f"{stem}_loop")
     output.add_table(name, site_table(site, loop, interface, built))
     output.sites[id(source)] = name, interface

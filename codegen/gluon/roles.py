@@ -9,7 +9,7 @@ from tgc.codegen.gluon.validate import Unproven, validate
 from tgc.codegen.gluon.waits import with_fences, with_waits
 from tgc.codegen.plan import Plan
 from tgc.codegen.plan.nodes import Route
-from tgc.codegen.schedule import facts, notes
+from tgc.codegen.schedule import Strategy, facts, notes
 from tgc.dsl import ir
 from tgc.dsl.core.elements import FP8, HALVES, possible
 from tgc.dsl.core.symbols import Symbol
@@ -17,18 +17,29 @@ from tgc.dsl.core.types import UNIT
 from tgc.dsl.ir import analysis
 
 
-def assign_roles(plan: Plan) -> dict[str, Roles]:
-    """The ways to give the kernel roles, by name: none, `specialised`, or also `overlapped`."""
-    if not plan.products:
-        return {}
-    try:
-        found = _variants(plan)
-        for roles in found.values():
-            roles.slots.update(validate(roles))
-    except (Unsuited, Unproven) as reason:
-        notes.refused("specialise", plan.kernel, str(reason))
-        return {}
-    notes.applied("specialise", plan.kernel, "on Hopper, one warp copies tiles for two or three warpgroups")
+def assign_roles(planned: list[tuple[Strategy, Plan]]) -> list[tuple[str, Strategy, Roles]]:
+    """The ways to give roles to the first kernel of each strategy, with their names as strategies.
+
+    Those of `direct` are `specialised` and `overlapped`. Any others have their strategy's name in front.
+    """
+    found, reasons = [], []
+    for strategy, plan in planned:
+        if not plan.products or not strategy.may_specialise:
+            continue
+        try:
+            variants = _variants(plan)
+            for roles in variants.values():
+                roles.slots.update(validate(roles))
+        except (Unsuited, Unproven) as reason:
+            reasons.append(str(reason))
+            continue
+        prefix = "" if strategy.name == "direct" else f"{strategy.name}_"
+        found += [(prefix + name, strategy, roles) for name, roles in variants.items()]
+    kernel = planned[0][1].kernel
+    if found:
+        notes.applied("specialise", kernel, "on Hopper, one warp copies tiles for two or three warpgroups")
+    elif reasons:
+        notes.refused("specialise", kernel, reasons[0])
     return found
 
 

@@ -21,6 +21,8 @@ class Axis:
     """Whether the source gives its tile size."""
     ranged: bool = False
     """Whether tiles may start anywhere, or end before the dimension does."""
+    cut: bool = False
+    """Whether they may end before it does."""
     bounds: frozenset[Symbol] | None = None
     """The axes whose tiles bound its range, if nothing else does. A launch can then tell if all its tiles are full."""
     bounded_if: Symbol | None = None
@@ -42,7 +44,7 @@ class Axes(dict[Symbol, Axis]):
                     if isinstance(node, ir.Jammed):
                         self[node.tail] = replace(self[symbol], symbol=node.tail)
                 case ir.Segments(symbol, extent, run, runs):
-                    self[symbol] = Axis(symbol, extent, ranged=True)
+                    self[symbol] = Axis(symbol, extent, ranged=True, cut=True)
                     # A program looks at all runs at once, along an axis that the source does not see.
                     self[run] = Axis(run, runs)
                 case ir.Whole(symbol, extent):
@@ -101,6 +103,7 @@ def _tiled(over: ir.Tiles, parallel: set[Symbol]) -> Axis:
         over.extent,
         is_fixed=over.size is not None,
         ranged=bool(over.lo or over.hi or over.parent),
+        cut=bool(over.hi or over.parent),
         bounds=None if over.parent else bounds(over.lo, over.hi),
         bounded_if=flag,
     )

@@ -46,6 +46,8 @@ class Route(ir.Access):
     loops: Order
     """The variables of the loops around it."""
     descriptor: Descriptor | None
+    staged: Descriptor | None
+    """One that only a kernel with roles can use."""
     corner: tuple[ir.Expr, ...]
     """For TMA, the first value of each index."""
     checks: tuple[int | None, ...]

@@ -163,18 +163,21 @@ class Planner(Values):
         for at, each in enumerate(access.subscripts):
             subscripts.append(replace(each, value=self.value(each.value).node))
             checks.append(None if each.proven or may_stray else self._numbered(self._index_check(access, at)))
-        descriptor = None
+        descriptor, staged, loops = None, None, tuple(self._loops)
         if kind in ("read", "write") and not may_stray:
-            descriptor = self.tma.descriptor(access, order, kind, bool(self.guards))
+            descriptor = self.tma.descriptor(access, order, kind, bool(self.guards), loops)
+        if not descriptor and not self.guards:
+            staged = self.tma.staged(access, order, kind, loops)
         self.hold(order)
         route = Route(
             access.tensor,
             tuple(subscripts),
             kind=kind,
             order=order,
-            loops=tuple(self._loops),
+            loops=loops,
             descriptor=descriptor,
-            corner=tuple(self.value(at_start(each.value)).node for each in access.subscripts if descriptor),
+            staged=staged,
+            corner=tuple(self.value(at_start(each.value)).node for each in access.subscripts if descriptor or staged),
             checks=tuple(checks),
             marks=tuple(dict.fromkeys(marks)),
             span=access.span,

@@ -23,7 +23,9 @@ class Tma:
         tails = {over.tail for over in ir.find(kernel.over, ir.Jammed)}
         self._accessed = [analysis.tensor_of(each) for each in ir.find(kernel, ir.Access) if not each.axes & tails]
 
-    def descriptor(self, access: ir.Access, order: Order, kind: Kind, is_guarded: bool) -> Descriptor | None:
+    def descriptor(
+        self, access: ir.Access, order: Order, kind: Kind, is_guarded: bool, loops: Order
+    ) -> Descriptor | None:
         tensor, subscripts = analysis.tensor_of(access), access.subscripts
         tiled = {sliding(s.value): at for at, s in enumerate(subscripts) if s.value.axes}
         blocks = len(order) == 2 == sum(bool(s.value.axes) for s in subscripts) and tiled.keys() == set(order)
@@ -44,9 +46,27 @@ class Tma:
             f"{name} steers another read": kind == "read" and tensor in self._steering,
             f"a tile's padding may lie inside {name}": kind == "write" and not inside,
             f"{name} is written, and has another access": kind == "write" and self._accessed.count(tensor) != 1,
+            f"an element of {name} may be written twice": kind == "write" and not _differs_in_each_turn(access, loops),
         }
         if notes.forbids("tma", access, obstacles):
             return None
+        return self._described(access, order, rows, columns)
+
+    def staged(self, access: ir.Access, order: Order, kind: Kind, loops: Order) -> Descriptor | None:
+        """For a write or a sum that only a kernel with roles leaves to TMA, since it can test each tile first."""
+        indices = [s.value for s in access.subscripts]
+        bare = {index.axis: at for at, index in enumerate(indices) if isinstance(index, ir.Positions)}
+        if len(order) != 2 or bare.keys() != set(order) or sum(bool(index.axes) for index in indices) != 2:
+            return None
+        rows, columns = bare[order[0]], bare[order[1]]
+        is_only = self._accessed.count(analysis.tensor_of(access)) == 1 and _differs_in_each_turn(access, loops)
+        suits = access.subscripts[rows].proven and self.fills(access, columns) and len(indices) <= _MOST_DIMENSIONS
+        if suits and (kind == "add" or (kind == "write" and is_only)) and not ir.contains(access, ir.Load):
+            return self._described(access, order, rows, columns)
+        return None
+
+    def _described(self, access: ir.Access, order: Order, rows: int, columns: int) -> Descriptor:
+        tensor, subscripts = analysis.tensor_of(access), access.subscripts
         key = (tensor, *(self._axes[axis] for axis in order), rows, columns)
         descriptor = self.descriptors.setdefault(key, Descriptor(tensor, rows, columns))
         for axis, at in zip(order, (rows, columns), strict=True):
@@ -60,7 +80,13 @@ class Tma:
         if not isinstance(index, ir.Positions):
             return False
         axis = self._axes[index.axis]
-        return not axis.ranged and axis.extent == self._interface.shape(access)[at].size
+        return not axis.cut and axis.extent == self._interface.shape(access)[at].size
+
+
+def _differs_in_each_turn(access: ir.Access, loops: Order) -> bool:
+    """TMA's stores end in any order."""
+    indices = [s.value for s in access.subscripts]
+    return set(loops) <= {index.symbol if isinstance(index, ir.Var) else sliding(index) for index in indices}
 
 
 def sliding(index: ir.Expr) -> Symbol | None:

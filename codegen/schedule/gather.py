@@ -136,4 +136,9 @@ def _gathered(kernel: ir.ParFor, walked: ir.Range | ir.Tiles, candidates: list[_
     each_part = ir.Range(part, build.usize(0, span), build.usize(parts, span), span=span)
     over = (each_part, *(other for other in kernel.over if other is not walked))
     loop = ir.For(walk, body, kernel.any_tile_size, span=span)
-    return Strategy("gather", {"gather": replace(kernel, over=over, body=(*axes, *starts, loop, *ends))}, parts)
+    return Strategy(
+        "gather",
+        {"gather": replace(kernel, over=over, body=(*axes, *starts, loop, *ends))},
+        parts,
+        may_specialise=False,
+    )

@@ -40,7 +40,9 @@ def jam_tail(kernel: ir.ParFor) -> Strategy | None:
         return None
     notes.applied("jam", kernel, f"a program takes a tile of `{name}` and a narrower one")
     over = ir.Jammed(axis, last.extent, tail=tails[axis], span=last.span)
-    return Strategy("jam", {"jam": replace(kernel, over=(*outer, over), body=_jammed(kernel.body, tails))})
+    return Strategy(
+        "jam", {"jam": replace(kernel, over=(*outer, over), body=_jammed(kernel.body, tails))}, may_specialise=False
+    )
 
 
 def _is_shared(statement: ir.Stmt, own: set[Symbol]) -> bool:

@@ -1,6 +1,6 @@
 """What scheduling produces."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tgc.dsl import ir
 from tgc.dsl.core.symbols import Symbol
@@ -19,10 +19,12 @@ class Workspace:
 class Strategy:
     """Kernels that run one after another.
 
-    `parts` is a size that the tuner chooses: into how many runs a loop is cut.
+    `parts` is a size that the tuner chooses: into how many runs a loop is cut. If it `may_specialise`, the tuner also
+    gets its first kernel with roles. See Note [Roles].
     """
 
     name: str
     kernels: dict[str, ir.ParFor]
     parts: Symbol | None = None
     workspaces: tuple[Workspace, ...] = ()
+    may_specialise: bool = field(default=True, kw_only=True)

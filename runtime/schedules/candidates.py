@@ -119,8 +119,15 @@ class _Growth:
     def search(self) -> Ranked:
         whole = self._whole
         if whole.strategy.kernels[0].roles:
-            return [(time + whole.copying, whole.config([each])) for time, each in roles.variants(whole.workloads[0])]
+            return [item for first in roles.variants(whole.workloads[0]) for item in self._with_roles(first)]
         return grow(whole.workloads[0], self._configs)
+
+    def _with_roles(self, first: KernelConfig) -> Ranked:
+        parted = map(self._in_parts, self._whole.part_counts(first.blocks))
+        return [
+            (estimate(schedule.workloads[0], first) + later + schedule.copying, schedule.config((first, *rest)))
+            for schedule, later, rest in parted
+        ]
 
     def _configs(self, sizes: Sizes) -> Ranked:
         found = []

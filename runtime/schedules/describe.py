@@ -4,7 +4,7 @@ import torch
 
 from tgc.runtime.costs.model import Model, waste_of_runs
 from tgc.runtime.costs.program import Product, Program, Transfer
-from tgc.runtime.schedules import roles
+from tgc.runtime.schedules import role_times
 from tgc.runtime.schedules.config import KernelConfig
 from tgc.runtime.schedules.problem import Layout
 from tgc.runtime.schedules.table import Access, Dot
@@ -13,7 +13,7 @@ from tgc.runtime.schedules.workload import Blocks, Workload
 
 def estimate(workload: Workload, config: KernelConfig) -> float:
     if workload.kernel.roles:
-        return roles.estimate(workload, config)
+        return role_times.estimate(workload, config)
     return model_of(workload, config).time(config.num_warps, config.num_stages, bool(config.persistent))
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from tgc.runtime.launch.site import forget_plans
-from tgc.runtime.schedules import roles
+from tgc.runtime.schedules import role_times, roles
 from tgc.runtime.schedules.config import Config, KernelConfig, Tma
 from tgc.runtime.schedules.problem import Problem, next_power_of_two
 from tgc.runtime.schedules.repack import repackable
@@ -63,9 +64,10 @@ def preferred(wish: Preference, problem: Problem, strategies: Sequence[Strategy]
     repack = tuple(repackable(Workload(strategies[0].kernels[0], problem), read_only)) if wish.repack else ()
     schedule = Schedule(problem, strategy, repack, wish.parts)
     if strategy.kernels[0].roles:
-        fitting = [config for _, config in sorted(roles.variants(schedule.workloads[0]), key=lambda item: item[0])]
-        if fitting:
-            return schedule.config([fitting[(wish.configuration or 0) % len(fitting)]])
+        first, *later = schedule.workloads
+        if fitting := sorted(roles.variants(first), key=partial(role_times.estimate, first)):
+            chosen = fitting[(wish.configuration or 0) % len(fitting)]
+            return schedule.config([chosen, *(_kernel(wish, workload) for workload in later)])
         schedule = Schedule(problem, strategies[0], repack)
     return schedule.config([_kernel(wish, workload) for workload in schedule.workloads])
 

@@ -1,4 +1,4 @@
-"""The configurations of a warp-specialised kernel: which fit, and roughly how long each takes. See Note [Roles]."""
+"""The configurations of a warp-specialised kernel that fit a call. See Note [Roles]."""
 
 import itertools
 import math
@@ -9,11 +9,10 @@ from dataclasses import replace
 import torch
 
 from tgc.runtime.compat.gluon import CONSUMER_REGISTERS
-from tgc.runtime.costs.model import LAUNCH, MEMORY_RATE
 from tgc.runtime.devices import Device
 from tgc.runtime.dtypes import FP8
 from tgc.runtime.schedules.config import KernelConfig, Sizes
-from tgc.runtime.schedules.problem import Layout, cdiv, next_power_of_two
+from tgc.runtime.schedules.problem import Layout, next_power_of_two
 from tgc.runtime.schedules.table import Access, Roles
 from tgc.runtime.schedules.workload import Blocks, Workload
 
@@ -29,20 +28,10 @@ _BARRIER_BYTES = 2048
 _ROW_BYTES = 128
 _GROUP = 8
 
-_HALF_FLOPS = 6.0e6
-"""Operations on f16 in a microsecond, on one multiprocessor's tensor cores."""
-_COPY_RATE = 1.0e5
-"""Bytes in a microsecond that TMA brings to one multiprocessor."""
-_BETWEEN_RATE = 5.0e4
-"""Elements in a microsecond, for the work between two products that none of them hides."""
-_EPILOGUE_RATE = 3.0e4
-_FIRST, _START, _TILE = 2.5, 1.5, 0.15
-"""Microseconds to start the kernel, one more program, and one more tile."""
 
-
-def variants(workload: Workload) -> Iterator[tuple[float, KernelConfig]]:
-    """Each configuration that fits, with its estimate. It has as many stages as there is room for."""
-    roles, allowed = _roles(workload), workload.kernel.tuning
+def variants(workload: Workload) -> Iterator[KernelConfig]:
+    """Each configuration that fits. It has as many stages as there is room for."""
+    roles, allowed = roles_of(workload), workload.kernel.tuning
     if not suits(workload):
         return
     for consumers, sharers, rows in _TEAMS:
@@ -51,7 +40,7 @@ def variants(workload: Workload) -> Iterator[tuple[float, KernelConfig]]:
             for sizes in _sizes(workload, sharers * rows):
                 base = KernelConfig(sizes, 4, 2, "all", 1, _GROUP, consumers=consumers, sharers=sharers)
                 for config in _deepest(workload, base):
-                    yield from ((estimate(workload, each), each) for each in _distributions(workload, config))
+                    yield from _distributions(workload, config)
 
 
 def suits(workload: Workload) -> bool:
@@ -61,7 +50,7 @@ def suits(workload: Workload) -> bool:
 
 
 def fits(workload: Workload, config: KernelConfig) -> bool:
-    roles, blocks = _roles(workload), workload.blocks(config.blocks)
+    roles, blocks = roles_of(workload), workload.blocks(config.blocks)
     team = (config.consumers, config.sharers, blocks[roles.rows] / max(config.sharers, 1))
     if not suits(workload) or team not in _TEAMS or (config.sharers < config.consumers and not roles.takes_turns):
         return False
@@ -71,7 +60,7 @@ def fits(workload: Workload, config: KernelConfig) -> bool:
         # ptxas holds each instruction to the registers that the kernel starts with: 128, with three consumers.
         if not 16 <= blocks[dot.columns] <= (128 if config.consumers == 3 else 256):
             return False
-    tiles, own = _tiles(workload), held(workload, config, blocks)
+    tiles, own = ring_tiles(workload), held(workload, config, blocks)
     for ring in roles.rings:
         if any(_stages(config, tiles[name][0]) < ring.slots for name in ring.tiles):
             return False
@@ -87,7 +76,7 @@ def fits(workload: Workload, config: KernelConfig) -> bool:
 
 def held(workload: Workload, config: KernelConfig, blocks: Blocks) -> dict[str, int]:
     """The sizes of one consumer's part of a tile."""
-    rows = _roles(workload).rows
+    rows = roles_of(workload).rows
     return {**blocks, rows: blocks[rows] // config.sharers}
 
 
@@ -102,9 +91,9 @@ def box(workload: Workload, access: Access, layout: Layout, config: KernelConfig
 
 
 def shared_memory(workload: Workload, config: KernelConfig, own: Blocks) -> int:
-    total, rows = _BARRIER_BYTES, _roles(workload).rows
+    total, rows = _BARRIER_BYTES, roles_of(workload).rows
     described = {access.tma.name: (access, layout) for access, layout in workload.accesses if access.tma}
-    copies = Counter(name for ring in _roles(workload).rings for name in ring.tiles)
+    copies = Counter(name for ring in roles_of(workload).rings for name in ring.tiles)
     for name, (access, layout) in described.items():
         if block := box(workload, access, layout, config, own):
             count = _stages(config, access) * (config.sharers if rows in access.axes else 1)
@@ -113,65 +102,16 @@ def shared_memory(workload: Workload, config: KernelConfig, own: Blocks) -> int:
     return total
 
 
-def estimate(workload: Workload, config: KernelConfig) -> float:
-    roles, blocks = _roles(workload), workload.blocks(config.blocks)
-    products = between = copies = epilogue = footprint = 0.0
-    for dot, dtype in workload.dots:
-        turns, columns = workload.repeats(dot.loops, blocks), blocks[dot.columns]
-        # A narrow product waits for its left operand to come from shared memory.
-        width = max(columns, (64 + columns) / 2) + 2
-        products += turns * 2 * blocks[dot.rows] * blocks[dot.inner] * width * dtype.itemsize / 2 / _HALF_FLOPS
-        if dot in workload.chained or (dtype in FP8 and workload.is_precise(dot)):
-            # Sums of partial products hide well under another consumer's products, unless that one waits its turn.
-            hidden = 1 if roles.operands or config.sharers < config.consumers else 8
-            between += turns * blocks[dot.rows] * (columns + 32) / _BETWEEN_RATE / hidden
-    for access, layout in workload.accesses:
-        elements = workload.repeats(access.loops, blocks) * math.prod(blocks[name] for name in access.axes)
-        copies += elements * layout.dtype.itemsize * (1 if layout.has_rows_on_sectors else 1.6) / _COPY_RATE
-        epilogue += elements / _EPILOGUE_RATE if access.kind != "read" else 0
-        footprint += layout.elements * layout.dtype.itemsize
-    between *= 0.55 if config.consumers == 3 else 0.65 if roles.overlaps else 1
-    # Tiles of segments are not taken in groups, so fewer of their operands are found in L2.
-    copies *= 1.35 if _has_runs(workload) else 1
-    work = _hindrance(workload, config) * max(products + between, copies)
-    waves = cdiv(workload.tiles(blocks), workload.device.sms)
-    if config.sharers < config.consumers:
-        time = waves * max(work, (work + epilogue) / 2) + epilogue * 2
-    else:
-        time = waves * (work + epilogue + (_TILE if config.persistent else _START))
-    # The plain model runs high for products that it has nothing to overlap with, and low for those that it has.
-    scale = 1.0 if workload.chained else 0.9 if between else 1.17
-    return scale * (LAUNCH + _FIRST + max(time, footprint / MEMORY_RATE))
-
-
-def _hindrance(workload: Workload, config: KernelConfig) -> float:
-    """By how much stalls and spills slow the loop."""
-    if not workload.chained:
-        return 1.0 if config.num_stages >= 4 else 1.05
-    roles, factor = _roles(workload), 1.0
-    if config.consumers == 3 and (_is_triangular(workload) or _has_runs(workload)):
-        factor *= 1.3  # Masks do not fit in its registers.
-    if any(access.loops and not access.tma and len(access.axes) == 1 for access, _ in workload.accesses):
-        factor *= 1.15  # Nothing reads a vector ahead.
-    blocks = workload.blocks(config.blocks)
-    if roles.overlaps and max(workload.repeats(dot.loops, blocks) for dot, _ in workload.dots) < 8:
-        factor *= 1.2  # The first and the last product of a tile overlap nothing.
-    in_loop = sum(bool(access.loops) for access, _ in _tiles(workload).values())
-    if roles.overlaps and in_loop < len(workload.dots) and config.num_stages < 3:
-        factor *= 1.5  # A tile that serves two products is held for two turns, so none is copied ahead.
-    return factor
-
-
 def _is_hopper(device: Device) -> bool:
     return device.capability == 90
 
 
-def _roles(workload: Workload) -> Roles:
+def roles_of(workload: Workload) -> Roles:
     assert workload.kernel.roles is not None
     return workload.kernel.roles
 
 
-def _tiles(workload: Workload) -> dict[str, tuple[Access, Layout]]:
+def ring_tiles(workload: Workload) -> dict[str, tuple[Access, Layout]]:
     """The reads that go through rings, by their descriptors."""
     return {a.tma.name: (a, layout) for a, layout in workload.accesses if a.tma and a.kind == "read"}
 
@@ -191,7 +131,7 @@ def _is_readable(workload: Workload, access: Access, layout: Layout, config: Ker
 
 
 def _registers(workload: Workload, own: Blocks) -> int:
-    roles = _roles(workload)
+    roles = roles_of(workload)
     elements = sum(own[rows] * own[columns] for rows, columns in roles.sums)
     if roles.overlaps:
         elements += sum(own[rows] * own[inner] for rows, inner in roles.operands) // 2
@@ -201,7 +141,7 @@ def _registers(workload: Workload, own: Blocks) -> int:
 
 
 def _sizes(workload: Workload, height: int) -> Iterator[Sizes]:
-    rows, allowed = _roles(workload).rows, workload.kernel.tuning
+    rows, allowed = roles_of(workload).rows, workload.kernel.tuning
     columns = {dot.columns for dot, _ in workload.dots}
     steps = {dot.inner: _ROW_BYTES // dtype.itemsize for dot, dtype in workload.dots if dot.inner not in columns}
     choices: dict[str, list[int]] = {}
@@ -217,7 +157,7 @@ def _deepest(workload: Workload, config: KernelConfig) -> Iterator[KernelConfig]
     """With two slots outside the loop, the next tile's copies start early. With one, more may fit inside it."""
     depths = _CHAINED_STAGES if workload.chained else _STAGES
     stages = [count for count in depths if count in workload.kernel.tuning.get("num_stages", [count])]
-    has_outer = any(not access.loops for access, _ in _tiles(workload).values())
+    has_outer = any(not access.loops for access, _ in ring_tiles(workload).values())
     for outer in (2, 1) if has_outer else (2,):
         tried = (replace(config, num_stages=count, outer_stages=outer) for count in stages)
         if found := next((each for each in tried if fits(workload, each)), None):
@@ -228,15 +168,15 @@ def _deepest(workload: Workload, config: KernelConfig) -> Iterator[KernelConfig]
 def _distributions(workload: Workload, config: KernelConfig) -> list[KernelConfig]:
     """Tiles that differ in length may be left to the GPU to deal out. They must be, unless they are in order."""
     dealt = [replace(config, persistent=0)] if config.sharers == config.consumers else []
-    if _is_triangular(workload):
-        return [config] if _roles(workload).falls else dealt
-    return [config, *dealt] if _has_runs(workload) else [config]
+    if is_triangular(workload):
+        return [config] if roles_of(workload).falls else dealt
+    return [config, *dealt] if has_runs(workload) else [config]
 
 
-def _is_triangular(workload: Workload) -> bool:
+def is_triangular(workload: Workload) -> bool:
     known = workload.problem.known
     return any(axis.bounds and (axis.bounded_if is None or known[axis.bounded_if]) for axis in workload.kernel.axes)
 
 
-def _has_runs(workload: Workload) -> bool:
+def has_runs(workload: Workload) -> bool:
     return any(axis.runs for axis in workload.kernel.axes)
