@@ -15,12 +15,13 @@ from tgc.dsl.core.types import USIZE, Tile, Type
 from tgc.dsl.flatten import drop_helpers, flatten
 from tgc.dsl.pointers.configurations import check_configurations
 from tgc.dsl.safety import check_safety
+from tgc.dsl.safety.reaches import check_reaches
 from tgc.dsl.safety.widening import widen_sums
 from tgc.grammar import Diagnostic, Source, Span, has_errors
 
 CHECKS = [check_configurations, check_safety]
 """Each finds mistakes in the flat program."""
-REWRITES = [drop_helpers, widen_sums]
+REWRITES = [drop_helpers, check_reaches, widen_sums]
 """Each takes a flat program that has no mistake, and gives another."""
 
 

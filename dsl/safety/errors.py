@@ -96,11 +96,22 @@ def _ways_out(axis: Symbol) -> str:
 def unowned_write(write: Use, variable: Symbol) -> Diagnostic:
     name = variable.name
     message = f"two values of `{name}` may write the same element of `{write.tensor.name}`"
-    label = f"no index is `{name}`, or `c * {name} + e` with a literal `c` and one `e` for the whole launch"
+    label = f"no index is `{name}`, or a sum of digits with `{name}` among them, as `b * N + n` is"
     labels = (Label(variable.origin, "its values come in any order, or at once"),)
     help = (
         "accumulate with `.atomic_add`, `.atomic_max` or `.atomic_min`; or, if the elements are distinct,"
         " write in `unsafe { }`"
+    )
+    return Diagnostic("error", "write-race", message, write.access.span, label=label, labels=labels, help=help)
+
+
+def overlapping_digits(write: Use, variable: Symbol) -> Diagnostic:
+    message = f"two values of `{variable.name}` may write the same element of `{write.tensor.name}`"
+    label = "its digits may overlap"
+    labels = (Label(variable.origin, "its values come in any order, or at once"),)
+    help = (
+        "each factor must be more than all lower digits can add up to, as in `b * N + n` for `n` over `N`:"
+        " mend the factor, or state what you know with `where`"
     )
     return Diagnostic("error", "write-race", message, write.access.span, label=label, labels=labels, help=help)
 

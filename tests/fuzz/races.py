@@ -1,7 +1,7 @@
 """Finds races on the CPU, which runs all accesses in order and so never shows one in its results.
 
 On a GPU any thread of a program may hold any element of a tile. So two accesses to one address, of which one is a
-store, must come from one program, with a barrier between them.
+store, must come from one program, with a barrier between them, and no store may name an address twice.
 """
 
 from collections import defaultdict
@@ -42,6 +42,8 @@ class _Memory(Memory):
         return super().load(addresses, dtype)
 
     def store(self, addresses, values):
+        if len(set(addresses.tolist())) < len(addresses):
+            raise Race("a store writes one element from two lanes")
         self._note("store", addresses, ["load", "store", "atomic"])
         super().store(addresses, values)
 

@@ -1,0 +1,40 @@
+"""Adds the launch checks on which proofs about digits rest. See Note [Digits]."""
+
+from dataclasses import replace
+
+from tgc.dsl import ir
+from tgc.dsl.core.dims import Dim
+from tgc.dsl.ir import analysis, build
+from tgc.dsl.safety.digits import REACH
+from tgc.dsl.safety.indices import Indices
+from tgc.dsl.safety.races import reaches
+from tgc.grammar.source import Span
+
+
+def check_reaches(program: ir.Program) -> ir.Program:
+    return replace(program, functions={symbol: _checked(function) for symbol, function in program.functions.items()})
+
+
+def _checked(function: ir.Function) -> ir.Function:
+    written = {analysis.tensor_of(write.access) for write in analysis.writes(function.body)}
+    accesses = (access for access in ir.find(function.body, ir.Access) if analysis.tensor_of(access) in written)
+    if all(subscript.proven for access in accesses for subscript in access.subscripts):
+        return function
+    host = Indices(function)
+
+    def rule(node: ir.Stmt) -> list[ir.Stmt]:
+        needed = reaches(function, node, host) if isinstance(node, ir.ParFor) else {}
+        return [*(_check(size, span) for size, span in needed.items()), node]
+
+    return ir.splice(function, rule)
+
+
+def _check(size: Dim, span: Span) -> ir.Stmt:
+    """A size that divides by zero belongs to a write that is never reached."""
+    value = build.usize(size, span)
+    message = (f"the digits of this index must fit 64 bits, but they reach `{size}`, which is ", value)
+    check: ir.Stmt = ir.Assert(build.binary(value, "<=", build.usize(REACH - 1, span), span), message, span=span)
+    for divisor in reversed(dict.fromkeys(size.divisors())):
+        defined = build.binary(build.usize(divisor, span), "!=", build.usize(0, span), span)
+        check = ir.If(defined, (check,), span=span)
+    return check
