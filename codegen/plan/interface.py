@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from tgc.codegen.names import Names
 from tgc.codegen.schedule import Strategy
+from tgc.codegen.schedule.scales import find_scales
 from tgc.dsl import ir
 from tgc.dsl.core import elements, types
 from tgc.dsl.core.dims import Dim, dim
@@ -91,7 +92,7 @@ def capture(loop: ir.ParFor, function: ir.Function, module: Names) -> tuple[ir.P
         interface.computed[symbol] = node
         return ir.Var(symbol, type=node.type, span=node.span)
 
-    loop = ir.rewrite(_counted(loop, interface), hoist)
+    loop = ir.rewrite(find_scales(_counted(loop, interface), interface.computed), hoist)
     local = analysis.bound(loop)
     captured: dict[Symbol, Type] = {}
     for var in ir.find(loop, ir.Var):

@@ -12,6 +12,7 @@ from tgc.codegen.schedule.jam import jam_tail
 from tgc.codegen.schedule.peel import peel_loops
 from tgc.codegen.schedule.reads import share_reads
 from tgc.codegen.schedule.roundings import keep_roundings
+from tgc.codegen.schedule.softmax import expand_softmax
 from tgc.codegen.schedule.split import split_loop
 from tgc.codegen.schedule.strategy import Strategy, Workspace
 from tgc.codegen.schedule.tidy import tidy
@@ -30,7 +31,7 @@ class Stage(NamedTuple):
 
 STAGES = [
     Stage(makers=[], rewrites=[keep_roundings, share_reads]),
-    Stage(makers=[split_loop, gather_atomics], rewrites=[defer_reductions, place_barriers]),
+    Stage(makers=[split_loop, gather_atomics], rewrites=[expand_softmax, defer_reductions, place_barriers]),
     # Jamming and peeling copy statements, and come after the barriers: the copies need none between them.
     Stage(makers=[jam_tail], rewrites=[share_reads, exit_early, find_uniform_loads, peel_loops, tidy]),
 ]

@@ -4,10 +4,23 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tgc.dsl import ir
-from tgc.dsl.checker import access, calls, literals, operators, ownership, scans, sorting, tensors, terms, tiles
+from tgc.dsl.checker import (
+    access,
+    calls,
+    literals,
+    operators,
+    ownership,
+    scans,
+    softmax,
+    sorting,
+    tensors,
+    terms,
+    tiles,
+)
 from tgc.dsl.checker.arguments import Invocation
 from tgc.dsl.checker.context import Context
 from tgc.dsl.checker.errors import Rejected, names, values
+from tgc.dsl.checker.errors.softmax import unnamed
 from tgc.dsl.checker.scope import POISON, Callee
 from tgc.dsl.checker.structure import is_numeric, is_trivial
 from tgc.dsl.core.builtins import APPROXIMATE, ATOMICS, FUNCTIONS, METHODS, NAMED, RANDOM, REDUCTIONS, Builtin
@@ -32,6 +45,8 @@ def call(cx: Context, node: syntax.Call, hint: Type | None) -> ir.Expr:
             return _method(cx, member.base, Invocation(member.name, node.args, node.span, member.generics), hint)
         case syntax.Path(segments=(name,)) as path:
             return _function(cx, Invocation(name, node.args, node.span, path.generics), hint)
+        case syntax.Path() as path if softmax.is_constructor(cx, path):
+            raise unnamed(node.span)
         case syntax.Path() as path if names.is_foreign(path):
             raise names.foreign_path(path, path.span)
         case syntax.Index(base=syntax.Path(segments=(name,))) as launch if isinstance(cx.lookup(name), Callee):
@@ -108,6 +123,8 @@ def _method(cx: Context, base: syntax.Expr, call: Invocation, hint: Type | None)
     name = call.name.text
     if isinstance(base, syntax.Path) and cx.is_foreign(base):
         raise names.foreign_path(syntax.Path(base.span, (*base.segments, call.name)), base.span.to(call.name.span))
+    if mix := softmax.named_by(cx, base):
+        return softmax.method(cx, mix, base.span, call)
     if name in ATOMICS:
         return access.atomic(cx, base, call)
     if name in ("start", "end", "tile"):

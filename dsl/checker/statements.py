@@ -5,9 +5,22 @@ from dataclasses import replace
 from functools import partial
 
 from tgc.dsl import ir
-from tgc.dsl.checker import access, constants, control, literals, macros, operators, ownership, patterns, sizes, terms
+from tgc.dsl.checker import (
+    access,
+    constants,
+    control,
+    literals,
+    macros,
+    operators,
+    ownership,
+    patterns,
+    sizes,
+    softmax,
+    terms,
+)
 from tgc.dsl.checker.context import AxisInfo, Context
 from tgc.dsl.checker.errors import Rejected, borrows, calls, flow, mark, names
+from tgc.dsl.checker.errors.softmax import not_a_value
 from tgc.dsl.checker.names import resolve
 from tgc.dsl.checker.scope import POISON, Constant, Variable
 from tgc.dsl.checker.structure import borrows as held_by
@@ -15,7 +28,7 @@ from tgc.dsl.checker.structure import is_numeric
 from tgc.dsl.checker.tiles import axis_argument
 from tgc.dsl.core.dims import Dim
 from tgc.dsl.core.symbols import Symbol
-from tgc.dsl.core.types import UNIT, USIZE, Axis, Borrow, Plain, Tensor, Tile, Tuple, Type
+from tgc.dsl.core.types import UNIT, USIZE, Axis, Borrow, Plain, Softmax, Tensor, Tile, Tuple, Type
 from tgc.dsl.ir import build
 from tgc.grammar import Label, Span, syntax
 
@@ -41,6 +54,9 @@ def _let(cx: Context, node: syntax.Let, declared: Type | None) -> None:
             sizes.require_divisors(cx, extent.size, node.type.span)
         value = cx.expect(node.value, declared, Label(node.type.span, "declared here"))
         patterns.bind(cx, node.pattern, value, declared)
+        return
+    if isinstance(node.value, syntax.Call) and softmax.is_constructor(cx, node.value.callee):
+        softmax.new(cx, node.pattern, node.value)
         return
     pairs = list(_paired(node.pattern, node.value))
     calls_made = [(p, v) for p, v in pairs if isinstance(p, syntax.NamePattern) and isinstance(v, syntax.Call)]
@@ -136,6 +152,8 @@ def _assignable(cx: Context, name: syntax.Name) -> Variable:
     variable = resolve(cx, name, "variable")
     if not isinstance(variable, Variable):
         raise names.wrong_kind(name.span, "a `let mut` variable", variable)
+    if isinstance(variable.type, Softmax):
+        raise not_a_value(variable.symbol, name.span)
     kernel = cx.kernel
     if kernel and variable.loops <= cx.loops.index(kernel):
         raise borrows.outer_variable(variable, name.span, kernel.span)

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Literal
 
 from tgc.dsl.core.elements import FP8, INTEGRAL, NUMBER, REAL, WORDS, Elem, Prim, acc
-from tgc.dsl.core.types import Option, Tensor, Tile
+from tgc.dsl.core.types import Option, Softmax, Tensor, Tile
 
 
 @dataclass(frozen=True)
@@ -153,6 +153,13 @@ METHODS: dict[type, dict[str, Builtin]] = {
         Builtin("x.stride(dim)", "The distance, in elements, between neighbours along a dimension."),
         Builtin("x.get([i, j], fill)", "Reads `x[i, j]`, or gives `fill` where that is out of range."),
         Builtin("x.numel()", "The number of elements."),
+    ),
+    Softmax: _table(
+        Builtin("mix.add(n, scores, values, only = true, factor = 1.0)", "Takes the tile of `n` into a `Softmax`."),
+        Builtin("mix.mean()", "The values' mean under the softmax of the scores so far. Over nothing it is 0."),
+        Builtin("mix.logsumexp()", "The natural logarithm of the sum of `exp` of the scaled scores so far."),
+        Builtin("mix.max()", "The score that weighs most, before scaling. It is finite over nothing."),
+        Builtin("mix.total()", "The sum of `exp((score - mix.max()) * scale)`."),
     ),
     Option: _table(
         Builtin("o.is_some()", "Whether the `Option` holds a value. Known at compile time."),

@@ -72,6 +72,23 @@ class Index:
 
 
 @dataclass(frozen=True, slots=True)
+class Softmax:
+    """An accumulator, with a distribution for each position of `rows`. `values` is None if it takes scores alone."""
+
+    elem: Elem
+    rows: frozenset[Symbol]
+    values: frozenset[Symbol] | None
+
+    @property
+    def axes(self) -> frozenset[Symbol]:
+        return self.rows | (self.values or frozenset())
+
+    def __str__(self) -> str:
+        lists = (", ".join(axis.name for axis in sorted(axes)) for axes in (self.rows, self.values) if axes is not None)
+        return f"Softmax<[{'], ['.join(lists)}], {self.elem}>"
+
+
+@dataclass(frozen=True, slots=True)
 class Option:
     """Whether it is `None` is known when a kernel is compiled. At run time `Some(x)` is `x`."""
 
@@ -141,7 +158,7 @@ class Plain(Enum):
         return self.value
 
 
-Type = Tile | Tensor | Axis | Index | Option | Tuple | Block | Pointers | Descriptor | Plain
+Type = Tile | Tensor | Axis | Index | Softmax | Option | Tuple | Block | Pointers | Descriptor | Plain
 
 UNIT = Tuple(())
 BOOL = Tile(Prim.BOOL)
@@ -172,7 +189,9 @@ class Substitution:
     def type(self, type: Type) -> Type:
         match type:
             case Tile(elem, axes):
-                return Tile(self.elem(elem), frozenset(self.axes.get(axis, axis) for axis in axes))
+                return Tile(self.elem(elem), self._axes(axes))
+            case Softmax(elem, rows, values):
+                return Softmax(self.elem(elem), self._axes(rows), values and self._axes(values))
             case Tensor(shape, elem, borrow):
                 return Tensor(shape and self.shape(shape), self.elem(elem), borrow)
             case Block(sizes, elem) | Pointers(sizes, elem) | Descriptor(sizes, elem):
@@ -184,6 +203,9 @@ class Substitution:
             case Tuple(items):
                 return Tuple(tuple(map(self.type, items)))
         return type
+
+    def _axes(self, axes: frozenset[Symbol]) -> frozenset[Symbol]:
+        return frozenset(self.axes.get(axis, axis) for axis in axes)
 
     def elem(self, elem: Elem) -> Elem:
         return elements.substitute(elem, self.elems)

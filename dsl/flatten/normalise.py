@@ -11,7 +11,7 @@ from tgc.dsl import ir
 from tgc.dsl.core.dims import dim
 from tgc.dsl.core.elements import TypeVar
 from tgc.dsl.core.types import UNIT, USIZE, Option, Plain, Tile, with_axes
-from tgc.dsl.flatten import errors, jumps
+from tgc.dsl.flatten import errors, jumps, softmax
 from tgc.dsl.flatten.builder import Arm, Diverged
 from tgc.dsl.flatten.folding import folded
 from tgc.dsl.flatten.hoisting import hoist, inlined
@@ -88,6 +88,10 @@ class _Normaliser:
                 instance.axes[axis] = axis.fresh()
                 cx.wholes.add(instance.axes[axis])
                 out.emit(self._rebuilt(node))
+            case ir.NewSoftmax():
+                out.emit(softmax.made(cx, self._rebuilt(node)))
+            case ir.SoftmaxAdd():
+                out.emit(softmax.added(cx, self._rebuilt(node)))
             case ir.For(over, body):
                 header = self._header(over, parallel=False)
                 assert not isinstance(header, ir.Segments)
@@ -207,6 +211,8 @@ class _Normaliser:
             case ir.Fastest(arms):
                 blocks = tuple(self._flat_block(arm) for arm in arms)
                 return self.out.alone(ir.Fastest(blocks, type=blocks[0].type, span=span), name)
+            case ir.SoftmaxRead():
+                return softmax.read(self._expression, node)
             case ir.Scan():
                 return self.out.alone(self._scan(node), name)
         if isinstance(node.type, Option) and not self._gives_option(node):

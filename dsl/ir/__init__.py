@@ -8,5 +8,6 @@ from tgc.dsl.ir.blocks import *
 from tgc.dsl.ir.expressions import *
 from tgc.dsl.ir.functions import *
 from tgc.dsl.ir.scheduled import *
+from tgc.dsl.ir.softmax import *
 from tgc.dsl.ir.statements import *
 from tgc.dsl.ir.walk import *

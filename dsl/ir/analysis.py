@@ -43,14 +43,14 @@ def bound(root: object) -> set[Symbol]:
 
 
 def assigned(root: object) -> set[Symbol]:
-    return {node.symbol for node in ir.walk(root) if isinstance(node, ir.Assign)}
+    return {node.symbol for node in ir.walk(root) if isinstance(node, ir.Assign | ir.SoftmaxAdd)}
 
 
 def defined(root: object) -> set[Symbol]:
     """The symbols that `root` binds or assigns."""
     found: set[Symbol] = set()
     for node in ir.walk(root):
-        found.update([node.symbol] if isinstance(node, ir.Assign) else binders(node))
+        found.update([node.symbol] if isinstance(node, ir.Assign | ir.SoftmaxAdd) else binders(node))
     return found
 
 
@@ -76,6 +76,8 @@ def used(root: object) -> set[Symbol]:
     for node in ir.walk(root):
         if isinstance(node, ir.Expr):
             found |= node.axes
+        elif isinstance(node, ir.NewSoftmax):
+            found |= node.type.axes
         if isinstance(node, ir.Var | ir.Size | ir.AxisQuery | ir.Twin):
             found |= references(node)
     return found
@@ -95,6 +97,8 @@ def dependencies(root: object, within: object) -> set[Symbol]:
     for node in ir.walk(within):
         if isinstance(node, ir.Let | ir.Assign):
             values.setdefault(node.symbol, []).append(node.value)
+        elif isinstance(node, ir.NewSoftmax | ir.SoftmaxAdd):
+            values.setdefault(node.symbol, []).extend(ir.operands(node))
     found: set[Symbol] = set()
     while new := used(root) - found:
         found |= new

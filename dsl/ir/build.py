@@ -100,6 +100,11 @@ def reduce(op: ir.Combine, value: ir.Expr, axis: Symbol) -> ir.Expr:
     return ir.Reduce(op, value, axis, type=Tile(value.elem, value.axes - {axis}), span=value.span)
 
 
+def softmax_read(query: ir.SoftmaxQuery, symbol: Symbol, type: types.Softmax, span: Span) -> ir.Expr:
+    result = Tile(type.elem, type.axes if query == "mean" else type.rows)
+    return ir.SoftmaxRead(query, ir.Var(symbol, type=type, span=span), type=result, span=span)
+
+
 def constant_call(function: str, operands: Iterable[ir.Expr], type: Type, span: Span) -> ir.Expr:
     """In a pointer kernel, a function of constants."""
     args = tuple(ir.Arg(operand, typed=False, span=span) for operand in operands)

@@ -12,6 +12,7 @@ UNGUARDABLE: dict[type, str] = {
     **dict.fromkeys((ir.Cumsum, ir.Scan), "a scan"),
     ir.Reduce: "a reduction",
     ir.Dot: "a `dot`",
+    ir.SoftmaxAdd: "an `add` to a `Softmax`",
     ir.At: "`.at`",
     ir.Argsort: "a sort",
     ir.Gather: "`.gather`",
@@ -56,4 +57,4 @@ def _is_pure(node: ir.Node) -> bool:
             return True
         case ir.TensorQuery(query):
             return query == "needs_grad"
-    return isinstance(node, (*_TOTAL, *_PURE_STATEMENTS))
+    return isinstance(node, (*_TOTAL, ir.SoftmaxRead, ir.NewSoftmax, ir.SoftmaxAdd, *_PURE_STATEMENTS))

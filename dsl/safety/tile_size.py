@@ -13,7 +13,7 @@ from tgc.dsl.core.elements import INTEGRAL, Prim, possible
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.flatten.jumps import JumpState
 from tgc.dsl.ir import analysis
-from tgc.dsl.safety import errors
+from tgc.dsl.safety import errors, softmax
 from tgc.dsl.safety.accesses import Use, uses
 from tgc.dsl.safety.axes import Axes
 from tgc.dsl.safety.partials import (
@@ -102,6 +102,12 @@ class _Check:
                 self.variables[symbol] = Complete.ZERO
             case ir.Assign(symbol, value):
                 self._assign(symbol, self._value(value), node.span)
+            case ir.NewSoftmax(symbol):
+                self.variables[symbol] = Complete.ZERO
+                for scale in ir.operands(node):
+                    self._complete(scale, "the scale of a `Softmax`")
+            case ir.SoftmaxAdd():
+                self._add_to_softmax(node)
             case ir.Store(access, value):
                 stored = self._value(value)
                 self._written(access)
@@ -127,6 +133,16 @@ class _Check:
                         self._free_loop(over.symbol, body)
                     else:
                         self._repeat(body)
+
+    def _add_to_softmax(self, node: ir.SoftmaxAdd) -> None:
+        """It follows the rules of `mix += scores.sum(n)`."""
+        for value in self._values(*ir.operands(node)):
+            require_complete(value, "added to a `Softmax`")
+        held, step = self._held(node.symbol), reduced(Complete.VALUE, Merge.SUM, self._alone(node.axis), node.span)
+        if isinstance(held, Running) and held.axis not in axes_of(step):
+            self._report({held.axis}, softmax.added_for_each_tile(node, held.axis))
+        else:
+            self._assign(node.symbol, merged(Merge.SUM, held, step, node.span), node.span)
 
     def _join(self, other: dict[Symbol, Value]) -> None:
         shared = self.variables.keys() & other.keys()
@@ -233,6 +249,10 @@ class _Check:
                 for value in self._values(*operands):
                     require_complete(value, "scanned")
                 return reduced(Complete.VALUE, Merge.NONE, self._alone(axis), node.span)
+            case ir.SoftmaxRead(_, ir.Var(symbol)):
+                if axes := self.axes.checked(axes_of(self._held(symbol))):
+                    self._report(axes, softmax.read_too_early(node.span, symbol, max(axes)))
+                return Complete.VALUE
             case ir.Atomic():
                 return self._atomic(node)
             case ir.AxisQuery(query, axis):

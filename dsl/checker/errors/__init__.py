@@ -38,6 +38,7 @@ class Code(StrEnum):
     BAD_AXIS = auto()
     BAD_INDEX = auto()
     BAD_DOT = auto()
+    BAD_SOFTMAX = auto()
     TILE_SIZE = auto()
     BAD_LOOP = auto()
     BAD_BINDING = auto()
