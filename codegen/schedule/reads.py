@@ -1,4 +1,4 @@
-"""Reads once what the source reads twice."""
+"""Reads once what the source reads twice. A sort is shared likewise, as by `sort` and `argsort` of one value."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -7,9 +7,11 @@ from tgc.dsl import ir
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.ir import analysis, build
 
+_Read = ir.Load | ir.Argsort
+
 
 def share_reads(kernel: ir.ParFor) -> ir.ParFor:
-    reads = Counter(ir.find(kernel, ir.Load))
+    reads = Counter(_reads(kernel))
     if max(reads.values(), default=0) < 2:
         return kernel
     changing = analysis.assigned(kernel) | {analysis.tensor_of(write.access) for write in analysis.writes(kernel)}
@@ -19,32 +21,43 @@ def share_reads(kernel: ir.ParFor) -> ir.ParFor:
         """`known` has the reads that each path to `body` has made."""
 
         def reused(node: ir.Node) -> ir.Node:
-            if isinstance(node, ir.Load) and node in known:
+            if isinstance(node, _Read | ir.Var) and node in known:
                 return known[node]
             return node if isinstance(node, ir.Stmt | ir.Scan) else ir.map_children(node, reused)
 
         result: list[ir.Stmt] = []
-        left = Counter(read for read in ir.find(body, ir.Load) if read in repeated)
+        left = Counter(read for read in _reads(body) if read in repeated)
         for statement in body:
             match statement:
                 case ir.Let(symbol, ir.Load() as read, mutable=False) if read in repeated and read not in known:
                     result.append(ir.Let(symbol, ir.map_children(read, reused), span=statement.span))
                     known[read] = ir.Var(symbol, type=read.type, span=read.span)
                     continue
+                case ir.Let(symbol, ir.Load() as read, mutable=False) if read in known:
+                    known[ir.Var(symbol, type=read.type, span=read.span)] = known[read]
             for read in () if isinstance(statement, ir.While) else _certain(statement):
                 if left[read] > 1 and read not in known:
-                    name = f"{analysis.tensor_of(read.access).name}_{'tile' if read.axes else 'value'}"
-                    known[read] = build.spill(Symbol(name, read.span), ir.map_children(read, reused), result)
+                    known[read] = build.spill(Symbol(_name(read), read.span), ir.map_children(read, reused), result)
             result.append(ir.map_bodies(ir.map_children(statement, reused), lambda inner: shared(inner, dict(known))))
         return result
 
     return ir.map_bodies(kernel, lambda body: shared(body, {}))
 
 
-def _certain(node: ir.Node) -> Iterator[ir.Load]:
+def _reads(root: object) -> Iterator[_Read]:
+    return (node for node in ir.walk(root) if isinstance(node, _Read))
+
+
+def _name(read: _Read) -> str:
+    if isinstance(read, ir.Argsort):
+        return "order"
+    return f"{analysis.tensor_of(read.access).name}_{'tile' if read.axes else 'value'}"
+
+
+def _certain(node: ir.Node) -> Iterator[_Read]:
     """The reads that `node` itself makes whenever it runs, inner ones first."""
     for part in [node.condition] if isinstance(node, ir.Select) else ir.children(node):
         if not isinstance(part, ir.Stmt):
             yield from _certain(part)
-    if isinstance(node, ir.Load):
+    if isinstance(node, _Read):
         yield node

@@ -65,7 +65,8 @@ def _arguments(cx: Context, value: ir.Expr, call: Invocation) -> tuple[Symbol, i
 
 def _require_unguarded(cx: Context, call: Invocation) -> None:
     if cx.guards:
-        raise flow.under_tile_condition(f"`.{call.name.text}`", call.span, cx.guards[-1].span, cx.guards[-1].axes)
+        what = "`.gather`" if call.name.text == "gather" else "a sort"
+        raise flow.under_tile_condition(what, call.span, cx.guards[-1].span, cx.guards[-1].axes)
 
 
 def _positions(value: ir.Expr, axis: Symbol, along: Symbol, descending: ir.Expr, span: Span) -> ir.Expr:

@@ -76,7 +76,8 @@ class Model(Occupancy):
             lanes = (program.largest + program.comparisons) * max(self._turns, 1) / _LANE_RATE
             work = _blend(self._moving, lanes) * spill + _PROGRAM * warps / 8
             # Middling programs keep the memory busier than a large one, which waits at barriers, or many tiny ones.
-            shape = 1 + 0.01 * (abs(math.log2(warps / 5)) + abs(math.log2(program.largest / (32 * warps) / 24)))
+            words = (program.largest + program.sorted) / (32 * warps)
+            shape = 1 + 0.01 * (abs(math.log2(warps / 5)) + abs(math.log2(words / 24)))
             return LAUNCH + _LATENCY + _blend(each * work, waiting, self._memory) * shape
 
         time_of = {True: self._on_tensor_cores, False: self._on_lanes}

@@ -47,7 +47,7 @@ class Occupancy:
 
     def registers(self, warps: int) -> int:
         """For each thread."""
-        keys = 4 * self.program.sorted // (32 * warps)
+        keys = 6 * self.program.sorted // (32 * warps)
         if self.program.products:
             return 40 + keys + (self.held + 2 * self._addresses) // (32 * warps)
         return 24 + keys + 3 * self.program.largest // (64 * warps)

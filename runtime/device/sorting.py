@@ -39,9 +39,11 @@ def argsort(x, real, axis: tl.constexpr, DESCENDING: tl.constexpr, count, BLOCK:
         PACKED: tl.constexpr = tl.uint32 if WIDTH + SHIFT <= 32 else tl.uint64
         items = tl.tuple([key.to(PACKED) << SHIFT | lanes.to(PACKED)])
     if _goes_by_rounds(SIZE, BLOCK):
-        found = _by_rounds(items, axis, count, BLOCK)
+        found = _resized(_by_rounds(items, axis, count, BLOCK), axis, BLOCK)
     else:
-        found = _resized(_by_network(items, axis)[len(items) - 1].to(tl.uint32), axis, BLOCK)
+        found = _by_network(items, axis)[len(items) - 1].to(tl.uint32)
+        if BLOCK != SIZE:
+            found = _resized(found, axis, BLOCK)
     return (found & (SIZE - 1)).to(tl.int32)
 
 
@@ -144,13 +146,11 @@ def _partner(pairs):
 
 @triton.jit
 def _resized(x, axis: tl.constexpr, BLOCK: tl.constexpr):
-    """The leading `BLOCK` lanes along `axis`. Any that `x` lacks repeat its own."""
-    if x.shape[axis] != BLOCK:
-        lanes = tl.tuple([])
-        for at in tl.static_range(len(x.shape)):
-            lanes += (_lanes(BLOCK if at == axis else x.shape[at], at, len(x.shape)),)
-        x = gather(x, lanes)
-    return x
+    """The leading `BLOCK` lanes along `axis`, dealt out afresh: a reduction leaves each thread a copy of them all."""
+    lanes = tl.tuple([])
+    for at in tl.static_range(len(x.shape)):
+        lanes += (_lanes(BLOCK if at == axis else x.shape[at], at, len(x.shape)),)
+    return gather(x, lanes)
 
 
 @triton.jit

@@ -10,7 +10,7 @@ from functools import reduce
 
 import numpy as np
 
-from tests.fuzz import numbers, tree
+from tests.fuzz import numbers, sorting, tree
 from tests.fuzz import statements as stmt
 from tests.fuzz.numbers import Span, exactly, select
 
@@ -344,6 +344,8 @@ class _Evaluator:
                 return self._call(helper, [self._value(arg) for arg in args])[0]
             case tree.Dot() | tree.Method("sum"):
                 return numbers.total(self._terms(node), node.type.prim, self._bits(node))
+            case sorting.Sorted(_, keys, values, axis):
+                return sorting.evaluate(node, self._value(keys), self._value(values), self.tiles[axis][2])
             case tree.Method():
                 return self._method(node)
             case tree.Op("if", [condition, then, otherwise]):

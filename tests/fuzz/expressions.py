@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tests.fuzz import data, numbers, tree
+from tests.fuzz import data, numbers, sorting, tree
 from tests.fuzz.tree import BOOL, F32, F64, FLOATS, FP8S, I32, I64, INTS, NO_AXES, TYPES, USIZE, Const, Extent, Load, Op
 from tests.fuzz.views import draw_view
 
@@ -315,6 +315,8 @@ class Expressions:
                 return Op(op, operands(3), of)
             case "rand":
                 args = [self.expression(scope, self.pick([USIZE, I64]), some, 0) for some in (NO_AXES, axes)]
+                if self.chance(0.5):
+                    op, args = "fast_rand", [*args, self.expression(scope, self.pick([USIZE, I64]), axes, 0)]
                 return Op("as", [Op(op, args, F32)], of)
             case "<<" | ">>":
                 by = self.type("int")
@@ -420,6 +422,8 @@ class Expressions:
     def _across(self, scope, of, axes, depth):
         axis = self.pick([axis for axis in scope.axes if not axis.free])
         others = frozenset(self.some(in_order(axes - {axis}), 2))
+        if axis.whole and axis in axes and self.chance(0.4):
+            return sorting.draw(self, scope, of, axis, others, depth)
         ops = {"bool": ["any", "all"], "fp8": []}.get(of.kind, ["max", "min", "sum", "sum", "sum", "cumsum"])
         twins = [twin for twin, first in scope.twins.items() if first is axis and twin in axes]
         ops = [*ops, *["argmax", "argmin"] * 2 * (of == USIZE), *["at"] * bool(axis.size), *["rename"] * 4 * len(twins)]

@@ -168,6 +168,18 @@ def _rand(seed, offset):
     return (counter[0] >> 8) / 2.0**24
 
 
+def _fast_rand(*args):
+    def splitmix(x):
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+            x = (x ^ x >> shift) * factor
+        return x
+
+    seed, row, column = np.broadcast_arrays(*(arg.astype(np.uint64) for arg in args))
+    key, word = splitmix(splitmix(seed) + row * 0x9E3779B97F4A7C15), 0xFFFFFFFF
+    product = (key + column * 0x9E3779B9 & word) * ((key >> 32) + column * 0x6A09E667 & word)
+    return (((product ^ product >> 32) * 0x85EBCA6B & word) >> 9) / 2.0**23
+
+
 ORDERED = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal, "min": least, "max": greatest}
 _SHARED = {
     "+": np.add,
@@ -182,6 +194,7 @@ _EXACT = {
     "!=": np.not_equal,
     "is_nan": np.isnan,
     "rand": _rand,
+    "fast_rand": _fast_rand,
     "!": np.invert,
     "&": np.bitwise_and,
     "|": np.bitwise_or,

@@ -58,7 +58,7 @@ def bound_on_tile(bound: ir.Expr) -> Rejected:
 
 
 def position_on_tile(position: ir.Expr) -> Rejected:
-    help = "to read a position for each element, index the tensor with it"
+    help = "for a tile of positions, write `.gather(n, positions)`, or index the tensor with it"
     label = f"this varies along `{min(position.axes).name}`"
     return reject(Code.EXTRA_AXIS, "`at` takes one position, not a tile of them", position.span, label, help=help)
 
@@ -117,6 +117,8 @@ def under_tile_condition(what: str, span: Span, test: Span, axes: frozenset[Symb
         help = (
             "compute it before the `if`, as in `let p = dot(x, y);`, and select from the result; or branch on a scalar"
         )
+    elif what in ("a sort", "`.gather`"):
+        help = "compute it before the `if`, and select from the result; or branch on a scalar"
     return reject(Code.GUARDED_ARM, f"{what} cannot stand under a condition on a tile", span, "", why, help=help)
 
 

@@ -57,6 +57,9 @@ SPELLINGS = {
     "pass": "an empty block is `{}`",
     "print": "a kernel cannot print: store the value in a tensor, and print that from Python",
     **{name: f"write `v.{name}(axis)`" for name in ("sum", "argmax", "argmin", "cumsum", "any", "all")},
+    **{name: f"write `v.{name}(axis)`" for name in ("sort", "argsort")},
+    "topk": "write `let (values, positions) = v.topk(n, k);`, where `k` is `whole(K)`",
+    "gather": "write `v.gather(n, positions)` for a tile, and `x[positions]` for a tensor",
     **{name: f"write `y[n].{name}(v)`" for name in ("atomic_add", "atomic_max", "atomic_min")},
 }
 
