@@ -87,8 +87,8 @@ def _require_rows(plan: Plan, rows: Symbol) -> None:
         f"the tile size of {name} is fixed": plan.axes[rows].is_fixed,
         f"values pass between the positions of {name}": rows in plan.axes.mixed,
         f"a write lacks the axis {name}": any(rows not in write.access.axes for write in analysis.writes(kernel)),
-        "it has a `while`, a scan, `at`, a twin, `fetch_add`, or tiles of a tile": ir.contains(
-            kernel, ir.While, ir.Scan, ir.Cumsum, ir.At, ir.Twin
+        "it has a `while`, a scan, a sort, `gather`, `at`, a twin, `fetch_add`, or tiles of a tile": ir.contains(
+            kernel, ir.While, ir.Scan, ir.Cumsum, ir.At, ir.Argsort, ir.Gather, ir.Twin
         )
         or any(over.parent for over in ir.find(kernel, ir.Tiles))
         or any(atomic.type != UNIT for atomic in ir.find(kernel, ir.Atomic)),

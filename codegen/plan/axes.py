@@ -110,6 +110,6 @@ def _tiled(over: ir.Tiles, parallel: set[Symbol]) -> Axis:
 
 
 def _mixed(kernel: ir.ParFor) -> set[Symbol]:
-    mixing = ir.Reduce | ir.Dot | ir.Cumsum | ir.Scan | ir.At
+    mixing = ir.Reduce | ir.Dot | ir.Cumsum | ir.Scan | ir.At | ir.Argsort | ir.Gather
     renamed = {axis for node in ir.find(kernel, ir.Rename) for axis in (node.old, node.new)}
     return renamed | {node.axis for node in ir.walk(kernel) if isinstance(node, mixing)}

@@ -7,7 +7,17 @@ from typing import Any, Literal, TypeVar
 from tgc.codegen.plan.checks import Bounds, Check
 from tgc.codegen.plan.interface import Interface
 from tgc.codegen.plan.marks import MarkedRead, marked_reads
-from tgc.codegen.plan.nodes import CheckedAt, CheckedSegments, ClearMark, Kind, Mark, Order, Product, Route
+from tgc.codegen.plan.nodes import (
+    CheckedAt,
+    CheckedGather,
+    CheckedSegments,
+    ClearMark,
+    Kind,
+    Mark,
+    Order,
+    Product,
+    Route,
+)
 from tgc.codegen.plan.tma import Tma, at_start
 from tgc.codegen.plan.values import Known, Values
 from tgc.dsl import ir
@@ -137,6 +147,11 @@ class Planner(Values):
                     check = self._numbered(self._check("position", node, self.axes[axis].extent))
                     planned = CheckedAt(known.node, axis, at, check, type=node.type, span=node.span)
                 return Known(planned, tuple(other for other in known.order if other is not axis))
+            case ir.Gather(operand, axis, positions, proven=False):
+                fields = (self.value(operand).node, axis, self.value(positions).node)
+                test = self._check("index", node, self.axes[axis].extent, index=self._bounds.of(positions))
+                gather = CheckedGather(*fields, check=self._numbered(test), type=node.type, span=node.span)
+                return Known(gather, self.axes.order(node.axes))
         return super().own(node)
 
     def _lies_inside(self, node: ir.At) -> bool:

@@ -1,9 +1,12 @@
 """Tells the cost model what a tile kernel does in one configuration."""
 
+import math
+
 import torch
 
 from tgc.runtime.costs.model import Model, waste_of_runs
 from tgc.runtime.costs.program import Product, Program, Transfer
+from tgc.runtime.costs.sorting import passes
 from tgc.runtime.schedules import role_times
 from tgc.runtime.schedules.config import KernelConfig
 from tgc.runtime.schedules.problem import Layout
@@ -31,7 +34,12 @@ def model_of(workload: Workload, config: KernelConfig) -> Model:
         footprints[key] = min(footprints.get(key, 0) + transfer.moved * tiles * size, layout.span * size)
     products = [_product(workload, dot, dtype, transfers, blocks) for dot, dtype in workload.dots]
     largest, footprint = workload.largest(blocks), sum(footprints.values())
-    return Model(Program(workload.device, tiles, transfers, products, largest, footprint, workload.flattens))
+    program = Program(workload.device, tiles, transfers, products, largest, footprint, workload.flattens)
+    for sort in workload.kernel.sorts:
+        elements = math.prod(blocks[name] for name in sort.axes)
+        program.sorted = max(program.sorted, elements)
+        program.comparisons += elements * passes(blocks[sort.axis], blocks[sort.kept])
+    return Model(program)
 
 
 def _transfer(workload: Workload, access: Access, layout: Layout, config: KernelConfig, blocks: Blocks) -> Transfer:
