@@ -14,7 +14,18 @@ from tgc.runtime.calls.gradients import Backward
 from tgc.runtime.calls.host import carried, counting, failure, needs_grad, num_sms, shape_at, stride_at, turns
 from tgc.runtime.calls.operators import Operator, Perhaps
 from tgc.runtime.calls.schema import Schema
-from tgc.runtime.calls.tensors import converted, copied, empty, empty_like, expand, filled, permute, reshape, shaped
+from tgc.runtime.calls.tensors import (
+    converted,
+    copied,
+    empty,
+    empty_like,
+    expand,
+    filled,
+    permute,
+    reshape,
+    reshape_in_place,
+    shaped,
+)
 from tgc.runtime.dtypes import FP8, NAMES, acc_type, promote
 from tgc.runtime.errors import compile_command
 from tgc.runtime.pointers.grids import Grid, Launchable
@@ -90,6 +101,7 @@ __all__ = [
     "publish",
     "require_format",
     "reshape",
+    "reshape_in_place",
     "shape_at",
     "shaped",
     "stride_at",

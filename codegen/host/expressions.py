@@ -14,7 +14,7 @@ from tgc.dsl.core.builtins import ELEMENTWISE
 from tgc.dsl.core.dims import Atom, Dim
 from tgc.dsl.core.elements import FP8, REAL, Elem, Prim, possible
 from tgc.dsl.core.symbols import Symbol
-from tgc.dsl.core.types import Extent, Tensor, Tile
+from tgc.dsl.core.types import Borrow, Extent, Tensor, Tile
 from tgc.grammar.diagnostics import InternalError
 
 DEVICE = "device"
@@ -173,11 +173,13 @@ class HostExpressions:
 
     def _view(self, node: ir.View) -> Code:
         tensor = self.expression(node.tensor)
-        if node.op == "contiguous":
-            return tensor.method("contiguous")
+        if node.op in ("contiguous", "clone"):
+            return tensor.method(node.op)
         if node.op == "to":
             return call("rt.converted", tensor, self.type(node.elem))
         shape = self.shape(shape_of(node), node)
+        if node.op == "reshape" and isinstance(node.type, Tensor) and node.type.borrow is Borrow.MUTABLE:
+            return call("rt.reshape_in_place", tensor, shape, _where(node))
         if node.op not in ("permute", "narrow"):
             return call(f"rt.{node.op}", tensor, shape, _where(node))
         source = shape_of(node.tensor)

@@ -34,7 +34,7 @@ def get(cx: Context, tensor: ir.Expr, call: Invocation) -> ir.Expr:
 
 def store(cx: Context, node: syntax.Assign, target: syntax.Index) -> None:
     literals.decide_by_write(cx, target.base, node.value)
-    access = cx.attempt(_written, cx, target)
+    access = cx.attempt(written, cx, target)
     if access is None:
         if not literals.flexibility(cx, node.value):
             cx.infer(node.value)
@@ -49,9 +49,13 @@ def store(cx: Context, node: syntax.Assign, target: syntax.Index) -> None:
         value = operators.apply(cx, node.op, old, operand, node.span)
     else:
         value = cx.infer(node.value, type)
-    value = _fitted(cx, value, type, access.tensor)
+    emit_store(cx, access, value, node.span)
+
+
+def emit_store(cx: Context, access: ir.Access, value: ir.Expr, span: Span) -> None:
+    value = _fitted(cx, value, Tile(access.tensor.elem, access.axes), access.tensor)
     ownership.write(cx, access.tensor)
-    cx.emit(ir.Store(access, value, span=node.span))
+    cx.emit(ir.Store(access, value, span=span))
 
 
 def atomic(cx: Context, target: syntax.Expr, call: Invocation) -> ir.Expr:
@@ -60,7 +64,7 @@ def atomic(cx: Context, target: syntax.Expr, call: Invocation) -> ir.Expr:
         raise shapes.atomic_without_element(name, target.span)
     (operand,) = call.take("value")
     literals.decide_by_write(cx, target.base, operand)
-    access = _written(cx, target)
+    access = written(cx, target)
     op, among = _OPERATIONS.get(name, "add"), ATOMICS[name].among
     type = Tile(access.tensor.elem, access.axes)
     operators.require_among(cx, ir.Load(access, type=type, span=target.span), among, f"`{name}`")
@@ -79,7 +83,7 @@ def _fitted(cx: Context, value: ir.Expr, type: Tile, tensor: ir.Expr) -> ir.Expr
     return value
 
 
-def _written(cx: Context, target: syntax.Index) -> ir.Access:
+def written(cx: Context, target: syntax.Index) -> ir.Access:
     access = _access(cx, cx.infer(target.base), target.indices, target.span)
     ownership.require_writable(cx, access.tensor)
     control.require_guard_axes(cx, access.axes, "this write", target.span)

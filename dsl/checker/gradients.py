@@ -8,6 +8,7 @@ from tgc.dsl.checker.arguments import Invocation
 from tgc.dsl.checker.coercion import fits
 from tgc.dsl.checker.context import Context
 from tgc.dsl.checker.errors import Rejected, items, names
+from tgc.dsl.checker.errors import borrows as borrow_errors
 from tgc.dsl.checker.instance import Instance
 from tgc.dsl.checker.scope import POISON, Callee
 from tgc.dsl.checker.structure import borrowed, borrows
@@ -24,8 +25,8 @@ def with_backward(cx: Context, forward: ir.Function, attribute: syntax.Attribute
     """`cx` is the context in which `forward` was checked. What `g` needs of the dimensions joins its launch checks."""
     span = attribute.span
     (target,), options = Invocation(attribute.name, attribute.args, span).take_with(["function"], ["wrt", "saved"])
-    if forward.placement is not ir.Placement.HOST or any(Borrow.MUTABLE in borrows(p.type) for p in forward.params):
-        raise items.bad_backward(span, "only a host function with no `&mut` parameter can be differentiable")
+    if forward.placement is not ir.Placement.HOST:
+        raise items.bad_backward(span, "only a host function can be differentiable")
     results = forward.result.items if isinstance(forward.result, Tuple) else (forward.result,)
     wrt = _wrt(forward, options.get("wrt"), span)
     saved = _saved(results, options.get("saved"))
@@ -38,6 +39,8 @@ def with_backward(cx: Context, forward: ir.Function, attribute: syntax.Attribute
         name = param.symbol.name
         if name not in offered:
             raise items.backward_parameter(param.symbol, forward.symbol, list(offered), span)
+        if name not in of_results and _is_written(offered[name][1].type):
+            raise borrow_errors.written_in_gradient(name, param.symbol.origin, "its backward function cannot take")
         if name in namesakes:
             raise items.ambiguous_backward_parameter(param.symbol, namesakes[name])
         if name in of_results and isinstance(offered[name][1].type, Tuple):
@@ -86,10 +89,19 @@ def _is_floating(type: Type) -> bool:
     return isinstance(inner, Tensor) and possible(inner.elem) <= REAL
 
 
+def _is_written(type: Type) -> bool:
+    return Borrow.MUTABLE in borrows(type)
+
+
 def _wrt(forward: ir.Function, node: syntax.Expr | None, span: Span) -> list[ir.Param]:
     floating = {param.symbol.name: param for param in forward.params if _is_floating(param.type)}
+    written = {name for name, param in floating.items() if _is_written(param.type)}
+    for name in map(_name, attributes.listed(node) if node else ()):
+        if name.text in written:
+            raise borrow_errors.written_in_gradient(name.text, name.span, "`wrt` cannot list")
+    floating = {name: param for name, param in floating.items() if name not in written}
     if not floating:
-        raise items.bad_backward(span, f"`{forward.symbol.name}` has no floating tensor parameter")
+        raise items.bad_backward(span, f"`{forward.symbol.name}` has no floating tensor parameter that it only reads")
     return [
         floating[name] for name in (_chosen(node, list(floating), "floating tensor parameter") if node else floating)
     ]

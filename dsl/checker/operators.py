@@ -78,8 +78,8 @@ def _borrow(cx: Context, value: ir.Expr, node: syntax.Unary) -> ir.Expr:
     if not borrows(value.type):
         raise values.not_borrowable(value.type, node.span)
     if node.op == "&mut":
-        ownership.require_writable(cx, value)
-    return ownership.retyped(cx, value, borrowed(value.type, Borrow.SHARED if node.op == "&" else Borrow.MUTABLE))
+        return ownership.lent_for_writing(cx, value)
+    return ownership.retyped(cx, value, borrowed(value.type, Borrow.SHARED))
 
 
 def binary(cx: Context, node: syntax.Binary, op: ir.BinaryOp, hint: Type | None) -> ir.Expr:

@@ -58,6 +58,17 @@ def require_writable(cx: Context, tensor: ir.Expr) -> None:
         raise errors.immutable(variable, tensor.span, "write to")
 
 
+def lent_for_writing(cx: Context, value: ir.Expr) -> ir.Expr:
+    """`&mut value`. For a view, that reaches through to the tensor which it shows."""
+    type = borrowed(value.type, Borrow.MUTABLE)
+    if isinstance(value, ir.View) and value.op in ("permute", "reshape", "narrow"):
+        return replace(value, tensor=lent_for_writing(cx, value.tensor), type=type)
+    if isinstance(value, ir.View) and Borrow.SHARED in borrows(value.type):
+        raise errors.unwritable_view(value)
+    require_writable(cx, value)
+    return retyped(cx, value, type)
+
+
 def write(cx: Context, tensor: ir.Expr) -> None:
     require_writable(cx, tensor)
     transfer(cx, [(tensor, borrowed(tensor.type, Borrow.MUTABLE))])
@@ -119,7 +130,7 @@ def _transfers(cx: Context, value: ir.Expr, type: Type) -> list[Transfer]:
     match value:
         case ir.Tuple(items) if isinstance(type, Tuple):
             return _together(cx, zip(items, type.items, strict=True))
-        case ir.View(_, tensor):
+        case ir.View(op, tensor) if op != "clone":
             return _transfers(cx, tensor, type)
         case ir.Block(_, inner):
             return _of_arm(cx, inner, type)
@@ -184,7 +195,7 @@ def may_pass_for_owned(cx: Context, view: ir.Expr) -> bool:
 
 def _expands(value: ir.Expr) -> bool:
     match value:
-        case ir.View(op, inner):
+        case ir.View(op, inner) if op != "clone":
             return op == "expand" or _expands(inner)
         case ir.Block(_, inner) | ir.Field(inner):
             return _expands(inner)

@@ -201,20 +201,36 @@ def _emit_assignment(cx: Context, variable: Variable, value: ir.Expr, target: Sp
 
 
 def _assign_each(cx: Context, node: syntax.Assign, targets: tuple[syntax.Expr, ...]) -> None:
-    """`(a, b) = (b, a + b);`"""
-    variables = []
-    for target in targets:
-        if not isinstance(target, syntax.Path) or len(target.segments) > 1:
-            raise flow.not_assignable(target.span)
-        variables.append(_assignable(cx, target.segments[0]))
-    value = cx.infer(node.value, Tuple(tuple(Plain.INVALID if each.undecided else each.type for each in variables)))
-    for variable, type in zip(variables, value.type.items if isinstance(value.type, Tuple) else (), strict=False):
-        if type != USIZE:
-            literals.decide(cx, variable, type)
-    whole = ownership.temporary(cx, cx.coerce(value, Tuple(tuple(variable.type for variable in variables))))
-    for position, (variable, target) in enumerate(zip(variables, targets, strict=True)):
-        field = ir.Field(whole, position, type=variable.type, span=node.value.span)
-        _emit_assignment(cx, variable, field, target.span, node.span)
+    """`(a, b) = (b, a + b);` or `(x[i], x[j]) = (x[j], x[i]);`. As in Rust, the value comes first, then each place."""
+    for target, item in zip(targets, node.value.items if isinstance(node.value, syntax.Tuple) else (), strict=False):
+        if isinstance(target, syntax.Index):
+            literals.decide_by_write(cx, target.base, item)
+    places = [_place(cx, target) for target in targets]
+    hints = (Plain.INVALID if isinstance(each, Variable) and each.undecided else _type_of(each) for each in places)
+    value = cx.infer(node.value, Tuple(tuple(hints)))
+    for place, type in zip(places, value.type.items if isinstance(value.type, Tuple) else (), strict=False):
+        if isinstance(place, Variable) and type != USIZE:
+            literals.decide(cx, place, type)
+    whole = ownership.temporary(cx, cx.coerce(value, Tuple(tuple(map(_type_of, places)))))
+    for position, (place, target) in enumerate(zip(places, targets, strict=True)):
+        field = ir.Field(whole, position, type=_type_of(place), span=node.value.span)
+        if isinstance(place, Variable):
+            _emit_assignment(cx, place, field, target.span, node.span)
+        else:
+            access.emit_store(cx, place, field, node.span)
+
+
+def _place(cx: Context, target: syntax.Expr) -> Variable | ir.Access:
+    match target:
+        case syntax.Index():
+            return access.written(cx, target)
+        case syntax.Path(segments=(name,)):
+            return _assignable(cx, name)
+    raise flow.not_assignable(target.span)
+
+
+def _type_of(place: Variable | ir.Access) -> Type:
+    return place.type if isinstance(place, Variable) else Tile(place.tensor.elem, place.axes)
 
 
 def expression(cx: Context, node: syntax.ExprStatement) -> bool:

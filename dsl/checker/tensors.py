@@ -194,6 +194,11 @@ def _copy(cx: Context, tensor: ir.Expr, call: Invocation) -> ir.Expr:
     )
 
 
+def _clone(cx: Context, tensor: ir.Expr, call: Invocation) -> ir.Expr:
+    call.take()
+    return ir.View("clone", tensor, type=replace(require_tensor(tensor), borrow=Borrow.OWNED), span=call.span)
+
+
 def _stride(cx: Context, tensor: ir.Expr, call: Invocation) -> ir.Expr:
     return ir.TensorQuery("stride", tensor, _torch_position(cx, tensor, *call.take("dim")), type=USIZE, span=call.span)
 
@@ -242,5 +247,6 @@ HOST_METHODS: dict[str, Callable[[Context, ir.Expr, Invocation], ir.Expr]] = {
     "expand": _expand,
     "contiguous": _copy,
     "to": _copy,
+    "clone": _clone,
     "stride": _stride,
 }

@@ -150,6 +150,7 @@ METHODS: dict[type, dict[str, Builtin]] = {
         Builtin("x.expand([M, N])", "A view, broadcast as torch does."),
         Builtin("x.contiguous()", "The tensor in row-major order, copied if need be."),
         Builtin("x.to::<T>()", "The tensor with another element type, copied if need be."),
+        Builtin("x.clone()", "An owned copy."),
         Builtin("x.stride(dim)", "The distance, in elements, between neighbours along a dimension."),
         Builtin("x.get([i, j], fill)", "Reads `x[i, j]`, or gives `fill` where that is out of range."),
         Builtin("x.numel()", "The number of elements."),

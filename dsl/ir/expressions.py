@@ -306,10 +306,11 @@ class View(Expr):
     """A view or copy, whose shape and element type are those of its own type.
 
     `permute` (also `.t()`) has the order of the shape's entries in `dims`; `narrow` has the entry in `dims`, and
-    `start`. `shaped` checks at run time that a tensor has the shape. `to` converts as `as` does.
+    `start`. `shaped` checks at run time that a tensor has the shape. `to` converts as `as` does. `clone` alone
+    never shares memory with `tensor`, and a view of a `&mut` type always does.
     """
 
-    op: Literal["permute", "reshape", "narrow", "expand", "contiguous", "to", "shaped"]
+    op: Literal["permute", "reshape", "narrow", "expand", "contiguous", "to", "shaped", "clone"]
     tensor: Expr
     dims: tuple[int, ...] = ()
     start: Expr | None = None

@@ -101,6 +101,9 @@ class _Check:
         return state
 
     def _assign(self, target: AccessPath, value: ir.Expr, state: Aliases, scopes: tuple[Scope, ...]) -> Aliases | None:
+        for clone in (view for view in ir.find(value, ir.View) if view.op == "clone"):
+            for _, holder in _holders(clone.tensor):
+                self._read(holder, clone.span, None, state, scopes)
         match value:
             case ir.Call():
                 self._call(target, value, state, scopes)
@@ -204,5 +207,7 @@ def _holders(value: ir.Expr) -> Iterator[tuple[AccessPath, AccessPath]]:
             yield from ((path[1:], holder) for path, holder in _holders(of) if path[:1] == (position,))
         case ir.Tuple(items):
             yield from (((at, *path), holder) for at, item in enumerate(items) for path, holder in _holders(item))
+        case ir.View("clone"):
+            return
         case ir.View(op, tensor) if op != "to" or possible(value.elem) & possible(tensor.elem):
             yield from _holders(tensor)

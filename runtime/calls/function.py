@@ -119,6 +119,7 @@ class Function:
 
     def _forward(self, ctx: Any, binding: Binding, *args: Any) -> Any:
         assert self._derivative
+        self._derivative.refuse_trained_writes(args)
         result = self._run(binding, *args)
         result = tuple(map(own, result)) if isinstance(result, tuple) else own(result)
         self._derivative.keep(ctx, binding, args, result if isinstance(result, tuple) else (result,), hidden=True)
@@ -126,6 +127,7 @@ class Function:
 
     def _forward_operator(self, ctx: Any, rest: tuple[Callable[..., Any], Sequence[Any]], *encoded: Any) -> Any:
         assert self._derivative
+        self._derivative.refuse_trained_writes(encoded)
         below, extras = rest
         tensors = below(*encoded, *extras)
         tensors = tuple(map(own, tensors)) if isinstance(tensors, tuple) else own(tensors)

@@ -55,8 +55,15 @@ class Derivative:
         self._tensors = [(at, s) for at, s in takes if s in signature.tensors and isinstance(s, int)]
         self._scalars = [(at, s) for at, s in takes if s not in signature.tensors and isinstance(s, int)]
         self._differentiable = {result for _, result in self._grads}
-        self._others = [at for at in signature.tensors if at not in backward.wrt]
+        self._others = [at for at in signature.tensors if at not in (*backward.wrt, *signature.written)]
         self._operation = dispatch.Operation(f"{signature.name}_backward", digest, backward.schema, self._run_below)
+
+    def refuse_trained_writes(self, args: Sequence[Any]) -> None:
+        """No gradient passes through what is written, so a later use of such a tensor would get a wrong one."""
+        for at in self._signature.written:
+            if _trains(args[at]):
+                name, param = self._signature.name, self._signature.params[at].name
+                raise LaunchError(f"{name}: `{param}` is written in place, but requires a gradient: detach it")
 
     def keep(self, ctx: Any, binding: Binding, args: Sequence[Any], results: Sequence[Any], hidden: bool) -> None:
         """Saves what the backward function takes, and no more.

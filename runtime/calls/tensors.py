@@ -63,6 +63,17 @@ def reshape(tensor: torch.Tensor, shape: tuple[int, ...], where: str) -> torch.T
     return tensor.reshape(shape)
 
 
+def reshape_in_place(tensor: torch.Tensor, shape: tuple[int, ...], where: str) -> torch.Tensor:
+    """A view to write through. A copy would lose the writes."""
+    try:
+        return tensor.view(shape)
+    except (RuntimeError, ValueError):
+        raise LaunchError(
+            f"{where}: cannot write through a reshape to {list(shape)}, which would copy a tensor of shape "
+            f"{list(tensor.shape)} with strides {list(tensor.stride())}: make that tensor contiguous"
+        ) from None
+
+
 def expand(tensor: torch.Tensor | None, shape: tuple[int, ...], where: str) -> torch.Tensor | None:
     if tensor is None or (tensor.ndim == len(shape) and all(map(surely, map(operator.eq, tensor.shape, shape)))):
         return tensor

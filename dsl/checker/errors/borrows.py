@@ -31,23 +31,29 @@ def read_only(tensor: ir.Expr, variable: Variable | None, *, parameter: bool) ->
     help = (
         "declare the parameter as `&mut`"
         if parameter
-        else "views and `&` borrows are read-only: write to the tensor itself"
+        else "write to the tensor itself, or make the view with `&mut`, as in `let v = &mut y.t();`"
     )
     declared = mark(variable.origin, f"this is `{variable.type}`") if variable else None
     message = f"cannot write through `{quoted(tensor.span, 'this')}`, a shared borrow"
     return reject(Code.READ_ONLY, message, tensor.span, "", declared, help=help)
 
 
+def unwritable_view(view: ir.View) -> Rejected:
+    label = "one element may stand at many positions" if view.op == "expand" else "this may be a copy"
+    help = "write through `t`, `permute`, `reshape` and `narrow`, or to a `.clone()`"
+    return reject(Code.READ_ONLY, f"cannot write through `.{view.op}`", view.span, label, help=help)
+
+
 def wrong_borrow(value: ir.Expr, found: Tensor, wanted: Tensor, because: Label | None) -> Rejected:
     text = quoted(value.span, "x")
     if wanted.borrow is Borrow.OWNED:
         message = "expected an owned tensor, found a borrow"
-        help = "allocate one with `empty_like`, and fill it in a `par for`"
+        help = f"copy it with `{text}.clone()`"
     elif found.borrow is Borrow.OWNED:
         message, help = "expected a `&mut` borrow, found an owned tensor", f"write `&mut {text}`"
     else:
         message = "expected a `&mut` borrow, found a shared one"
-        help = "only an owned `mut` tensor or a `&mut` parameter can be lent for writing; views are read-only"
+        help = "lend an owned `mut` tensor or a `&mut` parameter with `&mut y`, and a view of one with `&mut y.t()`"
     return reject(Code.READ_ONLY, message, value.span, f"this is `{found}`", because, help=help)
 
 
@@ -91,3 +97,8 @@ def borrow_outlives_turn(variable: Variable, span: Span) -> Rejected:
 def changed_in_fastest(symbol: Symbol, span: Span) -> Rejected:
     help = "an arm may run many times or never, so it takes no `&mut` and moves nothing"
     return reject(Code.BORROW_CONFLICT, f"an arm of `fastest!` cannot change `{symbol.name}`", span, help=help)
+
+
+def written_in_gradient(name: str, span: Span, refusal: str) -> Rejected:
+    help = f"it may change before the backward pass runs: return what that needs of `{name}` as a `saved` result"
+    return reject(Code.BAD_BACKWARD, f"the function writes `{name}`, so {refusal} it", span, help=help)
