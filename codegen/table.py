@@ -7,7 +7,7 @@ from tgc.codegen.output import digest
 from tgc.codegen.plan import Plan
 from tgc.codegen.plan.checks import Check, Tree
 from tgc.codegen.plan.interface import Interface, carrier, type_symbols
-from tgc.codegen.plan.nodes import Product, Route
+from tgc.codegen.plan.nodes import Merge, Product, Route
 from tgc.codegen.plan.tma import sliding
 from tgc.codegen.schedule import Strategy
 from tgc.codegen.text import Code, call, file_name, list_of, literal, tuple_of
@@ -131,6 +131,8 @@ class _KernelTable:
                 self._add_axis(node.over, "loop")
             elif isinstance(node, ir.Whole):
                 self._add(node.axis, node.extent, "whole")
+            elif isinstance(node, Merge):
+                self._add(node.axis, dim(1), "merged", parts=tuple_of(literal(self._name(x)) for x in node.parts))
 
     def fields(self) -> dict[str, Code | None]:
         def size(atom: Atom) -> Code:
@@ -207,6 +209,7 @@ class _KernelTable:
             literal(self._names.descriptors[route.descriptor]),
             route.descriptor.rows,
             route.descriptor.columns,
+            outer=tuple_of(map(tuple_of, route.descriptor.outer)) if any(route.descriptor.outer) else None,
             shifted=tuple_of(sorted(route.descriptor.shifted)) if route.descriptor.shifted else None,
         )
         return call(
@@ -227,6 +230,7 @@ class _KernelTable:
             "rt.Dot",
             *(literal(self._name(axis)) for axis in (product.rows, product.columns, product.axis)),
             _late(numbers.type_code(product.left.elem, self._known)),
+            batch=self._listed(product.batch) if product.batch else None,
             precision=precision,
             loops=self._listed(product.loops) if product.loops else None,
             fast=self._constant(product.fast_accum) if product.total and possible(product.left.elem) & FP8 else None,

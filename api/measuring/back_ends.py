@@ -52,4 +52,6 @@ def unsuited_to_tma(layout: Layout, descriptor: Descriptor) -> str:
         return "is contiguous along neither axis of its tile"
     if layout.contiguous in descriptor.shifted:
         return "has tiles that may start anywhere in a row"
+    if layout.contiguous not in descriptor.inner:
+        return "is contiguous along an axis that is merged with another"
     return "is empty, expanded or bool, or its rows do not start and end on 16 bytes"

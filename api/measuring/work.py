@@ -52,7 +52,7 @@ def _may_skip(loop: ir.ParFor) -> bool:
 def _add_loop(work: Work, workload: Workload, loop: ir.ParFor | None) -> None:
     grid = [axis.name for axis in workload.kernel.axes if axis.role == "grid"]
     for dot, dtype in workload.dots:
-        elements = _elements(workload, (dot.rows, dot.columns, dot.inner), (*grid, *dot.loops))
+        elements = _elements(workload, (*dot.batch, dot.rows, dot.columns, dot.inner), (*grid, *dot.loops))
         work.flops[dtype, _is_tf32(dtype, workload.precision(dot))] += 2 * elements
     moving: dict[tuple[str, str], list[Access]] = defaultdict(list)
     layouts = {access.tensor: layout for access, layout in workload.accesses}
@@ -84,7 +84,7 @@ def _repeated(loop: ir.ParFor | None, tensor: str, way: str, among: int) -> int:
 
 def _elements(workload: Workload, axes: Sequence[str], around: Sequence[str]) -> int:
     """All the elements of a value over `axes`, in the loops `around` it. Free tiles that repeat it count once."""
-    table, extents = workload.axes, workload.extents
+    table, extents, axes = workload.axes, workload.extents, workload.unmerged(axes)
     fixed = {name: workload.problem.size(axis.size) for name, axis in table.items() if axis.size is not None}
     fixed |= {name: max(extents[name], 1) for name, axis in table.items() if axis.role == "whole"}
     # An axis that stands twice is paired with its twin, inside one tile.

@@ -147,7 +147,9 @@ def _serial_steps(subject: Subject, arguments: Arguments, target: str) -> float:
     for search in launches(subject.call, arguments, target):
         if isinstance(search, LoopSearch):
             direct = Workload(search.loop.strategies[0].kernels[0], search.problem)
-            multiplied = {name for dot, _ in direct.dots for name in (dot.rows, dot.columns, dot.inner)}
+            multiplied = {
+                name for dot, _ in direct.dots for name in direct.unmerged((dot.rows, dot.columns, dot.inner))
+            }
             wide = [direct.extents[name] / _WIDEST_DOT for name in multiplied if direct.axes[name].role == "whole"]
             steps = math.prod(direct.extents[name] for name, axis in direct.axes.items() if axis.size == 1)
             total = max(total, steps * math.prod(max(excess, 1) ** 8 for excess in wide))

@@ -82,6 +82,8 @@ def _require_rows(plan: Plan, rows: Symbol) -> None:
         "a product has no operands of f16, bf16 or fp8": any(
             not possible(product.left.elem) & (HALVES | FP8) for product in plan.products
         ),
+        "a product has a batch, or merged axes": any(axis.parts for axis in plan.axes.values())
+        or any(product.batch for product in plan.products),
         "its products do not all have their rows along one parallel axis": rows not in headers
         or any(product.rows is not rows for product in plan.products),
         f"the tile size of {name} is fixed": plan.axes[rows].is_fixed,

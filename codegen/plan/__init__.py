@@ -11,6 +11,7 @@ from tgc.codegen.plan.axes import Axes
 from tgc.codegen.plan.checks import Check
 from tgc.codegen.plan.grid import Grid, plan_grid
 from tgc.codegen.plan.interface import Interface
+from tgc.codegen.plan.merging import merge_axes
 from tgc.codegen.plan.nodes import Descriptor, Order, Product, Route
 from tgc.codegen.plan.planner import Planner
 from tgc.dsl import ir
@@ -36,6 +37,7 @@ class Plan:
 
 
 def plan_kernel(kernel: ir.ParFor, interface: Interface) -> Plan:
+    kernel = merge_axes(kernel)
     planner = Planner(kernel, interface)
     planned = planner.kernel(kernel)
     return Plan(

@@ -1,9 +1,11 @@
 """The axes of a kernel, and the order in which a block holds them."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from tgc.codegen.plan.nodes import Order
+from tgc.codegen.plan.merging import sides
+from tgc.codegen.plan.nodes import Merge, Order, Unmerged
 from tgc.codegen.schedule.facts import plain_tiles
 from tgc.dsl import ir
 from tgc.dsl.core.dims import Dim, dim
@@ -27,6 +29,8 @@ class Axis:
     """The axes whose tiles bound its range, if nothing else does. A launch can then tell if all its tiles are full."""
     bounded_if: Symbol | None = None
     """A variable, such as `causal`, without which `bounds` do not apply."""
+    parts: Order = ()
+    """Those that it merges."""
 
 
 class Axes(dict[Symbol, Axis]):
@@ -51,12 +55,16 @@ class Axes(dict[Symbol, Axis]):
                     self.setdefault(symbol, Axis(symbol, extent, is_whole=True))
                 case ir.Twin(symbol, of):
                     self[symbol] = self[of]
-                case ir.Dot(left, right, inner):
-                    (row,), (column,) = left.axes - {inner}, right.axes - {inner}
-                    results.append((row, column))
-                    operands += [(row, inner), (inner, column)]
+                case ir.Dot():
+                    batch, (row,), (inner,), (column,) = sides(node)
+                    results.append((*batch, row, column))
+                    operands += [(*batch, row, inner), (*batch, inner, column)]
                 case ir.Access(_, subscripts):
                     accessed.append(tuple(dict.fromkeys(a for each in subscripts for a in sorted(each.value.axes))))
+        for merge in ir.find(kernel, Merge):
+            self.setdefault(merge.axis, _merged(merge, [self[part] for part in merge.parts]))
+        self.counted = {node.axis for node in ir.find(kernel, ir.Positions)}
+        """Those whose own positions are used."""
         self.mixed = _mixed(kernel)
         """Those along which a value may pass from one position to another."""
         self._orders: dict[frozenset[Symbol], Order] = {}
@@ -69,12 +77,29 @@ class Axes(dict[Symbol, Axis]):
         wider = (order for order in self._orders.values() if wanted <= set(order))
         return self._orders.get(wanted) or tuple(axis for axis in next(wider, sorted(wanted)) if axis in wanted)
 
+    def unmerged(self, order: Order, merged: Symbol) -> Order:
+        return tuple(part for axis in order for part in (self[axis].parts if axis is merged else (axis,)))
+
+    def parts(self, axis: Symbol) -> Order:
+        return self[axis].parts or (axis,)
+
     def common_order(self, orders: Iterable[Order]) -> Order:
         """That of an element-wise result: its operands' own, where those with all its axes agree."""
         distinct = set(orders)
         axes = {axis for order in distinct for axis in order}
         full = [order for order in distinct if len(order) == len(axes)]
         return full[0] if len(full) == 1 else self.order(axes)
+
+
+def _merged(merge: Merge, parts: list[Axis]) -> Axis:
+    return Axis(
+        merge.axis,
+        math.prod((part.extent for part in parts), start=dim(1)),
+        is_fixed=all(part.is_fixed or part.is_whole for part in parts),
+        ranged=any(part.ranged for part in parts),
+        cut=any(part.cut for part in parts),
+        parts=merge.parts,
+    )
 
 
 def _tiled(over: ir.Tiles, parallel: set[Symbol]) -> Axis:
@@ -110,6 +135,7 @@ def _tiled(over: ir.Tiles, parallel: set[Symbol]) -> Axis:
 
 
 def _mixed(kernel: ir.ParFor) -> set[Symbol]:
-    mixing = ir.Reduce | ir.Dot | ir.Cumsum | ir.Scan | ir.At | ir.Argsort | ir.Gather
+    mixing = Unmerged | ir.Reduce | ir.Cumsum | ir.Scan | ir.At | ir.Argsort | ir.Gather
     renamed = {axis for node in ir.find(kernel, ir.Rename) for axis in (node.old, node.new)}
-    return renamed | {node.axis for node in ir.walk(kernel) if isinstance(node, mixing)}
+    contracted = {axis for dot in ir.find(kernel, ir.Dot) for axis in dot.over}
+    return renamed | contracted | {node.axis for node in ir.walk(kernel) if isinstance(node, mixing)}

@@ -1,6 +1,8 @@
 """The checks of a kernel, each with what its integer may be, so that a launch can skip it. See Note [Strays]."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial, reduce
 from typing import Literal
 
 from tgc.codegen.plan.interface import Interface
@@ -31,7 +33,8 @@ class Check:
 class Bounds:
     """It covers the real lanes of `usize` and i64 values, and takes no condition into account."""
 
-    def __init__(self, kernel: ir.ParFor, interface: Interface) -> None:
+    def __init__(self, kernel: ir.ParFor, interface: Interface, parts: Callable[[Symbol], tuple[Symbol, ...]]) -> None:
+        self._parts = parts
         self._interface, self._size = interface, interface.size
         sizes = [*interface.sizes, *(symbol for symbol, of in interface.constants.items() if of == USIZE)]
         self._variables: dict[Symbol, Tree] = {symbol: symbol for symbol in sizes}
@@ -73,7 +76,10 @@ class Bounds:
         return None
 
     def _positions(self, axis: Symbol) -> Tree:
-        return _node("..", 0, self._extents[axis])
+        return _node("..", 0, self._extent(axis))
+
+    def _extent(self, axis: Symbol) -> Tree:
+        return reduce(partial(_node, "*"), (self._extents[part] for part in self._parts(axis)))
 
     def _define(self, node: ir.Node) -> None:
         match node:

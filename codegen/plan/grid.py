@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tgc.codegen.plan.nodes import Merge
 from tgc.dsl import ir
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.ir import analysis
@@ -28,9 +29,12 @@ def plan_grid(kernel: ir.ParFor) -> Grid:
     inner = [node for node in ir.walk(kernel.body) if isinstance(node, ir.For | ir.While)]
     ends = analysis.used([over.hi for over in ir.find(kernel.body, ir.Tiles)])
     tiled = [over for over in kernel.over if not isinstance(over, ir.Range)]
+    last_two = {over.symbol for over in kernel.over[-2:]}
     return Grid(
         kernel.over,
-        grouped=len(kernel.over) > 1 and not any(isinstance(over, ir.Range) for over in kernel.over[-2:]),
+        grouped=len(kernel.over) > 1
+        and not any(isinstance(over, ir.Range) for over in kernel.over[-2:])
+        and not any(last_two <= set(merge.parts) for merge in ir.find(kernel, Merge)),
         backwards=frozenset(over.symbol for over in tiled if over.symbol in ends),
         counted_on_device=any(isinstance(over, ir.Segments) for over in tiled),
         ranged=tuple(over.symbol for over in tiled if isinstance(over, ir.Tiles) and (over.lo or over.hi)),

@@ -14,13 +14,22 @@ Kind = Literal["read", "write", "add", "max", "min"]
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Descriptor:
-    """TMA may move the blocks of `tensor` that lie along these two of its dimensions."""
+    """TMA may move the blocks of `tensor` that lie along these two of its dimensions.
+
+    One side may be a merged axis. It then has the dimension of its last part, and `outer` those of the others.
+    """
 
     tensor: Symbol
     rows: int
     columns: int
+    outer: tuple[tuple[int, ...], tuple[int, ...]] = ((), ())
+    """For the rows, and for the columns."""
     shifted: set[int] = field(default_factory=set)
     """The dimensions in which a block may start anywhere. TMA needs 16-byte alignment along the contiguous one."""
+
+    @property
+    def sides(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        return (*self.outer[0], self.rows), (*self.outer[1], self.columns)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -60,10 +69,49 @@ class Route(ir.Access):
 class Product(ir.Dot):
     """`total + left @ right`, with `left` along the rows."""
 
+    batch: Order
+    """One axis, or none."""
     rows: Symbol
     columns: Symbol
     loops: Order
     total: ir.Expr | None
+
+    @property
+    def axis(self) -> Symbol:
+        [axis] = self.over
+        return axis
+
+
+@dataclass(frozen=True, slots=True)
+class Merge(ir.Stmt):
+    """Binds an axis over the current tiles of `parts`. See Note [Merged axes].
+
+    It has positions of its own only if all parts but the first are `whole` and have no padding.
+    """
+
+    axis: ir.Binder
+    parts: Order
+
+
+@dataclass(frozen=True, slots=True)
+class Digit(ir.Positions):
+    """The positions of `axis`, in the lanes of the merged axis that its type has."""
+
+
+@dataclass(frozen=True, slots=True)
+class Merged(ir.Expr):
+    """`operand`, with `axis` in place of its parts. It is repeated along those that it lacks."""
+
+    operand: ir.Expr
+    axis: Symbol
+
+
+@dataclass(frozen=True, slots=True)
+class Unmerged(ir.Expr):
+    """`operand`, with the parts of `axis` in its place."""
+
+    operand: ir.Expr
+    axis: Symbol
 
 
 @dataclass(frozen=True, slots=True)

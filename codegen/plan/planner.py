@@ -14,6 +14,7 @@ from tgc.codegen.plan.nodes import (
     ClearMark,
     Kind,
     Mark,
+    Merge,
     Order,
     Product,
     Route,
@@ -35,7 +36,7 @@ class Planner(Values):
         self.routes: list[Route] = []
         self.products: list[Product] = []
         self.checks: dict[Check, int] = {}
-        self._bounds = Bounds(kernel, interface)
+        self._bounds = Bounds(kernel, interface, self.axes.parts)
         self._homes: dict[int, list[MarkedRead]] = defaultdict(list)
         for read in marked_reads(kernel):
             self._homes[id(read.home)].append(read)
@@ -94,6 +95,10 @@ class Planner(Values):
                 return replace(node, body=self._body(body))
             case ir.Whole(axis):
                 self.masked.add(self.axes[axis])
+            case Merge(axis, parts):
+                self.masked.discard(self.axes[axis])
+                if any(self.axes[part] in self.masked for part in parts):
+                    self.masked.add(self.axes[axis])
         return self._with_planned_operands(node)
 
     def _with_planned_operands(self, node: Header) -> Header:
@@ -169,8 +174,8 @@ class Planner(Values):
         route = self._route(node.access, "read", order, marks, may_stray=bool(fill))
         zero = () if fill else order
         if block := route.descriptor:
-            dimensions = zip(order, (block.rows, block.columns), strict=True)
-            zero = tuple(axis for axis, at in dimensions if self.tma.fills(node.access, at))
+            spans = zip(order, block.sides, strict=True)
+            zero = tuple(axis for axis, side in spans if all(self.tma.fills(node.access, at) for at in side))
         return Known(replace(node, access=route, fill=fill), order, zero=frozenset(zero))
 
     def _route(self, access: ir.Access, kind: Kind, order: Order, marks: list[Mark], may_stray: bool = False) -> Route:
@@ -216,17 +221,18 @@ class Planner(Values):
         return self.checks.setdefault(check, len(self.checks))
 
     def _product(self, node: ir.Dot, total: ir.Expr | None) -> Known:
-        rows, columns = order = self.axes.order(node.axes)
+        batch, [inner] = tuple(node.left.axes & node.right.axes & node.axes), node.over
+        rows, columns = (axis for axis in self.axes.order(node.axes) if axis not in batch)
         left, right = (node.left, node.right) if rows in node.left.axes else (node.right, node.left)
         # 0 times NaN is NaN, so both operands need zeros in the padding.
-        a = self.filled(self._operand(left, (rows, node.axis)), node.axis, "sum").node
-        b = self.filled(self._operand(right, (node.axis, columns)), node.axis, "sum").node
+        a = self.filled(self._operand(left, (*batch, rows, inner)), inner, "sum").node
+        b = self.filled(self._operand(right, (*batch, inner, columns)), inner, "sum").node
         options = (node.precision and self.resolved(node.precision), self.resolved(node.fast_accum))
-        where: dict[str, Any] = {"rows": rows, "columns": columns, "loops": tuple(self._loops)}
-        product = Product(a, b, node.axis, *options, **where, total=total, type=node.type, span=node.span)
+        where: dict[str, Any] = {"batch": batch, "rows": rows, "columns": columns, "loops": tuple(self._loops)}
+        product = Product(a, b, node.over, *options, **where, total=total, type=node.type, span=node.span)
         if self._is_counted:
             self.products.append(product)
-        return Known(product, order)
+        return Known(product, (*batch, rows, columns))
 
     def _operand(self, node: ir.Expr, order: Order) -> Known:
         """A read that feeds a product is made in the order that the product wants."""

@@ -28,18 +28,21 @@ class Tma:
     ) -> Descriptor | None:
         tensor, subscripts = analysis.tensor_of(access), access.subscripts
         tiled = {sliding(s.value): at for at, s in enumerate(subscripts) if s.value.axes}
-        blocks = len(order) == 2 == sum(bool(s.value.axes) for s in subscripts) and tiled.keys() == set(order)
+        sides = [(axis,) if axis in tiled else self._axes.parts(axis) for axis in order]
+        moving = [axis for side in sides for axis in side]
+        blocks = len(moving) == sum(bool(s.value.axes) for s in subscripts) and tiled.keys() == set(moving)
         name = f"`{tensor.name}`"
         obstacles = {
             f"an index of {name} is read from a tensor": ir.contains(access, ir.Load),
-            f"the indices of {name} are not two axes that move by ones, and scalars": not blocks,
+            f"the indices of {name} are not axes that move by ones, and scalars": not blocks,
+            f"a tile of {name} is no matrix with one side along one axis": len(order) > 2 or all(s[1:] for s in sides),
             f"{name} is accessed under a condition on a tile": is_guarded,
             f"{name} has more than {_MOST_DIMENSIONS} dimensions": len(subscripts) > _MOST_DIMENSIONS,
         }
         if len(order) < 2 or notes.forbids("tma", access, obstacles):
             return None
-        rows, columns = tiled[order[0]], tiled[order[1]]
-        inside = all(s.proven for s in subscripts) and self.fills(access, rows) and self.fills(access, columns)
+        rows, columns = (tuple(tiled[axis] for axis in side) for side in sides)
+        inside = all(s.proven for s in subscripts) and all(self.fills(access, at) for at in rows + columns)
         obstacles = {
             f"{name} is both read and written": kind == "read" and tensor in self._written,
             # Triton's pipeliner crashes on that.
@@ -62,15 +65,19 @@ class Tma:
         is_only = self._accessed.count(analysis.tensor_of(access)) == 1 and _differs_in_each_turn(access, loops)
         suits = access.subscripts[rows].proven and self.fills(access, columns) and len(indices) <= _MOST_DIMENSIONS
         if suits and (kind == "add" or (kind == "write" and is_only)) and not ir.contains(access, ir.Load):
-            return self._described(access, order, rows, columns)
+            return self._described(access, order, (rows,), (columns,))
         return None
 
-    def _described(self, access: ir.Access, order: Order, rows: int, columns: int) -> Descriptor:
+    def _described(
+        self, access: ir.Access, order: Order, rows: tuple[int, ...], columns: tuple[int, ...]
+    ) -> Descriptor:
         tensor, subscripts = analysis.tensor_of(access), access.subscripts
         key = (tensor, *(self._axes[axis] for axis in order), rows, columns)
-        descriptor = self.descriptors.setdefault(key, Descriptor(tensor, rows, columns))
-        for axis, at in zip(order, (rows, columns), strict=True):
-            if not isinstance(subscripts[at].value, ir.Positions) or self._axes[axis].ranged:
+        outer = (rows[:-1], columns[:-1])
+        descriptor = self.descriptors.setdefault(key, Descriptor(tensor, rows[-1], columns[-1], outer))
+        for at in rows + columns:
+            index = subscripts[at].value
+            if not isinstance(index, ir.Positions) or self._axes[index.axis].ranged:
                 descriptor.shifted.add(at)
         return descriptor
 

@@ -6,13 +6,14 @@ the launch finds that all such bounds allow it. The bound is a polynomial in the
 It does not cover padding, whose values nothing can observe. Any other `usize` is held in 64 bits.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from tgc.codegen.plan.axes import Axes, Axis
 from tgc.codegen.plan.interface import Interface
-from tgc.codegen.plan.nodes import Narrow, Order, ShiftedRead
+from tgc.codegen.plan.nodes import Merged, Narrow, Order, ShiftedRead, Unmerged
 from tgc.codegen.schedule.roundings import OPAQUE
 from tgc.dsl import ir
 from tgc.dsl.core.builtins import ELEMENTWISE
@@ -96,6 +97,10 @@ class Values:
                 return Known(node, self.axes.order(node.axes), dim(symbol) if is_size else None, constant=is_constant)
             case ir.Size(size):
                 return replace(self.own(build.usize(self.interface.size(size), node.span)), node=node)
+            case ir.Positions(axis) | ir.AxisQuery(_, axis) if parts := self.axes[axis].parts:
+                bound = math.prod((self.bound(self.axes[part].extent) for part in parts), start=dim(1))
+                self.reach[bound] = None
+                return Known(node, tuple(node.axes), bound)
             case ir.Positions(axis) | ir.AxisQuery(_, axis):
                 return Known(node, tuple(node.axes), self.bound(self.axes[axis].extent))
             case ir.Cast(operand):
@@ -130,6 +135,10 @@ class Values:
                 return replace(operand, node=node, constant=False)
             case ir.Unary(), [operand]:
                 return Known(node, order, constant=operand.constant and node.elem == Prim.BOOL)
+            case Merged(), [operand]:
+                return Known(node, self.axes.order(node.axes), operand.bound)
+            case Unmerged(_, axis), [operand]:
+                return Known(node, self.axes.unmerged(operand.order, axis), operand.bound)
             case ir.Rename(_, old, new), [operand]:
                 order = tuple(new if axis is old else axis for axis in operand.order)
                 return Known(node, order, operand.bound, frozenset(new if a is old else a for a in operand.zero))

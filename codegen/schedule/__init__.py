@@ -17,6 +17,7 @@ from tgc.codegen.schedule.split import split_loop
 from tgc.codegen.schedule.strategy import Strategy, Workspace
 from tgc.codegen.schedule.tidy import tidy
 from tgc.codegen.schedule.uniform import find_uniform_loads
+from tgc.codegen.schedule.vectors import sum_vector_products
 from tgc.dsl import ir
 
 __all__ = ["STAGES", "Strategy", "Workspace", "strategies"]
@@ -31,7 +32,10 @@ class Stage(NamedTuple):
 
 STAGES = [
     Stage(makers=[], rewrites=[keep_roundings, share_reads]),
-    Stage(makers=[split_loop, gather_atomics], rewrites=[expand_softmax, defer_reductions, place_barriers]),
+    Stage(
+        makers=[split_loop, gather_atomics],
+        rewrites=[expand_softmax, sum_vector_products, defer_reductions, place_barriers],
+    ),
     # Jamming and peeling copy statements, and come after the barriers: the copies need none between them.
     Stage(makers=[jam_tail], rewrites=[share_reads, exit_early, find_uniform_loads, peel_loops, tidy]),
 ]

@@ -26,6 +26,10 @@ def jam_tail(kernel: ir.ParFor) -> Strategy | None:
         "the `par for` is `#[any_tile_size]` or has `#[autotune]`": kernel.any_tile_size or kernel.tuning,
         # A tail may lie wholly past the end, and must then write nothing, and has no position.
         f"a write lacks the axis `{name}`": any(axis not in write.access.axes for write in analysis.writes(kernel)),
+        f"`{name}` shares a side of a product with another axis, or is a batch": any(
+            axis in dot.axes and {axis} not in (dot.left.axes - dot.right.axes, dot.right.axes - dot.left.axes)
+            for dot in ir.find(kernel, ir.Dot)
+        ),
         f"the body asks where a tile of `{name}` lies": any(
             isinstance(node, ir.AxisQuery | ir.At) and node.axis is axis for node in ir.walk(kernel)
         ),

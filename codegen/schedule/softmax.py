@@ -21,7 +21,7 @@ from functools import reduce
 
 from tgc.codegen.schedule.roundings import OPAQUE
 from tgc.dsl import ir
-from tgc.dsl.core.elements import HALVES, Prim, acc, possible
+from tgc.dsl.core.elements import HALVES, Prim, possible
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.core.types import BOOL, Tile
 from tgc.dsl.ir import analysis, build
@@ -132,7 +132,8 @@ class _State:
                 weights = self._let("weights", binary(weights, "*", factor), body)
             if only and _masks_values(node):
                 values = _select(only, self._let("values", values, body), build.zero(values.elem, self.span))
-            body.append(updated(self.sum, self._product(weights, values, axis)))
+            product = build.dot(build.cast(weights, values.elem), values, (axis,))
+            body.append(updated(self.sum, build.cast(product, self.elem)))
         return body
 
     def read(self, query: ir.SoftmaxQuery, span: Span) -> ir.Expr:
@@ -182,14 +183,6 @@ class _State:
         base = _apply("fma", top, rate, self._number(0))
         fused = _apply("fma", score, rate, ir.Unary("-", base, type=base.type, span=self.span))
         return _select(self.fused, fused, plain)
-
-    def _product(self, weights: ir.Expr, values: ir.Expr, axis: Symbol) -> ir.Expr:
-        weights, elem = build.cast(weights, values.elem), acc(values.elem)
-        if len(weights.axes) == len(values.axes) == 2 and weights.axes & values.axes == {axis}:
-            fast, type = build.boolean(False, self.span), Tile(elem, weights.axes ^ values.axes)
-            return build.cast(ir.Dot(weights, values, axis, None, fast, type=type, span=self.span), self.elem)
-        terms = binary(build.cast(weights, self.elem), "*", build.cast(values, self.elem))
-        return build.reduce("sum", terms, axis)
 
     def _if_moderate(self, then: ir.Expr, otherwise: ir.Expr) -> ir.Expr:
         return _select(self.moderate, then, otherwise) if self.moderate else otherwise

@@ -117,7 +117,8 @@ def block(printer: TilePrinter, route: Route) -> list[Code]:
         start = printer.expression(first)
         starts.append(start.code if subscript.proven else call("tg.coordinate", printer.tensor(start).code))
     printer.checked = outer
-    tiled, name = (route.descriptor.rows, route.descriptor.columns), printer.names.descriptors[route.descriptor]
+    (outer_rows, outer_columns), name = route.descriptor.outer, printer.names.descriptors[route.descriptor]
+    tiled = (*outer_rows, *outer_columns, route.descriptor.rows, route.descriptor.columns)
     corner = [*(start for at, start in enumerate(starts) if at not in tiled), *(starts[at] for at in tiled)]
     return [printer.parameter(name), tuple_of(corner), printer.parameter(f"{name}_T")]
 

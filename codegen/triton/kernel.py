@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from tgc.codegen.plan import Plan
 from tgc.codegen.plan.interface import OPTIONS, carrier, stride_name
-from tgc.codegen.plan.nodes import ClearMark, Product
+from tgc.codegen.plan.nodes import ClearMark, Merge, Merged, Product, Unmerged
 from tgc.codegen.schedule import facts
 from tgc.codegen.text import INDENT, WIDTH, Code, Lines, call, chain, citation, essence, infix, literal
-from tgc.codegen.triton import accesses, grid, loops, reductions, sorting
+from tgc.codegen.triton import accesses, grid, loops, merged, reductions, sorting
 from tgc.codegen.triton.elementwise import INDEX
 from tgc.codegen.triton.products import Products
 from tgc.codegen.triton.tiles import KernelNames, TilePrinter
@@ -137,6 +137,8 @@ class KernelPrinter(TilePrinter):
             case ir.Whole(axis, extent):
                 self.tiles[axis].stop = self.size(extent).code
                 self.enter_tile(axis, None, even=True)
+            case Merge():
+                merged.enter(self, node)
             case ir.Twin():
                 pass
             case ir.Barrier():
@@ -172,6 +174,8 @@ class KernelPrinter(TilePrinter):
                 return accesses.atomic(self, node)
             case Product():
                 return self._products.product(node)
+            case Merged() | Unmerged():
+                return merged.reshaped(self, node)
             case ir.Reduce():
                 return reductions.reduce(self, node, self.depth > 0)
             case ir.Cumsum():

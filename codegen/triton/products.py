@@ -18,10 +18,10 @@ class Products:
         self._has_gather = bool(printer.plan.products) and any(_is_gather(x.access) for x in ir.find(kernel, ir.Load))
 
     def product(self, node: Product) -> Value:
-        printer, order = self._printer, (node.rows, node.columns)
+        printer, order = self._printer, (*node.batch, node.rows, node.columns)
         total = node.total and printer.expression(node.total)
-        a = self._operand(node.left).aligned((node.rows, node.axis))
-        b = self._operand(node.right).aligned((node.axis, node.columns))
+        a = self._operand(node.left).aligned((*node.batch, node.rows, node.axis))
+        b = self._operand(node.right).aligned((*node.batch, node.axis, node.columns))
         kinds, precision = possible(node.left.elem), None
         others = {tensor.elem for tensor in printer.interface.tensors.values()} - {node.left.elem}
         if Prim.F64 in kinds and any(prim.bits < 32 for elem in others for prim in possible(elem)):

@@ -1,12 +1,12 @@
 """What printing a tile kernel keeps track of: its parameters, and the positions and masks of its axes."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from tgc.codegen.names import Names
 from tgc.codegen.plan import Plan
 from tgc.codegen.plan.interface import unwrapped
-from tgc.codegen.plan.nodes import Descriptor, Mark, Order
+from tgc.codegen.plan.nodes import Descriptor, Digit, Mark, Order
 from tgc.codegen.text import Code, call, infix, literal, tuple_of
 from tgc.codegen.triton.control import Control
 from tgc.codegen.triton.elementwise import INDEX
@@ -47,6 +47,11 @@ class CurrentTile:
     start: Code = _ZERO
     stop: Code = _ZERO
     mask: Value | None = None
+    masked: bool = False
+    even: bool = False
+    """Whether the launch may find that it needs no mask."""
+    digits: dict[Symbol, Code] = field(default_factory=dict)
+    """For a merged axis, the positions of each part."""
 
     def part(self, suffix: str) -> Code:
         return Code(f"{self.name}_{suffix}")
@@ -100,7 +105,8 @@ class TilePrinter(Control):
         return [replace(mask, axes=(axis,)) for axis in axes if (mask := self.tiles[axis].mask)]
 
     def occupied(self, axes: Iterable[Symbol]) -> list[Value]:
-        wholes = (a for a in sorted(axes) if self.plan.axes[a].is_whole and not self.plan.axes[a].extent.constant)
+        parts = [part for axis in sorted(axes) for part in self.plan.axes.parts(axis)]
+        wholes = (a for a in parts if self.plan.axes[a].is_whole and not self.plan.axes[a].extent.constant)
         return [Value(infix(self.tiles[axis].stop, ">", literal(0)), Prim.BOOL) for axis in wholes]
 
     def vary_together(self, left: Value, right: Value) -> bool:
@@ -134,21 +140,29 @@ class TilePrinter(Control):
     def enter_tile(self, axis: Symbol, start: Code | None, even: bool = False, masked: bool = True) -> None:
         """Defines the positions and the mask of the tile at `start`. With `even`, the launch may find it needs none."""
         tile, lanes = self.tiles[axis], self.lanes(axis)
-        tile.start, tile.mask = start or literal(0), None
+        tile.start, tile.mask, tile.masked, tile.even = start or literal(0), None, masked, even
         if not any(self.tiles[held] is tile for block in self.plan.blocks for held in block):
             return
         self.lines.add(f"{tile.name} = {infix(start, '+', lanes) if start else lanes.method('to', INDEX)}")
         if masked:
-            test = infix(Code(tile.name), "<", tile.stop)
-            if even:
-                test = call("tg.below", tile.name, tile.stop, self.parameter(f"EVEN_{tile.name.upper()}"))
-            self.lines.add(f"{tile.part('ok')} = {test}")
+            self.lines.add(f"{tile.part('ok')} = {self.is_real(tile, Code(tile.name))}")
             tile.mask = Value(tile.part("ok"), Prim.BOOL, (axis,))
 
+    def is_real(self, tile: CurrentTile, positions: Code) -> Code:
+        if tile.even:
+            return call("tg.below", positions, tile.stop, self.parameter(f"EVEN_{tile.name.upper()}"))
+        return infix(positions, "<", tile.stop)
+
+    def start(self, axis: Symbol) -> Code:
+        start = self.tiles[axis].start
+        return call("tg.const", 0, INDEX) if start == literal(0) else start
+
     def position(self, node: ir.Positions | ir.AxisQuery) -> Value:
-        tile = self.tiles[node.axis]
-        start = call("tg.const", 0, INDEX) if tile.start == literal(0) else tile.start
+        tile, start = self.tiles[node.axis], self.start(node.axis)
         match node:
+            case Digit():
+                [merged] = node.axes
+                code = self.tiles[merged].digits[node.axis]
             case ir.AxisQuery("start"):
                 code = start
             case ir.AxisQuery("end"):
@@ -157,7 +171,7 @@ class TilePrinter(Control):
                 code = infix(start, "//", tile.block)
             case _:
                 code = Code(tile.name)
-        return Value(code, Prim.USIZE, tuple(node.axes), narrow=True, natural=True)
+        return Value(code, Prim.USIZE, tuple(node.axes), narrow=True, natural=True, in_runs=isinstance(node, Digit))
 
     def assign(self, symbol: Symbol, value: Value) -> None:
         self.lines.catch_up()  # A report may name the variable.

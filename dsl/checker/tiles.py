@@ -1,5 +1,6 @@
 """The operations that name an axis: reductions, `cumsum`, `dot`, `at`, `rename`, and an axis's own methods."""
 
+from dataclasses import replace
 from functools import reduce
 from typing import cast
 
@@ -14,7 +15,7 @@ from tgc.dsl.core.elements import FP8, possible
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.core.types import BOOL, USIZE, Axis, Index, Option, Plain, Tile
 from tgc.dsl.ir import build
-from tgc.grammar import syntax
+from tgc.grammar import Span, syntax
 
 PRECISIONS = ("ieee", "tf32", "tf32x3")
 
@@ -98,21 +99,33 @@ def axis_query(cx: Context, receiver: syntax.Expr, call: Invocation) -> ir.Expr:
 
 def dot(cx: Context, call: Invocation) -> ir.Expr:
     _require_unguarded(cx, "a `dot`", call)
-    nodes, options = call.take_with(["x", "y"], ["precision", "fast_accum"])
+    nodes, options = call.take_with(["x", "y"], ["precision", "fast_accum", "over"])
     row, (left, right) = FUNCTIONS["dot"], operators.operands(cx, nodes, None)
     if not possible(cx.element(left)) | possible(cx.element(right)) <= FP8:
         operators.common_element(cx, (left, right), row.among, "`dot`")
-    for operand in (left, right):
-        if len(operand.axes) != 2:
-            raise shapes.dot_rank(operand)
-    if len(left.axes & right.axes) != 1:
+    if "over" in options:
+        over = _contracted(cx, options["over"], (left, right))
+    elif len(over := tuple(left.axes & right.axes)) != 1:
         raise shapes.dot_axes(left, right, call.span)
-    (axis,) = left.axes & right.axes
     precision = _precision(cx, options["precision"]) if "precision" in options else None
     fast = cx.expect(options["fast_accum"], BOOL) if "fast_accum" in options else build.boolean(False, call.span)
     constants.require(cx, fast, "`fast_accum`")
-    type = Tile(row.result_for(left.elem), left.axes ^ right.axes)
-    return ir.Dot(left, right, axis, precision, fast, type=type, span=call.span)
+    return replace(build.dot(left, right, over, precision, fast), span=call.span)
+
+
+def _contracted(cx: Context, node: syntax.Expr, operands: tuple[ir.Expr, ir.Expr]) -> tuple[Symbol, ...]:
+    """The axes of `over = k` or `over = [g, j]`."""
+    found: dict[Symbol, Span] = {}
+    for item in node.items if isinstance(node, syntax.Array) else (node,):
+        if isinstance(item, syntax.Pack):
+            raise shapes.misplaced_pack(item.span)
+        axis, _ = (own_axis(cx, operand, item) for operand in operands)
+        if axis in found:
+            raise shapes.contracted_twice(axis, item.span, found[axis])
+        found[axis] = item.span
+    if not found:
+        raise shapes.nothing_contracted(node.span)
+    return tuple(found)
 
 
 def _require_unguarded(cx: Context, what: str, call: Invocation) -> None:

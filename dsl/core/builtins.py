@@ -85,8 +85,9 @@ FUNCTIONS = _table(
     Builtin("empty_like(x)", "A new tensor with the shape and element type of `x`, not yet written."),
     Builtin("zeros_like(x)", "A new tensor of zeros, with the shape and element type of `x`."),
     Builtin(
-        'dot(x, y, precision = "ieee", fast_accum = false)',
-        "The matrix product of two tiles of two axes, over the one axis that they share. The result is `T::Acc`.",
+        'dot(x, y, precision = "ieee", fast_accum = false, over = k)',
+        "The product of two tiles, summed over the one axis that they share, or over those that `over` names. "
+        "The result is `T::Acc`, and has all their other axes.",
         REAL | FP8 | {Prim.I8},
         "acc",
     ),

@@ -52,6 +52,8 @@ class Instance(Substitution):
     def _field(self, value: Any) -> Any:
         if isinstance(value, Symbol):
             return self.axes.get(value, value)
+        if isinstance(value, tuple):
+            return tuple(self.axes.get(item, item) if isinstance(item, Symbol) else item for item in value)
         if isinstance(value, Dim):
             return value.substitute(self.sizes)
         if isinstance(value, elements.Elem):

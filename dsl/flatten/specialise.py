@@ -108,12 +108,14 @@ class Specialiser:
         axes = frozenset().union(*(operand.axes for operand in ir.operands(node)))
         if isinstance(node, ir.Load):
             axes |= self.out.guard
-        if isinstance(node, ir.Reduce | ir.Dot | ir.At):
+        if isinstance(node, ir.Reduce | ir.At):
             axes -= {node.axis}
         if isinstance(node, ir.Argsort):
             axes = axes - {node.axis} | {node.along}
         if isinstance(node, ir.Gather):
             axes = node.operand.axes - {node.axis} | node.positions.axes
+        if isinstance(node, ir.Dot):
+            axes -= set(node.over)
         if isinstance(node, ir.Rename):
             axes -= {node.old}
         self.require_unguarded(node)

@@ -11,7 +11,7 @@ from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.ir.walk import Fields
 
 _BINDERS = Fields(lambda type: type in (ir.Binder, tuple[ir.Binder, ...]))
-_REFERENCES = Fields(lambda type: type in (Symbol, Symbol | None, Dim, Dim | None, ir.Part | None))
+_REFERENCES = Fields(lambda type: type in (Symbol, Symbol | None, tuple[Symbol, ...], Dim, Dim | None, ir.Part | None))
 
 
 def binders(node: ir.Node) -> list[Symbol]:
@@ -30,6 +30,8 @@ def references(node: ir.Node) -> set[Symbol]:
         match getattr(node, name):
             case Symbol() as symbol:
                 found.add(symbol)
+            case tuple() as symbols:
+                found.update(symbols)
             case Dim() as size:
                 found |= size.symbols()
             case ir.Part(index, count):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from tgc.dsl import ir
 from tgc.dsl.core import types
 from tgc.dsl.core.dims import Dim
-from tgc.dsl.core.elements import Elem, Prim
+from tgc.dsl.core.elements import Elem, Prim, acc
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.core.types import BOOL, USIZE, Option, Plain, Tensor, Tile, Type
 from tgc.grammar.source import Span
@@ -103,6 +103,18 @@ def reduce(op: ir.Combine, value: ir.Expr, axis: Symbol) -> ir.Expr:
 def softmax_read(query: ir.SoftmaxQuery, symbol: Symbol, type: types.Softmax, span: Span) -> ir.Expr:
     result = Tile(type.elem, type.axes if query == "mean" else type.rows)
     return ir.SoftmaxRead(query, ir.Var(symbol, type=type, span=span), type=result, span=span)
+
+
+def dot(
+    left: ir.Expr,
+    right: ir.Expr,
+    over: Iterable[Symbol],
+    precision: ir.Expr | None = None,
+    fast_accum: ir.Expr | None = None,
+) -> ir.Dot:
+    axes, span = tuple(over), left.span
+    tile = Tile(acc(left.elem), (left.axes | right.axes).difference(axes))
+    return ir.Dot(left, right, axes, precision, fast_accum or boolean(False, span), type=tile, span=span)
 
 
 def constant_call(function: str, operands: Iterable[ir.Expr], type: Type, span: Span) -> ir.Expr:

@@ -239,11 +239,14 @@ class Cumsum(Expr):
 
 @dataclass(frozen=True, slots=True)
 class Dot(Expr):
-    """`precision` is None for torch's setting. Either option may be a `const` that Python supplies."""
+    """The sum over the axes `over`, which both operands have. Any other axis that they share is a batch.
+
+    `precision` is None for torch's setting. Either option may be a `const` that Python supplies.
+    """
 
     left: Expr
     right: Expr
-    axis: Symbol
+    over: tuple[Symbol, ...]
     precision: Expr | None
     fast_accum: Expr
 

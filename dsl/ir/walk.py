@@ -31,7 +31,7 @@ class Fields(dict[type, tuple[str, ...]]):
         return self[kind]
 
 
-_LEAVES = (Span, Type, Symbol, Symbol | None, Binder, Dim, Dim | None, bool, int, str)
+_LEAVES = (Span, Type, Symbol, Symbol | None, tuple[Symbol, ...], Binder, Dim, Dim | None, bool, int, str)
 _CHILDREN = Fields(lambda type: type not in _LEAVES and get_origin(type) is not Literal)
 _BODIES = Fields(lambda type: type == Body)
 

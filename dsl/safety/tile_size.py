@@ -241,8 +241,9 @@ class _Check:
                 return merged(Merge.SUM, _binary("*", node, first, second), addend, node.span)
             case ir.Reduce(op, operand, axis):
                 return reduced(self._value(operand), _MERGES.get(op, Merge.NONE), self._alone(axis), node.span)
-            case ir.Dot(left, right, axis):
-                return reduced(_binary("*", node, *self._values(left, right)), Merge.SUM, self._alone(axis), node.span)
+            case ir.Dot(left, right, over):
+                contracted = frozenset().union(*map(self._alone, over))
+                return reduced(_binary("*", node, *self._values(left, right)), Merge.SUM, contracted, node.span)
             case ir.Cumsum(operand, axis):
                 return reduced(self._value(operand), Merge.NONE, self._alone(axis), node.span)
             case ir.Scan(operands, axis):

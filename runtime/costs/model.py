@@ -60,8 +60,8 @@ class Model(Occupancy):
             sum(t.moved for t in atomics) * count / _ATOMIC_RATE,
             max((t.collisions for t in atomics), default=0) * _SAME_ADDRESS,
         )
-        self._between = sum(p.rows * p.columns * p.repeats for p in products if p.feeds_another) / _BETWEEN_RATE
-        self._ends = 4 * _LATENCY + sum(p.rows * p.columns for p in products) / _EPILOGUE_RATE
+        self._between = sum(p.results * p.repeats for p in products if p.feeds_another) / _BETWEEN_RATE
+        self._ends = 4 * _LATENCY + sum(p.results for p in products) / _EPILOGUE_RATE
         self._fixed = LAUNCH + (_DESCRIPTORS if self._has_tma else 0)
         if any(product.is_tail for product in products):
             self._fixed += _TAIL
@@ -93,9 +93,12 @@ class Model(Occupancy):
         # Products that share their rows run back to back, as one wide product would.
         columns = product.columns + product.beside // 2
         rate = _HALF_FLOPS * 2 / size / (3 if product.precision == "tf32x3" and size == 4 else 1)
-        if rows >= 64 and warps >= 4 and self.program.device.capability >= 90:
+        if product.is_for_warpgroups and warps >= 4 and self.program.device.capability >= 90:
             # A group of four warps takes 64 rows, and reads both operands from shared memory: wide tiles amortise that.
             rate /= max(1, 0.74 + 46 / (columns / max(warps // 4 / (rows // 64), 1)))
+        elif product.batch:
+            # Each warp takes whole matrices, and spare warps repeat the work of others.
+            rate *= 0.6 / (1 + 16 / math.sqrt(rows * columns)) * min(product.batch / warps, 1)
         else:
             rate *= 0.6 / (1 + 16 * math.sqrt(warps / (rows * columns)))
         rate *= _SUPPLY[product.loads] * (0.3 if size != 2 and product.across_inner else 1)
@@ -106,7 +109,7 @@ class Model(Occupancy):
         return _flops(product) / rate * (1 + 2.5 / (product.inner * size)) * shallow
 
     def _on_lanes(self, product: Product, warps: int, stages: int, together: int) -> float:
-        each = max(product.rows, 16) * product.columns / (32 * warps)
+        each = (product.batch or 1) * max(product.rows, 16) * product.columns / (32 * warps)
         slowed = (1.2 if stages == 1 else 1) * (1 + product.inner / 256)
         if not product.can_shorten:
             # It is unrolled. Over a long axis a large tile spills, and takes minutes to compile.
@@ -123,7 +126,7 @@ def waste_of_runs(run: int) -> float:
 
 def _flops(product: Product) -> float:
     columns = _blend(product.columns, _LEAST_TAIL) if product.is_tail else product.columns
-    return 2 * max(product.rows, 16) * columns * product.inner * product.repeats
+    return 2 * (product.batch or 1) * max(product.rows, 16) * columns * product.inner * product.repeats
 
 
 def _blend(a: float, b: float, c: float = 0) -> float:

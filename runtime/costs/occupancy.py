@@ -16,7 +16,7 @@ class Occupancy:
     def __init__(self, program: Program) -> None:
         self.program, products, capability = program, program.products, program.device.capability
         self.is_chained = any(product.feeds_another for product in products)
-        self.held = sum(p.rows * p.columns * max(p.dtype.itemsize // 4, 1) for p in products)
+        self.held = sum(p.results * max(p.dtype.itemsize // 4, 1) for p in products)
         """The words of the products' results."""
         loads = [t for t in program.transfers if t.kind == "load"]
         stores = [t for t in program.transfers if t.kind == "store"]
@@ -33,7 +33,7 @@ class Occupancy:
 
         # Hopper's and Blackwell's tensor cores read shared memory while the next stages load. So an operand keeps its
         # buffer for a turn longer, or gets a new one if it is a right one that was computed.
-        direct = [p for p in products if p.uses_tensor_cores and p.rows >= 64 and 90 <= capability < 120]
+        direct = [p for p in products if p.uses_tensor_cores and p.is_for_warpgroups and 90 <= capability < 120]
         widths = {p.dtype.itemsize for p in direct}
         self._in_use = sum(t.size for t in looped if t.dtype.itemsize in widths)
         self._computed = sum(p.inner * p.columns * p.dtype.itemsize for p in direct if p.computes_right)

@@ -50,6 +50,8 @@ class Product:
     dtype: torch.dtype
     precision: str | None
     turns: float | None
+    batch: int | None = None
+    """How many matrices each operand holds, if it has an axis for that."""
     beside: int = 0
     """The columns of the other products that share its left operand."""
     is_tail: bool = False
@@ -69,6 +71,15 @@ class Product:
     @property
     def repeats(self) -> float:
         return 1 if self.turns is None else self.turns
+
+    @property
+    def results(self) -> int:
+        return (self.batch or 1) * self.rows * self.columns
+
+    @property
+    def is_for_warpgroups(self) -> bool:
+        """Whether it has the shape that Hopper's and Blackwell's large instructions take."""
+        return self.rows >= 64 and self.batch is None
 
     @property
     def uses_tensor_cores(self) -> bool:

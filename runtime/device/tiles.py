@@ -76,7 +76,7 @@ def load_tile(descriptor, at, FLIPPED: tl.constexpr):
     """
     block = descriptor.load(corner(at, FLIPPED))
     if len(at) > 2:
-        block = block.reshape(block.shape[-2], block.shape[-1])
+        block = block.reshape(block.numel // block.shape[-1], block.shape[-1])
     if FLIPPED:
         block = block.T
     return block
@@ -102,14 +102,15 @@ def store_tile(descriptor, at, FLIPPED: tl.constexpr, tile):
 
 @triton.jit
 def dot(a, b, total=None, precision: tl.constexpr = None, fast: tl.constexpr = False):
-    """`total + a @ b` for any element type and any size."""
+    """`total + a @ b` for any element type and any size, with or without a batch."""
     out: tl.constexpr = tl.float64 if a.dtype.is_fp64() else tl.int32 if a.dtype.is_int() else tl.float32
-    inner: tl.constexpr = a.shape[1]
+    inner: tl.constexpr = a.shape[-1]
     if total is None:
-        total = tl.zeros((a.shape[0], b.shape[1]), out)
-    if _is_by_lanes(a.shape[0], inner, b.shape[1], a.dtype.primitive_bitwidth):
-        return total + tl.sum(hide_read_from_reduction(cast(a, out)[:, :, None] * cast(b, out)[None, :, :]), 1)
-    elif a.dtype.is_int() and saturates_sums(a.shape[0], b.shape[1]):
+        total = tl.zeros((a.shape[0], b.shape[1]) if len(a.shape) == 2 else (a.shape[0], a.shape[1], b.shape[2]), out)
+    if _is_by_lanes(a.numel // inner, inner, b.shape[-1], a.dtype.primitive_bitwidth):
+        terms = tl.expand_dims(cast(a, out), -1) * tl.expand_dims(cast(b, out), -3)
+        return total + tl.sum(hide_read_from_reduction(terms), len(a.shape) - 1)
+    elif a.dtype.is_int() and saturates_sums(a.shape[0] if len(a.shape) == 2 else 1, b.shape[-1]):
         # No product of two tiles is this low, but Triton can no longer move the addition into the instruction.
         return total + tl.maximum(tl.dot(a, b, out_dtype=out), 1 - 2**31)
     elif a.dtype.is_fp8() and not fast:

@@ -55,7 +55,7 @@ def _transfer(workload: Workload, access: Access, layout: Layout, config: Kernel
         turns if access.loops else None,
         moved,
         _waste(workload, access, layout, by_tma, blocks),
-        is_operand=len(access.axes) == 2 and any(dot.inner in access.axes for dot, _ in workload.dots),
+        is_operand=len(access.axes) >= 2 and any(dot.inner in access.axes for dot, _ in workload.dots),
         is_aligned=layout.has_aligned_rows,
         is_matrix=len(layout.shape) == 2,
         tma_steps=(2 if access.kind == "write" and config.tma == "halves" else 1) if by_tma else 0,
@@ -64,7 +64,7 @@ def _transfer(workload: Workload, access: Access, layout: Layout, config: Kernel
 
 def _waste(workload: Workload, access: Access, layout: Layout, by_tma: bool, blocks: Blocks) -> float:
     name = _contiguous_axis(access, layout)
-    if name is None or name not in access.axes:
+    if name is None or name not in (*access.axes, *workload.unmerged(access.axes)):
         return 1.0 if layout.elements < 4096 or not access.axes else 4.0
     waste = 1.0 if blocks[name] >= workload.extents[name] else waste_of_runs(blocks[name] * layout.dtype.itemsize)
     if workload.dots and not layout.has_rows_on_sectors:
@@ -80,7 +80,8 @@ def _product(workload: Workload, dot: Dot, dtype: torch.dtype, transfers: list[T
     sharing = (other for other, _ in workload.dots if (other.rows, other.inner) == (dot.rows, dot.inner))
     product.beside = sum(blocks[other.columns] for other in sharing) - product.columns
     product.is_tail = workload.axes[dot.columns].role == "tail"
-    product.can_shorten = dot.inner in workload.free
+    product.batch = math.prod(blocks[name] for name in dot.batch) if dot.batch else None
+    product.can_shorten = any(name in workload.free for name in workload.unmerged([dot.inner]))
     if workload.chained:
         product.feeds_another = dot in workload.chained
         product.has_partial_tiles = not all(workload.is_even(name, blocks) for name in dot.loops)
@@ -95,7 +96,7 @@ def _product(workload: Workload, dot: Dot, dtype: torch.dtype, transfers: list[T
             continue
         if not transfer.tma_steps:
             by_pointers.append(transfer.is_aligned)
-        if _contiguous_axis(access, layout) == dot.inner:
+        if _contiguous_axis(access, layout) in (dot.inner, *workload.unmerged([dot.inner])):
             product.along_inner += (int(is_right),)
         else:
             product.across_inner = True

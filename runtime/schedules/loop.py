@@ -17,7 +17,15 @@ from tgc.runtime.schedules import roles
 from tgc.runtime.schedules.candidates import candidates
 from tgc.runtime.schedules.config import Config
 from tgc.runtime.schedules.preference import Preference, forced_preference, preferred
-from tgc.runtime.schedules.problem import Problem, as_constant, cdiv, layout_class, layout_of, size_class
+from tgc.runtime.schedules.problem import (
+    Problem,
+    as_constant,
+    cdiv,
+    layout_class,
+    layout_of,
+    next_power_of_two,
+    size_class,
+)
 from tgc.runtime.schedules.recipes import make_recipe
 from tgc.runtime.schedules.schedule import Schedule
 from tgc.runtime.schedules.space import smallest
@@ -86,6 +94,9 @@ class LoopSearch(Search[Config]):
     def size_class(self) -> str:
         workload, known = self._direct, self.problem.known
         extents = {axis.extent: size_class(workload.extents[axis.name]) for axis in workload.kernel.axes}
+        # A tile of a merged axis may take one position of a part, so small extents differ too.
+        small = workload.unmerged(workload.merged)
+        extents |= {workload.axes[name].extent: next_power_of_two(workload.extents[name]) for name in small}
         parts = [f"{name} <= {size}" for name, size in extents.items() if name in self.loop.sizes]
         parts += [f"{name} = {value}" for name, value in known.items() if name not in self.loop.sizes]
         parts += [f"{name}: {layout_class(layout)}" for name, layout in self.problem.layouts.items()]
@@ -165,9 +176,8 @@ class LoopSearch(Search[Config]):
         blocks = workload.blocks(self._least.kernels[0].blocks)
         for names in workload.kernel.blocks:
             if math.prod(blocks[name] for name in names) > MOST_ELEMENTS:
-                sizes = ", ".join(
-                    f"`{n}` spans {workload.extents[n]}" for n in names if workload.axes[n].role == "whole"
-                )
+                wholes = (name for name in workload.unmerged(names) if workload.axes[name].role == "whole")
+                sizes = ", ".join(f"`{name}` spans {workload.extents[name]}" for name in wholes)
                 shape = " x ".join(str(blocks[name]) for name in names)
                 raise LaunchError(
                     f"{self.name}: a tile holds at most {MOST_ELEMENTS} elements, with each axis rounded up to a power "

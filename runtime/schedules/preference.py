@@ -83,7 +83,11 @@ def _kernel(wish: Preference, workload: Workload) -> KernelConfig:
     while growing := [name for name in sizes if sizes[name] < most[name]]:
         name = min(growing, key=sizes.__getitem__)
         before = workload.largest(workload.blocks(sizes.items()))
-        if workload.largest(workload.blocks((sizes | {name: 2 * sizes[name]}).items())) > max(ceiling, before):
+        after = workload.blocks((sizes | {name: 2 * sizes[name]}).items())
+        is_wide = any(
+            name in parts and after[x] > max(*tiles, workload.least[x]) for x, parts in workload.merged.items()
+        )
+        if is_wide or workload.largest(after) > max(ceiling, before):
             most[name] = sizes[name]
         else:
             sizes[name] *= 2

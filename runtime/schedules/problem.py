@@ -80,9 +80,8 @@ class Layout:
         """Whether TMA can serve the access."""
         inner = self.contiguous
         return (
-            inner in (descriptor.rows, descriptor.columns)
-            and inner is not None
-            and inner not in descriptor.shifted
+            inner is not None
+            and inner in descriptor.inner
             and self._is_describable
             # A store writes whole units of 16 bytes, which must not reach past the row.
             and not (stores and self.shape[inner] * self.dtype.itemsize % 16)

@@ -118,7 +118,8 @@ def _batch_sizes(workload: Workload) -> set[int | str]:
 
     Each would cost a compilation.
     """
-    dense = {a.along[layout.contiguous] for a, layout in workload.accesses if layout.contiguous is not None}
+    along = (a.along[layout.contiguous] for a, layout in workload.accesses if layout.contiguous is not None)
+    dense = set(workload.unmerged(filter(None, along)))
     axes = workload.kernel.axes
     return {axis.extent for axis in axes} - {axis.extent for axis in axes if axis.name in dense or axis.role == "whole"}
 
@@ -132,10 +133,11 @@ def _box(workload: Workload, access: Access, layout: Layout, config: KernelConfi
 
 def _described(access: Access, layout: Layout, slot: int, config: KernelConfig, blocks: Mapping[str, int]) -> Described:
     assert access.tma is not None
-    tiled = [(access.tma.rows, blocks[access.axes[0]]), (access.tma.columns, blocks[access.axes[1]])]
-    (outer, height), (inner, width) = tiled if layout.contiguous == access.tma.columns else tiled[::-1]
-    order = [*(at for at in range(len(layout.shape)) if at not in (outer, inner)), outer, inner]
+    rows, columns, (outer_rows, outer_columns) = access.tma.rows, access.tma.columns, access.tma.outer
+    tiled = [*outer_rows, *outer_columns, *((rows, columns) if layout.contiguous == columns else (columns, rows))]
+    order = [*(at for at in range(len(layout.shape)) if at not in tiled), *tiled]
+    *heights, width = (blocks[name] for at in tiled if (name := access.along[at]))
     strides = [s if isinstance(s := layout.strides[at], int) and layout.shape[at] > 1 else 16 for at in order[:-1]]
     width //= 2 if access.kind == "write" and config.tma == "halves" else 1
-    block = (*[1] * (len(order) - 2), height, width)
+    block = (*[1] * (len(order) - len(tiled)), *heights, width)
     return Described(slot, layout.dtype, tuple(layout.shape[at] for at in order), (*strides, 1), block)

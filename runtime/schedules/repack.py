@@ -32,13 +32,12 @@ def repackable(workload: Workload, read_only: Set[str]) -> list[tuple[str, int]]
         if (
             tma is None
             or access.tensor not in read_only
-            or grid <= set(access.along)
+            or grid <= set(workload.unmerged(filter(None, access.along)))
             or expanded
             or not layout.elements
         ):
             continue
-        choices = [at for at in (tma.columns, tma.rows) if at not in tma.shifted]
-        choices = [at for at in choices if access.along[at] in strict] or choices
+        choices = [at for at in tma.inner if access.along[at] in strict] or tma.inner
         choices = [at for at in choices if access.along[at] not in by_lanes] or choices
         if choices and not (
             layout.contiguous in choices and layout.suits(tma, stores=False) and layout.has_rows_on_sectors

@@ -1,7 +1,7 @@
 """The configurations that one kernel admits: tile sizes, with the sensible warps, stages and access for each."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
@@ -28,21 +28,46 @@ _FEWEST_REGISTERS = 128
 def grow(workload: Workload, score: Callable[[Sizes], list[tuple[float, T]]]) -> list[tuple[float, T]]:
     """A beam search. From the smallest tile, each step doubles one axis of the tiles that scored best."""
     choices = {name: _choices(workload, name) for name in workload.free}
-    level = [tuple((name, sizes[0]) for name, sizes in choices.items())]
+    level = _seeds(workload, tuple((name, sizes[0]) for name, sizes in choices.items()), choices)
+    widest = {name: max(_limits(workload, name)[1], workload.blocks(level[0])[name]) for name in workload.merged}
     ceiling = min(max(_LARGEST_TILE, workload.largest(workload.blocks(level[0]))), MOST_ELEMENTS)
     found: list[tuple[float, T]] = []
     while level:
         scored = {sizes: score(sizes) for sizes in level}
         found += (item for items in scored.values() for item in items)
         best = sorted(scored, key=lambda sizes: min((time for time, _ in scored[sizes]), default=math.inf))[:_BEAM]
-        larger = dict.fromkeys(
-            (*sizes[:at], (name, choices[name][choices[name].index(size) + 1]), *sizes[at + 1 :])
-            for sizes in best
-            for at, (name, size) in enumerate(sizes)
-            if size != choices[name][-1]
-        )
-        level = [sizes for sizes in larger if workload.largest(workload.blocks(sizes)) <= ceiling]
+        larger = {new: workload.blocks(new) for sizes in best for new in _steps(sizes, workload.free, choices)}
+        level = [
+            sizes
+            for sizes, blocks in larger.items()
+            if workload.largest(blocks) <= ceiling and all(blocks[name] <= most for name, most in widest.items())
+        ]
     return found
+
+
+def _steps(sizes: Sizes, names: Container[str], choices: dict[str, list[int]]) -> list[Sizes]:
+    """Each way to give one of these axes its next size."""
+    return [
+        (*sizes[:at], (name, choices[name][choices[name].index(size) + 1]), *sizes[at + 1 :])
+        for at, (name, size) in enumerate(sizes)
+        if name in names and size != choices[name][-1]
+    ]
+
+
+def _seeds(workload: Workload, least: Sizes, choices: dict[str, list[int]]) -> list[Sizes]:
+    """The smallest tiles. A merged axis reaches its least size in any way that its parts allow."""
+    seeds = [least]
+    for name, parts in workload.merged.items():
+        short, seeds = seeds, []
+        while short:
+            sizes = short.pop(0)
+            known = workload.blocks(sizes) | dict(sizes)
+            steps = _steps(sizes, parts, choices)
+            if steps and math.prod(known[part] for part in parts) < _limits(workload, name)[0]:
+                short += [step for step in steps if step not in short]
+            elif sizes not in seeds:
+                seeds.append(sizes)
+    return seeds
 
 
 def best_variant(workload: Workload) -> tuple[float, KernelConfig]:
@@ -90,14 +115,22 @@ def _registers(warps: int) -> int:
 
 
 def _choices(workload: Workload, name: str) -> list[int]:
-    least, most = workload.least[name], next_power_of_two(workload.extents[name])
     if allowed := workload.kernel.tuning.get(name):
-        return sorted({max(size, least) for size in allowed})
+        return sorted({max(size, workload.least[name]) for size in allowed})
+    least, most = _limits(workload, name)
+    return [size for power in range(MOST_ELEMENTS.bit_length()) if least <= (size := 2**power) <= most]
+
+
+def _limits(workload: Workload, name: str) -> tuple[int, int]:
+    """The least and the greatest tile size that are worth trying."""
+    least, most = workload.least[name], next_power_of_two(workload.extents[name])
+    if name in workload.merged:
+        most = math.prod(max(next_power_of_two(workload.extents[x]), workload.least[x]) for x in workload.merged[name])
     if any(name in (dot.rows, dot.columns, dot.inner) for dot, _ in workload.dots):
         least, most = max(least, 16), min(most, _LARGEST_DOT_SIDE)
     if any(name == dot.inner and workload.is_by_lanes(dot, dtype) for dot, dtype in workload.dots):
         most = min(most, 32)  # Such a product is unrolled, and a long one takes many seconds to compile.
-    return [size for power in range(MOST_ELEMENTS.bit_length()) if least <= (size := 2**power) <= max(least, most)]
+    return least, max(least, most)
 
 
 def _warps(workload: Workload, model: Model) -> list[int]:

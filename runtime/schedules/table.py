@@ -45,7 +45,7 @@ class Axis:
 
     name: str
     extent: Size
-    role: Literal["grid", "loop", "whole", "tail"]
+    role: Literal["grid", "loop", "whole", "tail", "merged"]
     size: Size | None = None
     parent: str | None = None
     """The axis whose tile it subdivides."""
@@ -59,6 +59,8 @@ class Axis:
     """A constant, without which `bounds` do not apply."""
     tail: str | None = None
     """An axis with smaller tiles, one of which the program takes with each of this axis's."""
+    parts: tuple[str, ...] = ()
+    """The axes that a `merged` one stands for. Its extent and its tile size are the products of theirs."""
 
     @property
     def is_free(self) -> bool:
@@ -75,7 +77,15 @@ class Descriptor:
     name: str
     rows: int
     columns: int
+    outer: tuple[tuple[int, ...], tuple[int, ...]] = ((), ())
+    """Where the rows or the columns are a merged axis, the dimensions of all its parts but the last."""
     shifted: tuple[int, ...] = ()
+
+    @property
+    def inner(self) -> list[int]:
+        """The dimensions along which the tensor may be contiguous, the columns first."""
+        sides = ((self.columns, self.outer[1]), (self.rows, self.outer[0]))
+        return [at for at, outer in sides if not outer and at not in self.shifted]
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +106,7 @@ class Dot:
     columns: str
     inner: str
     dtype: Callable[[Any], Any]
+    batch: tuple[str, ...] = ()
     precision: Callable[[Any], str | None] | None = None
     loops: tuple[str, ...] = ()
     fast: Callable[[Any], bool] | None = None

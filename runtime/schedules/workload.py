@@ -30,6 +30,8 @@ class Workload:
         self.axes = {axis.name: axis for axis in kernel.axes}
         self.free = [axis.name for axis in kernel.axes if axis.is_free]
         self.extents = {axis.name: problem.size(axis.extent) for axis in kernel.axes} | dict(extents)
+        self.merged = {axis.name: axis.parts for axis in kernel.axes if axis.parts}
+        self.extents |= {name: math.prod(self.extents[part] for part in parts) for name, parts in self.merged.items()}
         self.accesses = [(a, layout) for a in kernel.accesses if (layout := problem.layouts[a.tensor])]
         self.dots: list[tuple[Dot, torch.dtype]] = [
             (dot, as_torch(dot.dtype(problem.of)) or torch.float32) for dot in kernel.dots
@@ -48,12 +50,22 @@ class Workload:
         for name, tail in self._tails.items():
             self.least[tail] = max(self.least[tail], _LEAST_TAIL)
             self.least[name] = 2 * self.least[tail]
-        self._fixed = {a.name: self._fixed_size(a) for a in kernel.axes if not a.is_free and a.role != "tail"}
+        fixed = (axis for axis in kernel.axes if not axis.is_free and axis.role not in ("tail", "merged"))
+        self._fixed = {axis.name: self._fixed_size(axis) for axis in fixed}
 
     def blocks(self, sizes: Iterable[tuple[str, int]]) -> dict[str, int]:
         """The tile size of each axis, given those of the free ones. A tail that has none given is half its tile."""
         blocks = self._fixed | {name: max(size, self.least[name]) for name, size in sizes}
+        for name, parts in self.merged.items():
+            free = [part for part in parts if part in self.free]
+            while free and math.prod(blocks[part] for part in parts) < self.least[name]:
+                blocks[free[0]] *= 2
+        blocks |= {name: math.prod(blocks[part] for part in parts) for name, parts in self.merged.items()}
         return {tail: blocks[name] // 2 for name, tail in self._tails.items()} | blocks
+
+    def unmerged(self, names: Iterable[str]) -> list[str]:
+        """With the parts of each merged axis in its place."""
+        return [part for name in names for part in self.merged.get(name, (name,))]
 
     def with_tail(self, sizes: Sizes, fraction: int) -> Sizes:
         """The sizes of the free axes, and of a tail that is so many times narrower than its tile."""
@@ -73,6 +85,8 @@ class Workload:
     def is_even(self, name: str, blocks: Blocks) -> bool:
         """Whether all tiles along an axis are full."""
         axis = self.axes[name]
+        if axis.parts:
+            return all(self.is_even(part, blocks) for part in axis.parts)
         bounds = axis.bounds if axis.bounded_if is None or self.problem.known[axis.bounded_if] else ()
         ends = [size for other in bounds for size in (self.extents[other], blocks[other])]
         return self.extents[name] > 0 and all(end % blocks[name] == 0 for end in (self.extents[name], *ends))

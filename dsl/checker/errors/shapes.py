@@ -222,26 +222,29 @@ def empty_tile(span: Span) -> Rejected:
     return reject(Code.BAD_AXIS, message, span, help="use `zeros`, or name dimensions to make a tensor")
 
 
-def dot_rank(operand: ir.Expr) -> Rejected:
-    help = (
-        "for a product with a vector, write `(a * v).sum(k)`"
-        if len(operand.axes) < 2
-        else "loop over the others with `0..B`"
-    )
-    message = "`dot` takes tiles of two axes"
-    return reject(Code.BAD_DOT, message, operand.span, f"this has the axes {_axes(operand.axes)}", help=help)
-
-
 def dot_axes(left: ir.Expr, right: ir.Expr, span: Span) -> Rejected:
-    shared = left.axes & right.axes
-    help = (
-        "`.twin()` gives a second axis over the same positions"
-        if shared
-        else "index both with the same axis: each `whole` is a new one"
-    )
+    shared = [axis.name for axis in sorted(left.axes & right.axes)]
+    if not left.axes or not right.axes:
+        help = "to multiply by a scalar, write `*`"
+    elif not shared:
+        help = "index both with the same axis: each `whole` is a new one"
+    else:
+        help = (
+            f"`over = [{', '.join(shared)}]` contracts them all, and `over = {shared[-1]}` leaves the rest as a batch; "
+            "`.twin()` gives a second axis over the same positions"
+        )
     labels = (mark(side.span, f"this has the axes {_axes(side.axes)}") for side in (left, right))
-    message = f"`dot` contracts the one axis that its operands share, but these share {'both' if shared else 'none'}"
+    message = f"`dot` contracts the one axis that its operands share, but these share {len(shared) or 'none'}"
     return reject(Code.BAD_DOT, message, span, "", *labels, help=help)
+
+
+def contracted_twice(axis: Symbol, span: Span, first: Span) -> Rejected:
+    message = f"`over` names the axis `{axis.name}` twice"
+    return reject(Code.BAD_DOT, message, span, "", mark(first, "first here"), help="name each axis once")
+
+
+def nothing_contracted(span: Span) -> Rejected:
+    return reject(Code.BAD_DOT, "`over` names no axis", span, help="for a product with no sum, write `x * y`")
 
 
 def bad_tile_size(size: int, span: Span) -> Rejected:
