@@ -115,6 +115,14 @@ class TermTuple(Spanned):
     items: tuple[Term, ...]
 
 
+class TermFn(Spanned):
+    """`impl Fn(A, B) -> R`. `trait` is the `Fn`."""
+
+    trait: Name
+    params: tuple[Term, ...]
+    result: Term | None
+
+
 class Pack(Spanned):
     """`..B` in a shape: in a `TermShape`, or in an `Array` such as that of `empty::<T>([..B, N])`."""
 
@@ -128,7 +136,7 @@ class GenericArg(Spanned):
     value: Term
 
 
-Term = IntLiteral | BoolLiteral | TermName | TermCall | TermBinary | TermReference | TermShape | TermTuple
+Term = IntLiteral | BoolLiteral | TermName | TermCall | TermBinary | TermReference | TermShape | TermTuple | TermFn
 
 # Patterns.
 
@@ -268,9 +276,22 @@ class If(Spanned):
     otherwise: Block | If | None
 
 
+class ClosureParam(Spanned):
+    pattern: NamePattern
+    type: Term | None
+
+
+class Closure(Spanned):
+    """`|x, y| body`, or `|x: f32| -> f32 { .. }`."""
+
+    params: tuple[ClosureParam, ...]
+    result: Term | None
+    body: Expr
+
+
 Literals = IntLiteral | FloatLiteral | BoolLiteral | StringLiteral | NoneLiteral
 Operation = Unary | Binary | IsNone | Cast | Range | Call | MacroCall | Member | Index
-Expr = Literals | Operation | Path | Tuple | Array | Block | Unsafe | If
+Expr = Literals | Operation | Path | Tuple | Array | Block | Unsafe | If | Closure
 
 # Statements. A span includes the `;`.
 

@@ -49,6 +49,8 @@ class HostExpressions:
                 return call("scalars.lowest" if which == "MIN" else "scalars.highest", self.type(node.elem))
             case ir.Var(symbol):
                 return Code(self.names[symbol])
+            case ir.Pack(size):
+                return Code(f"{self.size(size, node)}_shape")
             case ir.Size(size):
                 may_wrap = size.constant is None and any(abs(coefficient) > 2**32 for _, coefficient in size.terms)
                 return self._fitted(self.size(size, node), Prim.USIZE) if may_wrap else self.size(size, node)

@@ -8,6 +8,7 @@ from tgc.dsl import ir
 from tgc.dsl.checker import (
     access,
     builtins,
+    closures,
     coercion,
     control,
     literals,
@@ -32,6 +33,10 @@ from tgc.grammar import Label, syntax
 class BodyChecker(Context):
     def precise(self, node: syntax.Expr, hint: Type | None = None) -> ir.Expr:
         match node:
+            case syntax.Closure():
+                raise closures.as_value(self, node)
+            case syntax.Path() | syntax.If() if closures.is_given_by(self, node):
+                raise closures.as_value(self, node)
             case syntax.Path():
                 return path(self, node, hint)
             case syntax.IntLiteral() | syntax.FloatLiteral():
@@ -51,7 +56,7 @@ class BodyChecker(Context):
             case syntax.Index():
                 return self._index(node)
             case syntax.Call():
-                return builtins.call(self, node, hint)
+                return closures.call(self, node) or builtins.call(self, node, hint)
             case syntax.Cast():
                 return operators.cast(self, node)
             case syntax.Unary():
@@ -81,6 +86,8 @@ class BodyChecker(Context):
 
     def statement(self, node: syntax.Statement) -> bool:
         match node:
+            case syntax.Let() if closures.is_closure(self, node.value):
+                closures.let(self, node)
             case syntax.Let():
                 statements.let(self, node)
             case syntax.Assign():

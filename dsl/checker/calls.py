@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tgc.dsl import ir
-from tgc.dsl.checker import constants, headers, literals, ownership, sizes, tensors, terms
+from tgc.dsl.checker import closures, constants, headers, literals, ownership, sizes, tensors, terms
 from tgc.dsl.checker.arguments import Invocation
 from tgc.dsl.checker.coercion import same_shape
 from tgc.dsl.checker.context import Context, plain
@@ -12,13 +12,13 @@ from tgc.dsl.checker.errors import Rejected
 from tgc.dsl.checker.errors import calls as errors
 from tgc.dsl.checker.instance import Instance
 from tgc.dsl.checker.literals import Flex
-from tgc.dsl.checker.scope import Callee, Obligation, Signature
+from tgc.dsl.checker.scope import Callee, Obligation, PlacementReason, Signature
 from tgc.dsl.checker.structure import borrows, has_effect, is_numeric, is_scalar, is_trivial, needs, parts, symbols_in
 from tgc.dsl.checker.unification import Unifier
 from tgc.dsl.core.dims import dim
 from tgc.dsl.core.elements import FLOATING, Prim, TypeVar, possible
 from tgc.dsl.core.symbols import Symbol
-from tgc.dsl.core.types import USIZE, Axis, Block, Option, Plain, Tensor, Tile, Tuple, Type, with_axes
+from tgc.dsl.core.types import USIZE, Axis, Block, Fn, Index, Option, Plain, Tensor, Tile, Tuple, Type, with_axes
 from tgc.dsl.ir import build
 from tgc.grammar import Label, Span, syntax
 
@@ -46,10 +46,9 @@ def signature_of(cx: Context, callee: Callee, span: Span) -> Signature:
 
 def applies_elementwise(callee: Callee) -> bool:
     signature, usage = callee.signature, callee.usage
-    if signature is None or usage.host or usage.device or usage.loops:
+    if signature is None or usage.host or usage.loops or usage.rigid or (usage.pointers and usage.device):
         return False
-    results = [part for part in parts(signature.result) if not isinstance(part, Tuple)]
-    return all(map(is_scalar, results)) and not any(borrows(param.type) for param in signature.params)
+    return all(is_scalar(part) for part in parts(signature.result) if not isinstance(part, Tuple))
 
 
 def invoke(
@@ -60,18 +59,22 @@ def invoke(
     _place(cx, callee, span)
     params = {param.symbol.name: param for param in signature.params}
     unifier = Unifier(cx, callee, signature.generics, instance)
-    values = _inferring(cx, unifier, {params[name]: node for name, node in written.items()})
+    nodes = {params[name]: node for name, node in written.items()}
+    values = _inferring(cx, unifier, nodes)
     _complete(cx, unifier, signature, span)
     for need in signature.obligations:
         shown = {symbol.name: dim(symbol).substitute(instance.sizes) for symbol in sorted(need.claim.symbols())}
         reason = f"in `{callee.symbol.name}`, {need.reason}"
         sizes.require(cx, Obligation(need.claim.substitute(instance.sizes), reason, span), shown, need.span)
+    for param, node in nodes.items():
+        if isinstance(param.type, Fn) and values[param] is None:
+            values[param] = _closure(cx, param, node, instance.type(param.type))
     args = {param: _argument(cx, callee, instance, param, values[param], written) for param in values}
     ownership.transfer(cx, [(value, instance.type(param.type)) for param, value in args.items()])
     result = terms.instantiated(instance, signature.result, span)
     if applies_elementwise(callee):
         result = with_axes(result, frozenset().union(*(value.axes for value in args.values())))
-    elif is_numeric(result) and any(borrows(param.type) for param in signature.params):
+    if is_numeric(result) and any(borrows(param.type) for param in signature.params):
         result = with_axes(result, cx.guard_axes)
     with cx.block() as before:
         node = _assembled(cx, callee, signature, instance, args, result, span)
@@ -92,6 +95,8 @@ def _place(cx: Context, callee: Callee, span: Span) -> None:
         cx.on_device(what, span)
         cx.usage.free_axes |= usage.free_axes
     cx.usage.loops |= usage.loops
+    if (usage.loops or usage.rigid) and not cx.usage.rigid:
+        cx.usage.rigid = PlacementReason(f"a call of {what}, which does not apply element by element", span)
 
 
 def _inferring(
@@ -105,13 +110,43 @@ def _inferring(
     }
     for param in sorted(written, key=flexes.__getitem__):
         node = written[param]
-        if isinstance(node, syntax.NoneLiteral) and isinstance(param.type, Option):
+        if isinstance(param.type, Fn) or (isinstance(node, syntax.NoneLiteral) and isinstance(param.type, Option)):
             continue
         value = node if isinstance(node, ir.Expr) else cx.precise(node, _hint(unifier, param.type, flexes[param]))
         values[param] = value
         unifier.meet(param, value)
         _settle_parameter(cx, unifier.callee, instance, param, value)
+    for param, node in written.items():
+        if isinstance(param.type, Fn) and (wanted := _deciding(cx, unifier, param.type, node)):
+            values[param] = value = _closure(cx, param, node, wanted)
+            unifier.meet(param, value)
     return values
+
+
+def _deciding(cx: Context, unifier: Unifier, declared: Fn, node: syntax.Expr | ir.Expr) -> Fn | None:
+    """The type to check a closure against now, if generics wait for it. Any other is checked once all are known."""
+    unifier.solve_sizes()
+    unknown = {*unifier.unknown, *(unifier.callee.usage.dimensions - unifier.instance.values.keys())}
+
+    def known(type: Type) -> Type:
+        if isinstance(type, Tuple):
+            return Tuple(tuple(map(known, type.items)))
+        return closures.OPEN if symbols_in(type) & unknown else unifier.instance.type(type)
+
+    wanted = Fn(tuple(map(known, declared.params)), known(declared.result))
+    defaults = {symbol for symbol, generic in unifier.generics.items() if generic.default}
+    waits = any(symbols_in(type) & unknown & defaults for type in declared.params)
+    typed = isinstance(node, syntax.Closure) and all(param.type for param in node.params)
+    is_named = isinstance(node, syntax.Path) and closures.variable(cx, node)
+    return wanted if symbols_in(declared) & unknown and (typed or is_named or not waits) else None
+
+
+def _closure(cx: Context, param: ir.Param, node: syntax.Expr | ir.Expr, wanted: Type) -> ir.Expr:
+    assert isinstance(wanted, Fn)
+    because = Label(param.span, "the parameter is declared here")
+    if isinstance(node, ir.Expr):
+        return cx.coerce(node, wanted, because)
+    return closures.argument(cx, node, wanted, param.symbol.name, because)
 
 
 def _hint(unifier: Unifier, type: Type, flex: Flex) -> Type | None:
@@ -184,9 +219,10 @@ def _argument(
     if param.symbol in callee.usage.dimensions:
         cx.coerce(value, wanted)
         return instance.values[param.symbol]
-    if is_scalar(wanted) and isinstance(wanted, Tile) and applies_elementwise(callee) and not param.const:
-        wanted = cx.elementwise(wanted.elem, [plain(value)])
-    elif is_scalar(param.type) and not param.const and plain(value).axes:
+    if isinstance(wanted, Fn):
+        return closures.require(cx, value, wanted, Label(param.span, "the parameter is declared here"))
+    takes_one = (is_scalar(param.type) or isinstance(param.type, Index)) and not param.const
+    if takes_one and plain(value).axes and not applies_elementwise(callee):
         raise errors.tile_for_scalar(callee.symbol, param, plain(value))
     if param.broadcast:
         value = _broadcast(cx, value, wanted)
@@ -198,6 +234,8 @@ def _argument(
         because = Label(
             instance.origins[clash], f"this makes `{clash.name}` of `{callee.symbol.name}` equal to `{known}`"
         )
+    if takes_one and applies_elementwise(callee):
+        return closures.each_element(cx, value, wanted, because)
     return cx.coerce(value, wanted, because)
 
 

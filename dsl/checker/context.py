@@ -275,4 +275,6 @@ def plain(value: ir.Expr) -> ir.Expr:
             return ir.Var(symbol, type=USIZE, span=value.span)
         case ir.AxisQuery(query, axis, type=Index()):
             return ir.AxisQuery(query, axis, type=USIZE, span=value.span)
+        case ir.Invoke(function, args, type=Index()):
+            return ir.Invoke(function, args, type=USIZE, span=value.span)
     return value

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tgc.dsl import ir
-from tgc.dsl.checker import attributes, control, limits, patterns, solving, statements
+from tgc.dsl.checker import attributes, closures, control, limits, patterns, solving, statements
 from tgc.dsl.checker.autocast import check_autocast
 from tgc.dsl.checker.body import BodyChecker
 from tgc.dsl.checker.context import Context, InferenceState
@@ -11,7 +11,7 @@ from tgc.dsl.checker.errors import flow, items
 from tgc.dsl.checker.scope import Callee, Namespace, PlacementReason, Signature, Variable
 from tgc.dsl.checker.signatures import signature
 from tgc.dsl.checker.structure import borrows, erased, is_integer
-from tgc.dsl.core.types import UNIT, Borrow, Plain, Tensor, Tile, Type, unwrapped
+from tgc.dsl.core.types import UNIT, Borrow, Fn, Plain, Tensor, Tile, Type, unwrapped
 from tgc.grammar import syntax
 
 
@@ -36,6 +36,9 @@ def _check(cx: Context, callee: Callee, root: bool) -> None:
     marks = cx.attempt(attributes.by_name, node.attributes, ["autocast", "backward"], "this function") or {}
     with cx.block() as body:
         cx.attempt(_extern if node.extern else check_body, cx, node)
+    closures.note_rigidity(cx, body)
+    if checked:
+        cx.attempt(closures.require_plain_skeleton, node, checked)
     placement = cx.attempt(_placement, cx, node, in_signature)
     if checked is None or placement is None or cx.failures:
         return
@@ -104,7 +107,7 @@ def _is_exported(cx: Context, checked: Signature, placement: ir.Placement, name:
             cx.diagnostics.append(items.helper_not_exported(name, cx.usage.device))
         return False
     awkward = next((param for param in checked.params if not python_can_give(param.type)), None)
-    if awkward and placement is ir.Placement.HOST:
+    if awkward and placement is ir.Placement.HOST and not any(isinstance(p.type, Fn) for p in checked.params):
         cx.diagnostics.append(items.not_exported(name, awkward, owned=Borrow.OWNED in borrows(awkward.type)))
     return awkward is None and all(generic.kind is not ir.GenericKind.AXIS for generic in checked.generics)
 

@@ -132,6 +132,8 @@ def _transfers(cx: Context, value: ir.Expr, type: Type) -> list[Transfer]:
             return _together(cx, zip(items, type.items, strict=True))
         case ir.View(op, tensor) if op != "clone":
             return _transfers(cx, tensor, type)
+        case ir.Closure(args=captured):
+            return [each for held in captured for each in _transfers(cx, held, held.type)]
         case ir.Block(_, inner):
             return _of_arm(cx, inner, type)
         case ir.Field(of):

@@ -8,7 +8,7 @@ from tgc.dsl.checker.errors import items
 from tgc.dsl.checker.functions import check_function
 from tgc.dsl.checker.gradients import with_backward
 from tgc.dsl.checker.modules import Workspace
-from tgc.dsl.checker.resolution import last_name
+from tgc.dsl.checker.resolution import function_names
 from tgc.dsl.checker.scope import Callee
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.pointers import functions as pointers
@@ -40,25 +40,17 @@ class _Checker:
             callee = next((each for each in callees if each not in self._started), None)
             if callee:
                 self._started.add(callee)
-                stack.append((callee, self._named_in(callee, callee.node.body)))
+                stack.append((callee, self._named_in(callee, *callee.node.params, callee.node.body)))
             else:
                 stack.pop()
                 if caller:
                     self._check_one(caller)
 
-    def _named_in(self, owner: Callee, node: syntax.Spanned | None) -> Iterator[Callee]:
-        """The functions that `node` calls, or hands to `scan` or `#[backward]`."""
+    def _named_in(self, owner: Callee, *nodes: syntax.Spanned | None) -> Iterator[Callee]:
+        """The functions that `nodes` call, or hand to another or to `#[backward]`."""
         module = self._workspace.homes[owner]
-        for part in syntax.walk(node) if node else ():
-            if isinstance(part, syntax.Call):
-                scans = last_name(part.callee) in ("scan", "associative_scan", "reduce")
-                paths = [part.callee, *(arg.value for arg in part.args if scans)]
-            elif isinstance(part, syntax.Attribute):
-                paths = [arg.value for arg in part.args]
-            else:
-                continue
-            bindings = (module.lookup(path.segments[0].text) for path in paths if isinstance(path, syntax.Path))
-            yield from (binding for binding in bindings if isinstance(binding, Callee))
+        found = (module.lookup(name) for name in function_names(owner.node, filter(None, nodes), module.names()))
+        return (binding for binding in found if isinstance(binding, Callee))
 
     def _check_one(self, callee: Callee) -> None:
         module, marks = self._workspace.homes[callee], {each.name.text: each for each in callee.node.attributes}
@@ -89,7 +81,8 @@ class _Checker:
         unsound = [callee for callee in self._finished if callee.function is None]
         for callee in unsound:
             unsound += callers.pop(callee, ())
-        return {callee.symbol: callee.function for callee in callers if callee.function}
+        sound = [each for callee in callers for each in (*callee.usage.closures, callee.function) if each]
+        return {function.symbol: function for function in sound}
 
 
 def _require_ordinary(name: syntax.Name) -> None:

@@ -1,6 +1,7 @@
 """Finds the binding behind each bare name of a function, by Rust's rules of scope."""
 
 from collections import ChainMap
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -26,9 +27,32 @@ class Scopes:
 def resolve(function: s.Function) -> Scopes:
     scopes = Scopes()
     declared: list[s.Generic | s.Param] = [*function.generics, *function.params]
-    if function.body:
-        _visit(function.body, ChainMap({node.name.text: node for node in declared}), scopes)
+    for part in filter(None, [*(param.default for param in function.params), function.body]):
+        _visit(part, ChainMap({node.name.text: node for node in declared}), scopes)
     return scopes
+
+
+def function_names(function: s.Function, parts: Iterable[s.Spanned], items: Container[str]) -> list[str]:
+    """Those of `items` that these parts of `function` name. Any variable hides a value, and a closure a callee."""
+    nodes = [node for part in parts for node in s.walk(part)]
+    callees = {node.callee for node in nodes if isinstance(node, s.Call)}
+    paths = [node for node in nodes if isinstance(node, s.Path) and node.segments[0].text in items]
+    scopes = resolve(function) if paths else Scopes()
+
+    def is_closure(node: s.Spanned | None) -> bool:
+        while isinstance(node, s.Path | s.NamePattern):
+            node = scopes.binding.get(node) or next(iter(scopes.values.get(node, ())), None)
+        return isinstance(node, s.Closure) or (isinstance(node, s.Param) and isinstance(node.type, s.TermFn))
+
+    hidden = {path for path in paths if (is_closure(path) if path in callees else path in scopes.binding)}
+    return [path.segments[0].text for path in paths if path not in hidden]
+
+
+def free_names(closure: s.Closure) -> list[s.Path]:
+    """The bare names in `closure` that it does not bind."""
+    scopes = Scopes()
+    _visit(closure, ChainMap(), scopes)
+    return [n for n in s.walk(closure) if isinstance(n, s.Path) and plain_name(n) and n not in scopes.binding]
 
 
 def plain_name(node: s.Spanned | None) -> str | None:
@@ -82,6 +106,8 @@ def _visit(node: s.Spanned, visible: ChainMap[str, Binding], scopes: Scopes) -> 
             visible[node.name.text] = node
         case s.ErrorStatement():
             visible.update({name.text: node for name in node.names})
+        case s.Closure():
+            _visit(node.body, visible.new_child({p.pattern.name.text: p.pattern for p in node.params}), scopes)
         case s.For():
             _visit(node.iterable, visible, scopes)
             _visit(node.body, visible.new_child(_bindings(node.pattern)), scopes)

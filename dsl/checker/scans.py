@@ -1,17 +1,18 @@
 """`scan((a, b), n, f)`."""
 
 from tgc.dsl import ir
-from tgc.dsl.checker import calls, ownership, tiles
+from tgc.dsl.checker import calls, closures, ownership, tiles
 from tgc.dsl.checker.arguments import Invocation
 from tgc.dsl.checker.context import Context
 from tgc.dsl.checker.errors import calls as errors
 from tgc.dsl.checker.errors import names, shapes
 from tgc.dsl.checker.instance import Instance
 from tgc.dsl.checker.names import resolve
+from tgc.dsl.checker.resolution import plain_name
 from tgc.dsl.checker.scope import Callee
 from tgc.dsl.core.builtins import ELEMENTWISE
 from tgc.dsl.core.symbols import Symbol
-from tgc.dsl.core.types import Tile, Tuple
+from tgc.dsl.core.types import Fn, Tile, Tuple
 from tgc.dsl.ir import build
 from tgc.grammar import Span, syntax
 
@@ -40,6 +41,9 @@ def scan(cx: Context, call: Invocation) -> ir.Expr:
 
 
 def combining(cx: Context, node: syntax.Expr, scalars: list[Tile]) -> tuple[tuple[Symbol, ...], ir.Block]:
+    name = plain_name(node)
+    if closures.is_closure(cx, node) or (name in ELEMENTWISE and not cx.scopes.lookup(str(name))):
+        return _by_closure(cx, node, scalars)
     callee, span = _callee(cx, node), node.span
     signature = calls.signature_of(cx, callee, span)
     if not calls.applies_elementwise(callee) or len(signature.params) != 2 * len(scalars):
@@ -55,15 +59,29 @@ def combining(cx: Context, node: syntax.Expr, scalars: list[Tile]) -> tuple[tupl
     return symbols, ir.Block(tuple(body), result, type=result.type, span=span)
 
 
+def _by_closure(cx: Context, node: syntax.Expr, scalars: list[Tile]) -> tuple[tuple[Symbol, ...], ir.Block]:
+    span = node.span
+    wanted = Fn(tuple(scalars * 2), Tuple(tuple(scalars)) if len(scalars) > 1 else scalars[0])
+    function = closures.require(cx, closures.argument(cx, node, wanted, "combine"), wanted, None)
+    names = [f"{side}_{at}" for side in ("earlier", "later") for at in range(len(scalars))]
+    if isinstance(node, syntax.Closure):
+        names = [param.pattern.name.text for param in node.params]
+    args = tuple(
+        ir.Var(Symbol(name, span), type=type, span=span) for name, type in zip(names, scalars * 2, strict=True)
+    )
+    with cx.block() as body:
+        value = ir.Invoke(function, args, type=wanted.result, span=span)
+        result = build.tuple_of(build.fields(cx.spill(value, "combined")) if len(scalars) > 1 else [value], span)
+    return tuple(arg.symbol for arg in args), ir.Block(tuple(body), result, type=result.type, span=span)
+
+
 def _unfit(callee: Callee, scalars: list[Tile], span: Span) -> Exception:
     return errors.bad_combine(callee.symbol, [scalar.elem for scalar in scalars], span)
 
 
 def _callee(cx: Context, node: syntax.Expr) -> Callee:
     if not isinstance(node, syntax.Path) or len(node.segments) > 1 or node.generics:
-        raise names.wrong_kind(node.span, "the name of a function")
-    if (name := node.segments[0].text) in ELEMENTWISE and not cx.scopes.lookup(name):
-        raise errors.builtin_as_value(node.span)
+        raise names.wrong_kind(node.span, "a closure, or the name of a function")
     binding = resolve(cx, node.segments[0], "function")
     if not isinstance(binding, Callee):
         raise names.wrong_kind(node.span, "a function", binding)

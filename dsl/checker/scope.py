@@ -98,7 +98,7 @@ class Usage:
     """What a body does, and what it therefore asks of its callers.
 
     `dimensions` are the parameters that it uses as dimensions, `constants` the symbols that it needs at compile time,
-    and `subdivided` the axes that must be parallel.
+    and `subdivided` the axes that must be parallel. `closures` are the functions that its closures have become.
     """
 
     host: PlacementReason | None = None
@@ -106,11 +106,14 @@ class Usage:
     pointers: bool = False
     """Whether it works on blocks."""
     loops: bool = False
+    rigid: PlacementReason | None = None
+    """What keeps it from applying element by element."""
     dimensions: set[Symbol] = field(default_factory=set)
     constants: set[Symbol] = field(default_factory=set)
     subdivided: set[Symbol] = field(default_factory=set)
     free_axes: set[str] = field(default_factory=set)
     callees: "dict[Callee, None]" = field(default_factory=dict)
+    closures: list[ir.Function] = field(default_factory=list)
 
 
 @dataclass(eq=False, slots=True)

@@ -3,15 +3,15 @@
 from dataclasses import replace
 
 from tgc.dsl import ir
-from tgc.dsl.checker import attributes, constants, generics, sizes, terms
+from tgc.dsl.checker import attributes, closures, constants, generics, sizes, terms
 from tgc.dsl.checker.context import AxisInfo, Context
 from tgc.dsl.checker.errors import flow, items
-from tgc.dsl.checker.scope import POISON, Element, Obligation, Signature
+from tgc.dsl.checker.scope import POISON, Element, Obligation, PlacementReason, Signature
 from tgc.dsl.checker.structure import borrows, needs, parts
 from tgc.dsl.core.dims import dim
 from tgc.dsl.core.elements import ANY, TypeVar
 from tgc.dsl.core.prover import Claim
-from tgc.dsl.core.types import UNIT, USIZE, Axis, Borrow, Index, Plain, Tensor, Tile, Type, unwrapped
+from tgc.dsl.core.types import UNIT, USIZE, Axis, Borrow, Fn, Index, Plain, Tensor, Tile, Type, unwrapped
 from tgc.grammar import Label, syntax
 
 
@@ -52,7 +52,7 @@ def _attempt_parameter(cx: Context, node: syntax.Param) -> ir.Param | None:
 
 def _parameter(cx: Context, node: syntax.Param) -> ir.Param:
     generics.require_new(cx, node.name)
-    type = generics.constant_type(cx, node.type) if node.const else cx.type_of(node.type)
+    type = _parameter_type(cx, node)
     marks = attributes.by_name(node.attributes, ["broadcast"], "a parameter")
     broadcast = attributes.flag(marks.get("broadcast"))
     inner = unwrapped(type)
@@ -79,9 +79,16 @@ def _parameter(cx: Context, node: syntax.Param) -> ir.Param:
     return ir.Param(symbol, type, None, node.const, broadcast, span=node.name.span.to(node.type.span))
 
 
+def _parameter_type(cx: Context, node: syntax.Param) -> Type:
+    if isinstance(node.type, syntax.TermFn) and not node.const:
+        return closures.parameter_type(cx, node, node.type)
+    return generics.constant_type(cx, node.type) if node.const else cx.type_of(node.type)
+
+
 def _note_tiles(cx: Context, type: Type, term: syntax.Term) -> None:
     if any(isinstance(part, Axis) or (isinstance(part, Tile) and part.axes) for part in parts(type)):
         cx.on_device(f"a function with the type `{type}` in its signature", term.span)
+        cx.usage.rigid = PlacementReason("axes in its signature", term.span)
 
 
 def _result(cx: Context, term: syntax.Term) -> Type:
@@ -96,12 +103,18 @@ def _with_default(cx: Context, node: syntax.Param, param: ir.Param, params: tupl
     if node.default is None:
         return param
     usage, cx.usage = cx.usage, replace(cx.usage)
+    because = Label(node.type.span, "declared here")
     try:
-        value = constants.default(cx, node.default, param.type, Label(node.type.span, "declared here"))
+        if isinstance(param.type, Fn):
+            value = closures.default(cx, node.default, param.type, node.name.text, because)
+        else:
+            value = constants.default(cx, node.default, param.type, because)
     finally:
         cx.usage = usage
     later = {each.symbol for each in params[params.index(param) :]}
-    if needs(value) & later or (borrows(param.type) and not isinstance(value, ir.Const)):
+    if needs(value) & later or (
+        borrows(param.type) and not isinstance(value, ir.Const) and not isinstance(value.type, Fn)
+    ):
         raise items.complex_default(node.default.span)
     return replace(param, default=value)
 

@@ -16,7 +16,7 @@ from tgc.dsl.checker.errors import items, shapes
 from tgc.dsl.checker.scope import Obligation
 from tgc.dsl.core.dims import Atom, Dim, Opaque, combine, dim
 from tgc.dsl.core.prover import Claim, Verdict
-from tgc.dsl.core.types import USIZE, Extent, Index
+from tgc.dsl.core.types import USIZE, Extent, Fn, Index
 from tgc.dsl.ir import build
 from tgc.dsl.ir.evaluate import as_dim
 from tgc.grammar import Span, syntax
@@ -188,9 +188,15 @@ def _magnitude(cx: Context, size: Dim) -> int:
 
 
 def lies_below(cx: Context, value: ir.Expr, limit: Dim) -> bool:
-    """Whether the scalar `value` is provably in `0..limit`."""
-    if isinstance(value.type, Index):
-        return at_most(cx, value.type.extent, limit)
+    """Whether `value` is provably in `0..limit`."""
+    match value:
+        case ir.Expr(type=Index(extent)) | ir.Invoke(ir.Expr(type=Fn(_, Index(extent)))):
+            return at_most(cx, extent, limit)
+        case ir.Var(symbol) if symbol in cx.variables and isinstance(known := cx.variables[symbol].type, Index):
+            if at_most(cx, known.extent, limit):
+                return True
+        case ir.IfValue(_, then, otherwise):
+            return lies_below(cx, then, limit) and lies_below(cx, otherwise, limit)
     if isinstance(value, ir.Var) and value.symbol in cx.limits:
         return at_most(cx, cx.limits[value.symbol], limit)
     size = as_size(cx, value)

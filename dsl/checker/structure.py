@@ -13,6 +13,7 @@ from tgc.dsl.core.types import (
     Block,
     Borrow,
     Descriptor,
+    Fn,
     Index,
     Option,
     Pointers,
@@ -34,7 +35,9 @@ def parts(type: Type) -> Iterator[Type]:
 
 
 def borrows(type: Type) -> set[Borrow]:
-    """How `type` holds tensors. It is empty if it holds none."""
+    """How `type` holds tensors. It is empty if it holds none. A closure may have borrowed any."""
+    if isinstance(type, Fn):
+        return {Borrow.SHARED}
     return {part.borrow for part in parts(type) if isinstance(part, Tensor)}
 
 
@@ -51,6 +54,8 @@ def borrowed(type: Type, borrow: Borrow) -> Type:
 
 
 def erased(type: Type) -> Type:
+    if isinstance(type, Tuple):
+        return Tuple(tuple(map(erased, type.items)))
     return USIZE if isinstance(type, Index) else type
 
 
@@ -79,6 +84,8 @@ def symbols_in(type: Type) -> set[Symbol]:
             found = found.union(elements.symbols(part.elem), *(size.symbols() for size in part.shape))
         elif isinstance(part, Axis | Index):
             found |= part.extent.symbols()
+        elif isinstance(part, Fn):
+            found = found.union(*map(symbols_in, (*part.params, part.result)))
     return found
 
 
@@ -101,6 +108,14 @@ def is_trivial(value: ir.Expr) -> bool:
 
 def has_effect(value: ir.Expr) -> bool:
     return any(isinstance(node, ir.Stmt | ir.Call | ir.Atomic | ir.Fastest) for node in ir.walk(value))
+
+
+def rigid_part(body: object) -> ir.Node | None:
+    """The first node that needs the very axes that it was checked with. A call is judged by its callee."""
+    for node in ir.walk(body):
+        if not isinstance(node, _FLEXIBLE) or (isinstance(node, ir.TensorQuery) and node.query == "needs_grad"):
+            return node
+    return None
 
 
 def is_harmless(value: ir.Expr) -> bool:
@@ -128,3 +143,8 @@ def _is_harmless(node: ir.Node) -> bool:
 ARITHMETIC = (ir.Const, ir.Limit, ir.Size, ir.TypeValue, ir.Tuple, ir.Unary, ir.Binary, ir.Cast, ir.Bitcast, ir.Apply)
 """The nodes that constants are made of."""
 _HARMLESS = (*ARITHMETIC, ir.Var, ir.Field, ir.IsSome, ir.Positions, ir.AxisQuery, ir.Broadcast, ir.Reduce)
+_FLEXIBLE = (
+    *_HARMLESS,
+    *(ir.Let, ir.Assign, ir.Evaluate, ir.If, ir.Unsafe, ir.Assert, ir.Return, ir.Whole, ir.Twin, ir.Block, ir.IfValue),
+    *(ir.Select, ir.Call, ir.Invoke, ir.Access, ir.Load, ir.Cumsum, ir.Rename, ir.TensorQuery, ir.PackShape),
+)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from tgc.dsl import ir
 from tgc.dsl.checker import limits, sizes
 from tgc.dsl.checker.context import Context
-from tgc.dsl.checker.errors import calls, items, names, shapes, values
+from tgc.dsl.checker.errors import calls, closures, items, names, shapes, values
 from tgc.dsl.checker.instance import Instance
 from tgc.dsl.checker.names import resolve
 from tgc.dsl.checker.resolution import plain_name
@@ -43,6 +43,8 @@ def type_of(cx: Context, term: syntax.Term) -> Type:
             return bounded(Tuple(tuple(_part(cx, item) for item in term.items)), term.span)
         case syntax.TermName():
             return _named(cx, term)
+        case syntax.TermFn():
+            raise closures.misplaced_type(term.span)
     raise names.wrong_kind(term.span, "a type")
 
 

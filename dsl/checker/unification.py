@@ -12,11 +12,12 @@ from tgc.dsl.checker.context import Context, plain
 from tgc.dsl.checker.errors import calls, items, shapes
 from tgc.dsl.checker.instance import Instance
 from tgc.dsl.checker.scope import Callee, Obligation
+from tgc.dsl.checker.structure import erased
 from tgc.dsl.core.dims import Dim, dim, manageable, operate
 from tgc.dsl.core.elements import Elem, TypeVar
 from tgc.dsl.core.prover import Claim
 from tgc.dsl.core.symbols import Symbol
-from tgc.dsl.core.types import USIZE, Axis, Block, Extent, Index, Option, Pointers, Tensor, Tile, Tuple, Type
+from tgc.dsl.core.types import USIZE, Axis, Block, Extent, Fn, Index, Option, Pointers, Tensor, Tile, Tuple, Type
 from tgc.dsl.ir import build
 from tgc.grammar import Span
 
@@ -53,8 +54,11 @@ class Unifier:
                 self._equations += [(m, n, value.span) for m, n in zip(asked, given, strict=False)]
             case (Tile(x), Block(_, y)) | (Block(_, x), Tile(y)) | (Pointers(_, x), Tensor(_, y)):
                 self._element(x, y, value.span)
-            case (Axis(a), Axis(b)) | (Index(a), Index(b)):
+            case (Axis(a), Axis(b)) | (Index(a), Index(b) | Axis(b)):
                 self._equations.append((a, b, value.span))
+            case Fn(), Fn():
+                for a, b in (*zip(wanted.params, found.params, strict=False), (wanted.result, found.result)):
+                    self._meet(param, a, erased(b) if isinstance(a, Tile) else b, value)
             case Option(a), Option(b):
                 self._meet(param, a, b, value)
             case Tuple(these), Tuple(those):

@@ -156,13 +156,17 @@ def substitute(elem: Elem, values: Mapping[Symbol, Elem]) -> Elem:
 
 def symbols(elem: Elem) -> set[Symbol]:
     """The generics that `elem` depends on."""
+    return {variable.symbol for variable in variables(elem)}
+
+
+def variables(elem: Elem) -> set[TypeVar]:
     match elem:
-        case TypeVar(symbol):
-            return {symbol}
+        case TypeVar():
+            return {elem}
         case Acc(of):
-            return symbols(of)
+            return variables(of)
         case Promote(left, right):
-            return symbols(left) | symbols(right)
+            return variables(left) | variables(right)
     return set()
 
 

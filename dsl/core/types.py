@@ -144,6 +144,18 @@ class Descriptor:
         return f"a descriptor of {Block(self.shape, self.elem)}"
 
 
+@dataclass(frozen=True, slots=True)
+class Fn:
+    """A closure over scalars and `Index`es. It may read tensors, unless `on_device` is known to be false."""
+
+    params: tuple["Type", ...]
+    result: "Type"
+    on_device: bool = field(default=True, compare=False)
+
+    def __str__(self) -> str:
+        return f"impl Fn({', '.join(map(str, self.params))}) -> {self.result}"
+
+
 class Plain(Enum):
     """The types with no parameter."""
 
@@ -158,7 +170,7 @@ class Plain(Enum):
         return self.value
 
 
-Type = Tile | Tensor | Axis | Index | Softmax | Option | Tuple | Block | Pointers | Descriptor | Plain
+Type = Tile | Tensor | Axis | Index | Softmax | Option | Tuple | Fn | Block | Pointers | Descriptor | Plain
 
 UNIT = Tuple(())
 BOOL = Tile(Prim.BOOL)
@@ -202,6 +214,8 @@ class Substitution:
                 return Option(self.type(of))
             case Tuple(items):
                 return Tuple(tuple(map(self.type, items)))
+            case Fn(params, result):
+                return replace(type, params=tuple(map(self.type, params)), result=self.type(result))
         return type
 
     def _axes(self, axes: frozenset[Symbol]) -> frozenset[Symbol]:

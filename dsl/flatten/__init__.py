@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from tgc.dsl import ir
 from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.flatten.closures import erase_closures
 from tgc.dsl.flatten.limits import nests_too_deeply, oversized, too_deeply_nested
 from tgc.dsl.flatten.normalise import normalise
 from tgc.grammar.diagnostics import Diagnostic
@@ -15,7 +16,8 @@ from tgc.grammar.diagnostics import Diagnostic
 
 def flatten(program: ir.Program) -> tuple[ir.Program, list[Diagnostic]]:
     """A device helper that is inlined nowhere stays, so that it can still be checked."""
-    if refusals := oversized(program):
+    program, refusals = erase_closures(program)
+    if refusals := refusals or oversized(program):
         return replace(program, functions={}), refusals
     flat: dict[Symbol, ir.Function] = {}
     diagnostics: list[Diagnostic] = []

@@ -6,7 +6,7 @@ from functools import partial
 from tgc.dsl import ir
 from tgc.dsl.core import types
 from tgc.dsl.core.symbols import Symbol
-from tgc.dsl.core.types import Axis, Option, Tensor, Tile, Type
+from tgc.dsl.core.types import Axis, Extent, Option, Tensor, Tile, Type
 from tgc.dsl.flatten import jumps
 from tgc.dsl.flatten.instance import Instance, Name
 from tgc.dsl.flatten.specialise import Specialiser
@@ -25,6 +25,8 @@ def inline(cx: Specialiser, flatten: Flatten, call: ir.Call, callee: ir.Function
             assert isinstance(argument.tensor.type, Tensor) and argument.tensor.type.shape is not None
             extents = argument.tensor.type.shape[argument.first : argument.first + argument.count]
             instance.bind_pack(generic.symbol, caller.shape(extents), argument.span)
+        elif isinstance(argument, ir.Pack):
+            instance.bind_pack(generic.symbol, caller.shape((Extent(argument.size, pack=True),)), argument.span)
         else:
             symbols.append(generic.symbol)
             arguments.append(argument)

@@ -63,6 +63,12 @@ def too_deeply_nested(function: ir.Function) -> Diagnostic:
     return Diagnostic("error", "inline-limit", message, function.symbol.origin, help=help)
 
 
+def too_many_copies(call: ir.Call) -> Diagnostic:
+    message = f"copying `{call.callee.name}` for its closures makes the whole program too large"
+    help = "each call that passes a closure becomes a copy of the function: repeat work with a loop"
+    return Diagnostic("error", "inline-limit", message, call.span, help=help)
+
+
 def _refusal(function: ir.Function, call: ir.Call, excess: str) -> Diagnostic:
     message = f"inlining `{call.callee.name}` {excess} `{function.symbol.name}`"
     help = "each call of a helper becomes a copy of its body: repeat work with a loop"

@@ -5,6 +5,7 @@ This name holds the nodes and their traversal. Beside it are `analysis`, `effect
 # ruff: noqa: F403
 
 from tgc.dsl.ir.blocks import *
+from tgc.dsl.ir.closures import *
 from tgc.dsl.ir.expressions import *
 from tgc.dsl.ir.functions import *
 from tgc.dsl.ir.scheduled import *

@@ -4,6 +4,7 @@ Note [Flat form]
 The checker's output holds every node. `tgc.dsl.flatten` reduces it to the form that the safety checks and code
 generation read:
 
+- No closure: see Note [Closures].
 - Only host functions, externs, pointer kernels and exported functions remain. Every other call is inlined, with fresh
   symbols, and all types are those of the instance.
 - No `IfValue`, and no `Block` but the arms of `Fastest` and the `combine` of `Scan`, whose insides are flat as well.
@@ -27,6 +28,7 @@ from tgc.dsl.core.types import Type
 from tgc.dsl.ir.blocks import Launch
 from tgc.dsl.ir.expressions import Expr, Node
 from tgc.dsl.ir.statements import Assert, Body
+from tgc.grammar.source import Span
 
 
 class GenericKind(Enum):
@@ -99,6 +101,14 @@ class Autocast:
     since: tuple[int, int] | None
 
 
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """The call for which a function that takes closures was copied, and the name of the function that holds it."""
+
+    name: str
+    span: Span
+
+
 class Placement(Enum):
     HOST = "host"
     DEVICE = "device"
@@ -133,6 +143,7 @@ class Function(Node):
     autocast: Autocast | None = None
     launch: Launch | None = None
     """The attributes of a pointer kernel."""
+    caller: Caller | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ between the same two tokens, commas aside.
 """
 
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 
 from tgc.grammar import Span, syntax
 from tgc.grammar.format.layout import Break, Doc, LineEndComment
@@ -85,6 +85,15 @@ class Cursor:
     def length_to(self, end: int) -> int:
         """The number of characters in the tokens from here to an offset."""
         return sum(token.span.end - token.span.start for token in self._tokens[self._at : self._index(end)])
+
+    def kind_at(self, offset: int) -> str:
+        """The kind of the first token from an offset on."""
+        return self._tokens[self._index(offset)].kind
+
+    def has_comment(self, start: int, end: int) -> bool:
+        """Whether a comment that is yet to be taken lies between two offsets."""
+        at = bisect_right(self._comments, -end, key=lambda comment: -comment.start)
+        return at < len(self._comments) and self._comments[at].start >= start
 
     def comments(self, *, inline_only: bool = False) -> Doc:
         """The comments before the next token."""

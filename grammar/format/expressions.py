@@ -12,6 +12,8 @@ _LEVELS = ("||", "&&", "== != < <= > >=", "|", "^", "&", "<< >>", "+ -", "* / %"
 _PRECEDENCE = {op: level for level, ops in enumerate(_LEVELS) for op in ops.split()}
 # A list of no more characters, such as `[m, n]`, is not worth breaking.
 _SHORT_LIST = 16
+# The characters that may stand between a call's `(` and the `{` of its last argument, on one line.
+_SHORT_HEAD = 50
 
 _Postfix = s.Call | s.Member | s.Index
 
@@ -63,7 +65,7 @@ class Expressions(ABC):
         parts = [opening, Indent([inner, self.last_comments()]), closing_line, cursor.take_closer()]
         return parts, trailing_comma and not lone
 
-    def separated(self, items: Sequence[s.Spanned], gap: Break) -> tuple[Doc, bool]:
+    def separated(self, items: Sequence[s.Spanned], gap: Doc) -> tuple[Doc, bool]:
         """Items with commas between them, and whether a comma followed the last."""
         docs: list[Doc] = []
         comma = False
@@ -90,6 +92,12 @@ class Expressions(ABC):
                 return [[take() for _ in range(2 * len(segments) - 1)], self._generic_args(args)]
             case s.TermCall():
                 return [self.node(node.callee), self.listed(node.args)]
+            case s.TermFn():
+                return [take(), " ", take(), self.listed(node.params), self.after(" ->", node.result)]
+            case s.Closure():
+                return self._closure(node)
+            case s.ClosureParam():
+                return [self._bare(node.pattern), self.after(":", node.type)]
             case s.TermBinary() | s.Binary():
                 first, *rest = self._operands(node)
                 return Group(first, Indent(rest))
@@ -123,6 +131,16 @@ class Expressions(ABC):
             case _:
                 return self.construct(node)
 
+    def _closure(self, node: s.Closure) -> Doc:
+        cursor = self.cursor
+        if cursor.token.kind == "||":
+            head = cursor.take()
+        else:
+            opening = cursor.take()
+            params, _ = self.separated(node.params, Break.LINE)
+            head = [opening, Group(Indent(params)), cursor.take()]
+        return [head, self.after(" ->", node.result), " ", self.node(node.body)]
+
     def _generic_args(self, args: Sequence[s.GenericArg] | None) -> Doc:
         return "" if args is None else [self.cursor.take_if("::"), self.listed(args)]
 
@@ -147,7 +165,23 @@ class Expressions(ABC):
     def _postfix(self, link: _Postfix) -> Doc:
         if isinstance(link, s.Member):
             return [self.cursor.take(), self.cursor.take(), self._generic_args(link.generics)]
+        if isinstance(link, s.Call) and self._ends_in_block(link):
+            opening = self.cursor.take()
+            args, _ = self.separated(link.args, " ")
+            return [opening, args, self.cursor.take()]
         return self.listed(link.args if isinstance(link, s.Call) else link.indices)
+
+    def _ends_in_block(self, call: s.Call) -> bool:
+        """Whether its last argument is a closure with a block, which may open on the line of a few short ones."""
+        match call.args:
+            case [*others, s.Argument(value=s.Closure(body=s.Block() as body))]:
+                cursor = self.cursor
+                plain = not any(isinstance(part, s.Block | s.Closure) for each in others for part in s.walk(each))
+                commas = cursor.kind_at(body.span.end) != ")"
+                remarks = cursor.has_comment(cursor.token.span.start, body.span.start)
+                remarks |= cursor.has_comment(body.span.end, call.span.end)
+                return plain and not commas and not remarks and cursor.length_to(body.span.start) <= _SHORT_HEAD
+        return False
 
     def _operands(self, node: s.Binary | s.TermBinary) -> list[Doc]:
         """A chain of operators of one precedence, which breaks before each of them or none."""

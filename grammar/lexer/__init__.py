@@ -40,6 +40,7 @@ _PATTERNS = {
 # Taking the usual one space along saves a match.
 _TOKEN = re.compile(" ?(?:" + "|".join(f"(?P<{name}>{pattern})" for name, pattern in _PATTERNS.items()) + ")")
 _LITERALS = {"INT": literals.integer, "FLOAT": literals.floating, "STRING": literals.string}
+_FUNCTION_TRAITS = frozenset({"Fn", "FnMut", "FnOnce"})
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
 _DASHES = dict.fromkeys("\u2212\u2013\u2014", "-")
 _LOOKALIKES = {**_DASHES, "\u00d7": "*", "\u2264": "<=", "\u2265": ">=", "\u2192": "->"}
@@ -76,6 +77,8 @@ class _Lexer:
             if group == "punctuation":
                 self.emit(text, span)
             elif group == "NAME":
+                if text in _FUNCTION_TRAITS and lexed.tokens and lexed.tokens[-1].span.text == "impl":
+                    lexed.tokens[-1] = lexed.tokens[-1]._replace(kind="IMPL")
                 self.emit("PROMOTE" if text == "Promote" and self.follows("as") else "NAME", span, Name(span, text))
             elif group == "SPACE":
                 self.starts_line |= "\n" in text or "\r" in text

@@ -12,9 +12,9 @@ END = "$END"
 # The kind of a token that the lexer has reported. No rule takes it, and the parser adds no second error.
 INVALID = "INVALID"
 
-# Each keyword and punctuation mark, with the name of its terminal. `Promote` is not reserved.
+# Each keyword and punctuation mark, with the name of its terminal. `Promote` and `impl` are not reserved.
 SPELLINGS = {each.pattern.value: each.name for each in LARK.terminals if each.pattern.type == "str"}
-del SPELLINGS["Promote"]
+del SPELLINGS["Promote"], SPELLINGS["impl"]
 KEYWORDS = sorted(spelling for spelling in SPELLINGS if spelling.isalpha())
 
 

@@ -72,6 +72,14 @@ def _array(span: Span, items: Any) -> s.Array:
     return s.Array(span, tuple(map(pack, items or ())))
 
 
+def _closure(span: Span, params: Any, *rest: Any) -> s.Closure:
+    return s.Closure(span, params or (), rest[0] if len(rest) == 2 else None, rest[-1])
+
+
+def _closure_param(span: Span, mutable: Token | None, name: s.Name, type: Any) -> s.ClosureParam:
+    return s.ClosureParam(span, s.NamePattern(span.before().to(name.span), name, bool(mutable)), type)
+
+
 BUILDERS: dict[str, Callable[..., Any]] = {
     # Items.
     "function": _function,
@@ -97,6 +105,7 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "reference": lambda span, mutable, target: s.TermReference(span, bool(mutable), target),
     "shape": lambda span, extents: s.TermShape(span, extents or ()),
     "term_tuple": lambda span, first, rest=None: s.TermTuple(span, _items(first, rest)),
+    "term_fn": lambda span, _, trait, params, result: s.TermFn(span, trait, params or (), result),
     "pack": s.Pack,
     "type_name": lambda span, *segments: s.TermName(span, segments),
     "generic_arg": s.GenericArg,
@@ -119,6 +128,8 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "closed_range": lambda span, start, op, end: s.Range(span, start, end, op.kind == "..="),
     "range_from": lambda span, start: s.Range(span, start, None),
     "range_to": lambda span, op, end: s.Range(span, None, end, op.kind == "..="),
+    "closure": _closure,
+    "closure_param": _closure_param,
     "binary": _binary,
     "unary": lambda span, op, operand: s.Unary(span, op.kind, operand),
     "borrow": lambda span, mutable, operand: s.Unary(span, "&mut" if mutable else "&", operand),

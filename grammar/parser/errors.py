@@ -14,6 +14,7 @@ _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _SEPARATORS = ("in", "for", "while", "fn", "::", ":", "=", ",", ";", "(", "[", "{", ")", "]", ">", "}", "None")
 _COMPARISONS = ("<", ">", "<=", ">=", "==", "!=")
 _DIVISION = "`/` divides integers, rounding toward zero"
+_FUNCTION_TYPE = "a parameter that takes a closure is written `f: impl Fn(f32) -> f32`"
 
 # Advice for a word of another language, where it starts the line of the mistake or stands at it.
 _FOREIGN_WORDS = {
@@ -21,9 +22,11 @@ _FOREIGN_WORDS = {
     "import": "`use file::item;` imports from `file.tg`, and `triton::` needs no import",
     "from": "`use file::item;` imports from `file.tg`, and `triton::` needs no import",
     "elif": "write `else if`",
-    "lambda": "tg has no closures; define a `fn`",
+    "lambda": "a closure is written `|x, y| x + y`",
     "assert": 'write `assert!(condition, "message");`',
     "var": "write `let` or `let mut`",
+    "Fn": _FUNCTION_TYPE,
+    "dyn": _FUNCTION_TYPE,
     "loop": "write `while true { .. }`",
     "match": "tg has no `match`; write `if` and `else if`",
     **dict.fromkeys(("class", "struct", "enum", "impl", "trait", "mod"), "items are `fn`, `const`, `type` and `use`"),
@@ -138,6 +141,8 @@ def _expected(parser: Parser) -> str:
     if accepts("NAME"):
         return "a name"
     kinds = [kind for kind in _SEPARATORS if accepts(kind)]
+    if accepts("|", "->"):
+        return "`,` or `|`"
     if operand := accepts("*"):
         # Whatever could extend an operand is too long a list to be of use.
         kinds = [kind for kind in kinds if kind not in ("::", "(", "[") and not (kind == "=" and accepts("."))]
@@ -151,6 +156,8 @@ def _expected(parser: Parser) -> str:
 def _advice(parser: Parser, tokens: list[Token], at: int) -> str | None:
     kind, previous = tokens[at].kind, tokens[at - 1].kind if at else ""
     first = next((index for index in range(at, 0, -1) if tokens[index].starts_line), 0)
+    if parser.accepts("|", "->"):
+        return "a closure's parameters are names between two `|`, as in `|x, n: usize| x`"
     for token in (tokens[at], tokens[max(at - 1, 0)], *tokens[first : min(first + 2, at)]):
         if token.kind == "NAME" and token.span.text in _FOREIGN_WORDS:
             return _FOREIGN_WORDS[token.span.text]
@@ -175,7 +182,9 @@ def _advice(parser: Parser, tokens: list[Token], at: int) -> str | None:
     if kind == "," and parser.accepts(";"):
         return "a tuple needs its parentheses: `(a, b)`"
     if kind == "fn" and parser.accepts("ERROR_STATEMENT"):
-        return "functions do not nest; move it out"
+        return "functions do not nest; move it out, or write a closure: `let f = |x: f32| x * x;`"
+    if kind in ("fn", "IMPL") and previous in (":", "&"):
+        return _FUNCTION_TYPE
     if kind in _COMPARISONS and parser.accepts("&&"):
         if kind == ">" and tokens[at - 2].kind == "<":
             return "generic arguments in an expression follow `::`, as in `zeros::<f32>(..)`"

@@ -42,6 +42,7 @@ class Code(StrEnum):
     TILE_SIZE = auto()
     BAD_LOOP = auto()
     BAD_BINDING = auto()
+    BAD_CLOSURE = auto()
     GUARDED_ARM = auto()
     WRONG_PLACE = auto()
     IMMUTABLE = auto()

@@ -75,15 +75,10 @@ def axes_not_inferred(owner: str, generics: Sequence[Symbol], candidates: Sequen
     return reject(Code.CANNOT_INFER, message, span, label, mark(first.origin, "declared here"), help=help)
 
 
-def builtin_as_value(span: Span) -> Rejected:
-    help = f"wrap it, as in `fn combine(a: f32, b: f32) -> f32 {{ {span.text}(a, b) }}`"
-    return reject(Code.WRONG_KIND, f"the builtin `{span.text}` can only be called", span, help=help)
-
-
 def tile_for_scalar(callee: Symbol, param: ir.Param, value: ir.Expr) -> Rejected:
     message = f"`{callee.name}` takes a scalar for `{param.symbol.name}`, but this is a `{value.type}`"
     help = (
-        "only a function over scalars, with no loop and no tensor, applies to each element of a tile; "
+        "only a function over scalars, with no loop and no write, applies to each element of a tile; "
         "otherwise declare an `Axis` or a `Tile` parameter"
     )
     return reject(Code.EXTRA_AXIS, message, value.span, "", mark(param.span, "declared here"), help=help)
