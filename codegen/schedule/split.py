@@ -1,7 +1,7 @@
-"""Splitting a loop of sums, maxima or minima among programs: split-K, for any kernel of that form.
+"""Splitting a loop that only accumulates among programs: split-K and split attention, for any kernel of that form.
 
-A first kernel runs a part of the loop and stores its results in a workspace. A second combines the parts in a fixed
-order, and runs all else that the kernel did, once.
+A first kernel runs a part of the loop and stores its results in workspaces. A second combines the parts in a fixed
+order, and runs all else that the kernel did. Where that is further loops that only write, programs share those too.
 """
 
 from dataclasses import replace
@@ -14,6 +14,7 @@ from tgc.dsl.core.elements import possible
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.core.types import Borrow, Extent, Tensor, Tile
 from tgc.dsl.ir import analysis, build
+from tgc.grammar.source import Span
 
 
 def split_loop(kernel: ir.ParFor) -> Strategy | None:
@@ -22,76 +23,149 @@ def split_loop(kernel: ir.ParFor) -> Strategy | None:
         notes.refused("split", kernel, "there is no loop to split")
         return None
     before, loop, after = kernel.body[:at], kernel.body[at], kernel.body[at + 1 :]
-    grid = _grid(kernel)
+    grid, carried = _grid(kernel), analysis.carried(loop)
+    mixes = {made.symbol: made for made in ir.find(before, ir.NewSoftmax) if made.symbol in carried}
     obstacles = {
         "the `par for` is `#[any_tile_size]`": kernel.any_tile_size,
         "a parallel variable has a `range` or `segments`": grid is None,
         "a tensor is written before the first loop ends": any(analysis.writes((before, loop))),
     }
-    if notes.forbids("split", loop, obstacles | _obstacles_in(loop)):
+    if notes.forbids("split", loop, obstacles | _obstacles_in(loop, set(mixes))):
         return None
     assert grid is not None and isinstance(loop, ir.For) and isinstance(loop.over, ir.Tiles)
     types = {a.symbol: a.value.type for a in ir.find(loop.body, ir.Assign) if isinstance(a.value.type, Tile)}
-    sums = {variable: types[variable] for variable in analysis.carried(loop)}
+    sums = {variable: types[variable] for variable in carried if variable not in mixes}
+    held = [tile.axes for tile in sums.values()] + [made.type.axes for made in mixes.values()]
     tiled = {over.symbol for over in kernel.over if isinstance(over, ir.Tiles)}
-    extents = grid | facts.wholes(before)
+    parts = _Parts(grid, facts.wholes(before), loop.span)
+    needed = _needed(before, analysis.used((loop, *mixes.values())).union(*held) - set(carried))
     # A sum in a narrow type rounds or wraps at each step, which parts that are added in 32 bits would not.
     narrow = any(prim.bits < 32 for tile in sums.values() for prim in possible(tile.elem))
-    fitting = all(tiled <= tile.axes <= extents.keys() for tile in sums.values())
+    least = [tile.axes for tile in sums.values()] + [made.type.rows for made in mixes.values()]
+    fitting = all(tiled <= axes for axes in least) and all(axes <= parts.extents.keys() for axes in held)
     obstacles = {
         "the loop accumulates in fewer than 32 bits": narrow,
         "an accumulator lacks a parallel axis, or has one that is neither parallel nor `whole`": not fitting,
+        "the loop needs an accumulator's first value": not analysis.bound(needed).isdisjoint(carried),
     }
     if notes.forbids("split", loop, obstacles):
-        return None
-
-    span = loop.span
-    parts, part, summed = (Symbol(name, span) for name in ("PARTS", "part", "parts"))
-    workspaces, resets, stores, additions = [], [], [], []
-    for variable, tile in sums.items():
-        op = facts.accumulation(loop, variable)
-        assert op is not None
-        indices = [symbol for symbol in extents if symbol in grid or symbol in tile.axes]
-        shape = tuple(map(Extent, (dim(parts), *(extents[symbol] for symbol in indices))))
-        workspace = Workspace(variable.fresh(f"{variable.name}_parts"), Tensor(shape, tile.elem, Borrow.OWNED))
-        rest = [build.positions(s, span) if s in tile.axes else build.usize(s, span) for s in indices]
-        own = ir.Var(variable, type=tile, span=span)
-        stored = _access(workspace, [build.positions(summed, span), *rest])
-        total = build.reduce(op, ir.Load(stored, type=Tile(tile.elem, stored.axes), span=span), summed)
-        workspaces.append(workspace)
-        resets.append(build.accumulator(variable, op, tile, span))
-        stores.append(ir.Store(_access(workspace, [build.usize(part, span), *rest]), own, span=span))
-        additions.append(ir.Assign(variable, build.combine(op, own, total), span=span))
-
-    partial_loop = replace(loop, over=replace(loop.over, part=ir.Part(part, parts)))
-    needed = _needed(before, (analysis.used(loop) - sums.keys()) | {a for tile in sums.values() for a in tile.axes})
-    if notes.forbids(
-        "split", loop, {"the loop needs an accumulator's first value": analysis.bound(needed) & sums.keys()}
-    ):
         return None
     notes.applied(
         "split", loop, f"programs share the loop over `{loop.over.symbol.name}`, and a second kernel combines"
     )
-    each_part = ir.Range(part, build.usize(0, span), build.usize(parts, span), span=span)
-    first = replace(kernel, over=(each_part, *kernel.over), body=(*needed, *resets, partial_loop, *stores))
-    add_parts = ir.For(ir.Tiles(summed, dim(parts), span=span), tuple(additions), span=span)
-    second = replace(kernel, body=(*before, add_parts, *after), tuning=())
-    return Strategy("split", {"split": first, "finish": second}, parts, tuple(workspaces))
+    for variable, tile in sums.items():
+        op = facts.accumulation(loop, variable)
+        assert op is not None
+        parts.add_sum(variable, op, tile)
+    for made in mixes.values():
+        parts.add_softmax(made)
+
+    over = (parts.header(), *kernel.over)
+    first = replace(kernel, over=over, body=(*needed, *parts.resets, parts.share(loop), *parts.stores))
+    second = replace(kernel, body=(*before, parts.combined(), *after), tuning=())
+    if _may_share_rest(before, after):
+        notes.applied("split", after[0], "programs also share the loops that write the results")
+        second = replace(second, over=over, body=(*before, parts.combined(), *map(parts.share, after)))
+    return Strategy("split", {"split": first, "finish": second}, parts.count, tuple(parts.workspaces))
 
 
-def _obstacles_in(loop: ir.Stmt) -> dict[str, bool]:
+class _Parts:
+    """What the first kernel does before and after its part of the loop, and how the second combines the parts."""
+
+    def __init__(self, grid: dict[Symbol, Dim], wholes: dict[Symbol, Dim], span: Span) -> None:
+        self.grid, self.extents, self.span = grid, grid | wholes, span
+        self.count, self._own, self._all = (Symbol(name, span) for name in ("PARTS", "part", "parts"))
+        self.workspaces: list[Workspace] = []
+        self.resets: list[ir.Stmt] = []
+        self.stores: list[ir.Stmt] = []
+        self._additions: list[ir.Stmt] = []
+
+    def header(self) -> ir.Range:
+        return ir.Range(self._own, build.usize(0, self.span), build.usize(self.count, self.span), span=self.span)
+
+    def share(self, statement: ir.Stmt) -> ir.Stmt:
+        """What one part does of a statement: some tiles of a loop, and any other write if it is the first part."""
+        if isinstance(statement, ir.For) and isinstance(statement.over, ir.Tiles):
+            return replace(statement, over=replace(statement.over, part=ir.Part(self._own, self.count)))
+        if not any(analysis.writes(statement)):
+            return statement
+        is_first = build.binary(build.usize(self._own, self.span), "==", build.usize(0, self.span))
+        return ir.If(is_first, (statement,), span=statement.span)
+
+    def combined(self) -> ir.For:
+        return ir.For(ir.Tiles(self._all, dim(self.count), span=self.span), tuple(self._additions), span=self.span)
+
+    def add_sum(self, variable: Symbol, op: ir.Combine, tile: Tile) -> None:
+        own = ir.Var(variable, type=tile, span=self.span)
+        total = build.reduce(op, self._passed(own, variable.fresh(f"{variable.name}_parts")), self._all)
+        self.resets.append(build.accumulator(variable, op, tile, self.span))
+        self._additions.append(ir.Assign(variable, build.combine(op, own, total), span=self.span))
+
+    def add_softmax(self, made: ir.NewSoftmax) -> None:
+        """A part weighs what its top score would, if that came `total` times with the part's mean for its value."""
+
+        def passed(query: ir.SoftmaxQuery) -> ir.Expr:
+            read = build.softmax_read(query, made.symbol, made.type, self.span)
+            return self._passed(read, made.symbol.fresh(f"{made.symbol.name}_{query}_parts"))
+
+        top, total, mean = passed("max"), passed("total"), None if made.type.values is None else passed("mean")
+        self.resets.append(made)
+        self._additions.append(ir.SoftmaxAdd(made.symbol, self._all, top, mean, count=total, span=self.span))
+
+    def _passed(self, value: ir.Expr, name: Symbol) -> ir.Expr:
+        """Stores `value` in a new workspace, and gives what the second kernel reads there."""
+        span = self.span
+        indices = [s for s in self.extents if s in value.axes or s in self.grid]
+        shape = tuple(map(Extent, (dim(self.count), *(self.extents[symbol] for symbol in indices))))
+        self.workspaces.append(Workspace(name, Tensor(shape, value.elem, Borrow.OWNED)))
+        tensor = ir.Var(name, type=self.workspaces[-1].type, span=span)
+        rest = [build.positions(s, span) if s in value.axes else build.usize(s, span) for s in indices]
+        stored, read = (
+            ir.Access(tensor, tuple(ir.Subscript(index, proven=True) for index in (part, *rest)), span=span)
+            for part in (build.usize(self._own, span), build.positions(self._all, span))
+        )
+        self.stores.append(ir.Store(stored, value, span=span))
+        return ir.Load(read, type=Tile(value.elem, read.axes), span=span)
+
+
+def _obstacles_in(loop: ir.Stmt, mixes: set[Symbol]) -> dict[str, bool]:
     if not isinstance(loop, ir.For):
         return {"the first loop is a `while`, or lies in an `if`": True}
     variables = analysis.carried(loop)
     return {
-        "the first loop is `#[any_tile_size]`, so its tiles must run in order": loop.any_tile_size,
-        "the first loop is not over all tiles of a dimension, in order": not facts.plain_tiles(loop.over),
+        "the first loop is `#[any_tile_size]`, so its tiles must run in order": loop.any_tile_size and not mixes,
+        "the first loop is not over the tiles of a dimension, in order": not _is_divisible(loop.over),
         "the first loop accumulates nothing": not variables,
+        "the loop reads a `Softmax` that it adds to": not mixes.isdisjoint(analysis.read(loop)),
     } | {
         f"the loop uses `{variable.name}` other than to add to it, or to take a maximum or minimum": True
         for variable in variables
-        if not facts.accumulation(loop, variable)
+        if variable not in mixes and not facts.accumulation(loop, variable)
     }
+
+
+def _is_divisible(over: ir.Header) -> bool:
+    return isinstance(over, ir.Tiles) and not (over.parent or over.reverse)
+
+
+def _may_share_rest(before: ir.Body, after: ir.Body) -> bool:
+    """Whether `after` has loops, whose turns may run in any order, and no statement sees what another writes.
+
+    The rules on races give each turn of a free loop its own elements.
+    """
+    for statement in after:
+        own = {analysis.tensor_of(write.access) for write in analysis.writes(statement)}
+        others = [other for other in (*before, *after) if other is not statement]
+        if not own.isdisjoint(analysis.read(others)) or ir.contains(statement, ir.Unsafe, ir.Atomic):
+            return False
+        if isinstance(statement, ir.For):
+            over = statement.over
+            is_free = isinstance(over, ir.Tiles) and over.size is None and not statement.any_tile_size
+            if not (is_free and _is_divisible(over)) or analysis.carried(statement) or own & analysis.read(over):
+                return False
+        elif ir.contains(statement, ir.For, ir.While) or (own and analysis.carried(statement)):
+            return False
+    return ir.contains(after, ir.For)
 
 
 def _grid(kernel: ir.ParFor) -> dict[Symbol, Dim] | None:
@@ -109,9 +183,3 @@ def _needed(statements: ir.Body, wanted: set[Symbol]) -> ir.Body:
             kept.append(statement)
             wanted = wanted | analysis.used(statement) | defined
     return tuple(reversed(kept))
-
-
-def _access(workspace: Workspace, indices: list[ir.Expr]) -> ir.Access:
-    span = indices[0].span
-    tensor = ir.Var(workspace.symbol, type=workspace.type, span=span)
-    return ir.Access(tensor, tuple(ir.Subscript(index, proven=True) for index in indices), span=span)

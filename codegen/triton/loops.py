@@ -12,10 +12,6 @@ def bounds(printer: TilePrinter, over: ir.Tiles) -> tuple[Code, Code]:
     tile, extent = printer.tiles[over.symbol], printer.size(over.extent)
     first, stop = tile.part("first"), tile.part("stop")
     tile.stop = extent.code
-    if over.part:
-        part = (printer.variable(symbol).code for symbol in (over.part.index, over.part.count))
-        printer.lines.add(f"{first}, {stop} = {call('tg.part', printer.tensor(extent).code, tile.block, *part)}")
-        return first, stop
     lo, hi = over.lo, over.hi
     if over.parent:
         lo = ir.AxisQuery("start", over.parent, type=USIZE, span=over.span)
@@ -26,7 +22,13 @@ def bounds(printer: TilePrinter, over: ir.Tiles) -> tuple[Code, Code]:
             printer.lines.add(f"{name} = {value if over.parent else call('tg.clip', value, extent.code, INDEX)}")
     if hi:
         tile.stop = stop
-    return first if lo else literal(0), stop if hi else printer.tensor(extent).code
+    ends = first if lo else literal(0), stop if hi else printer.tensor(extent).code
+    if not over.part:
+        return ends
+    own = Code(printer.names.fresh(f"{tile.name}_from")), Code(printer.names.fresh(f"{tile.name}_to"))
+    part = (printer.variable(symbol).code for symbol in (over.part.index, over.part.count))
+    printer.lines.add(f"{own[0]}, {own[1]} = {call('tg.part', *ends, tile.block, *part)}")
+    return own
 
 
 def loop(printer: TilePrinter, node: ir.For | ir.Peeled) -> None:

@@ -23,11 +23,11 @@ def grouped(tile, rows, columns, GROUP: tl.constexpr):
 
 
 @triton.jit
-def part(extent, BLOCK: tl.constexpr, index, count):
+def part(first, stop, BLOCK: tl.constexpr, index, count):
     """Where the tiles of one of `count` parts of a loop start, and where the next part's do."""
-    tiles = tl.cdiv(extent, BLOCK)
+    tiles = tl.cdiv(tl.maximum(stop - first, 0), BLOCK)
     each = tl.cdiv(tiles, count)
-    return tl.minimum(index * each, tiles) * BLOCK, tl.minimum(index * each + each, tiles) * BLOCK
+    return first + tl.minimum(index * each, tiles) * BLOCK, first + tl.minimum(index * each + each, tiles) * BLOCK
 
 
 @triton.jit
