@@ -113,7 +113,9 @@ def _has_even_turns(body: ir.Body) -> bool:
     if len(users) != 1 or not isinstance(loop := users[0], ir.For | ir.Peeled):
         return False
     inner = [step for step in nodes.turns_of(loop)[0] if ir.bodies(step) or isinstance(step, ir.Peeled)]
-    return facts.plain_tiles(nodes.header_of(loop).over) and not ir.contains(inner, Shared, nodes.Started)
+    over = nodes.header_of(loop).over
+    is_whole = isinstance(over, ir.Tiles) and facts.plain_tiles(over) and not over.part
+    return is_whole and not ir.contains(inner, Shared, nodes.Started)
 
 
 def _producer(consumer: ir.Body, kernel: ir.ParFor) -> ir.Body:
