@@ -15,28 +15,15 @@ from typing import Any, TypeVar
 
 import torch
 
-from tgc.runtime.dtypes import FP8, NAMES
+from tgc.runtime import formats
+from tgc.runtime.dtypes import TRITON
 from tgc.runtime.errors import LaunchError
 
 N = TypeVar("N", int, float)
 
-_INTEGERS = {
-    dtype: (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
-    for dtype in NAMES
-    if not dtype.is_floating_point and dtype is not torch.bool
-}
-# The bits of precision, the exponent of the least subnormal, and the largest finite value.
-_FLOATS = {
-    dtype: (1 - int(math.log2(info.eps)), int(math.log2(info.tiny) + math.log2(info.eps)), info.max)
-    for dtype, info in ((dtype, torch.finfo(dtype)) for dtype in NAMES if dtype.is_floating_point)
-}
+_INTEGERS = {dtype: formats.limits(own) for dtype, own in TRITON.items() if own.is_int() and not own.is_bool()}
+_FLOATS = {dtype: formats.FLOATS[own] for dtype, own in TRITON.items() if own in formats.FLOATS}
 _WORD = 2**32 - 1
-
-
-class _Rounded(float):
-    """The f64 nearest to `exact`, which it keeps so that `fit` to a narrower type does not round twice."""
-
-    exact: Fraction
 
 
 def __getattr__(name: str) -> Callable[..., Any]:
@@ -54,7 +41,7 @@ def __getattr__(name: str) -> Callable[..., Any]:
 def fit(value: Any, dtype: torch.dtype) -> Any:
     """`value` as a number of type `dtype`: an integer wraps, and a float rounds to nearest even (fp8 saturates)."""
     if dtype in _FLOATS:
-        return _nearest(value, dtype)
+        return formats.nearest(int(value) if isinstance(value, torch.SymInt) else value, _FLOATS[dtype])
     if dtype is torch.bool:
         return value != 0
     low, high = _INTEGERS[dtype]
@@ -65,10 +52,7 @@ def fit(value: Any, dtype: torch.dtype) -> Any:
 
 def cast(value: Any, dtype: torch.dtype) -> Any:
     """`value as dtype`."""
-    if isinstance(value, float) and dtype in _INTEGERS:
-        low, high = _INTEGERS[dtype]
-        return 0 if math.isnan(value) else int(clamp(value, low, high))
-    return fit(value, dtype)
+    return formats.cast(value, TRITON[dtype]) if isinstance(value, float) else fit(value, dtype)
 
 
 def bitcast(value: float, source: torch.dtype, target: torch.dtype) -> Any:
@@ -78,37 +62,12 @@ def bitcast(value: float, source: torch.dtype, target: torch.dtype) -> Any:
 
 def lowest(dtype: torch.dtype) -> Any:
     """`T::MIN`: the least finite value."""
-    if dtype is torch.bool:
-        return False
-    return -_FLOATS[dtype][2] if dtype in _FLOATS else _INTEGERS[dtype][0]
+    return formats.limits(TRITON[dtype])[0]
 
 
 def highest(dtype: torch.dtype) -> Any:
     """`T::MAX`: the greatest finite value."""
-    if dtype is torch.bool:
-        return True
-    return _FLOATS[dtype][2] if dtype in _FLOATS else _INTEGERS[dtype][1]
-
-
-def _nearest(value: Any, dtype: torch.dtype) -> float:
-    precision, least, largest = _FLOATS[dtype]
-    beyond = largest if dtype in FP8 else math.inf
-    if isinstance(value, torch.SymInt):
-        value = int(value)
-    if value == 0 or value != value:
-        return float(value)
-    size = builtins.abs(value)
-    if size >= 2 * largest:
-        return beyond if value > 0 else -beyond
-    if dtype is torch.float64:
-        return float(value)
-    step = builtins.max(math.frexp(size)[1] - precision, least)
-    if isinstance(value, _Rounded) or size > 2**53:
-        steps = builtins.round(builtins.abs(Fraction(getattr(value, "exact", value))) / Fraction(2) ** step)
-    else:
-        steps = builtins.round(math.ldexp(size, -step))
-    size = math.ldexp(steps, step)
-    return math.copysign(size if size <= largest else beyond, value)
+    return formats.limits(TRITON[dtype])[1]
 
 
 def divide(a: N, b: N, where: str) -> N:
@@ -232,7 +191,7 @@ def fma(a: float, b: float, c: float) -> float:
     if exact == 0:
         return a * b + c
     try:
-        result = _Rounded(exact)
+        result = formats.Rounded(exact)
     except OverflowError:
         return math.inf if exact > 0 else -math.inf
     result.exact = exact

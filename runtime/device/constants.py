@@ -6,35 +6,25 @@ not see their source, so they must stay small and their meaning fixed.
 
 import math
 
-import torch
 import triton
 import triton.language as tl
 
-from tgc.runtime import scalars
+from tgc.runtime import formats
 from tgc.runtime.compat.compiler import builtin, get_int_dtype
 from tgc.runtime.constexpr import plain
-from tgc.runtime.dtypes import as_torch
-
-
-def _torch(dtype) -> torch.dtype:
-    result = as_torch(plain(dtype))
-    if result is None:
-        raise TypeError(f"{plain(dtype)} is not an element type of tg")
-    return result
 
 
 @builtin
 def const(value, dtype, _semantic=None):
     """The scalar of type `dtype` that is nearest to the Python number `value`."""
-    dtype, host = plain(dtype), _torch(dtype)
-    number = scalars.cast(plain(value), host)
+    dtype = plain(dtype)
+    number = formats.cast(plain(value), dtype)
     if number == 0 and math.copysign(1, number) > 0:
         return tl.tensor(_semantic.builder.get_null_value(dtype.to_ir(_semantic.builder)), dtype)
     # Triton drops the sign of a zero, has no fp8 literals, and writes those of bf16 with only six decimals.
     if number == 0 or dtype.is_fp8() or dtype.is_bf16():
-        bits = scalars.bitcast(number, host, getattr(torch, f"int{dtype.primitive_bitwidth}"))
         integer = get_int_dtype(dtype.primitive_bitwidth, signed=True)
-        return _semantic.bitcast(_semantic.scalar_constant(bits, integer), dtype)
+        return _semantic.bitcast(_semantic.scalar_constant(formats.bits(number, dtype), integer), dtype)
     return _semantic.scalar_constant(number, dtype)
 
 
@@ -47,13 +37,13 @@ def like(block, scalar, _semantic=None):
 @builtin
 def lowest(dtype, _semantic=None):
     """`T::MIN`, as a scalar."""
-    return const(scalars.lowest(_torch(dtype)), dtype, _semantic=_semantic)
+    return const(formats.limits(plain(dtype))[0], dtype, _semantic=_semantic)
 
 
 @builtin
 def highest(dtype, _semantic=None):
     """`T::MAX`, as a scalar."""
-    return const(scalars.highest(_torch(dtype)), dtype, _semantic=_semantic)
+    return const(formats.limits(plain(dtype))[1], dtype, _semantic=_semantic)
 
 
 @builtin
