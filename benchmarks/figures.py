@@ -7,6 +7,8 @@ from typing import Any
 
 from filelock import FileLock
 
+from tgc._writing import replace_file
+
 OURS = "tgc"
 Result = dict[str, Any]
 """A row's `name`, with its figures or its `error`."""
@@ -22,9 +24,7 @@ def read(path: Path) -> Figures:
 
 
 def write(path: Path, figures: Figures) -> None:
-    draft = path.with_name(f"{path.name}.new")
-    draft.write_text(json.dumps(dict(sorted(figures.items())), indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
-    draft.replace(path)
+    replace_file(path, f"{json.dumps(dict(sorted(figures.items())), indent=1, ensure_ascii=False)}\n".encode())
 
 
 def update(path: Path, new: Figures) -> None:

@@ -2,14 +2,13 @@
 
 import io
 import os
-import shutil
 import sys
-from contextlib import suppress
 from difflib import unified_diff
 from pathlib import Path
 
 from tgc._errors import UsageError
 from tgc._files import read_bytes
+from tgc._writing import draft
 from tgc.grammar.encoding import MAX_BYTES, decode, encode
 
 
@@ -42,29 +41,20 @@ class Editable:
 def write_file(path: str, data: bytes) -> None:
     """Loses nothing to a kill or a full disk. The file keeps its links, owner and permissions. Raises `UsageError`."""
     target = Path(os.path.realpath(path))
-    temporary = target.with_name(f".tgc-{os.urandom(6).hex()}.tmp")
     try:
         if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
             raise UsageError(f"cannot write `{path}`: it is not a writable file")
-        with open(temporary, "xb") as file:
-            if target.exists():
-                shutil.copymode(target, temporary)
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        if not target.exists() or _identity(target) == _identity(temporary):
-            os.replace(temporary, target)
-        else:
-            # A rename would change the owner, or split hard links. A kill from here on leaves the temporary file.
-            with open(target, "r+b") as file:
-                os.posix_fallocate(file.fileno(), 0, max(len(data), 1))
-                file.write(data)
-                file.truncate()
+        with draft(target, data) as temporary:
+            if not target.exists() or _identity(target) == _identity(temporary):
+                os.replace(temporary, target)
+            else:
+                # A rename would change the owner, or split hard links. A kill from here on leaves the temporary file.
+                with open(target, "r+b") as file:
+                    os.posix_fallocate(file.fileno(), 0, max(len(data), 1))
+                    file.write(data)
+                    file.truncate()
     except OSError as error:
         raise UsageError(f"cannot write `{path}`: {error.strerror}") from error
-    finally:
-        with suppress(OSError):
-            temporary.unlink()
 
 
 def _identity(path: Path) -> tuple[int, int, int]:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import tgc
 import tgc.runtime
+from tgc import _writing
 from tgc.cli.standalone import importer
 from tgc.codegen.output import digest
 
@@ -52,6 +53,7 @@ def _runtime() -> dict[str, str]:
     texts = {
         f"runtime/{path.relative_to(_RUNTIME)}": path.read_text("utf-8") for path in sorted(_RUNTIME.rglob("*.py"))
     }
+    texts["_writing.py"] = inspect.getsource(_writing)
     # A class that passes for one of `tgc` itself could not be pickled.
     return {name: text.replace('\n\n    __module__ = "tgc"\n', "\n") for name, text in texts.items()}
 

@@ -18,6 +18,7 @@ from pathlib import Path
 import triton
 
 from tgc import __version__
+from tgc._writing import replace_file
 from tgc.runtime.tuning import store
 from tgc.runtime.tuning.store import Key, Timing
 
@@ -115,7 +116,7 @@ def add_to_file(path: str, results: Results) -> None:
         head = {"tgc_tuning_format": FORMAT, "tgc": __version__, "triton": triton.__version__}
         entries = ",\n".join(_entry_text(key, merged[key]) for key in order)
         try:
-            store.replace_file(Path(path).resolve(), f'{json.dumps(head)[:-1]}, "entries": [\n{entries}\n]}}\n')
+            replace_file(Path(path).resolve(), f'{json.dumps(head)[:-1]}, "entries": [\n{entries}\n]}}\n'.encode())
         except OSError as error:
             raise OSError(error.errno, error.strerror, path) from None
 

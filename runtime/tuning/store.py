@@ -11,13 +11,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import triton
 from filelock import FileLock
 
 from tgc import __version__
+from tgc._writing import replace_file
 from tgc.runtime.tuning import folders
 
 FORMAT = 1
@@ -60,7 +60,7 @@ def write(key: Key, timings: list[Timing]) -> None:
     path, record = _path(key), {"format": FORMAT, **asdict(key), "timings": list(map(asdict, timings))}
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        replace_file(path, json.dumps(record, indent=1))
+        replace_file(path, json.dumps(record, indent=1).encode())
 
 
 def timings_of(record: dict[str, Any]) -> list[Timing]:
@@ -70,15 +70,6 @@ def timings_of(record: dict[str, Any]) -> list[Timing]:
     if not all(0 < number < math.inf for number in numbers) or not all(isinstance(t.config, dict) for t in timings):
         raise ValueError("a timing is damaged")
     return timings
-
-
-def replace_file(path: Path, text: str) -> None:
-    """Readers see the old file or the new one, whole."""
-    with TemporaryDirectory(".tmp", ".tgc-", path.parent) as folder, Path(folder, "draft").open("w") as draft:
-        draft.write(text)
-        draft.flush()
-        os.fsync(draft)
-        os.replace(draft.name, path)
 
 
 @contextmanager
