@@ -12,7 +12,7 @@ from tgc.dsl.checker.errors import listing
 from tgc.measuring.back_ends import has_roles
 from tgc.measuring.compiling import CompileFailure
 from tgc.measuring.inspection import Plan, Site, sites
-from tgc.measuring.schedules import binary, describe, resources
+from tgc.measuring.schedules import describe, resources
 from tgc.runtime.compat import sass
 from tgc.sampling.calls import with_values
 from tgc.sampling.subject import Subject
@@ -59,7 +59,7 @@ def _code(site: Site, plans: list[Plan], emit: str, errors: list[str]) -> Iterat
                 errors.append(f"{site.name} {kernel.reason}")
                 continue
             else:
-                code = sass.disassemble(binary(kernel)) if emit == "sass" else kernel.asm[emit]
+                code = sass.disassemble(kernel.kernel) if emit == "sass" else kernel.asm[emit]
             yield f"{_COMMENTS[emit]} {site.name}: {describe(site.search, plan.config)}\n{code.rstrip()}"
 
 

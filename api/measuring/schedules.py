@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import triton
 
-from tgc.runtime.compat import hopper
 from tgc.runtime.compat.compiler import CompiledKernel
 from tgc.runtime.schedules.config import Config
 from tgc.runtime.tuning.search import Search
@@ -38,15 +37,10 @@ def describe(search: Search[Any], config: Any) -> str:
     return " ".join([*words, *(f"repack={name}" for name, _ in config.repack)])
 
 
-def binary(kernel: CompiledKernel) -> bytes:
-    """What an NVIDIA GPU would load."""
-    return hopper.sound_binary(kernel) if kernel.metadata.target.arch == 90 else bytes(kernel.asm["cubin"])
-
-
 def resources(kernel: CompiledKernel) -> Resources:
     if "cubin" in kernel.asm:
         with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-            file.write(binary(kernel))
+            file.write(kernel.kernel)
             file.flush()
             command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", file.name]
             text = subprocess.run(command, capture_output=True, text=True, check=False).stdout

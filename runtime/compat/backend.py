@@ -4,25 +4,21 @@ Kernels are compiled for an explicit signature, not through `kernel[grid]`, whos
 small launch.
 """
 
-import hashlib
-import inspect
 import os
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
 import torch
 import triton
 import triton.language as tl
-from triton.compiler import ASTSource, CompiledKernel
-from triton.experimental.gluon._runtime import GluonASTSource
+from triton.backends.nvidia import driver as nvidia
+from triton.compiler import CompiledKernel
 from triton.runtime.jit import JITFunction
 
-from tgc.runtime import device as helpers
-from tgc.runtime import dtypes, scalars
-from tgc.runtime.compat import gluon, hopper, sass
+from tgc.runtime.compat import gluon, sources, workers
 from tgc.runtime.compat.caches import despite_cache
 from tgc.runtime.devices import Device
 from tgc.runtime.dtypes import SIGNATURE
@@ -46,29 +42,13 @@ warns_only: Callable[[], bool] = torch._C._get_deterministic_algorithms_warn_onl
 matmul_precision: Callable[[], str] = partial(torch._C._get_fp32_precision_getter, "cuda", "matmul")
 
 _compiled: dict[object, CompiledKernel] = {}
-_UNSET = object()
-_suspended: list[object] = []
+_launchers: set[str] = set()
+_locks: dict[object, threading.Lock] = {}
+"""One for each piece of work that threads should not repeat side by side."""
 _lock = threading.RLock()
-"""Triton hashes a function, and builds its driver, on first use and with no lock."""
+"""Triton hashes a function on first use, which is not safe among threads."""
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
-
-
-class _Source(ASTSource):  # type: ignore[misc]
-    """Triton's cache sees the source of `@triton.jit` functions alone, but more of tgc's code shapes a binary."""
-
-    def hash(self) -> str:
-        return hashlib.sha256(f"{super().hash()}{_own_code()}".encode()).hexdigest()
-
-
-class _GluonSource(_Source, GluonASTSource):  # type: ignore[misc]
-    pass
-
-
-@cache
-def _own_code() -> str:
-    builtins = [module for _, module in inspect.getmembers(helpers, inspect.ismodule)]
-    modules = (helpers, *builtins, scalars, dtypes, gluon, hopper, sass)
-    return hashlib.sha256("".join(map(inspect.getsource, modules)).encode()).hexdigest()
+os.register_at_fork(after_in_child=_locks.clear)
 
 
 def is_interpreting() -> bool:
@@ -76,12 +56,32 @@ def is_interpreting() -> bool:
     return triton.knobs.runtime.interpret or not isinstance(tl.cdiv, JITFunction)
 
 
+def prepare(to_tune: bool) -> None:
+    """Starts, beside the caller, what compiling would wait for: Triton's hash and its driver, and the workers."""
+    if is_interpreting():
+        return
+    if to_tune:
+        workers.start()
+    _start_triton()
+
+
+@cache
+def _start_triton() -> None:
+    def quietly(work: Callable[[], object]) -> None:
+        with suppress(Exception):  # Whoever needs the result meets the error.
+            work()
+
+    for work in sources.hash_compiler, _build_driver:
+        threading.Thread(target=quietly, args=(work,)).start()
+
+
 def compile_launch(launch: Launch, device: Device) -> CompiledKernel:
     """The kernel, compiled for the types, constants and alignments of `launch`.
 
     It needs no GPU, and suits any thread.
     """
-    signature, constants, divisors = {}, {}, {}
+    signature: sources.Signature = {}
+    constants, divisors = {}, dict[tuple[int, ...], object]()
     for at, (name, arg) in enumerate(zip(launch.kernel.arg_names, launch.args, strict=True)):
         signature[name] = _type_of(arg, launch.kernel.is_gluon())
         if signature[name] == "constexpr":
@@ -93,52 +93,64 @@ def compile_launch(launch: Launch, device: Device) -> CompiledKernel:
             for path in paths or [(at,)]:
                 divisors[path] = [["tt.divisibility", divisor]]
     options: dict[str, Any] = {"num_warps": launch.num_warps, "num_stages": launch.num_stages, "enable_fp_fusion": True}
+    options["sanitize_overflow"] = False  # Or Triton builds a test for each sum of integers, only to drop it.
     if device.capability:
         options |= {"enable_reflect_ftz": False, "maxnreg": launch.registers or None}
     if 0 < device.capability < 89:  # Our own functions convert f8e4m3 there, and Triton only moves it.
         options["supported_fp8_dtypes"] = ("fp8e4nv", "fp8e5")
+    variant = sources.Variant(signature, constants, divisors, options, device.target)
     with _lock:
-        key = (launch.kernel.cache_key, device, repr((signature, constants, divisors, options)))
-    if key not in _compiled:
-        source = (_GluonSource if launch.kernel.is_gluon() else _Source)(launch.kernel, signature, constants, divisors)
-        with _keeping_ptx():
-            kernel = despite_cache(lambda: triton.compile(source, target=device.target, options=options))
-        if device.capability == 90 and kernel.metadata.shared <= device.shared_memory:
-            kernel.kernel = hopper.sound_binary(kernel)
-        # Plans hold only a kernel's handle, so one that another thread has stored must stay.
-        _compiled.setdefault(key, kernel)
+        key = (launch.kernel.cache_key, device, repr(variant))
+    with _alone(key):
+        if key not in _compiled:
+            _compiled[key] = despite_cache(partial(_compile, launch.kernel, variant, device))
     return _compiled[key]
+
+
+def _compile(kernel: JITFunction, variant: sources.Variant, device: Device) -> CompiledKernel:
+    if workers.are_ready():
+        with suppress(sources.NotCached):
+            return sources.compiled(kernel, variant, only_cached=True)
+        if workers.compile_apart(kernel, variant, partial(_build_launcher, variant.signature, device)):
+            with suppress(sources.NotCached):
+                return sources.compiled(kernel, variant, only_cached=True)
+            workers.give_up()
+    return sources.compiled(kernel, variant)
+
+
+def _alone(work: object) -> threading.Lock:
+    return _locks.setdefault(work, threading.Lock())
+
+
+def _build_driver() -> None:
+    with _alone("driver"):
+        despite_cache(lambda: triton.runtime.driver.active.utils)
+
+
+def _build_launcher(signature: sources.Signature, device: Device) -> None:
+    """Triton 3.6 runs the C compiler for each signature as it loads a kernel. This puts the result in its cache."""
+    if device.gpu is None or not device.capability or not hasattr(nvidia, "make_launcher"):
+        return
+    with suppress(Exception):  # Loading meets the error again.
+        descriptors = [object() for each in signature.values() if str(each).startswith("tensordesc")]
+        text = nvidia.make_launcher({}, signature, descriptors)
+        with _alone(text):
+            if text not in _launchers:
+                paths = nvidia.library_dirs(), nvidia.include_dirs, nvidia.libraries
+                nvidia.compile_module_from_src(text, "__triton_launcher", *paths)
+                _launchers.add(text)
 
 
 def load(kernel: CompiledKernel, device: Device) -> None:
     """Puts a kernel on its GPU. Raises `OutOfResources` if it does not fit."""
     if kernel.metadata.shared > device.shared_memory:
         raise triton.OutOfResources(kernel.metadata.shared, device.shared_memory, "shared memory")
-    with _lock:
-        despite_cache(lambda: triton.runtime.driver.active.get_current_target())
-    with torch.cuda.device(device.gpu):
+    _build_driver()
+    with torch.cuda.device(device.gpu), _alone(id(kernel)):
         despite_cache(kernel._init_handles)
     # Triton makes this test only the first time that it loads a kernel.
     if (threads := kernel.metadata.num_warps * kernel.metadata.target.warp_size) > kernel.n_max_threads:
         raise triton.OutOfResources(threads, kernel.n_max_threads, "threads")
-
-
-@contextmanager
-def _keeping_ptx() -> Iterator[None]:
-    """Suspends `TRITON_STORE_BINARY_ONLY`, which would discard what `hopper` reads, until no thread is compiling."""
-    settings = vars(triton.knobs.compilation)  # An assignment would change the environment too.
-    with _lock:
-        _suspended.append(_suspended[0] if _suspended else settings.get("store_binary_only", _UNSET))
-        settings["store_binary_only"] = False
-    try:
-        yield
-    finally:
-        with _lock:
-            before = _suspended.pop()
-            if not _suspended:
-                del settings["store_binary_only"]
-                if before is not _UNSET:
-                    settings["store_binary_only"] = before
 
 
 def _type_of(arg: object, is_gluon: bool) -> str | tuple[str, ...]:

@@ -16,13 +16,10 @@ that they all leave in the same turn. A wait does change how ptxas allocates reg
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
+from typing import Any
 
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.compiler import CUDABackend, get_ptxas
-from triton.compiler import CompiledKernel
-from triton.runtime.cache import get_cache_manager
 
 from tgc.runtime.compat import sass
 
@@ -31,41 +28,38 @@ _COMMIT = "wgmma.commit_group.sync.aligned;"
 _LABEL = r"\$L__BB\w+"
 _BLOCK_START = re.compile(rf"^(?={_LABEL}:)", re.M)
 _REGISTER_OPERAND = re.compile(r"wgmma\.mma_async\S*\s+\{[^}]*\},\s*\{")
-_CACHED = "tgc-sound.cubin"
+SEARCHED = "tgc_searched"
+"""The mark in the metadata of a kernel that `Backend` assembled."""
 
 
 class UnsoundBinary(Exception):
     """No way of assembling a kernel gave a binary that is safe to run."""
 
 
-def sound_binary(kernel: CompiledKernel) -> bytes:
-    """It lies beside the kernel in Triton's cache, whose key covers this file."""
-    if "wgmma" not in kernel.asm["ptx"]:
-        return bytes(kernel.asm["cubin"])
-    with suppress(OSError):
-        if (known := get_cache_manager(kernel.hash).get_file(_CACHED)) and (binary := Path(known).read_bytes()):
-            return binary
-    takes_registers = _REGISTER_OPERAND.search(kernel.asm["ptx"])
-    for binary in _binaries(kernel):
-        if not takes_registers or not sass.overwritten_operands(sass.disassemble(binary)):
-            with suppress(OSError):
-                get_cache_manager(kernel.hash).put(binary, _CACHED)
-            return binary
-    raise UnsoundBinary("ptxas overwrites the operand of a product in flight")
+class Backend(CUDABackend):  # type: ignore[misc]
+    """Serves one compilation. Triton caches the binary that this gives, under a key that covers this file."""
+
+    def make_llir(self, src: Any, *args: Any) -> str:
+        self._products = str(src).count("ttng.warp_group_dot ")
+        return str(super().make_llir(src, *args))
+
+    def make_cubin(self, ptx: str, metadata: dict[str, Any], options: Any, capability: int) -> bytes:
+        metadata[SEARCHED] = True
+        # Where two products read operands of different layouts from one address in shared memory, ptxas 12.8 drops the
+        # instruction that starts the second descriptor. Triton 3.6 and 3.7 use it, and ship a later one for Blackwell.
+        loses_descriptors = self._products > 1 and get_ptxas(90).version[:4] == "12.8"
+        assembler = CUDABackend(GPUTarget("cuda", 100 if loses_descriptors else 90, 32))
+        for edited in _edits(ptx):
+            binary: bytes = assembler.make_cubin(edited, metadata, options, capability)
+            if not _REGISTER_OPERAND.search(ptx) or not sass.overwritten_operands(sass.disassemble(binary)):
+                return binary
+        raise UnsoundBinary("ptxas overwrites the operand of a product in flight")
 
 
-def _binaries(kernel: CompiledKernel) -> Iterator[bytes]:
+def _edits(ptx: str) -> Iterator[str]:
     """The fastest first."""
-    ptx = kernel.asm["ptx"]
-    # Where two products read operands of different layouts from one address in shared memory, ptxas 12.8 drops the
-    # instruction that starts the second descriptor. Triton 3.6 and 3.7 use it, and ship a later one for Blackwell.
-    loses_descriptors = kernel.asm["ttgir"].count("ttng.warp_group_dot ") > 1 and get_ptxas(90).version[:4] == "12.8"
-    assembler = CUDABackend(GPUTarget("cuda", 100 if loses_descriptors else 90, 32))
-    for edit in (with_waits_on_exits, with_waits_ending_turns):
-        if (edited := edit(ptx)) == ptx and not loses_descriptors:
-            yield bytes(kernel.asm["cubin"])
-        else:
-            yield assembler.make_cubin(edited, {}, kernel.metadata, 90)
+    yield with_waits_on_exits(ptx) if "wgmma" in ptx else ptx
+    yield with_waits_ending_turns(ptx)
 
 
 def with_waits_ending_turns(ptx: str) -> str:

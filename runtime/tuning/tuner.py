@@ -56,6 +56,7 @@ def choose_plan(search: Search[C], tensors: Sequence[Any], values: Sequence[Any]
     if pins.is_tuning_forbidden() or not timing.may_time():
         log.info("%s: %s cannot be timed now", search.name, key.size_class)
         return _first_that_fits(search, search.untimed()), pins.is_tuning_forbidden()
+    backend.prepare(to_tune=True)
     candidates = search.candidates()
     estimate = search.estimate(candidates[0]) if candidates else None
     if len(candidates) < 2 or (estimate is not None and estimate < _TRIVIAL):

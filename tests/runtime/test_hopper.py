@@ -1,10 +1,11 @@
 """The binaries for Hopper: no operand is overwritten in flight, and no product waits without need."""
 
 import re
+from dataclasses import replace
 
 import pytest
 import torch
-from triton.backends.nvidia.compiler import get_ptxas
+from triton.backends.nvidia.compiler import CUDABackend, get_ptxas
 
 from tests.exact.cases import operands
 from tests.kernels.compiling import compiled, meta, searches
@@ -24,6 +25,10 @@ def built(function, *args, tma="all", **named):
     config = Config("direct", (KernelConfig((("m", 128), ("n", 128), ("k", 64)), 8, 4, tma),))
     [launch] = search.recipe(config).launches
     return backend.compile_launch(launch, search.device)
+
+
+def assembled(kernel, ptx, ptxas_of=90):
+    return CUDABackend(replace(kernel.metadata.target, arch=ptxas_of)).make_cubin(ptx, {}, kernel.metadata, 90)
 
 
 def faults(binary):
@@ -57,15 +62,16 @@ def test_nor_in_a_pointer_kernel_or_in_attention():
 
 def test_the_fastest_binary_still_has_the_fault():
     """Once this fails on every supported Triton, `with_waits_ending_turns` may go."""
-    assert faults(next(hopper._binaries(built(operands().squared, SQUARE, SQUARE))))
+    kernel = built(operands().squared, SQUARE, SQUARE)
+    assert faults(assembled(kernel, hopper.with_waits_on_exits(kernel.asm["ptx"])))
 
 
 def test_a_kernel_that_cannot_be_mended_is_refused(monkeypatch, tmp_path):
     monkeypatch.setattr(sass, "overwritten_operands", lambda code: ["an instruction"])
-    monkeypatch.setattr(hopper, "_CACHED", tmp_path.name)
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(backend, "_compiled", {})
-    with pytest.raises(hopper.UnsoundBinary):
-        built(operands().squared, SQUARE, SQUARE)
+    with pytest.raises(hopper.UnsoundBinary), forced(Preference(tile=64)):
+        compiled("sm_90", operands().squared, SQUARE, SQUARE)
 
 
 PRODUCT = "HGMMA.64x16x16.F32.BF16 R24, R4, gdesc[UR4], R24, gsb0"
@@ -101,8 +107,10 @@ def test_the_search_follows_every_path(code, is_faulty):
 def test_several_products_need_a_later_ptxas(strategy):
     with forced(Preference(strategy, tile=64)):
         [kernel] = compiled("sm_90", ops.mixed_mm, meta(64, 512), meta(512, 768, dtype=torch.int8))
-    assert (kernel.kernel != kernel.asm["cubin"]) == (strategy == "jam" and get_ptxas(90).version.startswith("12.8"))
-    assert hopper.sound_binary(kernel) == kernel.kernel
+    is_later = strategy == "jam" and get_ptxas(90).version.startswith("12.8")
+    ptx = hopper.with_waits_on_exits(kernel.asm["ptx"])
+    assert kernel.kernel == assembled(kernel, ptx, 100 if is_later else 90)
+    assert not is_later or kernel.kernel != assembled(kernel, ptx)
 
 
 @pytest.mark.parametrize("transposed", [False, True])

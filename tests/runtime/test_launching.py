@@ -14,7 +14,7 @@ import tgc
 from tests.kernels.compiling import compiled, meta
 from tests.kernels.support import EXAMPLES, assert_close, randn
 from tgc import ops
-from tgc.runtime.compat import backend
+from tgc.runtime.compat import backend, sass, sources
 from tgc.runtime.devices import device_of
 from tgc.runtime.launch.plans import addresses, through_host
 from tgc.runtime.schedules.preference import Preference, forced
@@ -23,7 +23,7 @@ from tgc.runtime.schedules.preference import Preference, forced
 def test_tritons_cache_sees_a_change_to_our_builtins(monkeypatch):
     [before] = compiled("sm_90", ops.silu_mul, meta(8, 8), meta(8, 8))
     monkeypatch.setattr(backend, "_compiled", {})
-    monkeypatch.setattr(backend, "_own_code", lambda: "a later release")
+    monkeypatch.setattr(sources, "_own_code", lambda: "a later release")
     [after] = compiled("sm_90", ops.silu_mul, meta(8, 8), meta(8, 8))
     assert before.hash != after.hash
 
@@ -34,7 +34,7 @@ def test_storing_only_binaries_changes_nothing(monkeypatch, tmp_path):
     monkeypatch.setattr(backend, "_compiled", {})
     with forced(Preference(tile=64)):
         [kernel] = compiled("sm_90", ops.mm, meta(64, 64), meta(64, 64))
-    assert "wgmma" in kernel.asm["ptx"]
+    assert "HGMMA" in sass.disassemble(kernel.kernel) and kernel.metadata.tgc_searched
     assert triton.knobs.compilation.store_binary_only
 
 

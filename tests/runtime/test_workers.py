@@ -1,0 +1,139 @@
+"""Kernels compiled in other processes: the same binaries, whatever happens, and nothing left behind."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+import triton.language as tl
+from triton.compiler import code_generator
+
+from tests.kernels.compiling import compiled, meta
+from tgc import ops
+from tgc.runtime import dtypes, formats
+from tgc.runtime.compat import backend, sources, workers
+from tgc.runtime.schedules.preference import Preference, forced
+
+DAEMON = """
+import multiprocessing, os, signal, sys, time
+from tgc.runtime.compat import workers
+print("main", flush=True)
+def child():
+    workers._FEWEST_CORES = 1
+    workers.start()
+    workers._pool.take()
+    server = workers._pool.server.pid
+    if (fork := os.fork()) == 0:
+        sys.stdout.close()
+        time.sleep(60)
+        os._exit(0)
+    print(server, fork, flush=True)
+    os.kill(os.getpid(), signal.SIGKILL)
+process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+process.start()
+os.waitpid(process.pid, 0)
+"""
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(workers, "_FEWEST_CORES", 1)
+        patch.setattr(workers, "_IDLE", 600)
+        workers.start()
+        yield workers._pool.server.pid
+        workers.stop()
+
+
+@pytest.fixture
+def cold(server, monkeypatch, tmp_path):
+    """Lists the kernels that this process compiles itself."""
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "triton"))
+    monkeypatch.setattr(backend, "_compiled", {})
+    monkeypatch.setattr(workers, "_useless", False)
+    own, front_end = [], code_generator.ast_to_ttir
+    monkeypatch.setattr(code_generator, "ast_to_ttir", lambda *a, **k: own.append(a[0]) or front_end(*a, **k))
+    return own
+
+
+def small():
+    return compiled("sm_90", ops.silu_mul, meta(8, 8), meta(8, 8))[0]
+
+
+def running(session):
+    """The processes of a session that have not ended."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        try:
+            state, _, _, own = path.read_text().rpartition(")")[2].split()[:4]
+        except OSError:
+            continue
+        if int(own) == session and state != "Z":
+            found.append(int(path.parent.name))
+    return found
+
+
+def test_a_worker_gives_the_binary_that_this_process_would(server, cold, monkeypatch):
+    binary = small().kernel
+    assert not cold
+    assert not any("libtorch" in Path(f"/proc/{pid}/maps").read_text() for pid in running(server))
+    monkeypatch.setenv("TRITON_ALWAYS_COMPILE", "1")
+    backend._compiled.clear()
+    assert (small().kernel, len(cold)) == (binary, 1)
+
+
+def test_workers_take_roles_and_the_kernels_of_the_runtime(cold, monkeypatch):
+    monkeypatch.setattr(workers, "give_up", pytest.fail)
+    with forced(Preference("specialised", repack=True)):
+        kernels = compiled("sm_90", ops.mm, meta(128, 65), meta(65, 128))
+    assert {kernel.name for kernel in kernels} == {"copy_rows", "_mm_specialised"}
+    assert not cold
+
+
+def test_a_dead_worker_costs_only_time(server, cold):
+    compiled("sm_90", ops.silu_mul, meta(8, 16), meta(8, 16))
+    for pid in set(running(server)) - {server}:
+        os.kill(pid, signal.SIGKILL)
+    assert small().kernel and len(cold) == 1
+    assert workers.are_ready()
+
+
+def test_workers_with_other_code_are_given_up(cold, monkeypatch):
+    monkeypatch.setattr(sources, "_own_code", lambda: "another release")
+    assert small().kernel and len(cold) == 1
+    assert not workers.are_ready()
+
+
+def test_idle_workers_end(server):
+    workers._expire()
+    assert not running(server) and not workers.are_ready()
+
+
+def test_workers_end_with_a_killed_daemon_whose_fork_lives_on(tmp_path):
+    (script := tmp_path / "unguarded.py").write_text(DAEMON)
+    (temporary := tmp_path / "temporary").mkdir()
+    with (tmp_path / "output").open("w") as output:
+        subprocess.run([sys.executable, script], stdout=output, env=os.environ | {"TMPDIR": str(temporary)}, check=True)
+    main, session, fork = (tmp_path / "output").read_text().split()
+    try:
+        deadline = time.monotonic() + 50
+        while running(int(session)) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        assert (main, running(int(session)), list(temporary.iterdir())) == ("main", [], [])
+    finally:
+        os.kill(int(fork), signal.SIGKILL)
+
+
+@pytest.mark.parametrize("dtype", [tl.float8e4nv, tl.float8e5, tl.bfloat16], ids=str)
+def test_constants_have_torchs_bits_without_torch(dtype):
+    width = dtype.primitive_bitwidth
+    integers = torch.arange(-(2 ** (width - 1)), 2 ** (width - 1)).to(getattr(torch, f"int{width}"))
+    numbers = integers.view(dtypes.as_torch(dtype)).double()
+    bits = torch.tensor([formats.bits(number, dtype) for number in numbers.tolist()], dtype=integers.dtype)
+    assert torch.equal(bits[~numbers.isnan()], integers[~numbers.isnan()])
+    assert bits.view(dtypes.as_torch(dtype)).double()[numbers.isnan()].isnan().all()
+    assert formats.limits(dtype)[1] == numbers[numbers.isfinite()].max()
