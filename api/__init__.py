@@ -7,11 +7,13 @@ Each name here loads its code on first use, so a check never loads torch, and a 
 """
 
 from importlib import import_module
+from time import time_ns
 from typing import TYPE_CHECKING
 
 __version__ = "0.2.0"
 __all__ = ["CompileError", "LaunchError", "check_indices", "compile", "install", "load", "pin", "tune"]
 
+IMPORTED_AT = time_ns()
 _HOMES = {
     "CompileError": "tgc._errors",
     "LaunchError": "tgc.runtime.errors",

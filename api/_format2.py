@@ -9,7 +9,7 @@ all that it has defined. The library is not carried: `use ops::..` means that of
 
 import hashlib
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from glob import glob
 from importlib.util import find_spec
@@ -29,14 +29,23 @@ _SUFFIXES = (".py", ".lark", ".jinja", ".tg")
 def stamp() -> str:
     """A hash of the compiler's own text, since two checkouts may share a version number. It imports none of it."""
     digest = hashlib.sha256(tgc.__version__.encode())
+    for path in _compiler_files():
+        digest.update(path.read_bytes().replace(b"\r\n", b"\n"))
+    return digest.hexdigest()[:16]
+
+
+def is_as_imported() -> bool:
+    """Whether the stamp is that of the compiler in this process. It is not after an upgrade under a running one."""
+    return all(path.stat().st_ctime_ns < tgc.IMPORTED_AT for path in _compiler_files())
+
+
+def _compiler_files() -> Iterator[Path]:
     for package in _COMPILER:
         spec = find_spec(package)
         assert spec is not None and spec.origin is not None
         folder = Path(spec.origin).parent
-        for name in sorted(glob("**", root_dir=folder, recursive=True)):
-            if name.endswith(_SUFFIXES):
-                digest.update((folder / name).read_bytes().replace(b"\r\n", b"\n"))
-    return digest.hexdigest()[:16]
+        names = sorted(glob("**", root_dir=folder, recursive=True))
+        yield from (folder / name for name in names if name.endswith(_SUFFIXES))
 
 
 def is_stale(written_by: str) -> bool:
@@ -53,7 +62,8 @@ def recompile(namespace: dict[str, Any], carried: Sequence["Packed"]) -> None:
     """Fills the globals of a stale file with what its source compiles to now. Raises `CompileError`."""
     from tgc._errors import CompileError
     from tgc._files import Files
-    from tgc._loader import build, instantiate
+    from tgc._loader import build
+    from tgc._modules import instantiate
     from tgc.runtime.errors import compile_command
 
     files, name = Files(), namespace.get("__name__", "")

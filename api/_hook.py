@@ -9,7 +9,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 from tgc._files import Files
-from tgc._loader import GeneratedLoader, build
+from tgc._loader import build
+from tgc._modules import GeneratedLoader
 from tgc._pipeline import is_generated
 
 

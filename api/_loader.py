@@ -1,23 +1,15 @@
 """Turns tg source into a Python module, in memory: nothing is written, so any readable folder will do."""
 
-import builtins
-import hashlib
-import io
-import linecache
 import os
-import re
-import sys
 import warnings
 from collections.abc import Callable
-from importlib.abc import Loader
-from importlib.machinery import ModuleSpec
-from importlib.util import module_from_spec
 from types import ModuleType
 from typing import NamedTuple
 
 from tgc._errors import CompileError
 from tgc._files import Files
-from tgc._pipeline import LOCK, translate
+from tgc._modules import LOCK, GeneratedLoader, instantiate, prepare_gpu
+from tgc._pipeline import translate
 from tgc.grammar import Source
 from tgc.grammar.render import render
 
@@ -65,24 +57,6 @@ def origin(module: ModuleType) -> tuple[Source, Files] | None:
         return next(((each.source, each.files) for each in _loaded.values() if each.module is module), None)
 
 
-class GeneratedLoader(Loader):
-    """Runs generated code that has no file. Triton reads a kernel's source, so `inspect` must be able to find it."""
-
-    def __init__(self, code: str) -> None:
-        self.code = code
-        self.digest = hashlib.sha256(code.encode()).hexdigest()[:16]
-
-    def get_source(self, fullname: str) -> str:
-        """What `linecache` falls back on once it has been cleared."""
-        return self.code
-
-    def exec_module(self, module: ModuleType) -> None:
-        filename = f"<tgc>/{self.digest}/{module.__name__}.py"
-        # Not `splitlines`, which also cuts at characters that Python's own reader keeps inside a line.
-        linecache.cache[filename] = (len(self.code), None, io.StringIO(self.code).readlines(), filename)
-        exec(builtins.compile(self.code, filename, "exec", dont_inherit=True), vars(module))
-
-
 def build(source: Source, files: Files) -> tuple[GeneratedLoader, list[str]]:
     """A loader for the source's module, and its warnings as text. Raises `CompileError`."""
     code, diagnostics = translate(source, files)
@@ -92,6 +66,7 @@ def build(source: Source, files: Files) -> tuple[GeneratedLoader, list[str]]:
 
 
 def _cached(key: tuple[str, str], read: Callable[[Files], Source]) -> ModuleType:
+    prepare_gpu(to_tune=False)
     with LOCK:
         loaded = _loaded.get(key)
         if loaded is None or not loaded.files.unchanged():
@@ -102,17 +77,3 @@ def _cached(key: tuple[str, str], read: Callable[[Files], Source]) -> ModuleType
     for message in loaded.warnings:
         warnings.warn(message, stacklevel=3)
     return loaded.module
-
-
-def instantiate(path: str, loader: GeneratedLoader) -> ModuleType:
-    """`inspect` and `torch.compile` look in `sys.modules`, so the module goes there, under a hash of its code."""
-    stem = re.sub(r"\W", "", os.path.splitext(os.path.basename(path))[0], flags=re.ASCII)
-    name = f"tgc_{stem}_{loader.digest}"
-    if name not in sys.modules:
-        sys.modules[name] = module = module_from_spec(ModuleSpec(name, loader))
-        try:
-            loader.exec_module(module)
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]

@@ -1,15 +1,13 @@
 """Runs the compiler's stages on a source. Code generation is not even loaded until it is needed."""
 
 import gc
-import logging  # noqa: F401 (see `LOCK`)
-import os
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from tgc._files import Files
+from tgc._modules import LOCK
 from tgc.dsl import Checked
 from tgc.dsl import check as check_source
 from tgc.dsl.ir import Program
@@ -20,12 +18,6 @@ if TYPE_CHECKING:
 
 # The passes recurse, through many frames for each level of a tree whose depth the parser and checker bound.
 _FRAMES = 20_000
-LOCK = threading.RLock()
-"""Held while a source is compiled or loaded. A fork waits for it, so that a child inherits no half-done work.
-
-Hooks run last first, and that of `logging` takes a lock which a load may need. So it is imported first.
-"""
-os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
 
 
 def check(source: Source, files: Files) -> Checked:

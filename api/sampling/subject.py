@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from tgc import _loader, _pipeline, ops
+from tgc import _loader, _modules, _pipeline, ops
 from tgc._errors import UsageError
 from tgc._files import Files, library_folder
 from tgc.codegen.host.schema import reached
@@ -137,6 +137,6 @@ def private_subject(file: str, name: str) -> Subject | None:
             raise UsageError(f"Python cannot give `{name}` its arguments: name a function that calls it")
         functions = {symbol: replace(each, exported=each is function) for symbol, each in program.functions.items()}
         function, program = functions[function.symbol], replace(program, functions=functions)
-        module = _loader.instantiate(source.name, _loader.GeneratedLoader(_pipeline.generate(program)))
+        module = _modules.instantiate(source.name, _modules.GeneratedLoader(_pipeline.generate(program)))
         return Subject(getattr(module, name), function, program, source, trains=True)
     return None

@@ -14,7 +14,9 @@ import pytest
 import torch
 
 import tgc
+from tgc import _format2, _loader
 from tgc.cli import main
+from tgc.ops import _library
 
 MATMUL = Path(__file__).parents[2] / "examples" / "matmul.tg"
 DRAFT = "@jit\nfn k(x: &mut DenseTensor<DynamicShape, f32>) { triton::store(x + triton::program_id(0), 1.0); }\n"
@@ -145,3 +147,24 @@ def test_the_library_compiles_only_what_is_asked_for():
     assert count == "1"
     assert "mm" in names
     assert not hasattr(tgc.ops, "absent")
+
+
+def test_the_library_keeps_its_code_until_anything_changes(tmp_path, monkeypatch):
+    built, build = [], _loader.build
+    monkeypatch.setattr(_loader, "build", lambda *args: built.append(args) or build(*args))
+    monkeypatch.setattr(_library, "KEPT", tmp_path)
+    module, kept = _library.module_of("silu_mul"), tmp_path / "silu_mul.tgc"
+    whole = kept.read_bytes()
+    assert module.__all__ == ["silu_mul"]
+    assert (_library.module_of("silu_mul"), len(built)) == (module, 1)
+    for count, damaged in enumerate([whole[:-9], whole + b"1 / 0", b""], 2):
+        kept.write_bytes(damaged)
+        assert (_library.module_of("silu_mul"), len(built), kept.read_bytes()) == (module, count, whole)
+    # An upgrade under a running process: what that compiles belongs to neither stamp.
+    monkeypatch.setattr(_format2, "stamp", lambda: "another")
+    with monkeypatch.context() as upgraded:
+        upgraded.setattr(tgc, "IMPORTED_AT", 0)
+        assert (_library.module_of("silu_mul"), len(built), kept.read_bytes()) == (module, 5, whole)
+    assert (_library.module_of("silu_mul"), len(built)) == (module, 6)
+    monkeypatch.setattr(_library, "KEPT", kept / "unwritable")
+    assert _library.module_of("silu_mul") is module
