@@ -18,29 +18,51 @@ from benchmarks.figures import OURS, Result
 from benchmarks.products import EXAMPLES, operands
 from tgc import ops
 
-_FIRST_CALL = """
-import logging, sys, time, torch, tgc
-x = torch.randn({shape}, device="cuda").bfloat16()
-torch.cuda.synchronize()
+_NEW_PROCESS = """
+import logging, pathlib, sys, time, torch, tgc
+from tgc.ops import _library
+_library.KEPT = pathlib.Path(sys.argv[1], "library")
 logging.getLogger("tgc").addHandler(logging.StreamHandler(sys.stdout))
 logging.getLogger("tgc").setLevel(logging.INFO)
+"""
+_FIRST_CALL = """
+x = torch.randn({}, device="cuda").bfloat16()
+torch.cuda.synchronize()
 start = time.perf_counter()
-{call}
+{}
 torch.cuda.synchronize()
 print(time.perf_counter() - start)
 """
-_MATMUL = _FIRST_CALL.format(shape=(4096, 4096), call=f"tgc.load({str(EXAMPLES / 'matmul.tg')!r}).matmul(x, x)")
-_ATTENTION = _FIRST_CALL.format(shape=(2, 32, 4096, 128), call="tgc.ops.attention(x, x, x, causal=True)")
+_MATMUL = f"tgc.load({str(EXAMPLES / 'matmul.tg')!r}).matmul"
+_FIRST_CALLS = {
+    "`matmul` at 4096^3": _FIRST_CALL.format((4096, 4096), f"{_MATMUL}(x, x)"),
+    "`matmul` at 48x4096x4096": _FIRST_CALL.format((4096, 4096), f"{_MATMUL}(x[:48], x.T)"),
+    "causal `attention` at 2x32x4096x128": _FIRST_CALL.format(
+        (2, 32, 4096, 128), "tgc.ops.attention(x, x, x, causal=True)"
+    ),
+    "`linear_gelu` at 4096^3": _FIRST_CALL.format((4096, 4096), "tgc.ops.linear_gelu(x, x, x[0])"),
+    "`softmax` at 16384x4096": _FIRST_CALL.format((16384, 4096), "tgc.ops.softmax(x)"),
+    "`rms_norm` at 16384x4096": _FIRST_CALL.format((16384, 4096), "tgc.ops.rms_norm(x, x[0])"),
+    "`silu_mul` at 16384x4096": _FIRST_CALL.format((16384, 4096), "tgc.ops.silu_mul(x, x)"),
+}
+_FIRST_STEP = f"""
+sys.path.append({str(EXAMPLES)!r})
+import llama_step
+print(llama_step.train("tgc", llama_step.WARM_UP + 1, tiny=False).first_step)
+"""
 
 
 def rows() -> Iterator[Figure]:
     yield Figure("Host time of `matmul` at 128x128, µs", partial(_host_matmul, 128), "1.0x torch's")
     yield Figure("Host time of `matmul` at 1024x1024, µs", partial(_host_matmul, 1024))
     yield Figure("Host time of `softmax` at 128x128, µs", _host_softmax, "1.3x torch's")
-    yield Figure("First `matmul` at 4096^3, cold caches, s", partial(_first_call, _MATMUL, cold=True), "10")
-    yield Figure("First `matmul` at 4096^3, warm caches, s", partial(_first_call, _MATMUL, cold=False))
-    attention = partial(_first_call, _ATTENTION, cold=True)
-    yield Figure("First causal `attention` at 2x32x4096x128, cold caches, s", attention, "10")
+    for name, script in _FIRST_CALLS.items():
+        yield Figure(f"First {name}, cold caches, s", partial(_first_call, script, cold=True), "10")
+    yield Figure("The median of those first calls, s", partial(_of_first_calls, statistics.median), "3")
+    yield Figure("The longest of those first calls, s", partial(_of_first_calls, max), "10")
+    yield Figure("First step of the Llama example, cold caches, s", partial(_first_call, _FIRST_STEP, cold=True), "12")
+    for name in "`matmul` at 4096^3", "causal `attention` at 2x32x4096x128":
+        yield Figure(f"First {name}, warm caches, s", partial(_first_call, _FIRST_CALLS[name], cold=False))
     for shape in ((4096, 4096, 4096), (64, 64, 65536), (4095, 4097, 4099)):
         yield Figure("Extra memory of `matmul` at {}x{}x{}, MiB".format(*shape), partial(_extra_memory, *shape))
     yield Figure("`tgc check examples/matmul.tg`, the whole process, s", _check_time, "0.6")
@@ -86,6 +108,10 @@ def _first_call(script: str, cold: bool) -> Result:
     return {OURS: seconds if cold else _run(script, caches.name, tunes=False)}
 
 
+def _of_first_calls(summary: Callable[[list[float]], float]) -> Result:
+    return {OURS: summary([_cold_start(script)[1] for script in _FIRST_CALLS.values()])}
+
+
 @cache
 def _cold_start(script: str) -> tuple[tempfile.TemporaryDirectory[str], float]:
     caches = tempfile.TemporaryDirectory()
@@ -95,7 +121,7 @@ def _cold_start(script: str) -> tuple[tempfile.TemporaryDirectory[str], float]:
 def _run(script: str, caches: str, tunes: bool) -> float:
     env = os.environ | {"TRITON_CACHE_DIR": f"{caches}/triton", "TGC_CACHE_DIR": f"{caches}/tgc"}
     output = subprocess.run(
-        [sys.executable, "-c", script], env=env, stdout=subprocess.PIPE, text=True, check=True
+        [sys.executable, "-c", _NEW_PROCESS + script, caches], env=env, stdout=subprocess.PIPE, text=True, check=True
     ).stdout
     if (": tuned " in output) != tunes:
         raise AssertionError("a process must tune if its caches are cold, and only then")
