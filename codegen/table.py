@@ -177,7 +177,8 @@ class _KernelTable:
 
     def _add_axis(self, over: ir.Header, role: str) -> None:
         if isinstance(over, ir.Segments):
-            self._add(over.symbol, over.extent, role, runs=literal(self._name(over.run)))
+            size = over.size and _size(over.size, self._interface)
+            self._add(over.symbol, over.extent, role, size=size, runs=literal(self._name(over.run)))
             self._add(over.run, over.runs, "whole")
         elif isinstance(over, ir.Jammed):
             self._add(over.symbol, over.extent, role, tail=literal(self._name(over.tail)))
@@ -191,6 +192,7 @@ class _KernelTable:
                 role,
                 size=over.size and _size(over.size, self._interface),
                 parent=over.parent and literal(self._name(over.parent)),
+                among=literal(self._name(over.among)) if isinstance(over, ir.RunTiles) else None,
                 in_parts=bool(over.part) or None,
                 bounds=self._listed(tuple(sorted(axis.bounds))) if axis.bounds else None,
                 bounded_if=flag and literal(self._interface.names[flag]),

@@ -13,15 +13,16 @@ from tgc.dsl.checker.shadowing import check_shadows
 from tgc.dsl.core.dims import OversizedError
 from tgc.dsl.core.types import USIZE, Tile, Type
 from tgc.dsl.flatten import drop_helpers, flatten
+from tgc.dsl.flatten.runs import lower_runs
 from tgc.dsl.pointers.configurations import check_configurations
 from tgc.dsl.safety import check_safety
-from tgc.dsl.safety.reaches import check_reaches
+from tgc.dsl.safety.proofs import record_proofs
 from tgc.dsl.safety.widening import widen_sums
 from tgc.grammar import Diagnostic, Source, Span, has_errors
 
 CHECKS = [check_configurations, check_safety]
 """Each finds mistakes in the flat program."""
-REWRITES = [drop_helpers, check_reaches, widen_sums]
+REWRITES = [drop_helpers, record_proofs, lower_runs, widen_sums]
 """Each takes a flat program that has no mistake, and gives another."""
 
 

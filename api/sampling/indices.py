@@ -37,6 +37,8 @@ def index_uses(function: ir.Function, program: ir.Program) -> list[Use]:
     for node in ir.walk(function.body):
         if isinstance(node, ir.Segments):
             found.append((node.offsets, node.extent, True))
+        elif isinstance(node, ir.Offset):
+            found += [(read.access.tensor, node.most.size, True) for read in ir.find(node.value, ir.Load)]
         elif isinstance(node, ir.Access) and isinstance(of := unwrapped(node.tensor.type), Tensor):
             for subscript, entry in zip(node.subscripts, of.shape or (), strict=False):
                 if isinstance(index := origin(subscript.value), ir.Load):
@@ -69,7 +71,7 @@ def has_indirect_access(functions: Sequence[ir.Function]) -> bool:
         elif isinstance(node, ir.Call):
             for param, argument in zip(by_symbol[node.callee].params, node.args, strict=True):
                 sources.setdefault(param.symbol, []).append(argument)
-        elif isinstance(node, ir.Range | ir.Segments | ir.While):
+        elif isinstance(node, ir.Range | ir.Segments | ir.Offset | ir.While):
             deciding.append(node)
         elif isinstance(node, ir.Access):
             deciding.append(node.subscripts)

@@ -48,7 +48,7 @@ class Axes(dict[Symbol, Axis]):
                     if isinstance(node, ir.Jammed):
                         self[node.tail] = replace(self[symbol], symbol=node.tail)
                 case ir.Segments(symbol, extent, run, runs):
-                    self[symbol] = Axis(symbol, extent, ranged=True, cut=True)
+                    self[symbol] = Axis(symbol, extent, is_fixed=node.size is not None, ranged=True, cut=True)
                     # A program looks at all runs at once, along an axis that the source does not see.
                     self[run] = Axis(run, runs)
                 case ir.Whole(symbol, extent):

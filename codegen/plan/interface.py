@@ -180,7 +180,7 @@ def _dims(loop: ir.ParFor, interface: Interface) -> list[Dim]:
             case ir.Tiles():
                 found += [node.extent, *([node.size] if node.size else [])]
             case ir.Segments():
-                found += [node.extent, node.runs]
+                found += [node.extent, node.runs, *([node.size] if node.size else [])]
             case ir.Access():
                 entries = zip(interface.shape(node), node.subscripts, strict=True)
                 found += [entry.size for entry, subscript in entries if not subscript.proven]

@@ -135,6 +135,11 @@ class CheckedGather(ir.Gather):
 
 
 @dataclass(frozen=True, slots=True)
+class CheckedOffset(ir.Offset):
+    check: int
+
+
+@dataclass(frozen=True, slots=True)
 class CheckedSegments(ir.Segments):
     check: int
 

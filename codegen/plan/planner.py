@@ -10,6 +10,7 @@ from tgc.codegen.plan.marks import MarkedRead, marked_reads
 from tgc.codegen.plan.nodes import (
     CheckedAt,
     CheckedGather,
+    CheckedOffset,
     CheckedSegments,
     ClearMark,
     Kind,
@@ -118,7 +119,9 @@ class Planner(Values):
     def _segments(self, over: ir.Segments) -> CheckedSegments:
         self.variables[over.run] = Known(build.usize(over.run, over.span), bound=self.bound(over.runs))
         check = self._numbered(self._check("offset", over, over.extent))
-        return CheckedSegments(over.symbol, over.extent, over.run, over.runs, over.offsets, check, span=over.span)
+        return CheckedSegments(
+            over.symbol, over.extent, over.run, over.runs, over.offsets, check, size=over.size, span=over.span
+        )
 
     def _turn(self, variable: Symbol, body: ir.Body, masked: bool) -> ir.Body:
         own = {self.axes[variable]} if masked and variable in self.axes else set()
@@ -145,6 +148,9 @@ class Planner(Values):
                 total.axes == dot.axes
             ):
                 return self._product(dot, self.value(total).node)
+            case ir.Offset(value, least, most):
+                check = self._numbered(self._check("offset", node, most.size))
+                return Known(CheckedOffset(self.value(value).node, least, most, check, type=node.type, span=node.span))
             case ir.At(operand, axis, position):
                 known, at = self.value(operand), self.value(position).node
                 planned = replace(node, operand=known.node, position=at)

@@ -75,9 +75,11 @@ def _inside(statement: ir.Stmt) -> ir.Stmt:
 
 
 def _turns_are_apart(loop: ir.For | ir.While, tensor: Symbol) -> bool:
-    """Whether the loop's variable stands bare at one position of all its accesses to `tensor`."""
+    """Whether that is proven, or the loop's variable stands bare at one position of all its accesses to `tensor`."""
     if isinstance(loop, ir.While):
         return False
+    if tensor in loop.apart:
+        return True
     own = loop.over.symbol
 
     def is_own(index: ir.Expr) -> bool:

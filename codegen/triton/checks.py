@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tgc.codegen.plan.nodes import Route, route_of
+from tgc.codegen.plan.nodes import CheckedOffset, Route, route_of
 from tgc.codegen.text import Code, call, chain, infix, prefix
 from tgc.codegen.triton.tiles import TilePrinter
 from tgc.codegen.triton.values import Value
@@ -23,6 +23,15 @@ def report(printer: TilePrinter, number: int, failed: Value, index: Value, limit
     # ptxas moves no read above a write, so a report between two reads would make them take turns.
     printer.lines.later(call("tg.report", lanes.code, *arguments, printer.parameter("STRAYS")))
     return lanes
+
+
+def offset(printer: TilePrinter, node: CheckedOffset) -> Value:
+    value = printer.expression(node.value)
+    if printer.checked:
+        value, most = printer.named(value, "offset"), printer.size(node.most.size).code
+        below, above = infix(value.code, "<", printer.expression(node.least).code), infix(value.code, ">", most)
+        report(printer, node.check, Value(infix(below, "|", above), Prim.BOOL), value, most, "offset")
+    return value
 
 
 def outside(printer: TilePrinter, inside: Value, axes: frozenset[Symbol]) -> Value:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from tgc.codegen.plan import Plan
 from tgc.codegen.plan.interface import OPTIONS, carrier, stride_name
-from tgc.codegen.plan.nodes import ClearMark, Merge, Merged, Product, Unmerged
+from tgc.codegen.plan.nodes import CheckedOffset, ClearMark, Merge, Merged, Product, Unmerged
 from tgc.codegen.schedule import facts
 from tgc.codegen.text import INDENT, WIDTH, Code, Lines, call, chain, citation, essence, infix, literal
-from tgc.codegen.triton import accesses, grid, loops, merged, reductions, sorting
+from tgc.codegen.triton import accesses, checks, grid, loops, merged, reductions, sorting
 from tgc.codegen.triton.elementwise import INDEX
 from tgc.codegen.triton.products import Products
 from tgc.codegen.triton.tiles import KernelNames, TilePrinter
@@ -180,6 +180,8 @@ class KernelPrinter(TilePrinter):
                 return reductions.reduce(self, node, self.depth > 0)
             case ir.Cumsum():
                 return reductions.cumsum(self, node)
+            case CheckedOffset():
+                return checks.offset(self, node)
             case ir.At():
                 return reductions.pick(self, node)
             case ir.Argsort():

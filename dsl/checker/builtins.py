@@ -32,6 +32,7 @@ from tgc.grammar import Span, syntax
 _PLACES = {
     "tiles": "the header of a `for`",
     "segments": "the header of a `par for`",
+    "runs": "the header of a `par for`",
     "whole": "`let d = whole(D);`",
     "twin": "`let j = c.twin();`",
     "rev": "the header of a `for`",
@@ -81,7 +82,7 @@ def _function(cx: Context, call: Invocation, hint: Type | None) -> ir.Expr:
         case "Some":
             value = cx.infer(call.take("value")[0], hint.of if isinstance(hint, Option) else None)
             return replace(ownership.retyped(cx, value, terms.option(value.type, span)), span=span)
-        case "tiles" | "segments" | "whole":
+        case "tiles" | "segments" | "runs" | "whole":
             raise names.wrong_place(name, span, _PLACES[name])
     if name in NAMED:
         row, nodes = _chosen(cx, call, NAMED[name].params)

@@ -1,5 +1,6 @@
-"""What a `for` loop runs over: ranges, `tiles` and `segments`, and the variables that each binds."""
+"""What a `for` loop runs over: ranges, `tiles`, `segments` and `runs`, and the variables that each binds."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tgc.dsl import ir
@@ -8,14 +9,14 @@ from tgc.dsl.checker.arguments import Invocation
 from tgc.dsl.checker.context import AxisInfo, Context
 from tgc.dsl.checker.errors import flow, names, shapes
 from tgc.dsl.checker.resolution import plain_name
-from tgc.dsl.checker.scope import Obligation
+from tgc.dsl.checker.scope import Obligation, Variable
 from tgc.dsl.checker.tensors import require_tensor
 from tgc.dsl.checker.tiles import axis_argument, is_axis
 from tgc.dsl.core.dims import Dim, dim
 from tgc.dsl.core.elements import INTEGRAL, Prim, possible
 from tgc.dsl.core.prover import Claim
 from tgc.dsl.core.symbols import Symbol
-from tgc.dsl.core.types import USIZE, Axis, Index, Tile, Type
+from tgc.dsl.core.types import USIZE, Axis, Index, Plain, Tile, Type
 from tgc.dsl.ir import build
 from tgc.grammar import Span, syntax
 
@@ -30,7 +31,7 @@ def variable_count(node: syntax.Expr) -> int:
             return variable_count(base)
         case syntax.Call(callee=syntax.Path(segments=(syntax.Name(text="tiles"),))):
             return max(1, sum(arg.name is None for arg in node.args))
-        case syntax.Call(callee=syntax.Path(segments=(syntax.Name(text="segments"),))):
+        case syntax.Call(callee=syntax.Path(segments=(syntax.Name(text="segments" | "runs"),))):
             return 2
     return 1
 
@@ -45,11 +46,11 @@ def _ordered(cx: Context, node: syntax.Expr, variables: list[syntax.Name], paral
     match node:
         case syntax.Range():
             return [_range(cx, node, variables[0], parallel)]
-        case syntax.Call(callee=syntax.Path(segments=(name,)) as callee) if name.text in ("tiles", "segments"):
+        case syntax.Call(callee=syntax.Path(segments=(name,)) as callee) if name.text in ("tiles", "segments", "runs"):
             call = Invocation(name, node.args, node.span, callee.generics)
             if name.text == "tiles":
                 return list(_tiles(cx, call, variables, parallel))
-            return [_segments(cx, call, variables, parallel)]
+            return [(_segments if name.text == "segments" else _runs)(cx, call, variables, parallel)]
         case syntax.Call(callee=syntax.Member() as method):
             call = Invocation(method.name, node.args, node.span, method.generics)
             return _adapted(cx, method.base, call, variables, parallel)
@@ -73,7 +74,7 @@ def _adapted(
     call.take()
     turned: list[ir.Header] = []
     for part in _ordered(cx, base, variables, parallel):
-        if isinstance(part, ir.Segments):
+        if isinstance(part, ir.Segments | ir.Runs):
             raise flow.not_iterable(call.span)
         turned.append(replace(part, reverse=not part.reverse))
     return turned
@@ -169,7 +170,7 @@ def _tiles(cx: Context, call: Invocation, variables: list[syntax.Name], parallel
     if "range" in options and len(nodes) > 1:
         raise shapes.bad_tile_range(options["range"].span)
     lo, hi = _tile_range(cx, options["range"]) if "range" in options else (None, None)
-    parents = [_parent(cx, node, parallel, "range" in options) if is_axis(cx, node) else None for node in nodes]
+    parents = [_parent(cx, node, parallel, "range" in options) for node in nodes]
     extents = [cx.axes[p].extent if p else sizes.dimension(cx, node) for p, node in zip(parents, nodes, strict=True)]
     found = []
     for name, parent, extent in zip(variables, parents, extents, strict=True):
@@ -187,7 +188,13 @@ def _axis(cx: Context, name: syntax.Name, extent: Dim, size: Dim | None, paralle
     return axis
 
 
-def _parent(cx: Context, node: syntax.Expr, parallel: bool, ranged: bool) -> Symbol:
+def _parent(cx: Context, node: syntax.Expr, parallel: bool, ranged: bool) -> Symbol | None:
+    """The axis or run that `node` names, if it does."""
+    run = cx.lookup(node.segments[0]) if isinstance(node, syntax.Path) and plain_name(node) else None
+    if isinstance(run, Variable) and run.type is Plain.RUN and not (parallel or ranged):
+        return run.symbol
+    if not is_axis(cx, node):
+        return None
     axis = axis_argument(cx, node)
     if parallel or ranged:
         raise shapes.not_subdividable(axis, node.span)
@@ -232,9 +239,29 @@ def _tile_range(cx: Context, node: syntax.Expr) -> tuple[ir.Expr | None, ir.Expr
 
 
 def _segments(cx: Context, call: Invocation, variables: list[syntax.Name], parallel: bool) -> ir.Segments:
+    nodes, options = call.take_with(["dimension", "offsets"], ["size"])
+    extent, offsets, runs = _cut(cx, call, nodes, parallel)
+    size = _tile_size(cx, options["size"]) if "size" in options else None
+    number = cx.declare(variables[0], Index(runs)).symbol
+    if size is None:
+        cx.usage.free_axes.add(variables[1].text)
+    axis = _axis(cx, variables[1], extent, None, True)
+    return ir.Segments(axis, extent, number, runs, offsets, size=size, span=call.span)
+
+
+def _runs(cx: Context, call: Invocation, variables: list[syntax.Name], parallel: bool) -> ir.Runs:
+    extent, offsets, runs = _cut(cx, call, call.take("dimension", "offsets"), parallel)
+    number, run = cx.declare(variables[0], Index(runs)).symbol, cx.declare(variables[1], Plain.RUN).symbol
+    cx.axes[run] = AxisInfo(extent, run)
+    start, stop = (sizes.size_value(size, call.span) for size in (dim(0), runs))
+    return ir.Runs(number, start, stop, run=run, extent=extent, offsets=offsets, span=call.span)
+
+
+def _cut(cx: Context, call: Invocation, nodes: Sequence[syntax.Expr], parallel: bool) -> tuple[Dim, ir.Expr, Dim]:
+    """The dimension that is cut into runs, their offsets, and their number."""
+    name, (length, node) = call.name.text, nodes
     if not parallel:
-        raise names.wrong_place("segments", call.span, "the header of a `par for`")
-    length, node = call.take("dimension", "offsets")
+        raise names.wrong_place(name, call.span, "the header of a `par for`")
     extent, offsets = sizes.dimension(cx, length), cx.infer(node)
     type = require_tensor(offsets)
     if type.shape is None or len(type.shape) != 1 or type.shape[0].pack or not possible(type.elem) <= _OFFSETS:
@@ -242,7 +269,5 @@ def _segments(cx: Context, call: Invocation, variables: list[syntax.Name], paral
     if ownership.place_of(offsets) is None:
         raise shapes.unnamed_tensor(offsets.span)
     runs = type.shape[0].size - 1
-    sizes.require(cx, Obligation(Claim(runs, ">=", dim(0)), "`segments` needs at least one offset", node.span))
-    run = cx.declare(variables[0], Index(runs)).symbol
-    cx.usage.free_axes.add(variables[1].text)
-    return ir.Segments(_axis(cx, variables[1], extent, None, True), extent, run, runs, offsets, span=call.span)
+    sizes.require(cx, Obligation(Claim(runs, ">=", dim(0)), f"`{name}` needs at least one offset", node.span))
+    return extent, offsets, runs

@@ -7,7 +7,7 @@ from dataclasses import replace
 from tgc.dsl import ir
 from tgc.dsl.checker import literals, ownership
 from tgc.dsl.checker.context import Context
-from tgc.dsl.checker.errors import Rejected, names, values
+from tgc.dsl.checker.errors import Rejected, flow, names, values
 from tgc.dsl.checker.errors.softmax import not_a_value
 from tgc.dsl.checker.loans import Place
 from tgc.dsl.checker.scope import Alias, Binding, Constant, Dimension, Element, Variable
@@ -15,7 +15,7 @@ from tgc.dsl.checker.sizes import size_value
 from tgc.dsl.checker.structure import is_scalar
 from tgc.dsl.core import elements
 from tgc.dsl.core.elements import ANY, FLOATING, PRIMS, WITH_INFINITY, Elem, Prim, possible
-from tgc.dsl.core.types import Softmax, Tile, Type
+from tgc.dsl.core.types import Plain, Softmax, Tile, Type
 from tgc.dsl.ir import build
 from tgc.grammar import Span, syntax
 
@@ -50,6 +50,8 @@ def path(cx: Context, node: syntax.Path, hint: Type | None, within: tuple[int, .
     match binding:
         case Variable(symbol, Softmax()):
             raise not_a_value(symbol, span)
+        case Variable(symbol, Plain.RUN):
+            raise flow.run_as_value(symbol, span)
         case Variable():
             literals.decide(cx, binding, hint)
             ownership.use(cx, Place(binding.symbol, within, span), binding.type)

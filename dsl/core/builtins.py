@@ -104,8 +104,13 @@ FUNCTIONS = _table(
         "and `range` visits only a part.",
     ),
     Builtin(
-        "par for (e, m) in segments(M, offsets)",
-        "Tiles `m` inside the runs that `offsets` cuts `M` into. `e` is the number of the run.",
+        "par for (e, m) in segments(M, offsets, size = 64)",
+        "Tiles `m` inside the runs that `offsets` cuts `M` into. `e` is the number of the run. "
+        "With no `size` the compiler picks one.",
+    ),
+    Builtin(
+        "par for (e, run) in runs(M, offsets)",
+        "One iteration for each run that `offsets` cuts `M` into. `for i in tiles(run)` walks its rows in order.",
     ),
     Builtin("let d = whole(D);", "A new axis over all of a dimension."),
     *NAMED.values(),

@@ -161,6 +161,8 @@ class Plain(Enum):
 
     DTYPE = "dtype"
     STR = "&str"
+    RUN = "run"
+    """Of the second variable of `runs`, which is no value."""
     NEVER = "!"
     """Of a block that always jumps away."""
     INVALID = "{error}"

@@ -125,6 +125,9 @@ class _Normaliser:
             header = ir.map_operands(header, self._parallel_bound)
         else:
             header = ir.with_operands(header, self._operands(ir.operands(header)))
+        if isinstance(header, ir.Runs):
+            self.cx.instance.axes[header.run] = header.run.fresh()
+            header = self.cx.instance.node(replace(header, offsets=self._named(header.offsets)))
         if isinstance(header, ir.Range):
             return replace(header, symbol=self.cx.counter(header.symbol, Tile(header.stop.elem)))
         if isinstance(header, ir.Segments):

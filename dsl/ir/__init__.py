@@ -8,6 +8,7 @@ from tgc.dsl.ir.blocks import *
 from tgc.dsl.ir.closures import *
 from tgc.dsl.ir.expressions import *
 from tgc.dsl.ir.functions import *
+from tgc.dsl.ir.runs import *
 from tgc.dsl.ir.scheduled import *
 from tgc.dsl.ir.softmax import *
 from tgc.dsl.ir.statements import *

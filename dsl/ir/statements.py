@@ -148,7 +148,7 @@ class Tiles(Node):
     """`tiles(extent, size = .., range = lo..hi)`. The axis is free if `size` is None.
 
     `size` is a literal or depends on `const` generics alone. `lo` and `hi` are `usize` scalars, not yet clamped. With a
-    `parent` this is `tiles(parent)`, and `extent` is the parent's.
+    `parent` this is `tiles(parent)`, of an axis or a run, and `extent` is the parent's.
     """
 
     symbol: Binder
@@ -163,13 +163,14 @@ class Tiles(Node):
 
 @dataclass(frozen=True, slots=True)
 class Segments(Node):
-    """`segments(extent, offsets)`: the free axis `symbol`, inside the run with the number `run`, one of `runs`."""
+    """`segments(extent, offsets, size = ..)`: the axis `symbol`, inside the run number `run`, one of `runs`."""
 
     symbol: Binder
     extent: Dim
     run: Binder
     runs: Dim
     offsets: Expr
+    size: Dim | None = field(default=None, kw_only=True)
 
 
 Header = Range | Tiles | Segments
@@ -178,11 +179,12 @@ Header = Range | Tiles | Segments
 
 @dataclass(frozen=True, slots=True)
 class For(Stmt):
-    """A loop in order, over one variable."""
+    """A loop in order, over one variable. In the tensors in `apart`, no turn touches what another writes."""
 
     over: Range | Tiles
     body: Body
     any_tile_size: bool = False
+    apart: frozenset[Symbol] = field(default=frozenset(), kw_only=True)
 
 
 @dataclass(frozen=True, slots=True)

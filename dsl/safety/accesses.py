@@ -57,5 +57,5 @@ def header_reads(kernel: ir.ParFor) -> Iterator[Use]:
     """What is read to find the iterations."""
     for header in kernel.over:
         yield from uses(header)
-        if isinstance(header, ir.Segments):
+        if isinstance(header, ir.Segments | ir.Runs):
             yield Use(ir.Access(header.offsets, (), span=header.offsets.span), "read", ())

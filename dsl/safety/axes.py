@@ -60,7 +60,7 @@ class Axes:
         # A free tile cuts short the tiles inside it, whatever their size, and only its own loop can promise for it.
         if parent and self.is_checked(parent):
             self.free.add(header.symbol)
-        elif isinstance(header, ir.Segments) or header.size is None:
+        elif header.size is None:
             self.free.add(header.symbol)
             if promised:
                 self._promised.add(header.symbol)

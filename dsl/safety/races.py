@@ -7,7 +7,7 @@ Within one iteration, a write needs the same of each axis of its indices. Note [
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
@@ -17,10 +17,11 @@ from tgc.dsl.core.dims import Dim, dim
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.core.types import Tensor, unwrapped
 from tgc.dsl.flatten.instance import digits
+from tgc.dsl.ir import analysis
 from tgc.dsl.safety import errors
 from tgc.dsl.safety.accesses import Use, header_reads, uses
 from tgc.dsl.safety.axes import Axes
-from tgc.dsl.safety.digits import Index, Meeting, Solver
+from tgc.dsl.safety.digits import Index, Meeting, Pair, Solver
 from tgc.dsl.safety.facts import signature_facts
 from tgc.dsl.safety.indices import Affine, Digit, Indices
 from tgc.dsl.safety.ranges import Ranges
@@ -34,14 +35,7 @@ _BOUNDS = list(product((False, True), repeat=2))
 
 
 def check_races(function: ir.Function, kernel: ir.ParFor, axes: Axes, host: Indices) -> list[Diagnostic]:
-    return _Check(function, kernel, axes, host).run()
-
-
-def reaches(function: ir.Function, kernel: ir.ParFor, host: Indices) -> dict[Dim, Span]:
-    """The sizes that must fit 64 bits for the kernel to have no race, each with a write that needs it."""
-    check = _Check(function, kernel, Axes(kernel), host)
-    check.run()
-    return check.reaches
+    return Races(function, kernel, axes, host).find()
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +52,7 @@ class _Place:
         return [digit for _, form in self.indices for digit, _ in form.factors]
 
 
-class _Check:
+class Races:
     def __init__(self, function: ir.Function, kernel: ir.ParFor, axes: Axes, host: Indices) -> None:
         by_tensor: dict[Symbol, list[Use]] = defaultdict(list)
         for use in uses(kernel.body):
@@ -69,9 +63,25 @@ class _Check:
         self.ranges = Ranges(function, kernel, axes, self.indices)
         self.dimensions = {each.symbol for each in function.generics if each.kind is not ir.GenericKind.CONST}
         self.reaches: dict[Dim, Span] = {}
+        """The sizes that must fit 64 bits for the answers so far to hold, each with an access that needs it."""
 
-    def run(self) -> list[Diagnostic]:
+    def find(self) -> list[Diagnostic]:
         return [error for all_uses in self.written.values() if (error := next(self._races(all_uses), None))]
+
+    def apart(self, loop: ir.For) -> frozenset[Symbol]:
+        """The tensors of which no turn of `loop` touches an element that another turn writes."""
+        inner = analysis.bound(loop)
+
+        def is_apart(tensor: Symbol) -> bool:
+            own = (use for use in uses(loop.body) if use.tensor is tensor)
+            places = {replace(self._place(use), owners=(loop.over.symbol,)): use for use in own}
+            axes = {axis for place in places for axis in place.axes}
+            outer = {digit for place in places for digit in place.digits if digit.variable not in inner}
+            same = {(digit, digit) for digit in outer if digit.of_tile or digit.variable not in axes}
+            pairs = ((first, second) for first, second in product(places, repeat=2) if first.writes)
+            return not any(self._shared_by(first, second, places[first], same) for first, second in pairs)
+
+        return frozenset(filter(is_apart, {analysis.tensor_of(write.access) for write in analysis.writes(loop)}))
 
     def _races(self, all_uses: list[Use]) -> Iterator[Diagnostic]:
         first_write = next(use for use in all_uses if use.writes)
@@ -115,10 +125,10 @@ class _Check:
         gaps = ((each.last - each.first).constant for each in ranges if each.first and each.last)
         return any(gap is not None and gap <= 0 for gap in gaps)
 
-    def _shared_by(self, first: _Place, second: _Place, use: Use) -> Symbol | None:
+    def _shared_by(self, first: _Place, second: _Place, use: Use, known: Iterable[Pair] = ()) -> Symbol | None:
         """An owner in which two iterations may differ, although these accesses of theirs meet."""
         owners = [owner for owner in first.owners if owner in second.owners]
-        for meeting in self._meetings(first, second, Meeting(), use) if owners else ():
+        for meeting in self._meetings(first, second, Meeting(equal=set(known)), use) if owners else ():
             same = {owner for pair in meeting.equal for owner in self._owners(pair[0]) & self._owners(pair[1])}
             if meeting.never or not (owners := [owner for owner in owners if owner not in same]):
                 return None
@@ -150,7 +160,8 @@ class _Check:
     def _owners(self, digit: Digit) -> set[Symbol]:
         """The variables whose iteration its value tells."""
         ancestry = self.axes.ancestry(digit.variable)
-        return set(ancestry[:1] if digit.of_tile else ancestry)
+        numbers = {header.symbol for header in ir.find(self.kernel.over, ir.Runs) if header.run in ancestry}
+        return {ancestry[0]} if digit.of_tile else {*ancestry, *numbers}
 
 
 def _indices(access: ir.Access) -> Iterator[tuple[Position, ir.Expr]]:

@@ -53,6 +53,8 @@ class Axis:
     """Whether one program visits only one of the strategy's parts."""
     runs: str | None = None
     """For `segments`, the whole axis over its runs."""
+    among: str | None = None
+    """For the tiles of one of `runs`, the counter of those."""
     bounds: tuple[str, ...] = ()
     """The axes at whose tiles' ends its range may start or stop."""
     bounded_if: str | None = None

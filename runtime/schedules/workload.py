@@ -77,6 +77,8 @@ class Workload:
         """How many tiles the grid has along an axis, or one program's loop."""
         axis = self.axes[name]
         extent = min(self.extents[name], blocks[axis.parent]) if axis.parent else self.extents[name]
+        if axis.among:
+            extent = cdiv(extent, max(self.extents[axis.among], 1))
         count = cdiv(extent, blocks[name] + (blocks[axis.tail] if axis.tail else 0)) + (
             self.extents[axis.runs] if axis.runs and extent else 0
         )

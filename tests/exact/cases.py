@@ -251,6 +251,16 @@ def grouped_mm(n):
 
 
 @case()
+def grouped_outer(n):
+    """The rows in no run hold NaN."""
+    cuts = [3, n // 3, n // 3, n + 5, 2 * n - 7]
+    x, dy = small(2, 2 * n, n // 2)
+    x[:3] = x[-7:] = dy[:3] = dy[-7:] = torch.nan
+    want = torch.stack([product(x[lo:hi].T, dy[lo:hi]) for lo, hi in pairwise(cuts)])
+    return partial(fused().grouped_outer, x, dy, torch.tensor(cuts, device=x.device)), want
+
+
+@case()
 def cumsum(n):
     x = small(n // 64, 64 * n, dtype=F32)
     return partial(ops.cumsum, x), x.double().cumsum(1)

@@ -149,8 +149,13 @@ class _Evaluator:
                 for at in range(run.dim.size):
                     self.values[run] = _scalar(at, "usize")
                     yield from self._tiles(axis, *map(int, offsets.data[at : at + 2]))
-            case stmt.Tiles(axis, parent=tree.Axis() as parent):
-                yield from self._tiles(axis, *self.tiles[parent][:2])
+            case stmt.Runs(run, name, _, offsets):
+                for at in range(run.dim.size):
+                    self.values[run] = _scalar(at, "usize")
+                    self.tiles[name] = tuple(map(int, offsets.data[at : at + 2]))
+                    yield
+            case stmt.Tiles(axis, reverse=reverse, parent=parent) if parent:
+                yield from self._tiles(axis, *self.tiles[parent][:2], reverse)
             case stmt.Tiles(axis, lo, hi, reverse):
                 size = axis.dim.size
                 lo, hi = self._number(lo) if lo else 0, self._number(hi) if hi else size

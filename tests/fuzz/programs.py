@@ -91,22 +91,36 @@ class _Programs(Expressions):
 
     def _parallel(self, scope):
         tiled = len(scope.axes) < 2
-        kind = self.weighted({"free": 7 * tiled, "fixed": 2 * tiled, "counter": 2, "segments": int(not scope.axes)})
+        ragged = int(not scope.axes)
+        kind = self.weighted({"free": 7 * tiled, "fixed": 2 * tiled, "counter": 2, "segments": ragged, "runs": ragged})
         if kind == "counter":
             over = self._counter(scope)
         elif kind == "segments":
-            axis, runs = self._axis(scope, "m"), self._dim(small=True)
-            offsets = self.tensor(self.pick([I32, I64]), [Extent(runs, more=1)], written=False)
-            offsets.data[:] = np.sort([self.random.randint(0, axis.dim.size) for _ in offsets.data])
-            over = stmt.Segments(Var(self.name("e"), USIZE, dim=runs), axis, offsets)
-            scope.variables.append(over.run)
+            axis = self._axis(scope, "m", size=self.program.scale if self.chance(0.3) else None)
+            run, offsets = self._cut(scope, axis.dim)
+            over = stmt.Segments(run, axis, offsets)
+        elif kind == "runs":
+            run, offsets = self._cut(scope, dim := self._dim())
+            over = stmt.Runs(run, self.name("run"), dim, offsets)
         else:
             fixed = kind == "fixed"
             over = stmt.Tiles(self._axis(scope, "m", size=self.program.scale if fixed else None, numbered=fixed))
             if self.chance(0.12):
                 self._bound(over, Scope(variables=scope.variables), depth=0)
-        scope.owners.append(over.var)
+        scope.owners.append(over.run if kind == "runs" else over.var)
         return over
+
+    def _cut(self, scope, dim):
+        """The number of a run of `dim`, and the offsets of the runs."""
+        runs = self._dim(small=True)
+        offsets = self.tensor(self.pick([I32, I64]), [Extent(runs, more=1)], written=False)
+        offsets.data[:] = np.sort([self.random.randint(0, dim.size) for _ in offsets.data])
+        scope.variables.append(run := Var(self.name("e"), USIZE, dim=runs))
+        return run, offsets
+
+    @property
+    def _runs(self):
+        return [over for over in self.program.over if isinstance(over, stmt.Runs)]
 
     def _bound(self, over, scope, depth):
         def end(typical):
@@ -138,6 +152,7 @@ class _Programs(Expressions):
                 self._free_loop: 4 * loops,
                 self._ordered_loop: 4 * loops,
                 self._subdivided: int(loops and not scope.loops),
+                self._rows_of_a_run: 6 * bool(loops and not scope.loops and self._runs),
                 self._whole: int(loops and len(scope.axes) < 3),
                 self._twin: int(fixed and scope.slots < tree.MOST_AXES),
                 self._scan: int(fixed),
@@ -189,8 +204,17 @@ class _Programs(Expressions):
                 index, extent = self.pick([odd, upper]), Extent(var.dim, 2)
             indices.append(index)
             shape.append(extent)
+        if len(indices) > 1 and self.chance(0.15):
+            self._join_digits(indices, shape)
         self.add_tile(scope, indices, shape)
         return Load(self.tensor(of, shape, written=True), indices)
+
+    def _join_digits(self, indices, shape):
+        """Makes one index of the last two."""
+        if (low := shape[-1]) == Extent(low.dim) and (length := shape[-2].size * low.size) < 600:
+            self.program.dims.append(dim := tree.Dim(self.name("N"), length))
+            indices[-2:] = [arithmetic(arithmetic(indices[-2], "*", size(low.dim)), "+", indices[-1])]
+            shape[-2:] = [Extent(dim)]
 
     def _store(self, scope, value=None):
         again = [place for place in scope.places if scope.guard <= place.axes]
@@ -315,6 +339,9 @@ class _Programs(Expressions):
         return body
 
     def _tiles(self, scope, inside, **kind):
+        if self._runs and self.chance(0.6):
+            runs = self.pick(self._runs)
+            return stmt.Tiles(self._axis(inside, "k", runs.dim, **kind), reverse=self.chance(0.3), parent=runs.var)
         dim = self.pick(self.closed)[1].dim if self.closed and self.chance(0.6) else None
         over = stmt.Tiles(self._axis(inside, "k", dim, **kind), reverse=self.chance(0.12))
         over.var.numbered = not over.var.free
@@ -386,6 +413,13 @@ class _Programs(Expressions):
         )
         updates = [update for let in before for update in self._update(inside, let.var)]
         return [*before, stmt.For(over, body + updates)]
+
+    def _rows_of_a_run(self, scope):
+        """The loop's axis owns its rows, in place of the run's number."""
+        runs, inside = self.pick(self._runs), scope.inner(loops=2, assignable=[], places=[], sinks=[], jumps=False)
+        axis = self._axis(inside, "k", runs.dim, size=self.pick([None, self.program.scale]))
+        inside.owners[scope.owners.index(runs.run)] = axis
+        return [stmt.For(stmt.Tiles(axis, reverse=self.chance(0.3), parent=runs.var), self._block(inside, 2))]
 
     def _subdivided(self, scope):
         parents = [axis for axis in scope.owners if isinstance(axis, Axis) and axis.free]

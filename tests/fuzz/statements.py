@@ -2,7 +2,7 @@
 
 from dataclasses import field
 
-from tests.fuzz.tree import Axis, Expr, Extent, Helper, Load, Tensor, Var, block, listed, node, tupled
+from tests.fuzz.tree import Axis, Dim, Expr, Extent, Helper, Load, Tensor, Var, block, listed, node, tupled
 
 # What loops run over
 
@@ -26,7 +26,8 @@ class Tiles:
     lo: Expr | None = None
     hi: Expr | None = None
     reverse: bool = False
-    parent: Axis | None = None
+    parent: Axis | str | None = None
+    """An axis, or the name of a run."""
 
     def __str__(self):
         size = f", size = {self.var.size}" if self.var.size else ""
@@ -41,7 +42,21 @@ class Segments:
     offsets: Tensor
 
     def __str__(self):
-        return f"segments({self.var.dim.name}, {self.offsets.name})"
+        size = f", size = {self.var.size}" if self.var.size else ""
+        return f"segments({self.var.dim.name}, {self.offsets.name}{size})"
+
+
+@node
+class Runs:
+    """`run` is the number of the run, and `var` its name."""
+
+    run: Var
+    var: str
+    dim: Dim
+    offsets: Tensor
+
+    def __str__(self):
+        return f"runs({self.dim.name}, {self.offsets.name})"
 
 
 # Statements
@@ -198,7 +213,7 @@ class Program:
         params = [f"{dim.name}: usize," for dim in self.dims if dim not in self.inferred]
         params += [f"{t.name}: Option<{t}>," if t.optional else f"{t.name}: {t}," for t in self.tensors]
         params += [f"{v}: Option<{v.type}>," if optional else f"{v}: {v.type}," for v, _, optional in self.scalars]
-        names = [v for over in self.over for v in ((over.run, over.var) if isinstance(over, Segments) else (over.var,))]
+        names = [v for over in self.over for v in ((over.run, over.var) if hasattr(over, "run") else (over.var,))]
         loop = f"par for {tupled(names)} in {tupled(self.over)} {block(self.body)}"
         signature = f"pub fn kernel{f'<{listed(generics)}>' * bool(generics)}{block(params, '()')}"
         body = block([*(view.definition for view in self.views), loop])

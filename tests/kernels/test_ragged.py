@@ -54,6 +54,26 @@ def test_segments_visit_each_row_of_a_run_once(schedule, cuts):
 def test_bad_offsets_raise_on_the_cpu(cuts):
     with pytest.raises(IndexError, match="offsets must not decrease"):
         program("ragged").runs(torch.ones(20), torch.tensor(cuts))
+    with pytest.raises(IndexError, match="offsets must not decrease"):
+        program("ragged").packed_sums(torch.ones(20, 3, dtype=torch.int32), torch.tensor(cuts))
+
+
+@cuttings
+def test_runs_are_walked_in_either_order(schedule, cuts):
+    x = digits(70, 5)
+    forwards, backwards, totals = torch.zeros_like(x), torch.zeros_like(x), x.new_zeros(len(cuts) - 1, 5)
+    for e, (lo, hi) in enumerate(pairwise(cuts)):
+        rows = x[lo:hi] + 1
+        forwards[lo:hi], backwards[lo:hi], totals[e] = rows.cumsum(0), rows.flip(0).cumsum(0).flip(0), rows.sum(0)
+    assert all(map(torch.equal, program("ragged").packed_sums(x, integers(cuts)), (forwards, backwards, totals)))
+
+
+@cuttings
+def test_fixed_segments_count_from_the_start_of_their_run(cuts):
+    inside = [row - (row - lo) % 16 for lo, hi in pairwise(cuts) for row in range(lo, hi)]
+    assert program("ragged").chunk_starts(integers(cuts), 70).tolist() == [-1] * cuts[0] + inside + [-1] * (
+        70 - cuts[-1]
+    )
 
 
 @pytest.mark.parametrize("length", [1, 64, 75])

@@ -118,6 +118,7 @@ def test_a_page_spoils_its_sequence_alone():
 @pytest.mark.parametrize("cuts", [[0, 15, 9, 20], [0, 5, 9, 21], [-1, 5, 9, 20]], ids=str)
 def test_offsets(cuts):
     straying(ops.grouped_mm, digits(20, 16, dtype=torch.half), digits(3, 16, 16, dtype=torch.half), ids(*cuts))
+    straying(lambda *args: program("ragged").packed_sums(*args)[0], digits(20, 16, dtype=torch.int32), ids(*cuts))
 
 
 def test_padding_conditions_and_get_raise_nothing():

@@ -34,8 +34,14 @@ def device_bound(span: Span) -> Rejected:
     return reject(Code.BAD_LOOP, message, span, "only the device knows this", help=help)
 
 
+def run_as_value(run: Symbol, span: Span) -> Rejected:
+    help = f"walk its rows with `for i in tiles({run.name})`, or read its ends from the offsets"
+    message = f"the run `{run.name}` cannot stand here"
+    return reject(Code.BAD_LOOP, message, span, "", mark(run.origin, "bound here"), help=help)
+
+
 def not_iterable(span: Span, callee: str | None = None) -> Rejected:
-    help = "a loop runs over `a..b`, `(a..b).step_by(n)`, `tiles(N)` or `segments(M, offsets)`"
+    help = "a loop runs over `a..b`, `(a..b).step_by(n)`, `tiles(N)`, `segments(M, offsets)` or `runs(M, offsets)`"
     if callee == "range":
         help = "Python's `range(n)` is `0..n`, and `range(a, b, step)` is `(a..b).step_by(step)`"
     elif callee == "tile":
