@@ -50,22 +50,36 @@ def new_barriers(COUNT: tl.constexpr, ARRIVALS: tl.constexpr):
 
 
 @jit
-def new_ring(SLOTS: tl.constexpr, TILES: tl.constexpr, READERS: tl.constexpr):
-    return new_barriers(SLOTS, TILES), new_barriers(SLOTS, READERS)
+def new_ring(SLOTS: tl.constexpr, TILES: tl.constexpr, READERS: tl.constexpr, VECTORS: tl.constexpr = False):
+    """For the vectors of an item, each of the producer's threads arrives once."""
+    return new_barriers(SLOTS, TILES + 32 if VECTORS else TILES), new_barriers(SLOTS, READERS)
 
 
 @jit
 def new_slots(descriptor, COUNT: tl.constexpr):
-    return hw.new_blocks(descriptor, COUNT)
+    return hw.new_blocks(descriptor.dtype, descriptor.block_shape, COUNT)
 
 
 @jit
-def new_staging(descriptor, CONSUMERS: tl.constexpr):
-    """Two blocks for each consumer, so that one is filled while the other is stored."""
-    if descriptor is None:
-        return hw.new_barriers(1)
+def new_vectors(tensor, LENGTH: tl.constexpr, COUNT: tl.constexpr):
+    return hw.new_blocks(tensor.dtype.element_ty, (LENGTH,), COUNT)
+
+
+@jit
+def new_staging(descriptor, COUNT: tl.constexpr, earlier=None):
+    """Where results wait for TMA. They share the `earlier` blocks if they can."""
+    if descriptor is not None:
+        return hw.new_blocks(descriptor.dtype, descriptor.block_shape, COUNT, earlier)
+    elif earlier is not None:
+        return earlier
     else:
-        return hw.new_blocks(descriptor, 2 * CONSUMERS)
+        return hw.new_barriers(1)
+
+
+@jit
+def new_exchange(dtype: tl.constexpr, WIDTH: tl.constexpr):
+    """Two slots, with the squares of two consumers in each, and the barrier at which those meet."""
+    return hw.new_blocks(dtype, (64, 64), 4 * WIDTH // 64), new_barriers(1, 2)
 
 
 @jit
@@ -155,6 +169,17 @@ def fetch(ring, item, slots, descriptor, at, FLIPPED: tl.constexpr):
         hw.tma_load(descriptor, start, ring[0].index(slot), slots.index(slot * BLOCKS + block))
 
 
+@jit
+def fetch_vector(ring, item, slots, pointers, mask):
+    """Starts to copy a vector, with zeros where it is masked."""
+    hw.copy_ahead(slots.index(_slot(ring, item)), pointers, mask)
+
+
+@jit
+def end_vectors(ring, item):
+    hw.arrive_when_copied(ring[0].index(_slot(ring, item)), increment_count=False)
+
+
 # The consumers
 
 
@@ -171,6 +196,11 @@ def tile(ring, item, slots, FLIPPED: tl.constexpr, BLOCK: tl.constexpr = 0):
         return view.permute((1, 0))
     else:
         return view
+
+
+@jit
+def vector(ring, item, slots):
+    return slots.index(_slot(ring, item))
 
 
 @jit
@@ -197,10 +227,47 @@ def add_product(a, b, total, FAST: tl.constexpr):
     """As `start_product`. Unless `FAST`, a product of fp8 tiles ends here, and is added in f32."""
     if b.dtype.is_fp8() and not FAST:
         tl.static_assert(b.shape[0] <= _PRECISE_SUMS)
-        # The second wait is for nothing: it keeps LLVM from sinking the sum below the next product.
-        return finish(0, total + finish(0, start_product(a, b)))
+        if a.shape[0] == 64:
+            return _add_precisely(a, b, total)
+        else:
+            # Half of the rows at a time leave room for a sum that is twice as large.
+            upper, lower = gl.split(gl.permute(gl.reshape(total, [2, 64, b.shape[1]]), [1, 2, 0]))
+            upper, lower = _add_precisely(a.slice(0, 64), b, upper), _add_precisely(a.slice(64, 64), b, lower)
+            return _as_tile(gl.reshape(gl.permute(gl.join(upper, lower), [2, 0, 1]), total.shape))
     else:
         return start_product(a, b, total)
+
+
+@jit
+def _add_precisely(a, b, total):
+    # The second wait is for nothing: it keeps LLVM from sinking the sum below the next product.
+    return finish(0, _as_tile(total) + finish(0, start_product(a, b)))
+
+
+@jit
+def _as_tile(value):
+    return gl.convert_layout(value, TILE, assert_trivial=True)
+
+
+@jit
+def exchange(shared, item, PART: tl.constexpr, operand):
+    squares = _strips(operand, 64)
+    for at in tl.static_range(len(squares)):
+        shared[0].index((2 * item + PART) * len(squares) + at).store(squares[at])
+    fence()
+    sync()
+    hw.arrive(shared[1].index(0))
+
+
+@jit
+def start_across(shared, item, PART: tl.constexpr, ring, own_item, slots):
+    """Starts this consumer's square of `tile.T @ operand`, over the rows of both. Either is two squares wide."""
+    WIDE: tl.constexpr = shared[0].shape[0] // 4
+    squares, first = hw.as_squares(slots), _slot(ring, own_item) * 2 * (3 - WIDE) + PART % (3 - WIDE)
+    hw.wait(shared[1].index(0), item)
+    total = start_product(squares.index(first).permute((1, 0)), shared[0].index(2 * item * WIDE + PART % WIDE))
+    left, right = squares.index(first + 3 - WIDE), shared[0].index((2 * item + 1) * WIDE + PART % WIDE)
+    return start_product(left.permute((1, 0)), right, total)
 
 
 @jit
@@ -215,17 +282,57 @@ def pass_turn(turns, CONSUMER: tl.constexpr):
 
 
 @jit
-def store_tile(staging, CONSUMER: tl.constexpr, PART: tl.constexpr, descriptor, at, FLIPPED: tl.constexpr, tile):
+def store_tile(
+    staging,
+    CONSUMER: tl.constexpr,
+    PART: tl.constexpr,
+    descriptor,
+    at,
+    FLIPPED: tl.constexpr,
+    tile,
+    ADDS: tl.constexpr = False,
+):
+    """A consumer has two blocks, so that one is filled while the other is stored."""
     WIDTH: tl.constexpr = descriptor.block_shape[-1]
     strips = _strips(tile, WIDTH)
     for strip in tl.static_range(len(strips)):
         block = staging.index(2 * CONSUMER + strip % 2)
-        hw.wait_for_stores(1 if len(strips) > 1 else 0)
-        sync()  # Only the thread that started the stores has waited.
-        hw.as_matrix(block).store(strips[strip])
-        fence()
-        sync()
-        hw.tma_store(descriptor, corner(at, FLIPPED, strip * WIDTH, PART * tile.shape[0]), block)
+        _stage(hw.as_matrix(block), strips[strip], 1 if strip else 0)
+        start = corner(at, FLIPPED, strip * WIDTH, PART * tile.shape[0])
+        if ADDS:
+            hw.tma_add(descriptor, start, block)
+        else:
+            hw.tma_store(descriptor, start, block)
+
+
+@jit
+def add_square(
+    staging,
+    CONSUMER: tl.constexpr,
+    PART: tl.constexpr,
+    descriptor,
+    at,
+    FLIPPED: tl.constexpr,
+    square,
+    TALL: tl.constexpr,
+    TURNED: tl.constexpr,
+):
+    """The consumers' squares lie one below the other if `TALL`. A `TURNED` one is held as its transpose."""
+    view = hw.as_matrix(staging.index(CONSUMER))
+    if TURNED != FLIPPED:
+        view = view.permute((1, 0))
+    _stage(view, square, 0)
+    DOWN: tl.constexpr = 64 * PART if TALL != FLIPPED else 0
+    hw.tma_add(descriptor, corner(at, FLIPPED, 64 * PART - DOWN, DOWN), staging.index(CONSUMER))
+
+
+@jit
+def _stage(view, tile, PENDING: tl.constexpr):
+    hw.wait_for_stores(PENDING)
+    sync()  # Only the thread that started the stores has waited.
+    view.store(tile)
+    fence()
+    sync()
 
 
 @jit
@@ -238,7 +345,7 @@ def end_stores():
 def _strips(tile, WIDTH: tl.constexpr):
     """Cuts a tile into strips of columns, which only renames registers."""
     if tile.shape[1] == WIDTH:
-        return (gl.convert_layout(tile, TILE, assert_trivial=True),)
+        return (_as_tile(tile),)
     else:
         left, right = gl.split(gl.permute(gl.reshape(tile, [tile.shape[0], 2, tile.shape[1] // 2]), [0, 2, 1]))
         return _strips(left, WIDTH) + _strips(right, WIDTH)

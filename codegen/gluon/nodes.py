@@ -13,13 +13,17 @@ from tgc.dsl.core.symbols import Symbol
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Ring:
-    """Each of its items holds one tile for each of `routes`."""
+    """Each of its items holds one tile for each of `routes`: a matrix that TMA copies, or a vector."""
 
     routes: tuple[Route, ...]
 
     @property
     def descriptors(self) -> list[Descriptor]:
         return [route.descriptor for route in self.routes if route.descriptor]
+
+    @property
+    def vectors(self) -> list[Route]:
+        return [route for route in self.routes if not route.descriptor]
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,6 +115,13 @@ class InRegisters(ir.Expr):
 
 
 @dataclass(frozen=True, slots=True)
+class Exchanged(ir.Expr):
+    """An operand, put where the other consumer can read it too. See Note [Across the rows]."""
+
+    operand: ir.Expr
+
+
+@dataclass(frozen=True, slots=True)
 class ClearPadding(ir.Stmt):
     tile: Symbol
     axis: Symbol
@@ -127,6 +138,14 @@ class Started(ir.Expr):
     inner: Symbol
     total: ir.Expr | None
     fast_accum: ir.Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Across(Started):
+    """This consumer's square of a product whose `inner` axis is the rows that the consumers divide.
+
+    `left` is `Exchanged`, and has the axis `rows`. It starts when the other consumer's part of that has come.
+    """
 
 
 @dataclass(frozen=True, slots=True)

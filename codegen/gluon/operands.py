@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from tgc.codegen.gluon import nodes
-from tgc.codegen.gluon.nodes import ClearPadding, FromShared, InRegisters, Ring, Shared, Started
+from tgc.codegen.gluon.nodes import Across, ClearPadding, Exchanged, FromShared, InRegisters, Ring, Shared, Started
 from tgc.codegen.plan.nodes import Product, Route, route_of
 from tgc.dsl import ir
 from tgc.dsl.core.elements import FP8, possible
@@ -21,19 +21,19 @@ class Unsuited(Exception):
 class Operands:
     def __init__(self, kernel: ir.ParFor, rows: Symbol) -> None:
         self.rings: dict[Route, Ring] = {}
-        self._rows = rows
+        self._rows, self._kernel = rows, kernel
         self._reads = {let.symbol: let.value for let in ir.find(kernel, ir.Let) if not let.mutable}
         self._tiles: set[Symbol] = set()
         """The variables that stand for tiles in shared memory."""
         products = list(ir.find(kernel, Product))
-        operands = {route for p in products for side in (p.left, p.right) if (route := self._route(side))}
+        operands = set(self._operands(kernel))
         self.is_chained = any(not self._route(product.left) for product in products)
-        if not all(self._route(product.right) for product in products):
+        if not all(self._route(product.right) for product in products if product.axis is not rows):
             raise Unsuited("the right operand of a product is not a tile that TMA can copy as it is")
         # Triton cannot hold registers of 8 bits until a wait.
         if any(possible(p.left.elem) & FP8 and not self._route(p.left) for p in products):
             raise Unsuited("an operand of fp8 is computed")
-        self._add_rings(kernel.body, operands)
+        self._add_rings(kernel.body, operands, [])
         if not operands <= self.rings.keys():
             raise Unsuited("an operand is read under a condition")
 
@@ -43,7 +43,10 @@ class Operands:
         read = self._reads.get(operand.symbol) if isinstance(operand, ir.Var) else operand
         return route_of(read) if isinstance(read, ir.Load) and route_of(read).descriptor else None
 
-    def _add_rings(self, body: ir.Body, operands: set[Route]) -> None:
+    def _operands(self, root: object) -> list[Route]:
+        return [route for p in ir.find(root, Product) for side in (p.left, p.right) if (route := self._route(side))]
+
+    def _add_rings(self, body: ir.Body, operands: set[Route], vectors: list[Route]) -> None:
         """A loop's other large reads go through rings too, for the sake of reading ahead."""
         routes = [
             route
@@ -57,14 +60,40 @@ class Operands:
             )
         ]
         new = [route for route in dict.fromkeys(routes) if route not in self.rings]
-        # The tiles of chained products are wanted at different times.
-        groups = [[route] for route in new] if self.is_chained and new and new[0].loops else [new]
+        groups = [new]
+        if self.is_chained and new and new[0].loops:
+            # The tiles of chained products are wanted at different times, but for those that are held all turn long.
+            lasting = [route for route in new if self._operands(body).count(route) > 1]
+            groups = [*([route] for route in new if route not in lasting), lasting + vectors]
         for group in groups:
             self.rings |= dict.fromkeys(group, Ring(tuple(group)))
         for statement in body:
             if isinstance(statement, ir.For | ir.Peeled) and ir.contains(statement, Product):
                 for turn in nodes.turns_of(statement):
-                    self._add_rings(turn, operands)
+                    self._add_rings(turn, operands, self._vectors(statement))
+
+    def _vectors(self, loop: ir.For | ir.Peeled) -> list[Route]:
+        """The reads along the loop's own axis that every turn makes, and whose addresses the producer can work out."""
+        axis, changing = nodes.header_of(loop).over.symbol, analysis.assigned(self._kernel)
+        written = {analysis.tensor_of(write.access) for write in analysis.writes(self._kernel)}
+
+        def is_plain(read: ir.Load) -> bool:
+            tiled = [each.value for each in read.access.subscripts if each.value.axes]
+            scalars = [each.value for each in read.access.subscripts if not each.value.axes]
+            sources = analysis.dependencies(scalars, self._kernel.body)
+            return (
+                [type(index) for index in tiled] == [ir.Positions]
+                and route_of(read).order == (axis,)
+                and not read.fill
+                and all(prim.bits >= 32 for prim in possible(read.elem))  # The least that a thread can copy ahead.
+                and analysis.tensor_of(read.access) not in written
+                and not ir.contains(scalars, ir.Load, ir.Reduce)
+                and not sources & changing
+                and not any(ir.contains(self._reads.get(symbol), ir.Load, ir.Reduce) for symbol in sources)
+            )
+
+        first, *others = ([route_of(r) for r in _certain_reads(turn) if is_plain(r)] for turn in nodes.turns_of(loop))
+        return [route for route in dict.fromkeys(first) if all(route in other for other in others)]
 
     def flattened(self, body: ir.Body) -> ir.Body:
         steps: list[ir.Stmt] = []
@@ -72,7 +101,7 @@ class Operands:
             match statement:
                 case ir.For() | ir.Peeled() if ir.contains(statement, Product):
                     steps.append(nodes.with_turns(statement, list(map(self.flattened, nodes.turns_of(statement)))))
-                case ir.Let(symbol, ir.Load() as read, mutable=False) if route_of(read) in self.rings:
+                case ir.Let(symbol, ir.Load() as read, mutable=False) if self._route(read) in self.rings:
                     self._tile(read, symbol, steps)
                 case ir.Assign(symbol, Product() as product):
                     started = self._started(product, steps)
@@ -94,6 +123,9 @@ class Operands:
         match node:
             case Product():
                 return build.spill(Symbol("product", node.span), self._started(node, steps), steps)
+            case ir.Load() if route_of(node) in self.rings and len(node.axes) == 1:
+                copy = FromShared(self._tile(node, None, steps), type=node.type, span=node.span)
+                return build.spill(Symbol(f"{analysis.tensor_of(node.access).name}_row", node.span), copy, steps)
             case ir.Load() if route_of(node) in self.rings:
                 return FromShared(self._tile(node, None, steps), type=node.type, span=node.span)
             case ir.Load() | ir.Select() if len(node.axes) < 2 and (reads := list(ir.find(node, ir.Load))):
@@ -121,6 +153,8 @@ class Operands:
         return symbol
 
     def _started(self, node: Product, steps: list[ir.Stmt]) -> Started:
+        if node.axis is self._rows:
+            return self._across(node, steps)
         if self._route(node.left):
             left, right = self._shared(node.left, steps), self._shared(node.right, steps)
         else:
@@ -130,6 +164,18 @@ class Operands:
         total = node.total and self._extracted(node.total, steps)
         return Started(
             left, right, node.rows, node.columns, node.axis, total, node.fast_accum, type=node.type, span=node.span
+        )
+
+    def _across(self, node: Product, steps: list[ir.Stmt]) -> Across:
+        computed, read = (node.right, node.left) if self._route(node.left) else (node.left, node.right)
+        if self._route(computed) or not self._route(read) or isinstance(read, ir.Filled) or node.total:
+            raise Unsuited(f"a product over `{node.axis.name}` is not that of a computed tile and one that TMA copies")
+        value = self._extracted(computed, steps)
+        left = build.spill(Symbol("exchanged", node.span), Exchanged(value, type=value.type, span=value.span), steps)
+        (rows,), (columns,) = computed.axes - {node.axis}, read.axes - {node.axis}
+        where = (rows, columns, node.axis)
+        return Across(
+            left.symbol, self._shared(read, steps), *where, None, node.fast_accum, type=node.type, span=node.span
         )
 
     def _shared(self, operand: ir.Expr, steps: list[ir.Stmt]) -> Symbol:

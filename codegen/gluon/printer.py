@@ -1,12 +1,14 @@
 """Prints the two roles of a kernel, and the function that starts them."""
 
+from contextlib import nullcontext
+
 from tgc.codegen.gluon import nodes
 from tgc.codegen.gluon.nodes import Ring, Roles
 from tgc.codegen.gluon.table import roles_table
 from tgc.codegen.names import Names
 from tgc.codegen.plan.nodes import Order, Route, route_of
 from tgc.codegen.text import INDENT, WIDTH, Code, Lines, call, chain, citation, essence, infix, literal, tuple_of
-from tgc.codegen.triton import accesses, checks, grid, loops
+from tgc.codegen.triton import accesses, checks, grid, loops, reductions
 from tgc.codegen.triton.elementwise import INDEX
 from tgc.codegen.triton.kernel import KernelPrinter, Printed, definition, filled
 from tgc.codegen.triton.tiles import KernelNames
@@ -29,8 +31,11 @@ class _Names(KernelNames):
             name = self.fresh(f"{stem}_ring", lambda name: [_count(name).text, _first(name).text])
             self.rings[ring] = name
             self.buffers |= {route: self.fresh(f"{self._stem(route)}_slots") for route in ring.routes}
-        stores = [route for route in roles.plan.routes if route.kind == "write" and route.descriptor]
+        stores = [route for route in roles.plan.routes if route.kind != "read" and route.descriptor]
         self.staging = {route.descriptor: self.fresh(f"{self._stem(route)}_staging") for route in stores}
+        self.squares = {route.descriptor for route in stores if roles.rows not in route.order}
+        self.across = next(ir.find(roles.consumer, nodes.Across), None)
+        self.exchange = self.fresh("exchange", lambda name: [_count(name).text]) if self.across else None
         self.turns = self.fresh("turns") if ir.contains(roles.consumer, nodes.TakeTurn) else None
         self.turn, self.rows, self.part, self.consumer = map(self.fresh, ("turn", "ROWS", "PART", "CONSUMER"))
 
@@ -61,13 +66,25 @@ def print_roles(name: str, roles: Roles, module: Names) -> Printed:
     sharers, consumers = consumer.parameter("SHARERS"), consumer.parameter("CONSUMERS")
     for ring, ring_name in names.rings.items():
         stages = consumer.parameter("STAGES" if ring.routes[0].loops else "OUTER_STAGES")
-        lines.add(f"{ring_name} = {call('ws.new_ring', stages, len(ring.routes), sharers)}")
-        for route, descriptor in zip(ring.routes, ring.descriptors, strict=True):
-            count = infix(stages, "*", sharers) if roles.rows in route.order else stages
-            lines.add(f"{names.buffers[route]} = {call('ws.new_slots', names.descriptors[descriptor], count)}")
+        barriers = call("ws.new_ring", stages, len(ring.descriptors), sharers, VECTORS=bool(ring.vectors) or None)
+        lines.add(f"{ring_name} = {barriers}")
+        for route in ring.routes:
+            if route.descriptor:
+                count = infix(stages, "*", sharers) if roles.rows in route.order else stages
+                slots = call("ws.new_slots", names.descriptors[route.descriptor], count)
+            else:
+                tensor = consumer.variable(analysis.tensor_of(route)).code
+                slots = call("ws.new_vectors", tensor, consumer.tiles[route.order[0]].block, stages)
+            lines.add(f"{names.buffers[route]} = {slots}")
+    earlier: list[str] = []
     for stored, staging in names.staging.items():
         assert stored is not None
-        lines.add(f"{staging} = {call('ws.new_staging', names.descriptors[stored], consumers)}")
+        count = consumers if stored in names.squares else infix(literal(2), "*", consumers)
+        lines.add(f"{staging} = {call('ws.new_staging', names.descriptors[stored], count, *earlier)}")
+        earlier = [staging]
+    if names.across:
+        width = consumer.tiles[names.across.rows].block
+        lines.add(f"{names.exchange} = {call('ws.new_exchange', consumer.exchanged_type, width)}")
     if names.turns:
         lines.add(f"{names.turns} = {call('ws.new_barriers', consumers, 1)}")
     lines.add("ws.fence()")
@@ -125,14 +142,17 @@ class _Role(KernelPrinter):
 
 
 class _Producer(_Role):
-    """It has only scalars, and leaves the checks to the consumers: TMA copies zeros for an index out of range."""
+    """It leaves the checks to the consumers, and copies zeros for an index out of range."""
 
     def __init__(self, roles: Roles) -> None:
         super().__init__(roles)
         self.checked = False
 
     def enter_tile(self, axis: Symbol, start: Code | None, even: bool = False, masked: bool = True) -> None:
-        self.tiles[axis].start = start or literal(0)
+        if any(route.order == (axis,) for ring in self.roles.rings for route in ring.vectors):
+            super().enter_tile(axis, start, even, masked)
+        else:
+            self.tiles[axis].start = start or literal(0)
 
     def lanes(self, axis: Symbol) -> Code:
         return call("gl.arange", 0, self.tiles[axis].block, "ws.ONE_WARP")
@@ -143,9 +163,14 @@ class _Producer(_Role):
             return
         self.lines.add(call("ws.wait_empty", *self.item(node.ring)))
         for route in node.ring.routes:
-            self.lines.add(
-                call("ws.fetch", *self.item(node.ring), self.names.buffers[route], *accesses.block(self, route))
-            )
+            slot = (*self.item(node.ring), self.names.buffers[route])
+            if route.descriptor:
+                self.lines.add(call("ws.fetch", *slot, *accesses.block(self, route)))
+            else:
+                pointers, mask = accesses.address(self, route, accesses.indices(self, route))
+                self.lines.add(call("ws.fetch_vector", *slot, pointers, mask))
+        if node.ring.vectors:
+            self.lines.add(call("ws.end_vectors", *self.item(node.ring)))
 
 
 class _Consumer(_Role):
@@ -154,11 +179,16 @@ class _Consumer(_Role):
         self._runs = {over.run for over in ir.find(roles.plan.grid, ir.Segments)}
         self._held: set[Symbol] = set()
         """The variables that hold a tile in shared memory, or in the tensor cores' form."""
+        self._sources: dict[Symbol, nodes.Shared] = {}
+        self._strays: dict[Symbol, dict[int, Value]] = {}
+        self.exchanged_type: Code | None = None
 
     def run(self, body: ir.Body) -> None:
         names, sharers = self.names, self.parameter("SHARERS")
         self.lines.add(f"{names.rows}: tl.constexpr = {self.tiles[self.roles.rows].block} // {sharers}")
         self.lines.add(f"{names.part}: tl.constexpr = {names.consumer} % {sharers}")
+        if names.exchange:
+            self.lines.add(f"{_count(names.exchange)} = 0")
         super().run(body)
         if self.names.staging:
             self.lines.add("ws.end_stores()")
@@ -169,7 +199,7 @@ class _Consumer(_Role):
         return call("tl.range", f"{self.names.consumer} // SHARERS", count, f"{self.parameter('CONSUMERS')} // SHARERS")
 
     def shared(self) -> list[str]:
-        return [*super().shared(), *self.names.staging.values(), *filter(None, [self.names.turns])]
+        return [*super().shared(), *self.names.staging.values(), *filter(None, [self.names.turns, self.names.exchange])]
 
     # Layouts
 
@@ -222,22 +252,25 @@ class _Consumer(_Role):
                 self.lines.add(f"{', '.join(map(str, codes))} = {call('ws.finish', pending, *codes)}")
             case nodes.ClearPadding(symbol, axis):
                 tile, view = self.tiles[axis], self.variables[symbol]
-                real = infix(tile.stop, "-", tile.start)
-                planned = self.plan.axes[axis]
-                even = (
-                    self.parameter(f"EVEN_{tile.name.upper()}")
-                    if planned.is_whole or planned.bounds is not None
-                    else False
-                )
-                self.lines.add(call("ws.clear_rows", self._turned(view, (axis, *view.without(axis))), real, even))
+                real, rows = infix(tile.stop, "-", tile.start), self._turned(view, (axis, *view.without(axis)))
+                self.lines.add(call("ws.clear_rows", rows, real, self._even(axis) or False))
             case nodes.Rotated():
                 self._rotated(node)
             case ir.Let(symbol, value) | ir.Assign(symbol, value) if self._is_operand(value):
                 self._held.add(symbol)
                 self._hold(symbol, value)
-            case ir.Store() if descriptor := route_of(node).descriptor:
-                names = self.names
-                accesses.store(self, node, "ws.store_tile", names.staging[descriptor], names.consumer, names.part)
+            case (ir.Store() as write) | ir.Evaluate(ir.Atomic() as write) if route_of(write).descriptor:
+                self._write(write)
+            case ir.Let(symbol, nodes.FromShared(vector)) if vector in self._strays:
+                super().statement(node)
+                checks.after_read(
+                    self, route_of(self._sources[vector].load), self._strays[vector], self.variables[symbol]
+                )
+            case ir.Let(_, nodes.Across()):
+                super().statement(node)
+                self.lines.add(f"{_count(str(self.names.exchange))} ^= 1")
+            case ir.Let(symbol, ir.Filled() as value, mutable=False):
+                self.bind(symbol, self._seldom_filled(value))
             case ir.Barrier():
                 self.lines.add("ws.sync()")
             case _:
@@ -247,27 +280,60 @@ class _Consumer(_Role):
         match node:
             case nodes.FromShared(symbol):
                 order = self.order(node.axes)
-                return Value(self._turned(self.variables[symbol], order).method("load", "ws.TILE"), node.elem, order)
+                view = self._turned(self.variables[symbol], order)
+                return Value(view.method("load", self._layout(order)), node.elem, order)
+            case nodes.Across():
+                return self._across(node)
             case nodes.Started():
                 return self._started(node)
         return super().expression(node)
 
+    def _even(self, axis: Symbol) -> Code | None:
+        """The constant that says that all tiles of the axis are full, if a launch can tell."""
+        planned = self.plan.axes[axis]
+        is_known = planned.is_whole or planned.bounds is not None
+        return self.parameter(f"EVEN_{self.tiles[axis].name.upper()}") if is_known else None
+
+    def _seldom_filled(self, node: ir.Expr) -> Value:
+        """Only a partial tile pays for a fill. That suits a value with no other use, or both would take registers."""
+        if not isinstance(node, ir.Filled) or len(node.axes) < 2 or self.plan.axes[node.axis].is_whole or self.guards:
+            return self.expression(node)
+        tile, order = self.tiles[node.axis], self.order(node.axes)
+        value = self.spread(self.exact(self.expression(node.operand)), order)
+        name, even = Code(self.names.fresh("filled")), self._even(node.axis)
+        self.lines.add(f"{name} = {value.code}")
+        is_partial = infix(infix(tile.start, "+", tile.block), ">", tile.stop)
+        with self.lines.block(f"if not {even} and {is_partial}" if even else f"if {is_partial}"):
+            self.lines.add(f"{name} = {reductions.filled(self, node, value.spelt(name)).code}")
+        return value.spelt(name)
+
     def _is_operand(self, value: ir.Expr) -> bool:
         is_copy = isinstance(value, ir.Var) and value.symbol in self._held
-        return is_copy or isinstance(value, nodes.Shared | nodes.InRegisters)
+        return is_copy or isinstance(value, nodes.Shared | nodes.InRegisters | nodes.Exchanged)
 
     def _hold(self, symbol: Symbol, node: ir.Expr) -> None:
         if isinstance(node, nodes.Shared):
             route = route_of(node.load)
             strays = accesses.indices(self, route).strays
-            assert route.descriptor is not None
+            slot = (*self.item(node.ring), self.names.buffers[route])
+            self._sources[symbol] = node
+            if not route.descriptor:
+                self.bind(symbol, Value(call("ws.vector", *slot), node.elem, route.order))
+                self._strays[symbol] = strays
+                return
             flipped = self.parameter(f"{self.names.descriptors[route.descriptor]}_T")
             part = [self.names.part] if self.roles.rows in route.order else []
-            view = call("ws.tile", *self.item(node.ring), self.names.buffers[route], flipped, *part)
-            self.bind(symbol, Value(view, node.elem, route.order))
+            self.bind(symbol, Value(call("ws.tile", *slot, flipped, *part), node.elem, route.order))
             checks.after_read(self, route, strays, self.variables[symbol])
+        elif isinstance(node, nodes.Exchanged):
+            assert self.names.exchange
+            value = self.spread(self.exact(self._seldom_filled(node.operand)), self.order(node.axes))
+            self.exchanged_type = self.type(value.elem)
+            self.lines.add(
+                call("ws.exchange", self.names.exchange, _count(self.names.exchange), self.names.part, value.code)
+            )
         elif isinstance(node, nodes.InRegisters):
-            value = self.spread(self.exact(self.expression(node.operand)), self.order(node.axes))
+            value = self.spread(self.exact(self._seldom_filled(node.operand)), self.order(node.axes))
             self.bind(symbol, value.spelt(call("ws.in_registers", value.code)))
         else:
             self.bind(symbol, self.expression(node))
@@ -287,6 +353,42 @@ class _Consumer(_Role):
         if not possible(right.elem) & FP8:
             return Value(call("ws.start_product", *operands, total), node.elem, order)
         return Value(call("ws.add_product", *operands, total, self.expression(node.fast_accum).code), node.elem, order)
+
+    def _across(self, node: nodes.Across) -> Value:
+        source, exchange = self._sources[node.right], str(self.names.exchange)
+        slot = (*self.item(source.ring), self.names.buffers[route_of(source.load)])
+        return Value(
+            call("ws.start_across", exchange, _count(exchange), self.names.part, *slot),
+            node.elem,
+            self.order(node.axes),
+        )
+
+    def _write(self, node: ir.Store | ir.Atomic) -> None:
+        """By TMA, if the launch passes a descriptor and no padding or stray index would be written."""
+        self.lines.comment(citation(node.span))
+        names, route = self.names, route_of(node)
+        assert route.descriptor is not None
+        value, found = checks.written(self, node), accesses.indices(self, route)
+        tile = self.named(self.spread(value, route.order), f"{analysis.tensor_of(route).name}_tile").code
+        where = (names.staging[route.descriptor], names.consumer, names.part, *accesses.block(self, route), tile)
+        tests = [inside.code for inside in found.inside]
+        if names.across and route.descriptor in names.squares:
+            is_tall = infix(self.tiles[route.order[0]].block, ">", literal(64))
+            with self.lines.block(f"if {chain('&', tests)}") if tests else nullcontext():
+                self.lines.add(call("ws.add_square", *where, is_tall, route.order[0] is names.across.rows))
+        else:
+            planned = self.plan.axes[self.roles.rows]
+            if planned.cut or planned.extent != self.interface.shape(route)[route.descriptor.rows].size:
+                rows = self.tiles[self.roles.rows]
+                tests.append(infix(infix(rows.start, "+", Code(f"({names.part} + 1) * {names.rows}")), "<=", rows.stop))
+            pointer, mask = accesses.address(self, route, found)
+            with self.lines.block(
+                " and ".join([f"if {names.descriptors[route.descriptor]} is not None", *map(str, tests)])
+            ):
+                self.lines.add(call("ws.store_tile", *where, ADDS=route.kind == "add" or None))
+            with self.lines.block("else"):
+                self.lines.add(call("tg.atomic_add" if route.kind == "add" else "tl.store", pointer, tile, mask))
+        self.lines.catch_up()
 
     def _rotated(self, node: nodes.Rotated) -> None:
         over = nodes.header_of(node.loop).over

@@ -8,7 +8,7 @@ from tgc.codegen.gluon.operands import Operands, Unsuited
 from tgc.codegen.gluon.validate import Unproven, validate
 from tgc.codegen.gluon.waits import with_fences, with_waits
 from tgc.codegen.plan import Plan
-from tgc.codegen.plan.nodes import Route
+from tgc.codegen.plan.nodes import Product, Route, route_of
 from tgc.codegen.schedule import Strategy, facts, notes
 from tgc.dsl import ir
 from tgc.dsl.core.elements import FP8, HALVES, possible
@@ -50,14 +50,15 @@ def _variants(plan: Plan) -> dict[str, Roles]:
     operands = Operands(kernel, rows)
     rings = list(dict.fromkeys(operands.rings.values()))
 
-    def by_pointers(node: ir.Node) -> ir.Node:
-        """Any other read needs no shared memory."""
-        is_other = isinstance(node, Route) and node.kind == "read" and node not in operands.rings
-        return replace(node, descriptor=None, corner=()) if is_other else node  # type: ignore[call-arg]
+    def rerouted(node: ir.Node) -> ir.Node:
+        """Any other read needs no shared memory, and more writes can use it."""
+        if isinstance(node, Route) and node.kind == "read" and node not in operands.rings:
+            return replace(node, descriptor=None, corner=())
+        return replace(node, descriptor=node.staged) if isinstance(node, Route) and node.staged else node
 
-    flat = ir.rewrite(operands.flattened(kernel.body), by_pointers)
-    _require_registers(flat, plan, rows)
-    plan = replace(plan, routes=[by_pointers(route) for route in plan.routes])  # type: ignore[misc]
+    flat = ir.rewrite(operands.flattened(kernel.body), rerouted)
+    _require_registers(flat, plan, rows, set())
+    plan = replace(plan, routes=[rerouted(route) for route in plan.routes])  # type: ignore[misc]
     consumer = with_fences(with_waits(flat, overlaps=False, takes_turns=len(rings) == 1 and _has_even_turns(flat)))
     found = {"specialised": Roles(plan, rows, rings, _producer(consumer, kernel), consumer)}
     if operands.is_chained:
@@ -78,6 +79,8 @@ def _simplified(node: ir.Stmt) -> ir.Body:
 def _require_rows(plan: Plan, rows: Symbol) -> None:
     kernel, name = plan.kernel, f"`{rows.name}`"
     headers = {over.symbol: over for over in kernel.over}
+    across = [product for product in plan.products if product.axis is rows]
+    others = [node.axis for node in ir.find(kernel, ir.Reduce)] + [node.old for node in ir.find(kernel, ir.Rename)]
     obstacles = {
         "a product has no operands of f16, bf16 or fp8": any(
             not possible(product.left.elem) & (HALVES | FP8) for product in plan.products
@@ -85,10 +88,13 @@ def _require_rows(plan: Plan, rows: Symbol) -> None:
         "a product has a batch, or merged axes": any(axis.parts for axis in plan.axes.values())
         or any(product.batch for product in plan.products),
         "its products do not all have their rows along one parallel axis": rows not in headers
-        or any(product.rows is not rows for product in plan.products),
+        or any(rows not in (product.rows, product.axis) for product in plan.products),
+        f"several products contract {name}": len(across) > 1,
         f"the tile size of {name} is fixed": plan.axes[rows].is_fixed,
-        f"values pass between the positions of {name}": rows in plan.axes.mixed,
-        f"a write lacks the axis {name}": any(rows not in write.access.axes for write in analysis.writes(kernel)),
+        f"values pass between the positions of {name}": rows in (others if across else plan.axes.mixed),
+        f"a write lacks the axis {name}": any(
+            rows not in write.access.axes and not _adds_squares(write, across) for write in analysis.writes(kernel)
+        ),
         "it has a `while`, a scan, a sort, `gather`, `at`, a twin, `fetch_add`, or tiles of a tile": ir.contains(
             kernel, ir.While, ir.Scan, ir.Cumsum, ir.At, ir.Argsort, ir.Gather, ir.Twin
         )
@@ -99,18 +105,42 @@ def _require_rows(plan: Plan, rows: Symbol) -> None:
         raise Unsuited(reason)
 
 
-def _require_registers(root: object, plan: Plan, rows: Symbol) -> None:
+def _adds_squares(write: ir.Store | ir.Atomic, across: list[Product]) -> bool:
+    route = route_of(write)
+    is_sum = route.kind == "add" and route.staged is not None and not any(mark.order for mark in route.marks)
+    return is_sum and any(product.axes == route.axes == write.value.axes for product in across)
+
+
+def _require_registers(root: object, plan: Plan, rows: Symbol, squares: set[Symbol]) -> None:
+    """`squares` gathers the variables that hold this consumer's square of a product across the rows."""
     for node in ir.children(root):
-        axes = node.axes if isinstance(node, ir.Expr) and not isinstance(node, Shared) else frozenset()
-        if len(axes) > 2 or (len(axes) == 2 and plan.axes.order(axes)[0] is not rows):
+        if isinstance(node, ir.Let) and not node.mutable and _is_square(node.value, squares):
+            squares.add(node.symbol)
+            continue
+        if isinstance(node, ir.Atomic) and rows not in node.access.axes and _is_square(node.value, squares):
+            continue
+        axes = node.axes if isinstance(node, ir.Expr | Route) and not isinstance(node, Shared) else frozenset()
+        is_stray = len(axes) == 2 and (
+            rows not in axes if isinstance(node, Route) else plan.axes.order(axes)[0] is not rows
+        )
+        if len(axes) > 2 or is_stray:
             raise Unsuited(f"a value of several axes is no matrix with rows along `{rows.name}`")
-        _require_registers(node.load.access if isinstance(node, Shared) else node, plan, rows)
+        _require_registers(node.load.access.subscripts if isinstance(node, Shared) else node, plan, rows, squares)
+
+
+def _is_square(value: ir.Expr, squares: set[Symbol]) -> bool:
+    match value:
+        case ir.Var(symbol):
+            return symbol in squares
+        case ir.Binary("*" | "/", square, factor) | ir.Binary("*", factor, square) if not factor.axes:
+            return _is_square(square, squares)
+    return isinstance(value, nodes.Across)
 
 
 def _has_even_turns(body: ir.Body) -> bool:
     """Whether every tile takes the same number of items, in one loop."""
     users = [step for step in body if ir.contains(step, Shared, nodes.Started)]
-    if len(users) != 1 or not isinstance(loop := users[0], ir.For | ir.Peeled):
+    if len(users) != 1 or ir.contains(body, nodes.Across) or not isinstance(loop := users[0], ir.For | ir.Peeled):
         return False
     inner = [step for step in nodes.turns_of(loop)[0] if ir.bodies(step) or isinstance(step, ir.Peeled)]
     over = nodes.header_of(loop).over
@@ -138,7 +168,9 @@ def _producer(consumer: ir.Body, kernel: ir.ParFor) -> ir.Body:
         return tuple(replace(step, body=sliced(step.body)) if isinstance(step, ir.For) else step for step in lets)
 
     whole = skeleton(consumer)
-    corners = [route.corner for fill in ir.find(whole, Fill) for route in fill.ring.routes]
+    rings = [fill.ring for fill in ir.find(whole, Fill)]
+    corners = [route.corner for ring in rings for route in ring.routes]
+    corners += [(each.value,) for ring in rings for v in ring.vectors for each in v.subscripts if not each.value.axes]
     needed = analysis.dependencies((corners, [loop.over for loop in ir.find(whole, ir.For)]), consumer)
     producer = sliced(whole)
     values = (corners, producer)

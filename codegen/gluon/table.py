@@ -17,6 +17,12 @@ def roles_table(roles: Roles, names: KernelNames) -> Code:
         call("rt.Ring", tuple_of(literal(names.descriptors[each]) for each in ring.descriptors), slots)
         for ring, slots in roles.slots.items()
     ]
+    vectors = [
+        tuple_of([literal(roles.plan.interface.names[analysis.tensor_of(route)]), literal(names.axes[route.order[0]])])
+        for ring in roles.rings
+        for route in ring.vectors
+    ]
+    across = next(ir.find(roles.consumer, nodes.Across), None)
     sums, operands = _registers(roles)
     grid = roles.plan.grid
     return call(
@@ -25,6 +31,8 @@ def roles_table(roles: Roles, names: KernelNames) -> Code:
         list_of(rings),
         sums=list_of(map(axes, sums)),
         operands=list_of(map(axes, operands)) if operands else None,
+        vectors=list_of(vectors) if vectors else None,
+        across=across and tuple_of(literal(names.axes[axis]) for axis in (across.rows, across.columns)),
         takes_turns=ir.contains(roles.consumer, nodes.TakeTurn) or None,
         falls=(grid.over[-1].symbol in grid.backwards and not grid.grouped) or None,
         overlaps=ir.contains(roles.consumer, nodes.Rotated) or None,
@@ -43,7 +51,8 @@ def _registers(roles: Roles) -> tuple[list[frozenset[Symbol]], list[frozenset[Sy
         for s in turn
         if isinstance(s, ir.Let | ir.Assign) and isinstance(s.value, nodes.InRegisters)
     }
-    partial = [product.axes for symbol, product in filter(None, map(nodes.started, turn)) if symbol not in held]
+    products = filter(None, map(nodes.started, turn))
+    partial = [product.axes for symbol, product in products if symbol not in held and roles.rows in product.axes]
     # Unless they are chained, each of the others is added to a sum before the next one starts.
     return [
         *(axes for symbol, axes in held.items() if symbol not in operands),

@@ -4,7 +4,8 @@ Note [No deadlock]
 The producer fills items in the very order in which each consumer acquires them. Take the consumer that is furthest
 behind, waiting for some item. All earlier items are filled, so the producer is at that one, and lacks only a slot. The
 others have released at least what this consumer has. So there is a slot, if the ring has more of them than a consumer
-ever holds when it acquires. `validate` gives that number, and the launch respects it.
+ever holds when it acquires. `validate` gives that number, and the launch respects it. Where consumers meet, the one
+that is behind never waits: the other has been there.
 """
 
 from collections.abc import Iterable
@@ -30,6 +31,7 @@ class _Flying:
     result: Symbol
     items: frozenset[Item]
     registers: Symbol | None
+    is_across: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +46,8 @@ class _State:
     """The rings whose current item has been waited for."""
     copying: frozenset[Ring] = frozenset()
     """Those from which a copy to registers may be under way."""
+    exchanged: bool = False
+    """Whether it has put an operand in the exchange, and not yet met the other consumer."""
 
 
 def validate(roles: Roles) -> dict[Ring, int]:
@@ -54,7 +58,9 @@ def validate(roles: Roles) -> dict[Ring, int]:
     _require(fills == advances, kernel, "the producer does not count each item once")
     consumer = _Consumer(roles)
     for state in consumer.body(roles.consumer, {_State()}):
-        _require(not (state.held or state.flight or state.acquired), kernel, "a tile ends with work left")
+        _require(
+            not (state.held or state.flight or state.acquired or state.exchanged), kernel, "a tile ends with work left"
+        )
     return consumer.slots
 
 
@@ -143,10 +149,16 @@ class _Consumer:
             adds = product and product[0] is flying.result and isinstance(product[1].total, ir.Var)
             _require(adds or flying.result not in analysis.mentioned(step), step, "a result in flight is touched")
             _require(flying.registers not in analysis.defined(step), step, "an operand in flight is overwritten")
+        if ir.contains(step, nodes.Exchanged, nodes.Across):
+            _require(state.exchanged == bool(product), step, "the consumers do not meet once for each exchange")
+            _require(not any(p.is_across for p in state.flight), step, "a product still reads the exchange")
+            state = replace(state, exchanged=not product)
         if product:
             result, started = product
             items = frozenset(tiles[symbol] for symbol in (started.left, started.right) if symbol in tiles)
-            flying = _Flying(result, items, None if started.left in tiles else started.left)
+            flying = _Flying(
+                result, items, None if started.left in tiles else started.left, isinstance(started, nodes.Across)
+            )
             _require(len(state.flight) < 64, step, "products are never waited for")
             return replace(state, flight=(*state.flight, flying))
         if isinstance(step, ir.Let | ir.Assign) and isinstance(step.value, Shared):
@@ -168,4 +180,5 @@ def _advanced(state: _State, ring: Ring) -> _State:
         state.uncounted - {ring},
         state.acquired - {ring},
         state.copying,
+        state.exchanged,
     )

@@ -130,6 +130,8 @@ def _rotated(loop: Loop) -> Rotated | None:
 
 def _can_rotate(body: list[ir.Stmt]) -> bool:
     starts = _starts(body)
+    if ir.contains(body, nodes.Across):
+        return False
     if len(starts) < 2 or len(list(ir.find(body, Started))) > len(starts) or len(list(ir.find(body, InRegisters))) != 1:
         return False
     symbol, product = _product(body[starts[-1]])
@@ -159,12 +161,16 @@ def _ordered(body: ir.Body, overlaps: bool) -> list[ir.Stmt]:
     """Starts small reads early, or with `overlaps` the products that wait for nothing in registers."""
     steps, is_chained = list(body), ir.contains(body, InRegisters)
     shared = {step.symbol for step in body if isinstance(step, ir.Let) and isinstance(step.value, Shared)}
+    for vector in reversed(_from_vectors(body)):
+        _sink(steps, vector)
     for step in body:
         if not isinstance(step, ir.Let) or step.mutable:
             continue
         at = next(at for at, other in enumerate(steps) if other is step)
         if not is_chained and len(step.value.axes) < 2 and ir.contains(step, ir.Load):
             _raise(steps, at, 0)
+        elif isinstance(step.value, nodes.Across):
+            _raise_across(steps, at)
         elif overlaps and is_chained and isinstance(step.value, Started) and step.value.total is None:
             earlier = _starts(steps[:at])
             if earlier and not any(ir.contains(s, InRegisters) and step.value.left in analysis.bound(s) for s in body):
@@ -175,6 +181,36 @@ def _ordered(body: ir.Body, overlaps: bool) -> list[ir.Stmt]:
                 for moved, position in enumerate(range(first, at + 1)):
                     _raise(steps, position, earlier[0] + 1 + moved)
     return steps
+
+
+def _from_vectors(body: ir.Body | list[ir.Stmt]) -> list[ir.Let]:
+    """The statements that copy a vector from its ring, or compute another from that. Those take many registers."""
+    found: list[ir.Let] = []
+    for step in body:
+        if isinstance(step, ir.Let) and not step.mutable and len(step.value.axes) == 1:
+            sources = {variable.symbol for variable in ir.find(step, ir.Var) if variable.axes}
+            is_derived = sources and sources <= {each.symbol for each in found} and not ir.contains(step, ir.Load)
+            if is_derived or isinstance(step.value, FromShared):
+                found.append(step)
+    return found
+
+
+def _sink(steps: list[ir.Stmt], step: ir.Let) -> None:
+    """Moves it down to its first use."""
+    at, needs = next(at for at, other in enumerate(steps) if other is step), analysis.read(step)
+    for below in steps[at + 1 :]:
+        if step.symbol in analysis.mentioned(below) or not _is_passable(below) or needs & analysis.assigned(below):
+            break
+        steps[at], steps[at + 1] = below, step
+        at += 1
+
+
+def _raise_across(steps: list[ir.Stmt], at: int) -> None:
+    """Moves a product across the rows above the sum before it, which then runs while its result is added."""
+    sums = [before for before in _starts(steps[:at]) if _product(steps[before])[1].total]
+    if sums and isinstance(exchanged := steps[at - 1], ir.Let) and isinstance(exchanged.value, nodes.Exchanged):
+        _raise(steps, at - 1, sums[-1])
+        _raise(steps, at, sums[-1] + 1)
 
 
 def _raise(steps: list[ir.Stmt], at: int, top: int) -> None:
@@ -223,8 +259,10 @@ class _Turn:
 
     def run(self) -> ir.Body:
         last_uses = {symbol: at for at, step in enumerate(self._steps) for symbol in _tiles_used(step)}
+        vectors = {id(step) for step in _from_vectors(self._steps)}
         for at, step in enumerate(self._steps):
-            self._wait_for(step)
+            # A vector is copied after the wait of the statement that needs it, so that it is never held whole.
+            self._wait_for(next((each for each in self._steps[at:] if id(each) not in vectors), step))
             if not isinstance(step, Finish):  # The loop before it has left products in flight.
                 self._release({symbol for symbol, last in last_uses.items() if last >= at})
             self._add(step)

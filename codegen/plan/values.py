@@ -109,6 +109,9 @@ class Values:
                 return self._select(node)
             case ir.Reduce() | ir.Cumsum():
                 return self._along_axis(node)
+            case ir.KnownFilled(operand, axis, op):
+                full = self.value(operand)
+                return replace(full, zero=full.zero | {axis}) if op == "sum" else full
             case ir.Filled(operand, axis, op):
                 return self.filled(self.value(operand), axis, op)
             case ir.Scan(operands):
@@ -191,6 +194,8 @@ class Values:
         if node.op in ("argmax", "argmin"):
             # Over nothing it is -1.
             return Known(replace(node, operand=known.node), rest, self.bound(self.axes[axis].extent) + dim(1))
+        if isinstance(node.operand, ir.KnownFilled) and (node.operand.axis, node.operand.op) == (axis, node.op):
+            return Known(replace(node, operand=self.cast(known, node.elem).node), rest)
         return Known(replace(node, operand=self.filled(self.cast(known, node.elem), axis, node.op).node), rest)
 
     def _bound(self, op: str, operands: Sequence[Known]) -> Dim | None:

@@ -108,8 +108,12 @@ class _State:
             score = self._let("score", self._if_moderate(score, binary(score, "*", self.sign)), body)
         if only:
             score = self._let("score", _select(only, score, self._number(-math.inf)), body)
-        top = self._let("next_top", build.apply("max", self.top, build.reduce("max", score, axis)), body)
+        # One fill serves the maximum, the total and the product, since minus infinity weighs 0.
+        score = self._let("score", ir.Filled(score, axis, "max", type=score.type, span=self.span), body)
+        highest = build.reduce("max", ir.KnownFilled(score, axis, "max", type=score.type, span=self.span), axis)
+        top = self._let("next_top", build.apply("max", self.top, highest), body)
         weights = _apply("exp2", self._exponent(score, top))
+        weights = ir.KnownFilled(weights, axis, "sum", type=weights.type, span=self.span)
         weights = self._let("weights", binary(weights, "*", node.count) if node.count else weights, body)
         decay = None
         if not self.is_empty:

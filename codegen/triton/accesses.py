@@ -45,13 +45,13 @@ def load(printer: TilePrinter, node: ir.Load, name: str | None = None) -> Value:
     return value
 
 
-def store(printer: TilePrinter, node: ir.Store, by_tma: str = "tg.store_tile", *before: object) -> None:
+def store(printer: TilePrinter, node: ir.Store) -> None:
     printer.lines.comment(citation(node.span))
     route, value = route_of(node), checks.written(printer, node)
     pointer, mask = address(printer, route, indices(printer, route))
     if route.descriptor:
         value = printer.named(printer.spread(value, route.order), f"{analysis.tensor_of(route).name}_tile")
-        described = call(by_tma, *before, *block(printer, route), value.code)
+        described = call("tg.store_tile", *block(printer, route), value.code)
         _either(printer, route, call("tl.store", pointer, value.code, mask=mask), described)
     else:
         printer.lines.add(call("tl.store", pointer, value.aligned(route.order), mask=mask))

@@ -59,6 +59,11 @@ class Filled(Expr):
 
 
 @dataclass(frozen=True, slots=True)
+class KnownFilled(Filled):
+    """`operand`, whose padding holds that identity already."""
+
+
+@dataclass(frozen=True, slots=True)
 class TileDivides(Expr):
     """Whether the tile size of `axis` divides `number`: a constant of each configuration."""
 

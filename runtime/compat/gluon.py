@@ -3,11 +3,15 @@
 Gluon is experimental, and renames things between releases. All that `tgc.runtime.warps` needs of it is here.
 """
 
+import math
+
 import triton.language as tl
+from triton._C.libtriton import ir
 from triton.experimental.gluon import jit
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language._core import builtin
 from triton.experimental.gluon.language.nvidia import hopper
+from triton.experimental.gluon.language.nvidia.ampere import async_copy
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
 from tgc.runtime.constexpr import plain
@@ -16,6 +20,9 @@ __all__ = ["gl", "jit"]
 
 tma_load = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
 tma_store = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
+copy_ahead = getattr(async_copy, "async_load", None) or async_copy.async_copy_global_to_shared
+arrive_when_copied = async_copy.mbarrier_arrive
+"""Each thread arrives, once the copies that it has started are over."""
 wait_for_stores = tma.store_wait
 fence = hopper.fence_async_shared
 """Orders ordinary reads and writes of shared memory before the accesses of TMA and the tensor cores."""
@@ -34,6 +41,8 @@ def accumulator_layout(columns: int, bits: int = 16):
 
 def shared_layout(block, bits: int):
     """The widest swizzle that the block's rows allow."""
+    if len(block) == 1:
+        return gl.SwizzledSharedLayout(1, 1, 1, [0])
     row = block[-1] * bits // 8
     return gl.NVMMASharedLayout(min(row, 128) if row >= 32 else 0, bits, len(block))
 
@@ -52,9 +61,33 @@ def new_barriers(count, _semantic=None):
 
 
 @builtin
-def new_blocks(descriptor, count, _semantic=None):
-    shape = [plain(count), *map(plain, descriptor.block_shape)]
-    return gl.allocate_shared_memory(descriptor.dtype, shape, descriptor.layout, _semantic=_semantic)
+def new_blocks(dtype, shape, count, instead=None, _semantic=None):
+    """`count` blocks of a shape. They take over the memory of those in `instead`, if that has just their size."""
+    dtype, shape, instead = plain(dtype), [plain(count), *map(plain, shape)], plain(instead)
+    layout = shared_layout(shape[1:], dtype.primitive_bitwidth)
+    if instead is not None and _bits(instead.dtype, instead.shape) == _bits(dtype, shape):
+        return instead._reinterpret(dtype, shape, layout, _semantic=_semantic)
+    return gl.allocate_shared_memory(dtype, shape, layout, _semantic=_semantic)
+
+
+def _bits(dtype, shape) -> int:
+    return int(dtype.primitive_bitwidth * math.prod(map(plain, shape)))
+
+
+@builtin
+def as_squares(blocks, _semantic=None):
+    """Blocks of 64 rows of 16-bit elements, cut into squares. The widest swizzle stores them so anyway."""
+    shape = [math.prod(map(plain, blocks.shape)) // 64**2, 64, 64]
+    return blocks._reinterpret(blocks.dtype, shape, shared_layout(shape[1:], 16), _semantic=_semantic)
+
+
+@builtin
+def tma_add(descriptor, at, block, _semantic=None):
+    """Triton 3.6 has the instruction, but no name for it."""
+    if hasattr(tma, "async_atomic_add"):
+        return tma.async_atomic_add(descriptor, at, block, _semantic=_semantic)
+    at = _semantic._convert_to_ir_values(at, require_i64=False)
+    return _semantic.builder.create_async_tma_reduce(ir.DESCRIPTOR_REDUCE_KIND.ADD, descriptor.handle, at, block.handle)
 
 
 @builtin

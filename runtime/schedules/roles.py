@@ -27,6 +27,8 @@ _STAGES, _CHAINED_STAGES = range(8, 2, -1), range(3, 1, -1)
 _BARRIER_BYTES = 2048
 _ROW_BYTES = 128
 _GROUP = 8
+_SLAB = 64
+"""The rows of one instruction, and the side of a square. See Note [Across the rows]."""
 
 
 def variants(workload: Workload) -> Iterator[KernelConfig]:
@@ -64,6 +66,8 @@ def fits(workload: Workload, config: KernelConfig) -> bool:
     for ring in roles.rings:
         if any(_stages(config, tiles[name][0]) < ring.slots for name in ring.tiles):
             return False
+    if roles.across and not _has_squares(workload, config, own):
+        return False
     return (
         all(_is_readable(workload, access, layout, config, own) for access, layout in tiles.values())
         and all(
@@ -85,21 +89,49 @@ def box(workload: Workload, access: Access, layout: Layout, config: KernelConfig
     if access.kind == "read":
         return own
     assert access.tma is not None
-    strip = {**own, access.axes[1]: min(own[access.axes[1]], _ROW_BYTES // layout.dtype.itemsize)}
-    by_rows = layout.contiguous == access.tma.columns
-    return strip if by_rows and workload.uses_tma(access, layout, config, strip) else None
+    if access.kind == "add" and layout.dtype is not torch.float32:
+        return None
+    if roles_of(workload).rows not in access.axes:
+        block = {**own, **dict.fromkeys(access.axes, _SLAB)}
+    elif layout.contiguous == access.tma.columns:
+        block = {**own, access.axes[1]: min(own[access.axes[1]], _ROW_BYTES // layout.dtype.itemsize)}
+    else:
+        return None
+    return block if workload.uses_tma(access, layout, config, block) else None
 
 
 def shared_memory(workload: Workload, config: KernelConfig, own: Blocks) -> int:
-    total, rows = _BARRIER_BYTES, roles_of(workload).rows
+    roles, total, stagings = roles_of(workload), _BARRIER_BYTES, []
     described = {access.tma.name: (access, layout) for access, layout in workload.accesses if access.tma}
-    copies = Counter(name for ring in roles_of(workload).rings for name in ring.tiles)
+    copies = Counter(name for ring in roles.rings for name in ring.tiles)
     for name, (access, layout) in described.items():
         if block := box(workload, access, layout, config, own):
-            count = _stages(config, access) * (config.sharers if rows in access.axes else 1)
-            count = count * copies[name] if access.kind == "read" else 2 * config.consumers
-            total += count * math.prod(block[axis] for axis in access.axes) * layout.dtype.itemsize
-    return total
+            size = math.prod(block[axis] for axis in access.axes) * layout.dtype.itemsize
+            has_rows = roles.rows in access.axes
+            if access.kind == "read":
+                total += size * copies[name] * _stages(config, access) * (config.sharers if has_rows else 1)
+            else:
+                stagings.append(size * config.consumers * (2 if has_rows else 1))
+    for tensor, axis in roles.vectors:
+        if vector := workload.problem.layouts[tensor]:
+            total += config.num_stages * own[axis] * vector.dtype.itemsize
+    exchange = 4 * _SLAB * own[roles.across[0]] * 2 if roles.across else 0
+    return total + exchange + sum(size for size, _ in itertools.groupby(stagings))
+
+
+def _has_squares(workload: Workload, config: KernelConfig, own: Blocks) -> bool:
+    """Whether a product across the rows is one square for each of two consumers, which TMA can add."""
+    roles = roles_of(workload)
+    assert roles.across is not None
+    if (config.sharers, own[roles.rows], *sorted(own[axis] for axis in roles.across)) != (2, _SLAB, _SLAB, 2 * _SLAB):
+        return False
+    for access, layout in workload.accesses:
+        if access.kind == "add" and roles.rows not in access.axes and not box(workload, access, layout, config, own):
+            return False
+        is_operand = access.kind == "read" and set(access.axes) == {roles.rows, roles.across[1]}
+        if is_operand and access.tma and (layout.contiguous is None or access.along[layout.contiguous] == roles.rows):
+            return False
+    return all(dtype.itemsize == 2 for _, dtype in workload.dots)
 
 
 def _is_hopper(device: Device) -> bool:
@@ -136,7 +168,7 @@ def _registers(workload: Workload, own: Blocks) -> int:
     if roles.overlaps:
         elements += sum(own[rows] * own[inner] for rows, inner in roles.operands) // 2
     precise = [dot for dot, dtype in workload.dots if dtype in FP8 and workload.is_precise(dot)]
-    elements += max((own[dot.rows] * own[dot.columns] for dot in precise), default=0)
+    elements += max((_SLAB * own[dot.columns] for dot in precise), default=0)
     return elements // 128 + (_SPARE_WHEN_OVERLAPPED if roles.overlaps else _SPARE_REGISTERS)
 
 

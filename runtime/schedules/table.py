@@ -142,6 +142,10 @@ class Roles:
     """The axes of the products that a consumer holds at once."""
     operands: Sequence[tuple[str, str]] = ()
     """Those of the left operands that it holds in registers."""
+    vectors: Sequence[tuple[str, str]] = ()
+    """The tensor and the axis of each vector that its loops read through a ring."""
+    across: tuple[str, str] | None = None
+    """For a product that contracts the rows, the other axis of its computed operand, and of the one that is read."""
     takes_turns: bool = False
     """Whether its consumers can also take whole tiles in turn."""
     falls: bool = False

@@ -115,7 +115,7 @@ class Workload:
         return dtype is torch.float32 and self.precision(dot) not in ("tf32", "tf32x3")
 
     def uses_tma(self, access: Access, layout: Layout, config: KernelConfig, blocks: Blocks) -> bool:
-        stores = access.kind == "write"
+        stores = access.kind != "read"
         if access.tma is None or config.tma == "none" or (stores and config.tma == "loads"):
             return False
         if not self.device.has_tma or is_too_small(layout, self.device) or not layout.suits(access.tma, stores):

@@ -8,6 +8,7 @@ is an error.
 
 import threading
 from contextlib import contextmanager
+from functools import partial
 from random import Random
 from unittest.mock import patch
 
@@ -76,6 +77,9 @@ class Block:
     def slice(self, first, count):
         return Block(self.data[first : first + count], self.dtype, self.builder)
 
+    def squares(self):
+        return [Block(self.data[:, at : at + 64], self.dtype, self.builder) for at in range(0, self.shape[1], 64)]
+
     def load(self, layout=None):
         value = Value(self.data.copy(), self.dtype.to_ir(self.builder))
         return tl.tensor(value, tl.block_type(self.dtype, self.shape))
@@ -95,7 +99,7 @@ def spoil(data):
 class Role:
     def __init__(self):
         self.go, self.is_ready = threading.Semaphore(0), lambda: True
-        self.products, self.stores = [], []
+        self.products, self.stores, self.vectors = [], [], []
 
 
 class Hopper(Machine):
@@ -110,7 +114,11 @@ class Hopper(Machine):
             gl.convert_layout: lambda tile, *layout, **options: tile,
             hw.splat: lambda scalar, shape, layout: semantic.splat(scalar, list(map(plain, shape))),
             hw.new_barriers: lambda count: Array([Barrier() for _ in range(count)]),
-            hw.new_blocks: lambda descriptor, count: Array([self.new_block(descriptor) for _ in range(count)]),
+            hw.new_blocks: self.new_blocks,
+            hw.as_squares: lambda blocks: Array([square for block in blocks.items for square in block.squares()]),
+            hw.tma_add: partial(self.tma_store, adds=True),
+            hw.copy_ahead: self.copy_ahead,
+            hw.arrive_when_copied: self.arrive_when_copied,
             hw.as_matrix: lambda block: block,
             hw.in_registers: lambda tile: tile,
             hw.from_first_lane: lambda word: word,
@@ -190,29 +198,53 @@ class Hopper(Machine):
     def fence(self):
         self.reading.pop(self.role, None)
 
-    def new_block(self, descriptor):
-        zeros = self.call(tl.zeros, descriptor.block_shape[-2:], descriptor.dtype)
-        block = Block(np.array(zeros.handle.data), descriptor.dtype, self.semantic.builder)
+    def new_blocks(self, dtype, shape, count, instead=None):
+        zeros = self.call(tl.zeros, tuple(shape)[-2:], dtype).handle.data
+        memory = np.empty((count, *zeros.shape), zeros.dtype)
+        spoil(memory)
+        if getattr(instead, "memory", None) is not None and instead.memory.nbytes == memory.nbytes:
+            memory = instead.memory.reshape(-1).view(memory.dtype).reshape(memory.shape)
+        blocks = Array([Block(data, dtype, self.semantic.builder) for data in memory])
+        blocks.memory = memory
+        return blocks
+
+    def overwrite(self, block):
+        read = [data for reads in self.reading.values() for data in reads]
+        assert not any(np.may_share_memory(data, block.data) for data in read), "a copy overwrites what is being read"
         spoil(block.data)
-        return block
+
+    def copy_ahead(self, block, pointers, mask):
+        self.overwrite(block)
+        self.role.vectors.append((block, self.call(tl.load, pointers, mask, None if mask is None else 0)))
+
+    def arrive_when_copied(self, barrier, increment_count):
+        vectors, self.role.vectors = self.role.vectors, []
+
+        def arrive():
+            for block, values in vectors:
+                block.store(values)
+            barrier.change(arrivals=0 if increment_count else 32)
+
+        self.copies.append(arrive)
 
     def tma_load(self, descriptor, at, barrier, block):
         def arrive():
             block.store(self.call(descriptor.load, at))
             barrier.change(expected=-block.data.nbytes)
 
-        read = [data for reads in self.reading.values() for data in reads]
-        assert not any(np.may_share_memory(data, block.data) for data in read), "a copy overwrites what is being read"
-        spoil(block.data)
+        self.overwrite(block)
         self.copies.append(arrive)
 
-    def tma_store(self, descriptor, at, block):
+    def tma_store(self, descriptor, at, block, adds=False):
         stores = self.role.stores
 
         def leave():
             """A role's stores end in order."""
             descriptor, at, block = stores.pop(0)
-            self.call(descriptor.store, at, self.call(tl.reshape, block.load(), descriptor.block_shape))
+            tile = self.call(tl.reshape, block.load(), descriptor.block_shape)
+            if adds:
+                tile.handle.data[...] += self.call(descriptor.load, at).handle.data
+            self.call(descriptor.store, at, tile)
 
         stores.append((descriptor, at, block))
         self.copies.append(leave)
