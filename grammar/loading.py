@@ -6,7 +6,6 @@ change tgc's code can write. Lark's own cache would not do: it is a pickle, and 
 
 import hashlib
 import json
-import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,8 @@ from typing import Any
 import lark
 from lark.grammar import Rule
 from lark.lexer import TerminalDef
+
+from tgc._writing import replace_file
 
 PATH = Path(__file__).with_name("tg.lark")
 
@@ -34,12 +35,7 @@ def load(grammar: str, cache: Path) -> lark.Lark:
     tables = json.dumps({"data": data, "memo": memo}, separators=(",", ":")).encode()
     with suppress(OSError):
         cache.parent.mkdir(exist_ok=True)
-        partial = cache.with_suffix(f".{os.urandom(6).hex()}.tmp")
-        try:
-            partial.write_bytes(digest(tables) + b"\n" + tables)
-            partial.replace(cache)
-        finally:
-            partial.unlink(missing_ok=True)
+        replace_file(cache, digest(tables) + b"\n" + tables)
     return parser
 
 
