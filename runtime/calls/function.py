@@ -18,6 +18,7 @@ from tgc.runtime.calls.gradients import Backward, Derivative, node, own, without
 from tgc.runtime.calls.schema import Schema
 from tgc.runtime.compat.pytorch import any_requires_grad, dispatches_to_python, refuse_transforms, tree_leaves
 from tgc.runtime.specialise import remember
+from tgc.runtime.tuning.tuner import searched
 
 
 class Function:
@@ -120,9 +121,13 @@ class Function:
     def _forward(self, ctx: Any, binding: Binding, *args: Any) -> Any:
         assert self._derivative
         self._derivative.refuse_trained_writes(args)
+        before = searched[0]
         result = self._run(binding, *args)
         result = tuple(map(own, result)) if isinstance(result, tuple) else own(result)
-        self._derivative.keep(ctx, binding, args, result if isinstance(result, tuple) else (result,), hidden=True)
+        results = result if isinstance(result, tuple) else (result,)
+        self._derivative.keep(ctx, binding, args, results, hidden=True)
+        if searched[0] != before:  # The backward pass is as new as this call was.
+            self._derivative.compile_ahead(binding, args, results)
         return result
 
     def _forward_operator(self, ctx: Any, rest: tuple[Callable[..., Any], Sequence[Any]], *encoded: Any) -> Any:

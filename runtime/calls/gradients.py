@@ -24,6 +24,7 @@ from tgc.runtime.compat.pytorch import (
 )
 from tgc.runtime.devices import Device, device_of
 from tgc.runtime.errors import LaunchError
+from tgc.runtime.tuning import ahead
 
 
 class MissingGradient(RuntimeError):
@@ -90,6 +91,17 @@ class Derivative:
                 ctx.layouts = {at: (result.shape, result.dtype) for at, result in tensors}
         if self._others:
             ctx.others = {at: Missing.of(args[at], self._outside_wrt(at)) for at in self._others if _trains(args[at])}
+
+    def compile_ahead(self, binding: Binding, args: Sequence[Any], results: Sequence[Any]) -> None:
+        """Guesses that each gradient will lie in memory as its result does."""
+        taken: list[Any] = [None] * len(self._backward.takes)
+        for at, param in self._scalars:
+            taken[at] = self._signature.scalar(binding, param, args[param])
+        for at, param in self._tensors:
+            taken[at] = args[param]
+        for at, result in (*self._outs, *self._grads):
+            taken[at] = results[result]
+        ahead.compile_for(self._backward.body, binding.device, (*binding.generics, *taken))
 
     def gradients(self, ctx: Any, grads: Sequence[Any]) -> list[Any]:
         """One for each argument. Autograd sums that of a `#[broadcast]` parameter to the argument's shape."""

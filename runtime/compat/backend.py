@@ -80,6 +80,22 @@ def compile_launch(launch: Launch, device: Device) -> CompiledKernel:
 
     It needs no GPU, and suits any thread.
     """
+    key, variant = _variant(launch, device)
+    with _alone(key):
+        if key not in _compiled:
+            _compiled[key] = despite_cache(partial(_compile, launch.kernel, variant, device))
+    return _compiled[key]
+
+
+def compile_ahead(launch: Launch, device: Device) -> None:
+    """Only a worker compiles, and only into Triton's cache, so the process may end meanwhile."""
+    key, variant = _variant(launch, device)
+    with _alone(key):
+        if key not in _compiled and workers.are_ready():
+            workers.compile_apart(launch.kernel, variant, partial(_build_launcher, variant.signature, device))
+
+
+def _variant(launch: Launch, device: Device) -> tuple[object, sources.Variant]:
     signature: sources.Signature = {}
     constants, divisors = {}, dict[tuple[int, ...], object]()
     for at, (name, arg) in enumerate(zip(launch.kernel.arg_names, launch.args, strict=True)):
@@ -100,11 +116,7 @@ def compile_launch(launch: Launch, device: Device) -> CompiledKernel:
         options["supported_fp8_dtypes"] = ("fp8e4nv", "fp8e5")
     variant = sources.Variant(signature, constants, divisors, options, device.target)
     with _lock:
-        key = (launch.kernel.cache_key, device, repr(variant))
-    with _alone(key):
-        if key not in _compiled:
-            _compiled[key] = despite_cache(partial(_compile, launch.kernel, variant, device))
-    return _compiled[key]
+        return (launch.kernel.cache_key, device, repr(variant)), variant
 
 
 def _compile(kernel: JITFunction, variant: sources.Variant, device: Device) -> CompiledKernel:

@@ -21,9 +21,9 @@ current: ContextVar[DryRun | None] = ContextVar("dry_run", default=None)
 
 
 @contextmanager
-def dry_run(gpu: str) -> Iterator[list[Search[Any]]]:
+def dry_run(gpu: str | Device) -> Iterator[list[Search[Any]]]:
     """Inside, a call on meta tensors lists the launches that it would make on a GPU such as `sm_90` or `gfx942`."""
-    run = DryRun(absent_gpu(gpu))
+    run = DryRun(absent_gpu(gpu) if isinstance(gpu, str) else gpu)
     token = current.set(run)
     try:
         yield run.searches

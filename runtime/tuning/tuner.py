@@ -22,6 +22,7 @@ from torch.utils import model_zoo
 from tgc.runtime.compat import backend
 from tgc.runtime.errors import LaunchError
 from tgc.runtime.launch.plans import Plan, make_plan
+from tgc.runtime.launch.recipe import Launch, Recipe
 from tgc.runtime.tuning import pins, results, store, timing
 from tgc.runtime.tuning.agreement import agreeing
 from tgc.runtime.tuning.scratch import Scratch
@@ -39,6 +40,9 @@ _PATIENCE = 1.0
 watching: ContextVar[list[tuple[Search[Any], Any]] | None] = ContextVar("watching", default=None)
 """A list to which each choice of a configuration is added."""
 
+searched = [0]
+"""How many size classes this process has met that no cache knew."""
+
 _untimed: dict[store.Key, list[dict[str, Any]]] = {}
 
 
@@ -49,22 +53,39 @@ def choose_plan(search: Search[C], tensors: Sequence[Any], values: Sequence[Any]
     # Timings vary and configurations round differently, so only the model's choice gives each process the same bits.
     if backend.is_deterministic() or search.device.gpu is None:
         return _first_that_fits(search, search.untimed()), True
-    key = store.Key(search.name, search.digest, search.device.name, search.size_class())
-    rank = partial(_ranked, search)
+    key, rank = _key(search), partial(_ranked, search)
     if known := results.known(key, rank) or [search.decode(data) for data in _untimed.get(key, [])]:
         return _first_that_fits(search, known), True
     if pins.is_tuning_forbidden() or not timing.may_time():
         log.info("%s: %s cannot be timed now", search.name, key.size_class)
         return _first_that_fits(search, search.untimed()), pins.is_tuning_forbidden()
     backend.prepare(to_tune=True)
+    searched[0] += 1
     candidates = search.candidates()
-    estimate = search.estimate(candidates[0]) if candidates else None
-    if len(candidates) < 2 or (estimate is not None and estimate < _TRIVIAL):
+    if len(few := _worth_timing(search, candidates)) < 2:
         _untimed[key] = [search.encode(config) for config in candidates]
         return _first_that_fits(search, candidates), True
-    few = candidates[: max(2, int(_LONGEST_ROUND / (estimate or 1)))]
     timed = results.timed(key, rank, partial(_tune, search, few, tensors, values))
     return _first_that_fits(search, timed or candidates), timed is not None
+
+
+def launches_to_compile(search: Search[C]) -> list[Launch]:
+    """Those that `choose_plan` would compile to tune this call."""
+    if search.settled() is not None or _key(search) in _untimed or store.read(_key(search)):
+        return []
+    few = _worth_timing(search, search.candidates())
+    launches = [launch for config in few for launch in search.recipe(config).launches]
+    return launches if len(few) < 2 else [*launches, *_without_pipelines(search.recipe(search.plainest()[0])).launches]
+
+
+def _key(search: Search[C]) -> store.Key:
+    return store.Key(search.name, search.digest, search.device.name, search.size_class())
+
+
+def _worth_timing(search: Search[C], candidates: list[C]) -> list[C]:
+    estimate = search.estimate(candidates[0]) if candidates else None
+    is_trivial = estimate is not None and estimate < _TRIVIAL
+    return candidates[: 1 if is_trivial else max(2, int(_LONGEST_ROUND / (estimate or 1)))]
 
 
 def _ranked(search: Search[C], timings: list[store.Timing]) -> list[C]:
@@ -99,13 +120,15 @@ def _attempt(search: Search[C], config: C, pipelined: bool = True) -> Plan | Exc
         recipe = search.recipe(config)
     except Unfit as error:
         return error
-    if not pipelined:
-        recipe = replace(recipe, launches=tuple(replace(launch, num_stages=1) for launch in recipe.launches))
     try:
-        return make_plan(recipe, search.device)
+        return make_plan(recipe if pipelined else _without_pipelines(recipe), search.device)
     except Exception as error:  # Triton reports what does not fit in many ways, from each of its stages.
         log.info("%s: skipped %s: %s", search.name, search.encode(config), error)
         return error
+
+
+def _without_pipelines(recipe: Recipe) -> Recipe:
+    return replace(recipe, launches=tuple(replace(launch, num_stages=1) for launch in recipe.launches))
 
 
 def _unpipelined(search: Search[C], config: C) -> Plan | None:

@@ -12,11 +12,14 @@ import torch
 import triton.language as tl
 from triton.compiler import code_generator
 
-from tests.kernels.compiling import compiled, meta
+from tests.kernels.compiling import compiled, meta, searches
 from tgc import ops
 from tgc.runtime import dtypes, formats
 from tgc.runtime.compat import backend, sources, workers
+from tgc.runtime.devices import absent_gpu
+from tgc.runtime.schedules.loop import Loop
 from tgc.runtime.schedules.preference import Preference, forced
+from tgc.runtime.tuning import ahead, tuner
 
 DAEMON = """
 import multiprocessing, os, signal, sys, time
@@ -92,6 +95,27 @@ def test_workers_take_roles_and_the_kernels_of_the_runtime(cold, monkeypatch):
         kernels = compiled("sm_90", ops.mm, meta(128, 65), meta(65, 128))
     assert {kernel.name for kernel in kernels} == {"copy_rows", "_mm_specialised"}
     assert not cold
+
+
+def test_a_forward_pass_that_tunes_has_its_backward_pass_compiled(cold, monkeypatch):
+    def step():
+        gate = meta(32, 48).requires_grad_()
+        ops.silu_mul(gate, meta(32, 48)).backward(meta(32, 48))
+
+    def tuning(*args):
+        tuner.searched[0] += 1
+        return search(*args)
+
+    search, compile_for = Loop.search, ahead.compile_for
+    with monkeypatch.context() as patch:
+        patch.setattr(Loop, "search", tuning)
+        patch.setattr(ahead, "compile_for", lambda body, _, args: compile_for(body, absent_gpu("sm_90"), args))
+        _, backward = searches("sm_90", step)
+    for thread in ahead._threads:
+        thread.join()
+    monkeypatch.setattr(workers, "are_ready", lambda: False)
+    [launch] = backward.recipe(backward.candidates()[0]).launches
+    assert backend.compile_launch(launch, backward.device).kernel and not cold
 
 
 def test_a_dead_worker_costs_only_time(server, cold):
