@@ -13,7 +13,7 @@ from tgc.cli.lsp.documents import Document
 from tgc.cli.lsp.glossary import Entry
 from tgc.dsl.core.builtins import METHODS
 from tgc.dsl.core.elements import Prim
-from tgc.dsl.core.types import Block, Tensor, Tile
+from tgc.dsl.core.types import Block, Softmax, Tensor, Tile
 from tgc.dsl.pointers import table
 from tgc.grammar import syntax
 from tgc.grammar.lexer.tokens import KEYWORDS
@@ -36,6 +36,8 @@ def complete(document: Document, offset: int) -> list[types.CompletionItem]:
         return _of_table(glossary.ATTRIBUTES, Kind.Property)
     if before.endswith("triton::"):
         return _of_table(glossary.TRITON, Kind.Function)
+    if before.endswith("Softmax::"):
+        return _of_table({"new": glossary.TYPES["Softmax"]}, Kind.Function)
     if before.endswith("::"):
         owner = re.search(r"(\w+)::\Z", before)
         return (
@@ -79,6 +81,8 @@ def _methods(document: Document, offset: int, before: str) -> list[types.Complet
     known = names.type_at(closed, variable.span) if variable else None
     if isinstance(known, Block):
         return _of_table({name: glossary.TRITON[row.name] for name, row in table.METHODS.items()}, Kind.Method)
+    if isinstance(known, Softmax):
+        return _of_table(glossary.OF_SOFTMAX, Kind.Method)
     kind = Tile if before.endswith("].") else type(known)
     offered = list(METHODS.get(kind, glossary.METHODS))
     if kind is Tensor:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from tgc.dsl.core import builtins
+from tgc.dsl.core.types import Softmax
 from tgc.dsl.pointers import table
 
 
@@ -25,7 +26,7 @@ MACROS = _entries(
 )
 METHODS = {
     name: Entry(f"x.{name}({', '.join(row.params[1:])})" if row.usage.startswith(name) else row.usage, row.doc)
-    for rows in builtins.METHODS.values()
+    for rows in reversed(builtins.METHODS.values())
     for name, row in rows.items()
 } | _entries(
     {
@@ -35,6 +36,7 @@ METHODS = {
         "x.$dtype$": "The element type.",
     }
 )
+OF_SOFTMAX = {name: Entry(row.usage, row.doc) for name, row in builtins.METHODS[Softmax].items()}
 TYPES = _entries(
     {
         "$DenseTensor$<[M, N], T>": "A torch tensor, with any strides.",
@@ -42,6 +44,7 @@ TYPES = _entries(
         "$Tile$<[m, n], T>": "A value for each position of its axes, whose order does not matter.",
         "$Axis$<M>": "The positions of the current tile along a dimension.",
         "$Index$<M>": "One position, known to lie in `0..M`.",
+        "$Softmax$::new([m], [d], scale = 1.0)": "An accumulator: a softmax for each row, and its values' mean.",
         "$Option$<T>": "A value or `None`. Which, is known at compile time.",
         "$Promote$<A, B>": "The higher of two element types in i8 < f16 < bf16 < f32, with fp8 counted as f16.",
         "$Block$<[BM, BN], T>": "In a pointer kernel, a block of values with ordered dimensions.",

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tgc.cli.lsp import glossary
 from tgc.cli.lsp.documents import Document
 from tgc.cli.lsp.glossary import Entry
-from tgc.dsl.core.types import Plain, Type
+from tgc.dsl.core.types import Plain, Softmax, Type
 from tgc.grammar import Span, parse, syntax
 
 Defined = syntax.Function | syntax.Const | syntax.Alias
@@ -19,6 +19,8 @@ def describe(document: Document, offset: int) -> tuple[Span, str] | None:
     name, parent = found
     origin = _origin(document, name, parent)
     entry = _declaration(document, origin) if origin else _builtin(name, parent)
+    if isinstance(parent, syntax.Member) and isinstance(type_at(document, parent.base.span), Softmax):
+        entry = glossary.OF_SOFTMAX.get(name.text)
     if entry is None and (type := type_at(document, name.span)):
         entry = Entry(f"{name.text}: {type}", "")
     return (name.span, markdown(entry)) if entry else None
@@ -104,6 +106,8 @@ def _declaration(document: Document, origin: Span) -> Entry | None:
 
 def _builtin(name: syntax.Name, parent: syntax.Spanned) -> Entry | None:
     match parent:
+        case syntax.Path(segments=(syntax.Name(text="Softmax"), _)):
+            return glossary.TYPES["Softmax"]
         case syntax.Member():
             return glossary.METHODS.get(name.text)
         case syntax.Attribute():

@@ -16,6 +16,7 @@ Each product that feeds a sum is an explicit `fma`, exact, or kept apart, so no 
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
 
@@ -94,7 +95,7 @@ class _State:
             body.append(ir.Let(self.size.symbol, self._if_moderate(scale, size), span=self.span))
         # A finite start keeps `score - top` from being NaN while all scores so far are minus infinity.
         least = ir.Limit("MIN", type=Tile(self.elem), span=self.span)
-        for variable in filter(None, (self.top, self.peak if self.fused else None, self.total, self.sum)):
+        for variable in self._state():
             first = build.broadcast(least if variable is self.top else self._number(0), variable.axes)
             body.append(ir.Let(variable.symbol, first, mutable=True, span=self.span))
         return body
@@ -102,6 +103,8 @@ class _State:
     def add(self, node: ir.SoftmaxAdd) -> list[ir.Stmt]:
         body: list[ir.Stmt] = []
         self.span, axis = node.span, node.axis
+        if not analysis.read(node).isdisjoint(variable.symbol for variable in self._state()):
+            node = ir.map_operands(node, lambda operand: self._let("earlier", operand, body))
         score: ir.Expr = self._let("score", node.scores, body)
         only = node.only and (self._let("only", node.only, body) if node.factor or _masks_values(node) else node.only)
         if self.is_scaled:
@@ -112,12 +115,13 @@ class _State:
         score = self._let("score", ir.Filled(score, axis, "max", type=score.type, span=self.span), body)
         highest = build.reduce("max", ir.KnownFilled(score, axis, "max", type=score.type, span=self.span), axis)
         top = self._let("next_top", build.apply("max", self.top, highest), body)
-        weights = _apply("exp2", self._exponent(score, top))
+        exponent_of = self._exponents(top, body)
+        weights = _apply("exp2", exponent_of(score))
         weights = ir.KnownFilled(weights, axis, "sum", type=weights.type, span=self.span)
         weights = self._let("weights", binary(weights, "*", node.count) if node.count else weights, body)
         decay = None
         if not self.is_empty:
-            exponent = self._exponent(self.top, top)
+            exponent = exponent_of(self.top)
             exponent = binary(exponent, "-", self.peak) if self.fused else exponent
             decay = self._let("decay", _apply("exp2", exponent), body)
         self.is_empty = False
@@ -128,7 +132,7 @@ class _State:
 
         body.append(updated(self.total, build.reduce("sum", weights, axis)))
         if self.fused:
-            body.append(ir.Assign(self.peak.symbol, self._exponent(top, top), span=self.span))
+            body.append(ir.Assign(self.peak.symbol, exponent_of(top), span=self.span))
         body.append(ir.Assign(self.top.symbol, top, span=self.span))
         if self.sum and (values := node.values):
             if factor := node.factor:
@@ -161,6 +165,9 @@ class _State:
         zero = self._number(0)
         return binary(self.sum, "*", _select(binary(self.total, "==", zero), zero, binary(self._number(1), "/", total)))
 
+    def _state(self) -> list[ir.Var]:
+        return list(filter(None, (self.top, self.peak if self.fused else None, self.total, self.sum)))
+
     def _may_fuse(self) -> ir.Expr | None:
         """A constant of the launch, unless it is sure to be false."""
         kinds = possible(self.rounded) if self.rounded else frozenset()
@@ -175,18 +182,21 @@ class _State:
         tests += filter(None, [self.moderate])
         return reduce(lambda a, b: binary(a, "&", b), tests) if tests else build.boolean(True, self.span)
 
-    def _exponent(self, score: ir.Expr, top: ir.Expr) -> ir.Expr:
+    def _exponents(self, top: ir.Expr, body: list[ir.Stmt]) -> Callable[[ir.Expr], ir.Expr]:
+        """What gives the base 2 logarithm of a score's weight, under this `top`."""
         log2e = self._number(_LOG2E)
-        gap = _difference(score, top)
-        plain = binary(binary(gap, "*", self.size) if self.is_scaled else gap, "*", log2e)
-        if not self.fused:
+
+        def plain(score: ir.Expr) -> ir.Expr:
+            gap = _difference(score, top)
+            return binary(binary(gap, "*", self.size) if self.is_scaled else gap, "*", log2e)
+
+        if not (fused := self.fused):
             return plain
         rate = binary(self.size, "*", log2e) if self.is_scaled else log2e
         is_gentle = binary(_apply("abs", top), "<", binary(self._number(_STEEP), "/", rate))
-        rate = _select(is_gentle, rate, self._number(1))
-        base = _apply("fma", top, rate, self._number(0))
-        fused = _apply("fma", score, rate, ir.Unary("-", base, type=base.type, span=self.span))
-        return _select(self.fused, fused, plain)
+        rate = self._let("rate", _select(is_gentle, rate, self._number(1)), body)
+        base = self._let("base", _negated(_apply("fma", top, rate, self._number(0))), body)
+        return lambda score: _select(fused, _apply("fma", score, rate, base), plain(score))
 
     def _if_moderate(self, then: ir.Expr, otherwise: ir.Expr) -> ir.Expr:
         return _select(self.moderate, then, otherwise) if self.moderate else otherwise
@@ -222,7 +232,11 @@ def _masks_values(add: ir.SoftmaxAdd) -> bool:
 def _difference(left: ir.Expr, right: ir.Expr) -> ir.Expr:
     """`left - right`, into which neither LLVM nor ptxas can fuse a product."""
     one = build.cast(_apply(OPAQUE, ir.Const(1, type=Tile(Prim.F32), span=left.span)), left.elem)
-    return _apply("fma", left, one, ir.Unary("-", right, type=right.type, span=right.span))
+    return _apply("fma", left, one, _negated(right))
+
+
+def _negated(value: ir.Expr) -> ir.Expr:
+    return ir.Unary("-", value, type=value.type, span=value.span)
 
 
 def _select(condition: ir.Expr, then: ir.Expr, otherwise: ir.Expr) -> ir.Expr:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tgc.dsl import ir
-from tgc.dsl.checker import closures, constants, headers, literals, ownership, sizes, tensors, terms
+from tgc.dsl.checker import closures, constants, headers, literals, ownership, sizes, softmax, tensors, terms
 from tgc.dsl.checker.arguments import Invocation
 from tgc.dsl.checker.coercion import same_shape
 from tgc.dsl.checker.context import Context, plain
@@ -18,7 +18,21 @@ from tgc.dsl.checker.unification import Unifier
 from tgc.dsl.core.dims import dim
 from tgc.dsl.core.elements import FLOATING, Prim, TypeVar, possible
 from tgc.dsl.core.symbols import Symbol
-from tgc.dsl.core.types import USIZE, Axis, Block, Fn, Index, Option, Plain, Tensor, Tile, Tuple, Type, with_axes
+from tgc.dsl.core.types import (
+    USIZE,
+    Axis,
+    Block,
+    Fn,
+    Index,
+    Option,
+    Plain,
+    Softmax,
+    Tensor,
+    Tile,
+    Tuple,
+    Type,
+    with_axes,
+)
 from tgc.dsl.ir import build
 from tgc.grammar import Label, Span, syntax
 
@@ -112,6 +126,8 @@ def _inferring(
         node = written[param]
         if isinstance(param.type, Fn) or (isinstance(node, syntax.NoneLiteral) and isinstance(param.type, Option)):
             continue
+        if isinstance(param.type, Softmax) and not isinstance(node, ir.Expr):
+            node = softmax.lent(cx, node)
         value = node if isinstance(node, ir.Expr) else cx.precise(node, _hint(unifier, param.type, flexes[param]))
         values[param] = value
         unifier.meet(param, value)
@@ -219,6 +235,8 @@ def _argument(
     if param.symbol in callee.usage.dimensions:
         cx.coerce(value, wanted)
         return instance.values[param.symbol]
+    if isinstance(wanted, Softmax):
+        value = softmax.passed_as(cx, value, wanted)
     if isinstance(wanted, Fn):
         return closures.require(cx, value, wanted, Label(param.span, "the parameter is declared here"))
     takes_one = (is_scalar(param.type) or isinstance(param.type, Index)) and not param.const

@@ -12,13 +12,14 @@ from tgc.dsl.checker import control, ownership, patterns, sizes, statements
 from tgc.dsl.checker.context import Context, plain
 from tgc.dsl.checker.errors import Rejected, items, quoted
 from tgc.dsl.checker.errors import closures as errors
+from tgc.dsl.checker.errors.softmax import not_a_value
 from tgc.dsl.checker.names import path
 from tgc.dsl.checker.resolution import free_names, plain_name
 from tgc.dsl.checker.scope import Callee, PlacementReason, Signature, Variable
 from tgc.dsl.checker.structure import borrowed, borrows, erased, is_scalar, parts, rigid_part, symbols_in
 from tgc.dsl.core.builtins import ATOMICS, ELEMENTWISE
 from tgc.dsl.core.symbols import Symbol
-from tgc.dsl.core.types import UNIT, Axis, Borrow, Fn, Index, Plain, Tile, Tuple, Type, with_axes
+from tgc.dsl.core.types import UNIT, Axis, Borrow, Fn, Index, Plain, Softmax, Tile, Tuple, Type, with_axes
 from tgc.dsl.ir import analysis
 from tgc.dsl.ir.effects import UNGUARDABLE
 from tgc.grammar import Label, Span, syntax
@@ -230,6 +231,8 @@ def _require_plain(cx: Context, node: syntax.Closure) -> None:
                 outer.pop(callee, None)
     for use, binding in outer.items():
         if isinstance(binding, Variable):
+            if isinstance(binding.type, Softmax):
+                raise not_a_value(binding.symbol, use.span)
             if any(isinstance(p, Axis) or (isinstance(p, Tile) and p.axes) for p in parts(binding.type)):
                 raise errors.captures_tile(binding, use.span)
             if binding.mutable and not borrows(binding.type):

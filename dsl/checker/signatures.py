@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tgc.dsl import ir
-from tgc.dsl.checker import attributes, closures, constants, generics, sizes, terms
+from tgc.dsl.checker import attributes, closures, constants, generics, sizes, softmax, terms
 from tgc.dsl.checker.context import AxisInfo, Context
 from tgc.dsl.checker.errors import flow, items
 from tgc.dsl.checker.scope import POISON, Element, Obligation, PlacementReason, Signature
@@ -11,7 +11,7 @@ from tgc.dsl.checker.structure import borrows, needs, parts
 from tgc.dsl.core.dims import dim
 from tgc.dsl.core.elements import ANY, TypeVar
 from tgc.dsl.core.prover import Claim
-from tgc.dsl.core.types import UNIT, USIZE, Axis, Borrow, Fn, Index, Plain, Tensor, Tile, Type, unwrapped
+from tgc.dsl.core.types import UNIT, USIZE, Axis, Borrow, Fn, Index, Plain, Softmax, Tensor, Tile, Type, unwrapped
 from tgc.grammar import Label, syntax
 
 
@@ -60,7 +60,7 @@ def _parameter(cx: Context, node: syntax.Param) -> ir.Param:
         raise items.bad_attribute(marks["broadcast"].span, "`#[broadcast]` needs a `&DenseTensor` with a shape")
     if node.mutable and (node.const or isinstance(type, Axis)):
         raise flow.mutable_axis(node.name.span)
-    symbol = cx.declare(node.name, type).symbol
+    symbol = cx.declare(node.name, type, mutable=isinstance(type, Softmax)).symbol
     cx.parameters.add(symbol)
     if node.const:
         cx.constants.add(symbol)
@@ -82,11 +82,13 @@ def _parameter(cx: Context, node: syntax.Param) -> ir.Param:
 def _parameter_type(cx: Context, node: syntax.Param) -> Type:
     if isinstance(node.type, syntax.TermFn) and not node.const:
         return closures.parameter_type(cx, node, node.type)
+    if not node.const and (type := softmax.parameter_type(cx, node)):
+        return type
     return generics.constant_type(cx, node.type) if node.const else cx.type_of(node.type)
 
 
 def _note_tiles(cx: Context, type: Type, term: syntax.Term) -> None:
-    if any(isinstance(part, Axis) or (isinstance(part, Tile) and part.axes) for part in parts(type)):
+    if any(isinstance(part, Axis | Softmax) or (isinstance(part, Tile) and part.axes) for part in parts(type)):
         cx.on_device(f"a function with the type `{type}` in its signature", term.span)
         cx.usage.rigid = PlacementReason("axes in its signature", term.span)
 

@@ -12,17 +12,19 @@ from tgc.dsl.checker.arguments import Invocation
 from tgc.dsl.checker.context import Context
 from tgc.dsl.checker.errors import borrows, names, shapes
 from tgc.dsl.checker.errors import softmax as errors
+from tgc.dsl.checker.errors.values import unsupported
 from tgc.dsl.checker.resolution import plain_name
 from tgc.dsl.checker.scope import Variable
 from tgc.dsl.checker.tiles import axis_argument
 from tgc.dsl.core.builtins import METHODS
-from tgc.dsl.core.elements import FP8, REAL, Prim
+from tgc.dsl.core.elements import FP8, REAL, Elem, Prim, possible
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.core.types import Softmax, Tile
 from tgc.dsl.ir import build
 from tgc.grammar import Span, syntax
 
 _SCORES = frozenset({Prim.F32, Prim.F64})
+_Axes = list[tuple[Symbol, Span]]
 
 
 def is_constructor(cx: Context, callee: syntax.Expr) -> bool:
@@ -41,16 +43,70 @@ def new(cx: Context, pattern: syntax.Pattern, node: syntax.Call) -> None:
     (rows,), options = call.take_with(["rows"], ["values", "scale"])
     cx.on_device("making a `Softmax`", call.span)
     row_axes, value_axes = _axes(cx, rows), _axes(cx, options["values"]) if "values" in options else None
-    terms.distinct_axes(row_axes + (value_axes or []))
     elem = cx.inference.decisions.get(pattern, Prim.F32)
-    type = Softmax(elem, terms.distinct_axes(row_axes), None if value_axes is None else terms.distinct_axes(value_axes))
+    type = _type(elem, row_axes, value_axes)
     scale = cx.attempt(cx.expect, options["scale"], Tile(elem)) if "scale" in options else None
     variable = cx.declare(pattern.name, type, mutable=pattern.mutable)
     variable.blank = None if pattern in cx.inference.decisions else pattern
     cx.emit(ir.NewSoftmax(variable.symbol, type, scale, span=call.span))
 
 
-def _axes(cx: Context, node: syntax.Expr) -> list[tuple[Symbol, Span]]:
+def _type(elem: Elem, rows: _Axes, values: _Axes | None) -> Softmax:
+    terms.distinct_axes(rows + (values or []))
+    return Softmax(elem, terms.distinct_axes(rows), None if values is None else terms.distinct_axes(values))
+
+
+def parameter_type(cx: Context, param: syntax.Param) -> Softmax | None:
+    """Of `mix: &mut Softmax<[m], [d], f32>`. The element type may be left out."""
+    match param.type:
+        case syntax.TermReference(mutable=True, target=syntax.TermName(segments=(name,), args=args)) if (
+            name.text == "Softmax" and not cx.scopes.lookup(name.text)
+        ):
+            given = [arg.value for arg in args or ()]
+        case _:
+            return None
+    lists = [terms.listed_axes(cx, term.extents) for term in given if isinstance(term, syntax.TermShape)]
+    rest = given[len(lists) :]
+    if len(lists) not in (1, 2) or len(rest) > 1 or param.mutable or param.default:
+        raise errors.misplaced_softmax(param.type.span)
+    elem = terms.element_of(cx, rest[0]) if rest else Prim.F32
+    if not possible(elem) <= _SCORES:
+        raise unsupported("a `Softmax`", elem, _SCORES, rest[0].span)
+    return _type(elem, lists[0], lists[1] if lists[1:] else None)
+
+
+def lent(cx: Context, node: syntax.Expr) -> ir.Expr:
+    """The argument `&mut mix`, or the bare name of a parameter."""
+    name = node.operand if isinstance(node, syntax.Unary) and node.op == "&mut" else node
+    variable = named_by(cx, name)
+    if variable is None or (name is node and variable.symbol not in cx.parameters):
+        raise errors.not_lent(node.span if variable else cx.infer(name).span)
+    cx.mentions[name.span] = variable
+    _require_mutable(variable, name.span)
+    return ir.Var(variable.symbol, type=variable.type, span=node.span)
+
+
+def passed_as(cx: Context, mix: ir.Expr, wanted: Softmax) -> ir.Expr:
+    """A helper's parameter decides the element type, as an `add` would."""
+    assert isinstance(mix, ir.Var)
+    _decide(cx, cx.variables[mix.symbol], wanted.elem)
+    return replace(mix, type=cx.variables[mix.symbol].type)
+
+
+def _require_mutable(variable: Variable, span: Span) -> None:
+    if not variable.mutable:
+        variable.mutable = True  # Later uses have the same cause.
+        raise borrows.immutable(variable, span, "add to")
+
+
+def _decide(cx: Context, variable: Variable, elem: Elem) -> None:
+    if variable.blank and isinstance(variable.type, Softmax):
+        cx.inference.decisions[variable.blank] = elem
+        cx.inference.changed |= elem != variable.type.elem
+        variable.type, variable.blank = replace(variable.type, elem=elem), None
+
+
+def _axes(cx: Context, node: syntax.Expr) -> _Axes:
     if not isinstance(node, syntax.Array):
         raise shapes.not_a_list(node.span, "axes", "Softmax::new([m], [d])")
     axes = []
@@ -73,9 +129,7 @@ def method(cx: Context, variable: Variable, at: Span, call: Invocation) -> ir.Ex
     if name not in METHODS[Softmax]:
         raise names.unknown_member(call.name, type, list(METHODS[Softmax]))
     if name == "add":
-        if not variable.mutable:
-            variable.mutable = True
-            raise borrows.immutable(variable, at, "add to")
+        _require_mutable(variable, at)
         return build.statements((_add(cx, variable, call),), call.span)
     call.take()
     if name == "mean" and type.values is None:
@@ -93,12 +147,9 @@ def _add(cx: Context, variable: Variable, call: Invocation) -> ir.Stmt:
     if axis in type.axes:
         raise errors.own_axis(symbol, axis, along.span)
     scores = cx.infer(given, Tile(type.elem) if literals.flexibility(cx, given) else None)
-    elem = operators.require_among(cx, scores, _SCORES, "a score")
-    if variable.blank:
-        cx.inference.decisions[variable.blank] = elem
-        cx.inference.changed |= elem != type.elem
-        type = variable.type = replace(type, elem=elem)
-        variable.blank = None
+    _decide(cx, variable, operators.require_among(cx, scores, _SCORES, "a score"))
+    type = variable.type
+    assert isinstance(type, Softmax)
 
     def within(value: ir.Expr, role: str, allowed: frozenset[Symbol]) -> ir.Expr:
         if not value.axes <= allowed:

@@ -17,6 +17,7 @@ from tgc.dsl.core.types import (
     Index,
     Option,
     Pointers,
+    Softmax,
     Tensor,
     Tile,
     Tuple,
@@ -76,7 +77,7 @@ def symbols_in(type: Type) -> set[Symbol]:
     """The axes, dimensions and element types that `type` names."""
     found: set[Symbol] = set()
     for part in parts(type):
-        if isinstance(part, Tile):
+        if isinstance(part, Tile | Softmax):
             found |= part.axes | elements.symbols(part.elem)
         elif isinstance(part, Tensor):
             found = found.union(elements.symbols(part.elem), *(extent.size.symbols() for extent in part.shape or ()))

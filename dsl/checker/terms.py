@@ -6,6 +6,7 @@ from tgc.dsl import ir
 from tgc.dsl.checker import limits, sizes
 from tgc.dsl.checker.context import Context
 from tgc.dsl.checker.errors import calls, closures, items, names, shapes, values
+from tgc.dsl.checker.errors.softmax import misplaced_softmax
 from tgc.dsl.checker.instance import Instance
 from tgc.dsl.checker.names import resolve
 from tgc.dsl.checker.resolution import plain_name
@@ -70,6 +71,8 @@ def _named(cx: Context, term: syntax.TermName) -> Type:
         type = _construct(cx, head.text, term)
     elif term.args is not None and (head.text in PRIMS or binding):
         raise calls.generic_count(head.text, 0, term.span)
+    elif head.text == "Softmax" and binding is None:
+        raise misplaced_softmax(term.span)
     elif head.text == "dtype":
         type = Plain.DTYPE
     elif isinstance(binding, Element):
@@ -93,7 +96,7 @@ def _construct(cx: Context, name: str, term: syntax.TermName) -> Type:
         case "DenseTensor", [syntax.TermShape() as shape, elem] if elem:
             return Tensor(_shape(cx, shape), stored_element(cx, elem), Borrow.OWNED)
         case "Tile", [syntax.TermShape(extents=axes), elem] if elem:
-            return Tile(element_of(cx, elem), distinct_axes((_axis(cx, axis).symbol, axis.span) for axis in axes))
+            return Tile(element_of(cx, elem), distinct_axes(listed_axes(cx, axes)))
         case "Axis", [extent] if extent:
             return Axis(size_of(cx, extent))
         case "Index", [extent] if extent:
@@ -160,6 +163,10 @@ def _axis(cx: Context, term: syntax.Term | syntax.Pack) -> Variable:
     if not isinstance(binding, Variable) or not isinstance(binding.type, Axis):
         raise names.wrong_kind(term.span, "an axis", binding)
     return binding
+
+
+def listed_axes(cx: Context, terms: Iterable[syntax.Term | syntax.Pack]) -> list[tuple[Symbol, Span]]:
+    return [(_axis(cx, term).symbol, term.span) for term in terms]
 
 
 def distinct_axes(axes: Iterable[tuple[Symbol, Span]]) -> frozenset[Symbol]:

@@ -17,7 +17,21 @@ from tgc.dsl.core.dims import Dim, dim, manageable, operate
 from tgc.dsl.core.elements import Elem, TypeVar
 from tgc.dsl.core.prover import Claim
 from tgc.dsl.core.symbols import Symbol
-from tgc.dsl.core.types import USIZE, Axis, Block, Extent, Fn, Index, Option, Pointers, Tensor, Tile, Tuple, Type
+from tgc.dsl.core.types import (
+    USIZE,
+    Axis,
+    Block,
+    Extent,
+    Fn,
+    Index,
+    Option,
+    Pointers,
+    Softmax,
+    Tensor,
+    Tile,
+    Tuple,
+    Type,
+)
 from tgc.dsl.ir import build
 from tgc.grammar import Span
 
@@ -45,6 +59,9 @@ class Unifier:
                 self._element(wanted.elem, found.elem, value.span)
                 if wanted.axes and found.axes:
                     self._tiles.append((wanted.axes, found.axes))
+            case Softmax(), Softmax():
+                self._element(wanted.elem, found.elem, value.span)
+                self._tiles += [(wanted.rows, found.rows), (wanted.values or frozenset(), found.values or frozenset())]
             case Tensor(), Tensor():
                 self._element(wanted.elem, found.elem, value.span)
                 if wanted.shape is not None and not param.broadcast:

@@ -1,11 +1,22 @@
 """Simplifies what inlining has made constant."""
 
+from dataclasses import replace
+
 from tgc.dsl import ir
 from tgc.dsl.core.elements import Prim
 from tgc.dsl.core.types import BOOL, Option
 from tgc.dsl.ir import build
 from tgc.dsl.ir.effects import is_pure
-from tgc.dsl.ir.evaluate import UNKNOWN, evaluate
+from tgc.dsl.ir.evaluate import UNKNOWN, evaluate, literal
+
+
+def without_idle_bounds(header: ir.Header) -> ir.Header:
+    """`tiles(N, range = 0..N)` is `tiles(N)`."""
+    if not isinstance(header, ir.Tiles):
+        return header
+    lo = None if header.lo and literal(header.lo) == 0 else header.lo
+    hi = None if isinstance(header.hi, ir.Size) and header.hi.size == header.extent else header.hi
+    return replace(header, lo=lo, hi=hi)
 
 
 def folded(node: ir.Expr) -> ir.Expr:

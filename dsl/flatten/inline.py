@@ -41,7 +41,9 @@ def inline(cx: Specialiser, flatten: Flatten, call: ir.Call, callee: ir.Function
     with cx.inside(instance, cx.out.guard):
         # The types of parameters may name any axis, so axes and generics come first.
         for symbol, value in bindings:
-            if isinstance(value.type, Axis) or symbol not in declared:
+            if isinstance(value.type, types.Softmax):
+                cx.substitute(symbol, value)
+            elif isinstance(value.type, Axis) or symbol not in declared:
                 cx.bind_argument(symbol, value, value.type)
         for symbol, value in bindings:
             instance.lifted |= _extra_axes(value.type, instance.type(declared.get(symbol, value.type)))

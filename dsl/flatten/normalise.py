@@ -13,7 +13,7 @@ from tgc.dsl.core.elements import TypeVar
 from tgc.dsl.core.types import UNIT, USIZE, Option, Plain, Tile, with_axes
 from tgc.dsl.flatten import errors, jumps, softmax
 from tgc.dsl.flatten.builder import Arm, Diverged
-from tgc.dsl.flatten.folding import folded
+from tgc.dsl.flatten.folding import folded, without_idle_bounds
 from tgc.dsl.flatten.hoisting import hoist, inlined
 from tgc.dsl.flatten.inline import inline, result_of
 from tgc.dsl.flatten.instance import Name
@@ -133,7 +133,7 @@ class _Normaliser:
         if isinstance(header, ir.Segments):
             header = replace(header, offsets=self._named(header.offsets), run=self.cx.counter(header.run, USIZE))
         self.cx.instance.axes[header.symbol] = header.symbol.fresh()
-        return self.cx.instance.node(header)
+        return without_idle_bounds(self.cx.instance.node(header))
 
     def _parallel_bound(self, bound: ir.Expr) -> ir.Expr:
         """An end of a `range` in the header of a `par for`. The device evaluates it, where no statement can stand."""

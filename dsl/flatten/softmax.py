@@ -20,7 +20,8 @@ def added(cx: Specialiser, node: ir.SoftmaxAdd) -> ir.SoftmaxAdd:
     mix = cx.instance.values[node.symbol]
     assert isinstance(mix, ir.Var) and isinstance(mix.type, Softmax)
     cx.require_unguarded(node)
-    only = None if isinstance(node.only, ir.Const) and node.only.value else node.only
+    test = node.only.operand if isinstance(node.only, ir.Broadcast) else node.only
+    only = None if isinstance(test, ir.Const) and test.value else node.only
     return replace(node, symbol=mix.symbol, scores=build.broadcast(node.scores, mix.type.rows), only=only)
 
 

@@ -53,7 +53,8 @@ class _Check:
         self.promises = [loop.span for loop in ir.find(kernel.body, ir.For) if loop.any_tile_size]
         """Where the promised loops are written. Flattening may move a part of a header before its loop."""
         self.found: list[Diagnostic] = []
-        self.variables: dict[Symbol, Value] = {}
+        # A helper that is checked alone may add to a `Softmax` that it does not make.
+        self.variables: dict[Symbol, Value] = {add.symbol: Complete.ZERO for add in ir.find(kernel, ir.SoftmaxAdd)}
         self.enclosing: list[Symbol] = []
         self.in_promise = False
         self.sums: dict[int, Partial | Running] = {}

@@ -185,6 +185,14 @@ async def test_hover_and_definition_in_a_buffer_with_no_file(edit):
     assert (found.uri, found.range.start) == (buffer.uri, buffer.at("mut |acc"))
 
 
+async def test_the_methods_of_a_softmax(edit):
+    buffer = edit("fn f<M>(m: Axis<M>) {\n    let mut mix = Softmax::new([m]);\n    let top = mix.max();\n}\n")
+    assert "accumulator" in await buffer.hover("Softmax::|new")
+    assert "weighs most" in await buffer.hover("mix.|max")
+    assert (await buffer.completions("mix.|")).keys() == {"add", "mean", "logsumexp", "max", "total"}
+    assert (await buffer.completions("Softmax::|")).keys() == {"new"}
+
+
 async def test_inlay_hints(edit):
     buffer = edit(MATMUL)
     hints = await buffer.client.text_document_inlay_hint_async(types.InlayHintParams(buffer.id, EVERYWHERE))

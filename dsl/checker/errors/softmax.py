@@ -6,6 +6,7 @@ from tgc.dsl.core.symbols import Symbol
 from tgc.grammar import Span, syntax
 
 _MAKING = "let mut mix = Softmax::new([m], [d]);"
+_PARAMETER = "mix: &mut Softmax<[m], [d]>"
 
 
 def unknown_constructor(name: syntax.Name) -> Rejected:
@@ -18,9 +19,18 @@ def unnamed(span: Span) -> Rejected:
 
 
 def not_a_value(mix: Symbol, span: Span) -> Rejected:
-    message = f"`{mix.name}` is a `Softmax`, which cannot be assigned, copied, passed or returned"
-    help = f"use what it holds, such as `{mix.name}.mean()`; a helper may compute the scores, or make its own `Softmax`"
+    message = f"`{mix.name}` is a `Softmax`, which cannot be assigned, copied, captured or returned"
+    help = f"use what it holds, such as `{mix.name}.mean()`; a helper may take it as `{_PARAMETER}`"
     return reject(Code.BAD_SOFTMAX, message, span, "", mark(mix.origin, "made here"), help=help)
+
+
+def misplaced_softmax(span: Span) -> Rejected:
+    help = f"write `{_PARAMETER}`, with one list if it has no values, and `f64` last if its scores have that type"
+    return reject(Code.BAD_SOFTMAX, "only a parameter that borrows a `Softmax` names its type", span, help=help)
+
+
+def not_lent(span: Span) -> Rejected:
+    return reject(Code.BAD_SOFTMAX, "expected a borrowed `Softmax`", span, help="lend one by its name: `&mut mix`")
 
 
 def has_no_values(mix: Symbol, span: Span) -> Rejected:
