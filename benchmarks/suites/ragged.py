@@ -23,7 +23,7 @@ def rows() -> Iterator[Row]:
             f"varlen_attention{' causal' if causal else ''}, 8 sequences of 96 to 4096", partial(_varlen, causal), 0.9
         )
     yield Row("paged_attention batch 32, context 4096", partial(_paged, 32), 0.8)
-    yield Row("paged_attention batch 1, context 4096", partial(_paged, 1), None)
+    yield Row("paged_attention batch 1, context 4096", partial(_paged, 1), 0.7)
     yield Row("int4_mm 16x14336x4096", _int4_mm, 2)
     for count, length in ((4096, 16384), (512, 131072), (4, 2**24)):
         yield Row(f"cumsum {count}x{length}", partial(_cumsum, count, length), 0.8)

@@ -103,6 +103,7 @@ def _families(config: Config) -> list[object]:
     kernel = config.kernels[0]
     way = (config.strategy, config.repack, kernel.tma == "none")
     return [
+        *([config.parts] if config.parts > 1 else []),
         (*way, kernel.blocks[:2]),
         (*way, kernel.blocks),
         (*way, kernel.blocks, kernel.num_warps, kernel.persistent, kernel.sharers),

@@ -59,6 +59,7 @@ class Schedule:
         steps = max((whole.steps(axis.name, blocks) for axis in whole.kernel.axes if axis.in_parts), default=0)
         each = sum(x.span * x.dtype.itemsize for x in self._workspaces.values())
         tiles = max(whole.tiles(blocks), 1)
-        wanted = (whole.device.sms * n // tiles for n in ((1, 2, 4) if whole.dots else (1, 2, 4, 8)))
+        waves = (1, 2, 4) if whole.dots and not whole.chained else (1, 2, 4, 8)
+        wanted = (whole.device.sms * n // tiles for n in waves)
         even = {cdiv(steps, cdiv(steps, parts)) for parts in wanted if parts and steps}
         return sorted(parts for parts in even if parts > 1 and parts * each <= _MOST_WORKSPACE)

@@ -71,7 +71,12 @@ def _seeds(workload: Workload, least: Sizes, choices: dict[str, list[int]]) -> l
 
 
 def best_variant(workload: Workload) -> tuple[float, KernelConfig]:
-    found = grow(workload, lambda sizes: list(variants(workload, sizes)))
+    """Nothing times this choice, so it takes TMA only for products, where the model can tell what that gains."""
+
+    def score(sizes: Sizes) -> list[tuple[float, KernelConfig]]:
+        return [(time, config) for time, config in variants(workload, sizes) if workload.dots or config.tma == "none"]
+
+    found = grow(workload, score)
     return min(found, key=lambda item: item[0], default=(0.0, smallest(workload)))
 
 
