@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from tgc._errors import UsageError
-from tgc.runtime.calls.gradients import MissingGradient
+from tgc.runtime.calls.gradients import MissingGradient, TrainedWrite
 from tgc.runtime.compat.pytorch import tree_leaves
 from tgc.sampling.limits import LARGEST_SIZE, within_limits
 from tgc.sampling.signature import TYPES
@@ -67,6 +67,8 @@ class Call:
             try:
                 self._backward(shapes, [key])
                 trained.append(key)
+            except TrainedWrite:
+                continue
             except MissingGradient as error:
                 failure = error
         if not trained:

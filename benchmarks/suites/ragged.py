@@ -17,6 +17,7 @@ HEADS, KEY_HEADS, FEATURES, CONTEXT, PAGE = 32, 8, 128, 4096, 16
 
 def rows() -> Iterator[Row]:
     yield Row("grouped_mm 16384x4096x4096, 8 skewed groups", _grouped_mm, 0.95)
+    yield Row("grouped_mm and its weights' gradient, 8 skewed groups", _grouped_gradient, None)
     yield Row("moe_dispatch 16384 tokens, 8 of 64 experts", _moe_dispatch, None)
     for causal in (True, False):
         yield Row(
@@ -40,6 +41,21 @@ def _grouped_mm() -> Contest:
     check = close_to(lambda: torch.cat([x[lo:hi].float() @ w[e].float() for e, (lo, hi) in enumerate(runs)]))
     peer = partial(torch._grouped_mm, x, w, offsets[1:].clone())
     return Contest(partial(ops.grouped_mm, x, w, offsets), {"torch": peer}, check, 2 * x.numel() * 4096)
+
+
+def _grouped_gradient() -> Contest:
+    (runs, offsets), (x, dy) = _cuts(GROUPS), randn(2, sum(GROUPS), 4096)
+    w = randn(len(GROUPS), 4096, 4096)
+
+    def ours() -> torch.Tensor:
+        leaf = w.detach().requires_grad_()
+        return torch.autograd.grad(ops.grouped_mm(x, leaf, offsets), leaf, dy)[0]
+
+    def by_run() -> object:
+        return [(x[lo:hi] @ w[e], x[lo:hi].T @ dy[lo:hi]) for e, (lo, hi) in enumerate(runs)]
+
+    check = close_to(lambda: torch.stack([x[lo:hi].T.float() @ dy[lo:hi].float() for lo, hi in runs]))
+    return Contest(ours, {"cuBLAS for each run": by_run}, check, 4 * x.numel() * 4096)
 
 
 def _moe_dispatch() -> Contest:

@@ -31,6 +31,10 @@ class MissingGradient(RuntimeError):
     """A backward pass needs a gradient that no function computes."""
 
 
+class TrainedWrite(LaunchError):
+    """A differentiable function would write a tensor that requires a gradient."""
+
+
 @dataclass(frozen=True, slots=True)
 class Backward:
     """`body` takes a `Device`, the forward function's generics, and `takes`. It gives the gradients of `wrt`.
@@ -64,7 +68,7 @@ class Derivative:
         for at in self._signature.written:
             if _trains(args[at]):
                 name, param = self._signature.name, self._signature.params[at].name
-                raise LaunchError(f"{name}: `{param}` is written in place, but requires a gradient: detach it")
+                raise TrainedWrite(f"{name}: `{param}` is written in place, but requires a gradient: detach it")
 
     def keep(self, ctx: Any, binding: Binding, args: Sequence[Any], results: Sequence[Any], hidden: bool) -> None:
         """Saves what the backward function takes, and no more.

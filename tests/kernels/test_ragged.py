@@ -118,6 +118,18 @@ def test_grouped_mm(schedule, cuts):
     assert_close(ops.grouped_mm(x, w, integers(cuts)), want)
 
 
+@pytest.mark.parametrize("cuts", [*CUTS.values(), [0, 0]], ids=[*CUTS, "no row"])
+def test_grouped_mm_gradients(cuts):
+    rows = 70 if any(cuts) else 0
+    x, w, dy = randn(rows, 40).requires_grad_(), randn(len(cuts) - 1, 40, 24).requires_grad_(), randn(rows, 24)
+    dx, dw = torch.zeros_like(x), torch.zeros_like(w)
+    for e, (lo, hi) in enumerate(pairwise(cuts)):
+        dx[lo:hi], dw[e] = dy[lo:hi] @ w[e].T, x[lo:hi].T @ dy[lo:hi]
+    ops.grouped_mm(x, w, integers(cuts)).backward(dy)
+    assert_close(x.grad, dx)
+    assert_close(w.grad, dw)
+
+
 @pytest.mark.parametrize(("tokens", "choices", "count"), [(0, 2, 3), (1, 1, 1), (130, 3, 7), (5, 2, 40), (4, 1, 0)])
 def test_moe_dispatch_is_a_stable_sort(tokens, choices, count):
     experts = digits(tokens, choices, below=count + 2) - 1
