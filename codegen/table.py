@@ -7,8 +7,9 @@ from tgc.codegen.output import digest
 from tgc.codegen.plan import Plan
 from tgc.codegen.plan.checks import Check, Tree
 from tgc.codegen.plan.interface import Interface, carrier, type_symbols
-from tgc.codegen.plan.nodes import Merge, Product, Route
+from tgc.codegen.plan.nodes import Merge, Product, Route, Window
 from tgc.codegen.plan.tma import sliding
+from tgc.codegen.plan.windows import Run
 from tgc.codegen.schedule import Strategy
 from tgc.codegen.text import Code, call, file_name, list_of, literal, tuple_of
 from tgc.codegen.triton import numbers
@@ -148,6 +149,7 @@ class _KernelTable:
             "accesses": list_of(map(self._access, plan.routes)),
             "dots": list_of(map(self._dot, plan.products)) if plan.products else None,
             "sorts": list_of(sorts) if sorts else None,
+            "runs": list_of(map(self._run, plan.runs)) if plan.runs else None,
             "reach": _late(list_of(reach)) if reach else None,
             "tuning": _dictionary(self._tuning()),
         }
@@ -202,8 +204,9 @@ class _KernelTable:
             self._add(over.symbol, extent, role, size=1, in_parts=in_parts or None)
 
     def _access(self, route: Route) -> Code:
-        def along(index: ir.Expr) -> Code:
+        def along(at: int, index: ir.Expr) -> Code:
             mover = index.symbol if isinstance(index, ir.Var) and not index.axes else sliding(index)
+            mover = route.window.axis if route.window and route.window.at == at else mover
             return literal(name if mover and (name := self._name(mover)) in self._axes else None)
 
         tma = route.descriptor and call(
@@ -219,9 +222,10 @@ class _KernelTable:
             literal(self._interface.names[analysis.tensor_of(route)]),
             literal(route.kind),
             self._listed(route.order),
-            along=tuple_of(along(subscript.value) for subscript in route.subscripts),
+            along=tuple_of(along(at, subscript.value) for at, subscript in enumerate(route.subscripts)),
             loops=self._listed(route.loops) if route.loops else None,
             tma=tma,
+            repeats=self._repeats(route.window),
         )
 
     def _dot(self, product: Product) -> Code:
@@ -237,6 +241,13 @@ class _KernelTable:
             loops=self._listed(product.loops) if product.loops else None,
             fast=self._constant(product.fast_accum) if product.total and possible(product.left.elem) & FP8 else None,
         )
+
+    def _repeats(self, window: Window | None) -> Code | None:
+        times = window and window.repeats and as_dim(window.repeats, dim)
+        return tuple_of((literal(self._name(window.axis)), _size(times, self._interface))) if window and times else None
+
+    def _run(self, run: Run) -> Code:
+        return call("rt.Run", literal(self._interface.names[run.tensor]), run.at, run.step, self._listed(run.axes))
 
     def _sort(self, node: ir.Argsort) -> Code:
         axes = self._listed(self._plan.axes.order(node.operand.axes))

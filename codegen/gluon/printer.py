@@ -98,6 +98,7 @@ def print_roles(name: str, roles: Roles, module: Names) -> Printed:
 
 class _Role(KernelPrinter):
     names: _Names
+    arranges = False
 
     def __init__(self, roles: Roles) -> None:
         super().__init__(roles.plan, _Names(roles))

@@ -14,6 +14,7 @@ from tgc.codegen.plan.interface import Interface
 from tgc.codegen.plan.merging import merge_axes
 from tgc.codegen.plan.nodes import Descriptor, Order, Product, Route
 from tgc.codegen.plan.planner import Planner
+from tgc.codegen.plan.windows import Run
 from tgc.dsl import ir
 from tgc.dsl.core.dims import Dim
 
@@ -31,6 +32,7 @@ class Plan:
     routes: list[Route]
     products: list[Product]
     descriptors: list[Descriptor]
+    runs: list[Run]
     checks: list[Check]
     reach: list[Dim]
     """Each bound that must fit in 32 bits for the index type to be that narrow. See Note [Index width]."""
@@ -49,6 +51,7 @@ def plan_kernel(kernel: ir.ParFor, interface: Interface) -> Plan:
         planner.routes,
         planner.products,
         list(planner.tma.descriptors.values()),
+        list(planner.windows.runs),
         list(planner.checks),
         list(planner.reach),
     )

@@ -20,7 +20,7 @@ from tgc.grammar.source import Span
 _WORDS = {"+": "plus", "-": "minus", "*": "x", "/": "div", "%": "mod"}
 _CARRIERS = {Prim.F32: "fp32", Prim.F64: "fp64", Prim.I32: "i32", Prim.I64: "i64", Prim.USIZE: "i64"}
 OPTIONS: tuple[str, ...] = ("INDEX", "PERSISTENT", "FLATTEN", "GROUP", "STAGES", "PRECISION", "CHECKS")
-OPTIONS += ("CONSUMERS", "SHARERS", "OUTER_STAGES")
+OPTIONS += ("VECTORS", "CONSUMERS", "SHARERS", "OUTER_STAGES")
 """The constants that the runtime gives to any kernel that names them."""
 
 

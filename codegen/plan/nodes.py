@@ -46,6 +46,37 @@ class ClearMark(ir.Stmt):
     mark: Mark
 
 
+Constant = tuple[tuple[int, ir.Expr | None], ...]
+"""A sum of multiples of constants, and of the variables of `Unrolled` loops. `None` stands for 1."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Window:
+    """In the dimension `at`, lane `i` of `axis` is `first + step * i + offset`, or else `first + i / repeats`.
+
+    See Note [Windows].
+    """
+
+    at: int
+    axis: Symbol
+    first: ir.Expr
+    repeats: ir.Expr | None = None
+    step: int = 1
+    offset: Constant = ()
+    number: int = 0
+    """Its place in `VECTORS`."""
+    is_last: bool = False
+    """Whether this write is the last of those that fill it."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Unrolled(ir.For):
+    """A loop over a range of constants, which is written out if it is short."""
+
+    start: Constant
+    stop: Constant
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Route(ir.Access):
     """An access, and how it is made. With a descriptor it has two forms, and the launch chooses."""
@@ -63,6 +94,7 @@ class Route(ir.Access):
     """For each index, the number of its check, if it has one."""
     marks: tuple[Mark, ...]
     """Those that a read sets, or that turn what is written to NaN."""
+    window: Window | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

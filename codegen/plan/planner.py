@@ -22,6 +22,7 @@ from tgc.codegen.plan.nodes import (
 )
 from tgc.codegen.plan.tma import Tma, at_start
 from tgc.codegen.plan.values import Known, Values
+from tgc.codegen.plan.windows import Windows
 from tgc.dsl import ir
 from tgc.dsl.core.dims import Dim
 from tgc.dsl.core.symbols import Symbol
@@ -34,6 +35,7 @@ class Planner(Values):
     def __init__(self, kernel: ir.ParFor, interface: Interface) -> None:
         super().__init__(kernel, interface)
         self.tma = Tma(kernel, interface, self.axes)
+        self.windows = Windows(kernel, interface, self.axes, lambda value: self.value(value).node)
         self.routes: list[Route] = []
         self.products: list[Product] = []
         self.checks: dict[Check, int] = {}
@@ -57,6 +59,8 @@ class Planner(Values):
 
     def _body(self, body: ir.Body) -> ir.Body:
         outer = dict(self._marks)
+        if not self.guards:
+            self.windows.find_writes(body)
         # The copies that peeling makes of a read share a mark.
         made: dict[tuple[Check, Order], Mark] = {}
         for read in self._homes.get(id(body), ()):
@@ -82,7 +86,8 @@ class Planner(Values):
                 with self.guarded(known, bool(known.order)):
                     return replace(node, condition=known.node, then=self._body(then), otherwise=self._body(otherwise))
             case ir.For(over, body):
-                return replace(node, over=self._header(over), body=self._turn(over.symbol, body, masked=True))
+                planned = replace(node, over=self._header(over), body=self._turn(over.symbol, body, masked=True))
+                return self.windows.loop(node, planned)
             case ir.Peeled(loop, interior, limits):
                 over, limits = self._header(loop.over), tuple(self.value(limit).node for limit in limits)
                 interior = self._turn(over.symbol, interior, masked=False)
@@ -182,6 +187,8 @@ class Planner(Values):
         if block := route.descriptor:
             spans = zip(order, block.sides, strict=True)
             zero = tuple(axis for axis, side in spans if all(self.tma.fills(node.access, at) for at in side))
+        if route.window:
+            zero = tuple(axis for axis in zero if axis is not route.window.axis)
         return Known(replace(node, access=route, fill=fill), order, zero=frozenset(zero))
 
     def _route(self, access: ir.Access, kind: Kind, order: Order, marks: list[Mark], may_stray: bool = False) -> Route:
@@ -206,6 +213,7 @@ class Planner(Values):
             corner=tuple(self.value(at_start(each.value)).node for each in access.subscripts if descriptor or staged),
             checks=tuple(checks),
             marks=tuple(dict.fromkeys(marks)),
+            window=self.windows.of(access, kind) if set(order) == access.axes else None,
             span=access.span,
         )
         if self._is_counted:

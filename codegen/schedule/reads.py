@@ -35,9 +35,9 @@ def share_reads(kernel: ir.ParFor) -> ir.ParFor:
                     continue
                 case ir.Let(symbol, ir.Load() as read, mutable=False) if read in known:
                     known[ir.Var(symbol, type=read.type, span=read.span)] = known[read]
-            for read in () if isinstance(statement, ir.While) else _certain(statement):
-                if left[read] > 1 and read not in known:
-                    known[read] = build.spill(Symbol(_name(read), read.span), ir.map_children(read, reused), result)
+            for made in () if isinstance(statement, ir.While) else _certain(statement):
+                if left[made] > 1 and made not in known:
+                    known[made] = build.spill(Symbol(_name(made), made.span), ir.map_children(made, reused), result)
             result.append(ir.map_bodies(ir.map_children(statement, reused), lambda inner: shared(inner, dict(known))))
         return result
 

@@ -9,6 +9,9 @@ from tgc.dsl.core.types import BOOL, USIZE, Tile
 from tgc.dsl.ir import build
 from tgc.dsl.ir.evaluate import literal
 
+_LEAST = 16
+"""A tile that divides less is too small to be chosen."""
+
 
 def find_uniform_loads(kernel: ir.ParFor) -> ir.ParFor:
     aligned = {over.symbol for over in ir.find(kernel, ir.Tiles) if facts.plain_tiles(over)}
@@ -28,7 +31,7 @@ def _visit(node: ir.Node, aligned: set[Symbol]) -> ir.Node:
         match subscript.value:
             case ir.Binary("/", ir.Positions(axis), divisor) as quotient if (
                 axis in aligned
-                and (number := literal(divisor) or 0) > 1
+                and (number := literal(divisor) or 0) >= _LEAST
                 and sum(axis in other.value.axes for other in subscripts) == 1
             ):
                 notes.applied(

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from tgc.codegen.plan.interface import stride_name
-from tgc.codegen.plan.nodes import Route, route_of
-from tgc.codegen.text import Code, call, citation, infix, literal, tuple_of
-from tgc.codegen.triton import checks, numbers
+from tgc.codegen.plan.nodes import Route, Window, route_of
+from tgc.codegen.text import Code, call, citation, conditional, infix, literal, tuple_of
+from tgc.codegen.triton import checks, numbers, windows
 from tgc.codegen.triton.tiles import TilePrinter
 from tgc.codegen.triton.values import Value
 from tgc.dsl import ir
@@ -32,9 +32,15 @@ def load(printer: TilePrinter, node: ir.Load, name: str | None = None) -> Value:
     other = printer.exact(fill).aligned(order) if fill else zero
     name = name or printer.names.fresh(f"{analysis.tensor_of(route).name}_{'tile' if order else 'value'}")
     read = call("tl.load", pointer, mask=mask, other=mask and other)
+    window = windows.window_of(printer, route)
     if fill and mask and not numbers.is_sound_other(fill):
+        window = None
         mask = printer.named(Value(mask, Prim.BOOL, order), "inside").code
         read = call("tl.where", mask, call("tl.load", pointer, mask=mask, other=zero), other)
+    if window:
+        wide = windows.load(printer, route, window, *address(printer, route, found, window), other)
+        test = windows.condition(printer, window)
+        read = conditional(test, wide, read) if test else wide
     if route.descriptor:
         by_tma = call("tg.load_tile", *block(printer, route))
         _either(printer, route, f"{name} = {read}", f"{name} = {by_tma}")
@@ -48,8 +54,16 @@ def load(printer: TilePrinter, node: ir.Load, name: str | None = None) -> Value:
 def store(printer: TilePrinter, node: ir.Store) -> None:
     printer.lines.comment(citation(node.span))
     route, value = route_of(node), checks.written(printer, node)
-    pointer, mask = address(printer, route, indices(printer, route))
-    if route.descriptor:
+    found = indices(printer, route)
+    pointer, mask = address(printer, route, found)
+    if window := windows.window_of(printer, route):
+        value = windows.hold(printer, route, window, value)
+        with printer.lines.block(f"if not {windows.condition(printer, window)}"):
+            printer.lines.add(call("tl.store", pointer, value.code, mask=mask))
+        if window.is_last:
+            with printer.lines.block("else"):
+                printer.lines.add(windows.store(printer, route, window, *address(printer, route, found, window)))
+    elif route.descriptor:
         value = printer.named(printer.spread(value, route.order), f"{analysis.tensor_of(route).name}_tile")
         described = call("tg.store_tile", *block(printer, route), value.code)
         _either(printer, route, call("tl.store", pointer, value.code, mask=mask), described)
@@ -89,12 +103,16 @@ def indices(printer: TilePrinter, route: Route) -> Indices:
     return found
 
 
-def address(printer: TilePrinter, route: Route, found: Indices) -> tuple[Code, Code | None]:
-    """Pointers over all of the route's axes, and which of them may be used."""
+def address(
+    printer: TilePrinter, route: Route, found: Indices, without: Window | None = None
+) -> tuple[Code, Code | None]:
+    """Pointers over all of the route's axes, and which of them may be used. A window adds its own dimension."""
     base, order = printer.variable(analysis.tensor_of(route)).code, route.order
     pointer, conditions = base, [*printer.guards, *printer.masks(order), *found.inside]
     for at, (entry, index) in enumerate(zip(printer.interface.shape(route), found.values, strict=True)):
-        if entry.pack:
+        if without and at == without.at:
+            conditions = [condition for condition in conditions if without.axis not in condition.axes]
+        elif entry.pack:
             stride = printer.parameter(stride_name(base.text, at))
             pointer = infix(pointer, "+", call("tg.pack_offset", printer.tensor(index).aligned(order), stride))
         elif index.number != 0:

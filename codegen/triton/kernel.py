@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from tgc.codegen.plan import Plan
 from tgc.codegen.plan.interface import OPTIONS, carrier, stride_name
-from tgc.codegen.plan.nodes import CheckedOffset, ClearMark, Merge, Merged, Product, Unmerged
+from tgc.codegen.plan.nodes import CheckedOffset, ClearMark, Merge, Merged, Product, Unmerged, Unrolled
 from tgc.codegen.schedule import facts
 from tgc.codegen.text import INDENT, WIDTH, Code, Lines, call, chain, citation, essence, infix, literal
-from tgc.codegen.triton import accesses, checks, grid, loops, merged, reductions, sorting
+from tgc.codegen.triton import accesses, checks, grid, loops, merged, reductions, sorting, windows
 from tgc.codegen.triton.elementwise import INDEX
 from tgc.codegen.triton.products import Products
 from tgc.codegen.triton.tiles import KernelNames, TilePrinter
@@ -134,6 +134,8 @@ class KernelPrinter(TilePrinter):
                 accesses.store(self, node)
             case ir.For(ir.Tiles()) | ir.Peeled():
                 loops.loop(self, node)
+            case Unrolled():
+                windows.unrolled(self, node)
             case ir.Whole(axis, extent):
                 self.tiles[axis].stop = self.size(extent).code
                 self.enter_tile(axis, None, even=True)

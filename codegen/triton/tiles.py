@@ -59,6 +59,8 @@ class CurrentTile:
 
 class TilePrinter(Control):
     names: KernelNames
+    arranges = True
+    """Whether it makes the wide forms of accesses. See Note [Windows]."""
 
     def __init__(self, plan: Plan, names: KernelNames) -> None:
         interface = plan.interface
@@ -76,6 +78,10 @@ class TilePrinter(Control):
         by_name = {name: CurrentTile(name, Code(f"BLOCK_{name.upper()}")) for name in names.axes.values()}
         self.tiles = {axis: by_name[name] for axis, name in names.axes.items()}
         self.marks: dict[Mark, Value] = {}
+        self.turns_of: dict[Symbol, Code] = {}
+        """The constant that each unrolled loop's variable is."""
+        self.interleaved: dict[tuple[int, int], Value] = {}
+        """What earlier writes have left for the last write to a window, by its number and their place."""
         self.helpers: list[str] = []
         """The functions that the kernel's scans call."""
         self.taken = {INDEX.text}

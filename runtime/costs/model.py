@@ -82,6 +82,8 @@ class Model(Occupancy):
 
         time_of = {True: self._on_tensor_cores, False: self._on_lanes}
         products = sum(time_of[p.uses_tensor_cores](p, warps, stages, together) for p in program.products)
+        # Unpacking is a chain of short steps, which needs a few warps for each scheduler to fill it.
+        products += program.unpacked * max(self._turns, 1) / _LANE_RATE * (1 + 2 / (warps * together))
         # The tensor cores wait for the work between two products, unless other warps have some for them.
         work = _blend(products + self._between / (together * math.sqrt(max(warps / 4, 1))), self._moving) * spill
         # A program's first read and its last write hide behind other programs, or behind its own next tile.

@@ -49,7 +49,7 @@ class Occupancy:
         """For each thread."""
         keys = 6 * self.program.sorted // (32 * warps)
         if self.program.products:
-            return 40 + keys + (self.held + 2 * self._addresses) // (32 * warps)
+            return 40 + keys + (self.held + self.program.unpacked + 2 * self._addresses) // (32 * warps)
         return 24 + keys + 3 * self.program.largest // (64 * warps)
 
     def shared(self, warps: int, stages: int, persistent: bool) -> int:

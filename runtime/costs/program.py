@@ -104,3 +104,5 @@ class Program:
     """The elements of the largest value that it sorts."""
     comparisons: int = 0
     """How many its sorts make."""
+    unpacked: int = 0
+    """The elements of the largest operand that it makes, in each turn, from fewer that it read."""

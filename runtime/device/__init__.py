@@ -85,6 +85,7 @@ from tgc.runtime.device.tiles import (
     store_tile,
     within,
 )
+from tgc.runtime.device.windows import load_repeated, load_strided, store_interleaved
 from tgc.runtime.device.workarounds import (
     add_positions,
     hide_contiguity,

@@ -14,6 +14,7 @@ import triton.language as tl
 from tgc.runtime.compat.compiler import get_int_dtype
 from tgc.runtime.costs.sorting import goes_by_rounds
 from tgc.runtime.device.constants import const
+from tgc.runtime.device.shapes import lanes_along, log2, stride_of, with_size
 
 _MOST_GATHERED_BYTES = tl.constexpr(2**15)
 _goes_by_rounds = triton.constexpr_function(goes_by_rounds)
@@ -27,12 +28,12 @@ def argsort(x, real, axis: tl.constexpr, DESCENDING: tl.constexpr, count, BLOCK:
     """
     SIZE: tl.constexpr = x.shape[axis]
     WIDTH: tl.constexpr = x.dtype.primitive_bitwidth
-    SHIFT: tl.constexpr = _log2(SIZE)
+    SHIFT: tl.constexpr = log2(SIZE)
     key = _key(x)
     if DESCENDING:
         key ^= const(2**WIDTH - 1, key.dtype)
     key = tl.where(real, key, const(2**WIDTH - 1, key.dtype))
-    lanes = tl.broadcast_to(_lanes(SIZE, axis, len(x.shape)), x.shape).to(tl.uint32)
+    lanes = tl.broadcast_to(lanes_along(SIZE, axis, len(x.shape)), x.shape).to(tl.uint32)
     if WIDTH == 64:
         items = tl.tuple([key, lanes])
     else:
@@ -73,10 +74,10 @@ def _bits_of_greatest(dtype):
 def _by_rounds(items, axis: tl.constexpr, count, BLOCK: tl.constexpr):
     """Each round finds the least item that is left."""
     key = items[0]
-    places = _lanes(BLOCK, axis, len(key.shape))
-    found = tl.zeros(_with_size(key.shape, axis, BLOCK), tl.uint32)
+    places = lanes_along(BLOCK, axis, len(key.shape))
+    found = tl.zeros(with_size(key.shape, axis, BLOCK), tl.uint32)
     if len(items) == 1:
-        floor = tl.zeros(_with_size(key.shape, axis, 1), key.dtype)
+        floor = tl.zeros(with_size(key.shape, axis, 1), key.dtype)
         for place in range(count):
             # What has been taken lies below the floor, and wraps around.
             floor += tl.min(key - floor, axis, keep_dims=True)
@@ -96,8 +97,8 @@ def _by_rounds(items, axis: tl.constexpr, count, BLOCK: tl.constexpr):
 def _by_network(items, axis: tl.constexpr):
     """Phase `p` merges runs of `2 << p`. Every other run must fall, and is complemented so that all steps rise."""
     shape: tl.constexpr = items[0].shape
-    LEVELS: tl.constexpr = _log2(shape[axis])
-    lanes = _lanes(shape[axis], axis, len(shape))
+    LEVELS: tl.constexpr = log2(shape[axis])
+    lanes = lanes_along(shape[axis], axis, len(shape))
     for phase in range(LEVELS):
         falls = (lanes >> (phase + 1)) & 1 != 0
         items = _complemented(items, falls)
@@ -134,7 +135,7 @@ def _ordered_pairs(items, axis: tl.constexpr, DISTANCE: tl.constexpr):
 
 @triton.jit
 def _paired(x, axis: tl.constexpr, DISTANCE: tl.constexpr):
-    APART: tl.constexpr = DISTANCE * _stride(x.shape, axis)
+    APART: tl.constexpr = DISTANCE * stride_of(x.shape, axis)
     return x.reshape(x.numel // (2 * APART), 2, APART)
 
 
@@ -149,7 +150,7 @@ def _resized(x, axis: tl.constexpr, BLOCK: tl.constexpr):
     """The leading `BLOCK` lanes along `axis`, dealt out afresh: a reduction leaves each thread a copy of them all."""
     lanes = tl.tuple([])
     for at in tl.static_range(len(x.shape)):
-        lanes += (_lanes(BLOCK if at == axis else x.shape[at], at, len(x.shape)),)
+        lanes += (lanes_along(BLOCK if at == axis else x.shape[at], at, len(x.shape)),)
     return gather(x, lanes)
 
 
@@ -180,30 +181,3 @@ def _taken(x, offsets):
             own = tl.xor_sum(tl.where(tl.arange(0, PARTS)[:, None] == part, x.reshape(PARTS, SIZE), 0), 0).to(x.dtype)
             taken = tl.where(offsets // SIZE == part, tl.gather(own, offsets % SIZE, 0), taken)
         return taken
-
-
-@triton.jit
-def _lanes(SIZE: tl.constexpr, axis: tl.constexpr, RANK: tl.constexpr):
-    lanes = tl.arange(0, SIZE)
-    for other in tl.static_range(RANK):
-        if other != axis:
-            lanes = tl.expand_dims(lanes, other)
-    return lanes
-
-
-@triton.constexpr_function
-def _log2(size):
-    return size.bit_length() - 1
-
-
-@triton.constexpr_function
-def _stride(shape, axis):
-    stride = 1
-    for size in list(shape)[axis + 1 :]:
-        stride *= int(size)
-    return stride
-
-
-@triton.constexpr_function
-def _with_size(shape, axis, size):
-    return [size if at == axis else own for at, own in enumerate(shape)]

@@ -9,7 +9,7 @@ from tgc.runtime.costs.program import Product, Program, Transfer
 from tgc.runtime.costs.sorting import passes
 from tgc.runtime.schedules import role_times
 from tgc.runtime.schedules.config import KernelConfig
-from tgc.runtime.schedules.problem import Layout
+from tgc.runtime.schedules.problem import Layout, cdiv
 from tgc.runtime.schedules.table import Access, Dot
 from tgc.runtime.schedules.workload import Blocks, Workload
 
@@ -35,6 +35,11 @@ def model_of(workload: Workload, config: KernelConfig) -> Model:
     products = [_product(workload, dot, dtype, transfers, blocks) for dot, dtype in workload.dots]
     largest, footprint = workload.largest(blocks), sum(footprints.values())
     program = Program(workload.device, tiles, transfers, products, largest, footprint, workload.flattens)
+    for access, _ in workload.accesses:
+        if access.repeats and products and all(blocks[name] > 1 for name in access.axes):
+            lanes = math.prod(blocks[name] for name in access.axes)
+            if _repeats(workload, access, access.repeats[0]) < blocks[access.repeats[0]]:
+                program.unpacked = max(program.unpacked, lanes)
     for sort in workload.kernel.sorts:
         elements = math.prod(blocks[name] for name in sort.axes)
         program.sorted = max(program.sorted, elements)
@@ -46,8 +51,9 @@ def _transfer(workload: Workload, access: Access, layout: Layout, config: Kernel
     turns, by_tma = workload.repeats(access.loops, blocks), workload.uses_tma(access, layout, config, blocks)
     block, moved = 1, turns
     for name in access.axes:
-        block *= blocks[name]
-        moved *= min(blocks[name], workload.extents[name])
+        times = _repeats(workload, access, name)
+        block *= cdiv(blocks[name], times)
+        moved *= cdiv(min(blocks[name], workload.extents[name]), times)
     return Transfer(
         "load" if access.kind == "read" else "store" if access.kind == "write" else "atomic",
         layout.dtype,
@@ -62,11 +68,20 @@ def _transfer(workload: Workload, access: Access, layout: Layout, config: Kernel
     )
 
 
+def _repeats(workload: Workload, access: Access, name: str) -> int:
+    """How many lanes of this axis each element fills."""
+    return max(workload.problem.size(access.repeats[1]), 1) if access.repeats and access.repeats[0] == name else 1
+
+
 def _waste(workload: Workload, access: Access, layout: Layout, by_tma: bool, blocks: Blocks) -> float:
     name = _contiguous_axis(access, layout)
     if name is None or name not in (*access.axes, *workload.unmerged(access.axes)):
         return 1.0 if layout.elements < 4096 or not access.axes else 4.0
-    waste = 1.0 if blocks[name] >= workload.extents[name] else waste_of_runs(blocks[name] * layout.dtype.itemsize)
+    times = _repeats(workload, access, name)
+    run = blocks[name] * layout.dtype.itemsize // times
+    waste = 1.0 if blocks[name] >= workload.extents[name] else waste_of_runs(run)
+    # At worst, an element costs a sector.
+    waste = min(waste, 8.0) if times > 1 else waste
     if workload.dots and not layout.has_rows_on_sectors:
         waste *= 2.3
     if by_tma:

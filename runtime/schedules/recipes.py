@@ -17,8 +17,8 @@ from tgc.runtime.schedules.config import Config, KernelConfig
 from tgc.runtime.schedules.problem import NARROW, Layout, Problem
 from tgc.runtime.schedules.repack import repack_launch
 from tgc.runtime.schedules.schedule import Schedule
-from tgc.runtime.schedules.table import Access, Strategy
-from tgc.runtime.schedules.workload import Blocks, Workload
+from tgc.runtime.schedules.table import Access, Run, Strategy
+from tgc.runtime.schedules.workload import MOST_ELEMENTS, Blocks, Workload
 
 
 def make_recipe(
@@ -85,9 +85,19 @@ def _launch(
     args |= {"PERSISTENT": persistent, "FLATTEN": persistent and config.tma != "none"}
     args |= {"CONSUMERS": config.consumers, "SHARERS": config.sharers}
     args |= {"OUTER_STAGES": config.outer_stages, **_checks(workload)}
+    args["VECTORS"] = tuple(_vector(run, problem.layouts[run.tensor], blocks) for run in workload.kernel.runs)
     # What is left out belongs to a tensor that is `None`, or to a descriptor that is not used.
     taken = tuple(map(args.get, function.arg_names))
     return Launch(function, (programs, 1, 1), taken, config.num_warps, config.num_stages, registers=config.registers)
+
+
+def _vector(run: Run, layout: Layout | None, blocks: Blocks) -> int:
+    """How many adjacent elements a thread can move at once, or 0 if the plain access is better."""
+    if not layout or layout.contiguous != run.dimension or not layout.has_aligned_rows:
+        return 0
+    width, elements = 16 // layout.dtype.itemsize, run.step * math.prod(blocks[name] for name in run.axes)
+    suits = run.step <= width <= divisor_of(layout.shape[run.dimension]) and elements <= MOST_ELEMENTS
+    return width if suits else 0
 
 
 def _checks(workload: Workload) -> dict[str, object]:

@@ -4,7 +4,8 @@ A size is a number or the name of a kernel parameter. A function of `of` compute
 constants, which are the attributes of `of`. A kernel takes, of the following, those that its parameters name: each
 tensor `x` and its strides `x_stride0`, ...; the call's values, sizes and constants; `BLOCK_M` and `EVEN_M` for an axis
 `m`; each descriptor `d` and whether it is transposed, `d_T`; `INDEX`, `PERSISTENT`, `FLATTEN`, `GROUP`, `STAGES` and
-`PRECISION`; for its checks, `CHECKS` and `STRAYS`; and for its roles, `CONSUMERS`, `SHARERS` and `OUTER_STAGES`.
+`PRECISION`; for its runs, `VECTORS`; for its checks, `CHECKS` and `STRAYS`; and for its roles, `CONSUMERS`,
+`SHARERS` and `OUTER_STAGES`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -100,6 +101,18 @@ class Access:
     along: tuple[str | None, ...]
     loops: tuple[str, ...] = ()
     tma: Descriptor | None = None
+    repeats: tuple[str, Size] | None = None
+    """An axis along which each element fills so many lanes."""
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """Blocks over `axes` take every `step`-th element along a dimension of `tensor`. See Note [Windows]."""
+
+    tensor: str
+    dimension: int
+    step: int
+    axes: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,6 +189,7 @@ class Kernel:
     accesses: Sequence[Access]
     dots: Sequence[Dot] = ()
     sorts: Sequence[Sort] = ()
+    runs: Sequence[Run] = ()
     reach: Callable[[Any], list[int]] | None = None
     """Bounds on its arithmetic with positions, which must fit in 32 bits for `INDEX` to be that narrow."""
     tuning: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
