@@ -36,7 +36,7 @@ class TgLexer(RegexLexer):
             (r"(fn)(\s+)(\w+)", bygroups(Keyword, Whitespace, Name.Function)),
             (words(("true", "false", "None"), suffix=r"\b"), Keyword.Constant),
             (words(KEYWORDS, suffix=r"\b"), Keyword),
-            (r"axis(?= +\w+ *[,>])", Keyword),
+            (r"axis(?= +\w+ *[,>])|impl(?=\s+Fn\b)", Keyword),
             (words(["dtype", "str", *(prim.value for prim in Prim)], suffix=r"\b(?! *=[^=])"), Keyword.Type),
             (words(list(FUNCTIONS), suffix=r"(?=\(|::<)"), Name.Builtin),
             (r"\w+!(?=\()", Name.Function.Magic),

@@ -1,10 +1,11 @@
 """A generated module while it is being made: its names, and the text of each section."""
 
 import hashlib
+from collections import Counter
 
 from tgc.codegen.names import Names
 from tgc.codegen.plan.interface import Interface
-from tgc.codegen.text import Code, Lines
+from tgc.codegen.text import Code, Lines, place
 from tgc.dsl import ir
 
 
@@ -24,7 +25,18 @@ class Output:
         self.hosts: list[str] = []
         self.entries: list[str] = []
         self.publics: dict[str, str] = {}
+        self._named: Counter[tuple[str, str]] = Counter()
         self._source = digest(*(function.span.text for function in program.functions.values()))
+
+    def place_of(self, what: str, function: ir.Function, node: ir.Node) -> str:
+        """Where users and tuning files find something that is tuned. In a skeleton, that is the call that copied it.
+
+        No two places of one `what` are alike, since a tuning file keeps one version of the code of each.
+        """
+        where = place((function.caller or node).span)
+        self._named[what, where] += 1
+        count = self._named[what, where]
+        return where if count == 1 else f"no. {count} at {where}"
 
     def add_table(self, name: str, value: Code) -> None:
         self.tables.append(_assignment(name, value))

@@ -14,7 +14,6 @@ from tgc.codegen.plan import plan_kernel
 from tgc.codegen.plan.interface import capture
 from tgc.codegen.schedule import notes, strategies
 from tgc.codegen.table import Built, site_table
-from tgc.codegen.text import place
 from tgc.codegen.triton.kernel import print_kernel
 from tgc.dsl import ir
 
@@ -32,8 +31,8 @@ def generate(program: ir.Program, carried: Carried | None = None) -> str:
 
 def _compile_loop(source: ir.ParFor, function: ir.Function, output: Output) -> None:
     """Capture, schedule, plan, print, and describe to the tuner."""
-    stem = function.symbol.name
-    site = f"{stem} ({place(source.span)})"
+    stem = (function.caller or function.symbol).name
+    site = f"{stem} ({output.place_of(stem, function, source)})"
     notes.begin(site)
     loop, interface = capture(source, function, output.names)
     built: Built = []

@@ -129,7 +129,8 @@ def private_subject(file: str, name: str) -> Subject | None:
         paths = [str(path) for path in sorted(Path(library_folder()).glob("*.tg")) if name in path.read_text("utf-8")]
     for source in map(files.read, paths):
         program = _pipeline.check(source, files).program
-        found = [each for each in program.functions.values() if each.symbol.name == name] if program else []
+        written = [each for each in program.functions.values() if not each.caller] if program else []
+        found = [each for each in written if each.symbol.name == name]
         if program is None or not found:
             continue
         function = min(found, key=lambda each: each.span.source is not source)

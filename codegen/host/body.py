@@ -149,9 +149,8 @@ class _Body(HostStatements):
                 self._body(arm.body)
                 self.lines.add(f"return {self.expression(arm.value)}")
         choice = self._output.names.fresh(f"{self.function.symbol.name}_choice")
-        self._output.add_table(
-            choice, call("rt.Choice", literal(place(node.span)), literal(self._output.digest_of(choice)))
-        )
+        site = self._output.place_of("fastest!", self.function, node)
+        self._output.add_table(choice, call("rt.Choice", literal(site), literal(self._output.digest_of(choice))))
         inputs = (self.names[symbol] for symbol in sorted(analysis.used(node) - analysis.bound(node)))
         return call(f"{choice}.run", DEVICE, tuple_of(arms), tuple_of(inputs))
 

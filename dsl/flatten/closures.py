@@ -10,6 +10,7 @@ safety checks judge it for all callers.
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from graphlib import TopologicalSorter
 from typing import TypeVar
 
@@ -17,7 +18,7 @@ from tgc.dsl import ir
 from tgc.dsl.core import elements, types
 from tgc.dsl.core.dims import dim
 from tgc.dsl.core.symbols import Symbol
-from tgc.dsl.core.types import USIZE, Fn, Plain, Tensor, Tile, Type
+from tgc.dsl.core.types import USIZE, Extent, Fn, Plain, Tensor, Tile, Type
 from tgc.dsl.flatten import limits
 from tgc.dsl.flatten.instance import Instance
 from tgc.dsl.ir import analysis, build
@@ -51,9 +52,14 @@ class _Eraser:
         self.functions: dict[Symbol, ir.Function] = {}
         """Those with no closure left, callees first."""
         self.copied: set[Symbol] = set()
+        self._written = program.functions.values()
         self._sources = dict(program.functions)
         self._waiting: list[tuple[ir.Function, _Known]] = []
         self._operations = 0
+
+    @cached_property
+    def _allowance(self) -> int:
+        return 2 * limits.MAX_OPERATIONS + limits.MAX_GROWTH * sum(1 for _ in ir.walk([*self._written]))
 
     def add(self, function: ir.Function) -> None:
         """Adds `function`, after the copies that it needs."""
@@ -61,8 +67,7 @@ class _Eraser:
         if not unknown and not ir.contains(function.body, ir.Closure):
             self.functions[function.symbol] = function
             return
-        params = tuple(param for param in function.params if param.symbol not in unknown)
-        self._waiting = [(replace(function, params=params), unknown)]
+        self._waiting = [(function, unknown)]
         erased: dict[Symbol, ir.Function] = {}
         while self._waiting:
             each, known = self._waiting.pop()
@@ -101,7 +106,7 @@ class _Eraser:
     def _specialised(self, call: C, caller: ir.Function) -> C:
         callee = self._sources[call.callee]
         self._operations += sum(1 for _ in ir.walk(callee))
-        if self._operations > 2 * limits.MAX_OPERATIONS:
+        if self._operations > self._allowance:
             raise _Refused(limits.too_many_copies(call))
         copy = _Copy(call, callee, caller, self._sources)
         self.copied |= {callee.symbol} & self.functions.keys()
@@ -151,8 +156,9 @@ class _Copy:
         for each, value in zip(declared, (*self._call.generics, *self._call.args), strict=False):
             if isinstance(value, ir.PackShape) and isinstance(value.tensor.type, Tensor):
                 extents = (value.tensor.type.shape or ())[value.first : value.first + value.count]
-                if len(extents) == 1 and extents[0].pack:
-                    value = ir.Pack(extents[0].size, type=USIZE, span=value.span)
+                # A pack of one plain dimension becomes that, unless a closure of the callee takes it as a pack.
+                if len(extents) == 1 and (extents[0].pack or not ir.contains(self._callee.body, ir.Pack)):
+                    value = (ir.Pack if extents[0].pack else ir.Size)(extents[0].size, type=USIZE, span=value.span)
             is_generic = isinstance(value, ir.Size) and value.size.symbol in self._callers
             if (is_generic and isinstance(each, ir.Generic)) or (isinstance(value, ir.TypeValue) and _is_type(each)):
                 found[each.symbol] = value
@@ -166,7 +172,8 @@ class _Copy:
         kinds = [(symbol, own.kind) for symbol, own in self._callers.items() if own.kind is ir.GenericKind.CONST]
         for generic in self._callee.generics:
             if isinstance(value := self._replaced.get(generic.symbol), ir.Size) and value.size.symbol:
-                kinds.append((value.size.symbol, generic.kind))
+                is_plain = generic.kind is ir.GenericKind.PACK and not isinstance(value, ir.Pack)
+                kinds.append((value.size.symbol, ir.GenericKind.DIMENSION if is_plain else generic.kind))
         for symbol, kind in kinds:
             if symbol in found:
                 found[symbol] = replace(found[symbol], kind=max(found[symbol].kind, kind, key=_KINDS.index))
@@ -184,7 +191,8 @@ class _Copy:
             if isinstance(value, ir.TypeValue):
                 inside.elems[symbol] = outside.elem(value.of)
             elif isinstance(value, ir.Size):
-                inside.sizes[symbol] = value.size.substitute(outside.sizes)
+                inside.sizes[symbol] = size = value.size.substitute(outside.sizes)
+                inside.packs[symbol] = (Extent(size, pack=isinstance(value, ir.Pack)),)
         return outside, inside
 
     def _is_generic(self, moved: ir.Generic) -> bool:

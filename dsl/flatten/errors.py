@@ -37,5 +37,11 @@ def chosen_on_device(span: Span) -> Diagnostic:
     return Diagnostic("error", "chosen-on-device", message, span, help=help)
 
 
+def captured_by_scan(span: Span) -> Diagnostic:
+    message = "the function of a scan can capture only numbers and `bool`s"
+    help = "read the value before the scan: a scalar can be captured, and a tile scanned along with the others"
+    return Diagnostic("error", "bad-closure", message, span, help=help)
+
+
 def _listed(axes: frozenset[Symbol]) -> str:
     return ", ".join(f"`{axis.name}`" for axis in sorted(axes))

@@ -13,10 +13,11 @@ from tgc.dsl.core.elements import TypeVar
 from tgc.dsl.core.types import UNIT, USIZE, Option, Plain, Tile, with_axes
 from tgc.dsl.flatten import errors, jumps, softmax
 from tgc.dsl.flatten.builder import Arm, Diverged
-from tgc.dsl.flatten.folding import folded, without_idle_bounds
+from tgc.dsl.flatten.folding import folded, unbroadcast, without_idle_bounds
 from tgc.dsl.flatten.hoisting import hoist, inlined
 from tgc.dsl.flatten.inline import inline, result_of
 from tgc.dsl.flatten.instance import Name
+from tgc.dsl.flatten.scans import with_captures
 from tgc.dsl.flatten.specialise import Specialiser, with_checked_indices
 from tgc.dsl.flatten.values import broadcast_to, leaves, map_leaves, taken_apart
 from tgc.dsl.ir import build
@@ -217,7 +218,8 @@ class _Normaliser:
             case ir.SoftmaxRead():
                 return softmax.read(self._expression, node)
             case ir.Scan():
-                return self.out.alone(self._scan(node), name)
+                scanned = self.out.alone(with_captures(self._scan(node), self.cx.report), name)
+                return build.tuple_of(list(leaves(scanned))[: len(node.operands)], span)
         if isinstance(node.type, Option) and not self._gives_option(node):
             node = replace(node, type=node.type.of)
         value = folded(self.cx.with_axes(self._rebuilt(node)))
@@ -240,12 +242,12 @@ class _Normaliser:
         return flat
 
     def _if(self, test: ir.Expr, then: ir.Expr, otherwise: ir.Expr, name: Name | None, span: Span) -> ir.Expr:
-        condition = self._expression(test)
+        condition = unbroadcast(self._expression(test))
         if isinstance(condition, ir.Const):
             return self._expression(then if condition.value else otherwise, name)
         with self.cx.inside(self.cx.instance, self.out.guard | condition.axes):
             first, second = (self.out.collect(partial(self._expression, arm)) for arm in (then, otherwise))
-        return self.out.choose(condition, first, second, name, span)
+        return folded(self.out.choose(condition, first, second, name, span))
 
     def _flat_block(self, block: ir.Block) -> ir.Block:
         arm = self.out.collect(partial(self._expression, block))

@@ -15,6 +15,7 @@ from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.core.types import BOOL, USIZE, Axis, Option, Plain, Tensor, Tile, Type, with_axes
 from tgc.dsl.flatten import errors
 from tgc.dsl.flatten.builder import Builder
+from tgc.dsl.flatten.folding import unbroadcast
 from tgc.dsl.flatten.instance import Instance
 from tgc.dsl.flatten.values import broadcast_to, taken_apart
 from tgc.dsl.ir.effects import UNGUARDABLE, is_atom
@@ -81,8 +82,8 @@ class Specialiser:
             self.bind(symbol, value, declared, value.span)
 
     def _needs_no_variable(self, value: ir.Expr) -> bool:
-        if isinstance(value, ir.Const):
-            return value.type == BOOL or not isinstance(value.type, Tile)
+        if isinstance(constant := unbroadcast(value), ir.Const):
+            return constant.type == BOOL or not isinstance(constant.type, Tile)
         return (
             self.on_device and isinstance(value, ir.Var | ir.Field) and isinstance(value.type, Tensor | Option | Axis)
         )

@@ -4,7 +4,7 @@ Note [Flat form]
 The checker's output holds every node. `tgc.dsl.flatten` reduces it to the form that the safety checks and code
 generation read:
 
-- No closure: see Note [Closures].
+- No closure is made or called, and no function that takes one is called. See Note [Closures].
 - Only host functions, externs, pointer kernels and exported functions remain. Every other call is inlined, with fresh
   symbols, and all types are those of the instance.
 - No `IfValue`, and no `Block` but the arms of `Fastest` and the `combine` of `Scan`, whose insides are flat as well.
@@ -24,7 +24,7 @@ from enum import Enum
 
 from tgc.dsl.core.dims import Dim
 from tgc.dsl.core.symbols import Symbol
-from tgc.dsl.core.types import Type
+from tgc.dsl.core.types import Fn, Type
 from tgc.dsl.ir.blocks import Launch
 from tgc.dsl.ir.expressions import Expr, Node
 from tgc.dsl.ir.statements import Assert, Body
@@ -144,6 +144,10 @@ class Function(Node):
     launch: Launch | None = None
     """The attributes of a pointer kernel."""
     caller: Caller | None = None
+
+    @property
+    def takes_closure(self) -> bool:
+        return any(isinstance(param.type, Fn) for param in self.params)
 
 
 @dataclass(frozen=True, slots=True)

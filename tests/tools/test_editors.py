@@ -24,10 +24,12 @@ EXTENSION = Path(__file__).parents[2] / "editors" / "vscode"
 def test_pygments_finds_the_lexer():
     assert get_lexer_for_filename("matmul.tg").name == "tg"
     text = '/// Doc\npar for i in 0..N { /* a /* b */ c */ triton::where(exp(1e-5 as bf16), "{M}") }'
+    text += " f: impl Fn"
     kinds = {text: kind for kind, text in get_lexer_by_name("tg").get_tokens(text)}
     expected = {
         "/// Doc": String.Doc,
         "par": Keyword,
+        "impl": Keyword,
         "0": Number.Integer,
         "..": Operator,
         " c ": Comment.Multiline,
