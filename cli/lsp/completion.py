@@ -54,7 +54,7 @@ def complete(document: Document, offset: int) -> list[types.CompletionItem]:
 
 def _anywhere(document: Document, offset: int) -> list[types.CompletionItem]:
     """The author's names come last, so that they hide the language's."""
-    found = [types.CompletionItem(word, kind=Kind.Keyword) for word in KEYWORDS]
+    found = [types.CompletionItem(word, kind=Kind.Keyword) for word in (*KEYWORDS, "impl")]
     found += [types.CompletionItem(prim.value, kind=Kind.Class) for prim in Prim]
     found.append(types.CompletionItem("triton", kind=Kind.Module))
     found += _of_table(glossary.TYPES, Kind.Class) + _of_table(glossary.FUNCTIONS, Kind.Function)
@@ -101,6 +101,8 @@ def _locals(node: syntax.Spanned, offset: int) -> Iterator[syntax.Name]:
     match node:
         case syntax.Function():
             yield from (each.name for each in (*node.generics, *node.params))
+        case syntax.Closure():
+            yield from (name for param in node.params for name in names.bound_names(param.pattern))
         case syntax.Block():
             for statement in node.statements:
                 if isinstance(statement, syntax.Let | syntax.Const) and statement.span.end <= offset:

@@ -45,6 +45,7 @@ TYPES = _entries(
         "$Axis$<M>": "The positions of the current tile along a dimension.",
         "$Index$<M>": "One position, known to lie in `0..M`.",
         "$Softmax$::new([m], [d], scale = 1.0)": "An accumulator: a softmax for each row, and its values' mean.",
+        "impl $Fn$(f32, Index<M>) -> f32": "The type of a parameter that takes a closure, or the name of a function.",
         "$Option$<T>": "A value or `None`. Which, is known at compile time.",
         "$Promote$<A, B>": "The higher of two element types in i8 < f16 < bf16 < f32, with fp8 counted as f16.",
         "$Block$<[BM, BN], T>": "In a pointer kernel, a block of values with ordered dimensions.",

@@ -32,9 +32,11 @@ def definition(document: Document, offset: int) -> Span | None:
 
 
 def hints(document: Document, within: Span) -> Iterator[tuple[Span, Type]]:
-    """The type of each variable that a loop binds, or a `let` that does not state it."""
+    """The type of each variable that a loop binds, or a `let` or a closure that does not state it."""
     for node in syntax.walk(document.module):
-        if isinstance(node, syntax.For | syntax.LetCondition) or (isinstance(node, syntax.Let) and node.type is None):
+        if isinstance(node, syntax.For | syntax.LetCondition) or (
+            isinstance(node, syntax.Let | syntax.ClosureParam) and node.type is None
+        ):
             for name in bound_names(node.pattern):
                 type = type_at(document, name.span)
                 if type and within.start <= name.span.end <= within.end:
@@ -118,6 +120,6 @@ def _builtin(name: syntax.Name, parent: syntax.Spanned) -> Entry | None:
             return (glossary.TRITON if first.text == "triton" else glossary.MEMBERS_OF_ELEMENTS).get(name.text)
         case syntax.Path() | syntax.LetCondition():
             return glossary.FUNCTIONS.get(name.text)
-        case syntax.TermName() | syntax.PlainGeneric():
+        case syntax.TermName() | syntax.TermFn() | syntax.PlainGeneric():
             return glossary.TYPES.get(name.text) or glossary.FUNCTIONS.get(name.text)
     return None

@@ -2,10 +2,11 @@
 
 import re
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
-from tests.fuzz import data, numbers, sorting, tree
+from tests.fuzz import closures, data, numbers, sorting, tree
 from tests.fuzz.tree import BOOL, F32, F64, FLOATS, FP8S, I32, I64, INTS, NO_AXES, TYPES, USIZE, Const, Extent, Load, Op
 from tests.fuzz.views import draw_view
 
@@ -285,6 +286,7 @@ class Expressions:
             self._call: int(host and of.name != "T::Acc"),
             self._option: int(host and of.kind != "fp8"),
             self._outlined: int(host),
+            partial(closures.draw, self): 2 * host,
             self._across: 6 * across,
         }
         return self.weighted(ways)(scope, of, axes, depth - 1) or self.leaf(scope, of, axes)
@@ -413,6 +415,7 @@ class Expressions:
         needed |= {var.dim for var in variables if var.dim}
         # An `Axis` parameter has no `tile()`.
         stays = words & {"Some", "tile"} or any(packed) or any(tensor.written for tensor in tensors)
+        stays = stays or any(closure.name in words for closure in self.program.closures)
         if stays or not used or not needed <= bound:
             return value
         helper = tree.Outlined(self.name("f"), self.program.generic, value, [*tensors, *used, *variables])

@@ -199,6 +199,8 @@ class Program:
     """Each comes after its source."""
     scalars: list = field(default_factory=list)
     helpers: list = field(default_factory=list)
+    closures: list = field(default_factory=list)
+    """If there are any, the loop stands in a function that takes them."""
 
     @property
     def inferred(self):
@@ -215,7 +217,11 @@ class Program:
         params += [f"{v}: Option<{v.type}>," if optional else f"{v}: {v.type}," for v, _, optional in self.scalars]
         names = [v for over in self.over for v in ((over.run, over.var) if hasattr(over, "run") else (over.var,))]
         loop = f"par for {tupled(names)} in {tupled(self.over)} {block(self.body)}"
-        signature = f"pub fn kernel{f'<{listed(generics)}>' * bool(generics)}{block(params, '()')}"
-        body = block([*(view.definition for view in self.views), loop])
+        head, views = f"<{listed(generics)}>" if generics else "", [view.definition for view in self.views]
         helpers = [str(getattr(helper, "definition", helper)) for helper in self.helpers]
-        return "\n\n".join([*helpers, f"{signature} {body}\n"])
+        if self.closures:
+            taken = [f"{closure.name}: {closure.declared}," for closure in self.closures]
+            helpers.append(f"fn skeleton{head}{block([*params, *taken], '()')} {block([*views, loop])}")
+            args = [*(param.partition(":")[0] for param in params), *(closure.closure for closure in self.closures)]
+            loop = f"skeleton({listed(args)});"
+        return "\n\n".join([*helpers, f"pub fn kernel{head}{block(params, '()')} {block([*views, loop])}\n"])

@@ -66,6 +66,14 @@ where
     if a { b } else { c }
 }
 
+fn closures(f: impl Fn(f32, Index<M>) -> (f32, bool) = |z, _| (z, true), g: impl Fn() -> f32 = || 1.0) {
+    let h = |mut x: f32, i: Index<M>| -> f32 { x };
+    gemm(a, b, |z, m, n| {
+        let y = z || m | n;
+        y
+    });
+}
+
 @triton.jit
 fn draft() {
     let a = 1

@@ -193,6 +193,17 @@ async def test_the_methods_of_a_softmax(edit):
     assert (await buffer.completions("Softmax::|")).keys() == {"new"}
 
 
+async def test_a_closure(edit):
+    text = (Path(__file__).parents[2] / "examples" / "epilogue.tg").read_text()
+    buffer = edit(text + "fn apply(f: impl Fn(f32) -> f32) -> f32 {\n    f(1.0)\n}\n")
+    assert "n: Index<N>" in await buffer.hover("bias[|n]")
+    assert "takes a closure" in await buffer.hover("impl |Fn")
+    assert "f: impl Fn(f32) -> f32" in await buffer.hover(" |f(1.0)")
+    found = await buffer.completions("max(z + |bias")
+    assert (found["z"].detail, found["m"].detail) == ("f32", "Index<M>")
+    assert "z" not in await buffer.completions("gemm(|a")
+
+
 async def test_inlay_hints(edit):
     buffer = edit(MATMUL)
     hints = await buffer.client.text_document_inlay_hint_async(types.InlayHintParams(buffer.id, EVERYWHERE))
