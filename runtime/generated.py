@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import torch
@@ -101,6 +101,7 @@ __all__ = [
     "product",
     "promote",
     "publish",
+    "refusing",
     "require_format",
     "reshape",
     "reshape_in_place",
@@ -126,6 +127,17 @@ def require_format(version: int) -> NoReturn:
         f"`{caller.filename}` has format {version}, which this tgc does not run. "
         f"Compile its source again: {compile_command(source, caller.filename)}"
     )
+
+
+def refusing(module: str, skeletons: Sequence[str]) -> Callable[[str], NoReturn]:
+    """The `__getattr__` of a module whose source has these functions that take closures."""
+
+    def missing(name: str) -> NoReturn:
+        if name in skeletons:
+            raise AttributeError(f"`{name}` takes a closure, which Python cannot give: call it from a tg function")
+        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+
+    return missing
 
 
 def publish(function: Callable[..., Any], name: str) -> None:

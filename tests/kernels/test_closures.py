@@ -86,7 +86,8 @@ def test_each_call_of_a_skeleton_is_tuned_apart(kernels):
     assert len({search.name for search in found}) == len({search.digest for search in found}) == 5
 
 
-def test_python_cannot_call_a_skeleton():
+def test_python_cannot_call_a_skeleton(kernels):
     with pytest.raises(AttributeError, match="`ops::gemm` serves tg code alone"):
         tgc.ops.gemm  # noqa: B018
-    assert tgc.compile("pub fn f(g: impl Fn() -> f32 = || 1.0) { assert!(true); }").__all__ == []
+    with pytest.raises(AttributeError, match="`twice` takes a closure"):
+        kernels.twice  # noqa: B018
