@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from tgc.codegen import lengths
 from tgc.codegen.host.expressions import polynomial
 from tgc.codegen.output import digest
 from tgc.codegen.plan import Plan
@@ -14,6 +15,7 @@ from tgc.codegen.schedule import Strategy
 from tgc.codegen.text import Code, call, file_name, list_of, literal, tuple_of
 from tgc.codegen.triton import numbers
 from tgc.codegen.triton.kernel import Printed
+from tgc.codegen.triton.tiles import KernelNames
 from tgc.dsl import ir
 from tgc.dsl.core.dims import Atom, Dim, dim
 from tgc.dsl.core.elements import FP8, Prim, possible
@@ -36,7 +38,7 @@ def site_table(site: str, loop: ir.ParFor, interface: Interface, built: Built) -
             # as in a fixed tile size, admit other configurations.
             identity.append(call(printed.code, **fields).text)
             described.append(call("rt.Kernel", printed.name, **fields, checks=table.checks(), roles=printed.roles))
-        rows.append(_strategy(strategy, described, kernels[0][0].interface))
+        rows.append(_strategy(strategy, described, kernels[0][0].interface, kernels[0][1].names))
     return call(
         "rt.Loop",
         literal(site),
@@ -89,7 +91,7 @@ def _varies(node: ir.Node, unsteady: set[Symbol]) -> bool:
     return edges or ir.contains(node, ir.Access, ir.Reduce) or bool(analysis.used(node) & unsteady)
 
 
-def _strategy(strategy: Strategy, kernels: list[Code], interface: Interface) -> Code:
+def _strategy(strategy: Strategy, kernels: list[Code], interface: Interface, own: KernelNames) -> Code:
     names = interface.names
     workspaces = [
         call(
@@ -100,12 +102,14 @@ def _strategy(strategy: Strategy, kernels: list[Code], interface: Interface) -> 
         )
         for workspace in strategy.workspaces
     ]
+    tilings = [tuple_of(map(literal, (own.axes[t.axis], names[t.size], names[t.count]))) for t in strategy.tilings]
     return call(
         "rt.Strategy",
         literal(strategy.name),
         list_of(kernels),
         parts=strategy.parts and literal(names[strategy.parts]),
         workspaces=list_of(workspaces) if workspaces else None,
+        tilings=list_of(tilings) if tilings else None,
     )
 
 
@@ -130,6 +134,8 @@ class _KernelTable:
         for node in ir.walk(plan.kernel.body):
             if isinstance(node, ir.For):
                 self._add_axis(node.over, "loop")
+                if self._name(node.over.symbol) not in self._axes and ir.contains(node, ir.Dot):
+                    self._add(node.over.symbol, lengths.counter_extent(node, plan), "loop", size=1)
             elif isinstance(node, ir.Whole):
                 self._add(node.axis, node.extent, "whole")
             elif isinstance(node, Merge):
@@ -188,6 +194,7 @@ class _KernelTable:
         elif isinstance(over, ir.Tiles):
             axis = self._plan.axes[over.symbol]
             flag = axis.bounded_if if axis.bounds and axis.bounded_if in self._interface.constants else None
+            follows, ends = lengths.band_of(over, self._plan, self._name)
             self._add(
                 over.symbol,
                 over.extent,
@@ -198,6 +205,9 @@ class _KernelTable:
                 in_parts=bool(over.part) or None,
                 bounds=self._listed(tuple(sorted(axis.bounds))) if axis.bounds else None,
                 bounded_if=flag and literal(self._interface.names[flag]),
+                follows=self._listed(follows) if follows else None,
+                ends=ends and _late(ends),
+                listed=isinstance(over, ir.Listed) or None,
             )
         elif (extent := as_dim(replace(over.stop, type=USIZE), dim)) and self._interface.knows(extent):
             in_parts = isinstance(over.step, ir.Var) and over.step.symbol is self._interface.parts

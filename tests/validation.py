@@ -45,7 +45,7 @@ def kernel_is_valid(after, before):
 
 def strategy_is_valid(strategy, before):
     if strategy:
-        added = {*filter(None, [strategy.parts]), *(workspace.symbol for workspace in strategy.workspaces)}
+        added = {*strategy.sizes, *(workspace.symbol for workspace in strategy.workspaces)}
         for kernel in strategy.kernels.values():
             validate_scheduled(kernel, parameters(before) | added)
 

@@ -396,13 +396,10 @@ class _Consumer(_Role):
         assert isinstance(over, ir.Tiles)
         tile = self.tiles[over.symbol]
         self.lines.comment(citation(node.span))
-        first, last = loops.bounds(self, over)
-        with self.lines.block(f"if {infix(first, '<', last)}"), self.looping():
+        walk = loops.Walk(self, over)
+        with self.lines.block(f"if {infix(walk.first, '<', walk.last)}"), self.looping():
             self.lines.comment("Each tile's last product starts with the next tile, and runs under its other work.")
-            start = tile.part("start")
-            self.lines.add(f"{start} = {call('tg.const', 0, INDEX) if first == literal(0) else first}")
-            self.enter_tile(over.symbol, start, even=self.plan.axes[over.symbol].bounds is not None)
+            walk.enter(walk.first)
             self.body(node.first)
-            second = tile.block if first == literal(0) else infix(first, "+", tile.block)
-            loops.between(self, node.loop, second, last)
+            walk.run(node.loop, tile.block if walk.first == literal(0) else infix(walk.first, "+", tile.block))
             self.body(node.last)

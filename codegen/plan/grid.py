@@ -28,6 +28,7 @@ class Grid(ir.Node):
 def plan_grid(kernel: ir.ParFor) -> Grid:
     inner = [node for node in ir.walk(kernel.body) if isinstance(node, ir.For | ir.While)]
     ends = analysis.used([over.hi for over in ir.find(kernel.body, ir.Tiles)])
+    ends |= analysis.dependencies([over.last for over in ir.find(kernel.body, ir.Skipping)], kernel)
     tiled = [over for over in kernel.over if not isinstance(over, ir.Range)]
     last_two = {over.symbol for over in kernel.over[-2:]}
     return Grid(

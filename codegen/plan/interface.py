@@ -49,9 +49,9 @@ class Interface:
         own = replace(self, tensors=dict(self.tensors), sizes=list(self.sizes), parts=strategy.parts)
         for workspace in strategy.workspaces:
             own.add_tensor(workspace.symbol, workspace.type)
-        if strategy.parts:
-            own.names.bind(strategy.parts)
-            own.sizes.append(strategy.parts)
+        for size in strategy.sizes:
+            own.names.bind(size)
+            own.sizes.append(size)
         return own
 
     def shape(self, access: ir.Access) -> tuple[Extent, ...]:
@@ -83,7 +83,7 @@ def unwrapped(of: Type) -> Type:
 
 def capture(loop: ir.ParFor, function: ir.Function, module: Names) -> tuple[ir.ParFor, Interface]:
     """`loop` and its interface. What only the host can work out becomes a variable, and ranges count from 0."""
-    interface = Interface(module, Names(taken=(*OPTIONS, "STRAYS")))
+    interface = Interface(module, Names(taken=(*OPTIONS, "STRAYS", "AT")))
 
     def hoist(node: ir.Node) -> ir.Node:
         if not isinstance(node, ir.TensorQuery | ir.NumSms):

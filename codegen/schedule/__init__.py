@@ -9,13 +9,17 @@ from tgc.codegen.schedule.defer import defer_reductions
 from tgc.codegen.schedule.exits import exit_early
 from tgc.codegen.schedule.gather import gather_atomics
 from tgc.codegen.schedule.jam import jam_tail
+from tgc.codegen.schedule.limits import solve_tests
 from tgc.codegen.schedule.peel import peel_loops
 from tgc.codegen.schedule.reads import share_reads
 from tgc.codegen.schedule.roundings import keep_roundings
+from tgc.codegen.schedule.skip import skip_tiles
 from tgc.codegen.schedule.softmax import expand_softmax
 from tgc.codegen.schedule.split import split_loop
 from tgc.codegen.schedule.strategy import Strategy, Workspace
+from tgc.codegen.schedule.survey import survey_mask
 from tgc.codegen.schedule.tidy import tidy
+from tgc.codegen.schedule.unguard import unguard_reads
 from tgc.codegen.schedule.uniform import find_uniform_loads
 from tgc.codegen.schedule.vectors import sum_vector_products
 from tgc.dsl import ir
@@ -31,13 +35,13 @@ class Stage(NamedTuple):
 
 
 STAGES = [
-    Stage(makers=[], rewrites=[keep_roundings, share_reads]),
+    Stage(makers=[], rewrites=[keep_roundings, unguard_reads, share_reads]),
     Stage(
-        makers=[split_loop, gather_atomics],
-        rewrites=[expand_softmax, sum_vector_products, defer_reductions, place_barriers],
+        makers=[split_loop, gather_atomics, survey_mask],
+        rewrites=[skip_tiles, expand_softmax, sum_vector_products, defer_reductions, place_barriers],
     ),
     # Jamming and peeling copy statements, and come after the barriers: the copies need none between them.
-    Stage(makers=[jam_tail], rewrites=[share_reads, exit_early, find_uniform_loads, peel_loops, tidy]),
+    Stage(makers=[jam_tail], rewrites=[share_reads, exit_early, find_uniform_loads, peel_loops, solve_tests, tidy]),
 ]
 
 

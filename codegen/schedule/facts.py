@@ -3,7 +3,7 @@
 from tgc.dsl import ir
 from tgc.dsl.core.dims import Dim
 from tgc.dsl.core.symbols import Symbol
-from tgc.dsl.ir import analysis
+from tgc.dsl.ir import analysis, build, effects
 
 
 def reduced(root: ir.Node) -> set[Symbol]:
@@ -19,6 +19,9 @@ def reduced(root: ir.Node) -> set[Symbol]:
 
 def steering(root: ir.Node) -> set[Symbol]:
     """The tensors and variables whose values decide where a read goes, or whether it happens."""
+    # Whether an `Option` holds a tensor is a constant, which none of its values decide.
+    if ir.contains(root, ir.IsSome):
+        root = ir.rewrite(root, lambda node: build.boolean(True, node.span) if isinstance(node, ir.IsSome) else node)
     deciding: list[object] = [(load.access.subscripts, load.fill) for load in ir.find(root, ir.Load)]
     for node in ir.walk(root):
         if isinstance(node, ir.If | ir.Select) and ir.contains((node.then, node.otherwise), ir.Load):
@@ -65,3 +68,23 @@ def extent(over: ir.Header) -> Dim | None:
 def wholes(body: ir.Body) -> dict[Symbol, Dim]:
     """The `whole` axes that the statements of `body` themselves bind."""
     return {statement.axis: statement.extent for statement in body if isinstance(statement, ir.Whole)}
+
+
+def needed(statements: ir.Body, wanted: set[Symbol]) -> ir.Body:
+    """Those of `statements`, which write no tensor, that the symbols in `wanted` depend on."""
+    kept: list[ir.Stmt] = []
+    for statement in reversed(statements):
+        defined = analysis.defined(statement)
+        if defined & wanted:
+            kept.append(statement)
+            wanted = wanted | analysis.used(statement) | defined
+    return tuple(reversed(kept))
+
+
+def is_silent(value: ir.Expr) -> bool:
+    """Whether nothing can tell if it runs. A read whose index may stray has an error to report."""
+    if any(
+        not read.fill and not all(each.proven for each in read.access.subscripts) for read in ir.find(value, ir.Load)
+    ):
+        return False
+    return all(isinstance(node, ir.Load | ir.Access) or effects.is_pure_itself(node) for node in ir.walk(value))

@@ -38,7 +38,7 @@ def split_loop(kernel: ir.ParFor) -> Strategy | None:
     held = [tile.axes for tile in sums.values()] + [made.type.axes for made in mixes.values()]
     tiled = {over.symbol for over in kernel.over if isinstance(over, ir.Tiles)}
     parts = _Parts(grid, facts.wholes(before), loop.span)
-    needed = _needed(before, analysis.used((loop, *mixes.values())).union(*held) - set(carried))
+    needed = facts.needed(before, analysis.used((loop, *mixes.values())).union(*held) - set(carried))
     # A sum in a narrow type rounds or wraps at each step, which parts that are added in 32 bits would not.
     narrow = any(prim.bits < 32 for tile in sums.values() for prim in possible(tile.elem))
     least = [tile.axes for tile in sums.values()] + [made.type.rows for made in mixes.values()]
@@ -172,14 +172,3 @@ def _grid(kernel: ir.ParFor) -> dict[Symbol, Dim] | None:
     """The extent of each parallel variable, if each covers its dimension."""
     extents = {over.symbol: extent for over in kernel.over if (extent := facts.extent(over))}
     return extents if len(extents) == len(kernel.over) else None
-
-
-def _needed(statements: ir.Body, wanted: set[Symbol]) -> ir.Body:
-    """Those of `statements`, which write no tensor, that the symbols in `wanted` depend on."""
-    kept: list[ir.Stmt] = []
-    for statement in reversed(statements):
-        defined = analysis.defined(statement)
-        if defined & wanted:
-            kept.append(statement)
-            wanted = wanted | analysis.used(statement) | defined
-    return tuple(reversed(kept))

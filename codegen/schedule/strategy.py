@@ -16,8 +16,17 @@ class Workspace:
 
 
 @dataclass(frozen=True, slots=True)
+class Tiling:
+    """Two sizes that the runtime gives: that of the tiles of `axis` in a strategy's first kernel, and their number."""
+
+    axis: Symbol
+    size: Symbol
+    count: Symbol
+
+
+@dataclass(frozen=True, slots=True)
 class Strategy:
-    """Kernels that run one after another.
+    """Kernels that run one after another. But with `tilings` the first runs last, and the others prepare for it.
 
     `parts` is a size that the tuner chooses: into how many runs a loop is cut. If it `may_specialise`, the tuner also
     gets its first kernel with roles. See Note [Roles].
@@ -28,3 +37,9 @@ class Strategy:
     parts: Symbol | None = None
     workspaces: tuple[Workspace, ...] = ()
     may_specialise: bool = field(default=True, kw_only=True)
+    tilings: tuple[Tiling, ...] = field(default=(), kw_only=True)
+
+    @property
+    def sizes(self) -> list[Symbol]:
+        """Those that its kernels take beside the call's."""
+        return [*filter(None, [self.parts]), *(size for each in self.tilings for size in (each.size, each.count))]

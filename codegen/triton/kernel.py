@@ -199,7 +199,7 @@ class KernelPrinter(TilePrinter):
             case ir.Rename(operand, old, new):
                 value = self.expression(operand)
                 return replace(value, axes=tuple(new if axis is old else axis for axis in value.axes))
-        return super().expression(node)
+        return loops.limit_test(self, node) or super().expression(node)
 
     def _load(self, node: ir.Load, name: str | None) -> Value:
         value = accesses.load(self, node, name)

@@ -9,7 +9,7 @@ ends never raises: it reads only scalars of tensors that the kernel does not wri
 """
 
 from functools import reduce
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from tgc.dsl import ir
 from tgc.dsl.core.elements import Prim
@@ -20,6 +20,7 @@ from tgc.dsl.ir.intervals import HUGE, MODERATE, Interval, Intervals, Unknown
 
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
+_End = Literal["start", "end"]
 _MOST_RUNS = 4
 _MOST_STEPS = 128
 
@@ -71,13 +72,11 @@ class Band:
 
     def covers_tile(self, runs: Runs) -> ir.Expr:
         """In the loop: whether its current tile lies inside one of `runs`."""
-        code = self._code
-        start, end = (ir.AxisQuery(query, code.axis, type=USIZE, span=code.span) for query in ("start", "end"))
-        tests = []
-        for lo, hi in runs:
-            sides = [build.binary(a, "<=", b) for a, b in ((lo, start), (end, hi)) if a and b]
-            tests.append(self._joined("&", sides))
-        return self._joined("|", tests)
+        return self._for_any(runs, "start", "<=", "end")
+
+    def meets_tile(self, runs: Runs) -> ir.Expr:
+        """In the loop: false only if its current tile lies outside all of `runs`."""
+        return self._for_any(runs, "end", "<", "start")
 
     def chosen(self, condition: ir.Expr, then: Runs, otherwise: Runs) -> Runs:
         """One or the other, by a scalar that is known ahead of the loop."""
@@ -276,6 +275,12 @@ class Band:
     def _empty_like(self, run: Run) -> Run:
         """It has no end that `run` lacks, if it can."""
         return Run(lo=self._code.extent) if run.lo else Run(hi=self._code.number(0))
+
+    def _for_any(self, runs: Runs, first: _End, op: ir.BinaryOp, second: _End) -> ir.Expr:
+        """Whether `lo op first` and `second op hi` for some run, where those are ends of the current tile."""
+        a, b = (ir.AxisQuery(end, self._code.axis, type=USIZE, span=self._code.span) for end in (first, second))
+        tests = [[build.binary(x, op, y) for x, y in ((lo, a), (b, hi)) if x and y] for lo, hi in runs]
+        return self._joined("|", [self._joined("&", sides) for sides in tests])
 
     def _joined(self, op: ir.BinaryOp, tests: list[ir.Expr]) -> ir.Expr:
         if not tests:

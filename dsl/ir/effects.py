@@ -40,10 +40,11 @@ def is_atom(value: ir.Expr) -> bool:
 
 def is_pure(root: object) -> bool:
     """Whether it can neither raise, nor jump, nor touch memory."""
-    return all(map(_is_pure, ir.walk(root)))
+    return all(map(is_pure_itself, ir.walk(root)))
 
 
-def _is_pure(node: ir.Node) -> bool:
+def is_pure_itself(node: ir.Node) -> bool:
+    """Apart from the nodes inside it."""
     match node:
         case ir.Binary("/" | "%", _, divisor) | ir.Apply("cdiv", (_, divisor)):
             return bool(literal(divisor)) or (isinstance(node.type, Tile) and not possible(node.elem) & INTEGRAL)

@@ -275,7 +275,7 @@ def _without_literal(value: ir.Expr) -> tuple[ir.Expr | None, int]:
 def _shift(node: ir.Binary) -> int:
     """Its amount, or -1 unless that is a literal within the type's width."""
     amount = literal(node.right)
-    return amount if amount is not None and effects.is_pure(replace(node, left=node.right)) else -1
+    return amount if amount is not None and effects.is_pure_itself(node) else -1
 
 
 def _plainer(node: ir.Expr) -> ir.Expr:

@@ -43,6 +43,36 @@ class Jammed(Tiles):
 
 
 @dataclass(frozen=True, slots=True)
+class Skipping(Tiles):
+    """Those of the tiles that meet `first..last`, less those inside the two ends of `gap`. The others do nothing."""
+
+    first: Expr | None = field(kw_only=True)
+    last: Expr | None = field(kw_only=True)
+    gap: tuple[Expr, ...] = field(default=(), kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Listed(Skipping):
+    """`count` of those tiles. `entry` reads the number of each, by its `Turn`. The first `whole` need no mask."""
+
+    count: Expr = field(kw_only=True)
+    whole: Expr = field(kw_only=True)
+    entry: Expr = field(kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Turn(Expr):
+    """In the header of a `Listed` loop, how many of its tiles come before the one at hand."""
+
+
+@dataclass(frozen=True, slots=True)
+class Surveyed(Expr):
+    """The `condition` by which the tiles of a `Listed` loop were listed. It lasts until that loop is peeled."""
+
+    condition: Expr
+
+
+@dataclass(frozen=True, slots=True)
 class Identity(Expr):
     """The scalar that `op` ignores."""
 

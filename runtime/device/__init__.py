@@ -2,6 +2,7 @@
 
 # ruff: noqa: F401
 
+from tgc.runtime.device.bands import among_first, gap_tiles, lanes_before, live_tiles
 from tgc.runtime.device.blocks import (
     among,
     bits,

@@ -65,7 +65,8 @@ def preferred(wish: Preference, problem: Problem, strategies: Sequence[Strategy]
     schedule = Schedule(problem, strategy, repack, wish.parts)
     if strategy.kernels[0].roles:
         first, *later = schedule.workloads
-        if fitting := sorted(roles.variants(first), key=partial(role_times.estimate, first)):
+        admitted = [each for each in roles.variants(first) if schedule.admits(each.blocks)]
+        if fitting := sorted(admitted, key=partial(role_times.estimate, first)):
             chosen = fitting[(wish.configuration or 0) % len(fitting)]
             return schedule.config([chosen, *(_kernel(wish, workload) for workload in later)])
         schedule = Schedule(problem, strategies[0], repack)

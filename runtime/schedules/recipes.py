@@ -30,7 +30,7 @@ def make_recipe(
     wide: bool,
 ) -> Recipe:
     """Indices have 32 bits where all fit, unless `wide`."""
-    schedule = Schedule(problem, strategy, config.repack, config.parts)
+    schedule = Schedule(problem, strategy, config.repack, config.parts, tiles=config.kernels[0].blocks)
     given = {name: slot for slot, name in enumerate(problem.layouts)}
     slots = given | {name: slot for slot, name in enumerate(schedule.temporaries, len(given))}
     launches = [
@@ -38,7 +38,8 @@ def make_recipe(
         for name, inner in config.repack
         if (source := problem.layouts[name])
     ]
-    for workload, own in zip(schedule.workloads, config.kernels, strict=True):
+    first, *others = zip(schedule.workloads, config.kernels, strict=True)
+    for workload, own in (*others, first) if strategy.tilings else (first, *others):
         launches.append(_launch(workload, own, slots, values, [*sizes, *schedule.sizes], wide))
     # Room for the padding of the last row, which a repack fills.
     temporaries = (Temporary(layout.span + 128, layout.dtype) for layout in schedule.temporaries.values())

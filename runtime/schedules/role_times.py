@@ -6,7 +6,7 @@ from tgc.runtime.costs.model import LAUNCH, MEMORY_RATE
 from tgc.runtime.dtypes import FP8
 from tgc.runtime.schedules.config import KernelConfig
 from tgc.runtime.schedules.problem import cdiv
-from tgc.runtime.schedules.roles import has_runs, is_triangular, ring_tiles, roles_of
+from tgc.runtime.schedules.roles import has_masks, has_runs, ring_tiles, roles_of
 from tgc.runtime.schedules.workload import Workload
 
 _HALF_FLOPS = 6.0e6
@@ -56,7 +56,7 @@ def _hindrance(workload: Workload, config: KernelConfig) -> float:
     if not workload.chained:
         return 1.0 if config.num_stages >= 4 else 1.05
     roles, factor = roles_of(workload), 1.0
-    if config.consumers == 3 and (is_triangular(workload) or has_runs(workload)):
+    if config.consumers == 3 and has_masks(workload):
         factor *= 1.3  # Masks do not fit in its registers.
     if any(access.loops and not access.tma and len(access.axes) == 1 for access, _ in workload.accesses):
         factor *= 1.15  # Nothing reads a vector ahead.

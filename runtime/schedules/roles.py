@@ -200,14 +200,28 @@ def _deepest(workload: Workload, config: KernelConfig) -> Iterator[KernelConfig]
 def _distributions(workload: Workload, config: KernelConfig) -> list[KernelConfig]:
     """Tiles that differ in length may be left to the GPU to deal out. They must be, unless they are in order."""
     dealt = [replace(config, persistent=0)] if config.sharers == config.consumers else []
+    if is_listed(workload):
+        return [config, *dealt]
     if is_triangular(workload):
         return [config] if roles_of(workload).falls else dealt
     return [config, *dealt] if has_runs(workload) else [config]
 
 
 def is_triangular(workload: Workload) -> bool:
+    """A band is not: only its first few tiles are shorter than the others."""
     known = workload.problem.known
+    if any(3 * middle < 2 * max(first, last) for first, middle, last in workload.lengths.values()):
+        return True
     return any(axis.bounds and (axis.bounded_if is None or known[axis.bounded_if]) for axis in workload.kernel.axes)
+
+
+def is_listed(workload: Workload) -> bool:
+    return any(axis.listed for axis in workload.kernel.axes)
+
+
+def has_masks(workload: Workload) -> bool:
+    banded = any(min(lengths) < workload.extents[name] for name, lengths in workload.lengths.items())
+    return banded or is_triangular(workload) or has_runs(workload)
 
 
 def has_runs(workload: Workload) -> bool:

@@ -1,6 +1,7 @@
 """A strategy, applied to one call. Only this module knows what a strategy's parts and workspaces mean."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -13,18 +14,34 @@ from tgc.runtime.schedules.table import Strategy
 from tgc.runtime.schedules.workload import Workload
 
 _MOST_WORKSPACE = 2**28
+_TYPICAL_TILE = 128
+_MOST_LISTED = 2**14
 
 
 class Schedule:
-    """All of a configuration but the choices for each kernel. `extents` are as for `Workload`."""
+    """All of a configuration but the choices for each kernel. `extents` are as for `Workload`.
+
+    `tiles` has the first kernel's tile sizes, on which a survey depends. Until they are chosen it takes typical ones.
+    """
 
     def __init__(
-        self, call: Problem, strategy: Strategy, repack: Repack = (), parts: int = 1, extents: Sizes = ()
+        self,
+        call: Problem,
+        strategy: Strategy,
+        repack: Repack = (),
+        parts: int = 1,
+        extents: Sizes = (),
+        tiles: Sizes = (),
     ) -> None:
         self.call, self.strategy, self.repack, self._extents = call, strategy, repack, extents
         self.parts = parts if strategy.parts else 1
         self.sizes = {strategy.parts: parts} if strategy.parts else {}
         """Those that its kernels take beside the call's."""
+        if strategy.tilings:
+            first = Workload(strategy.kernels[0], replace(call, layouts=defaultdict(lambda: None)))
+            blocks = first.blocks(tiles or [(name, _TYPICAL_TILE) for name in first.free])
+            for axis, size, count in strategy.tilings:
+                self.sizes |= {size: blocks[axis], count: cdiv(first.extents[axis], blocks[axis])}
         own = replace(call, known=call.known | self.sizes)
         self._copies = {name: x.repacked(inner) for name, inner in repack if (x := call.layouts[name])}
         self._workspaces = {}
@@ -50,10 +67,21 @@ class Schedule:
     def in_parts(self, parts: int) -> "Schedule":
         return Schedule(self.call, self.strategy, self.repack, parts, self._extents)
 
+    def admits(self, sizes: Sizes) -> bool:
+        """Whether a survey, if it has one, can take the first kernel's tile sizes. It is in plain Triton."""
+        if not self.strategy.tilings:
+            return True
+        first = self.workloads[0]
+        blocks, axes = first.blocks(sizes), [axis for axis, _, _ in self.strategy.tilings]
+        space: float = sum(x.span * x.dtype.itemsize for x in self._workspaces.values())
+        space *= math.prod(self.sizes[size] / blocks[axis] for axis, size, _ in self.strategy.tilings)
+        is_short = first.extents[axes[-1]] <= _MOST_LISTED * blocks[axes[-1]]
+        return is_short and space <= _MOST_WORKSPACE and all(blocks[axis].bit_count() == 1 for axis in axes)
+
     def part_counts(self, sizes: Sizes) -> list[int]:
         """For a schedule of one part: the counts that give each multiprocessor a whole number of programs."""
         if self.strategy.parts is None:
-            return [1]
+            return [1] if self.admits(sizes) else []
         whole = self.workloads[0]
         blocks = whole.blocks(sizes)
         steps = max((whole.steps(axis.name, blocks) for axis in whole.kernel.axes if axis.in_parts), default=0)

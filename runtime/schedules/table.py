@@ -60,6 +60,12 @@ class Axis:
     """The axes at whose tiles' ends its range may start or stop."""
     bounded_if: str | None = None
     """A constant, without which `bounds` do not apply."""
+    follows: tuple[str, ...] = ()
+    ends: Callable[[Any], Sequence[int]] | None = None
+    """For a loop that skips tiles, or has a range that `bounds` cannot describe: roughly the ends of that range, of
+    its live tiles, and of a gap in those. `of.AT` has a position of each axis that it `follows`."""
+    listed: bool = False
+    """Whether a survey of its mask leaves only some of those."""
     tail: str | None = None
     """An axis with smaller tiles, one of which the program takes with each of this axis's."""
     parts: tuple[str, ...] = ()
@@ -213,3 +219,5 @@ class Strategy:
     kernels: Sequence[Kernel]
     parts: str | None = None
     workspaces: Sequence[Workspace] = ()
+    tilings: Sequence[tuple[str, str, str]] = ()
+    """Axes of the first kernel, with the names of their tile size and number of tiles. That kernel then runs last."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from types import SimpleNamespace
 
 import torch
 
@@ -18,6 +19,8 @@ _LEAST_SPAN_ON_BLACKWELL = 2**17
 """Bytes. Over a smaller tensor with gaps, some drivers make a descriptor that faults (triton-lang/triton, 10442)."""
 _LEAST_TAIL = 16
 """So that each tail starts on 16 bytes, as TMA needs."""
+_THINNED = 3
+"""By how much a survey is taken to shorten a loop. What it finds is known only on the GPU."""
 
 Blocks = Mapping[str, int]
 
@@ -32,6 +35,8 @@ class Workload:
         self.extents = {axis.name: problem.size(axis.extent) for axis in kernel.axes} | dict(extents)
         self.merged = {axis.name: axis.parts for axis in kernel.axes if axis.parts}
         self.extents |= {name: math.prod(self.extents[part] for part in parts) for name, parts in self.merged.items()}
+        self.lengths = {axis.name: self._lengths(axis) for axis in kernel.axes if axis.ends}
+        """For each loop that follows parallel axes: its length at their first, middle and last positions."""
         self.accesses = [(a, layout) for a in kernel.accesses if (layout := problem.layouts[a.tensor])]
         self.dots: list[tuple[Dot, torch.dtype]] = [
             (dot, as_torch(dot.dtype(problem.of)) or torch.float32) for dot in kernel.dots
@@ -79,6 +84,10 @@ class Workload:
         extent = min(self.extents[name], blocks[axis.parent]) if axis.parent else self.extents[name]
         if axis.among:
             extent = cdiv(extent, max(self.extents[axis.among], 1))
+        if name in self.lengths:
+            extent = min(extent, max(self.lengths[name]) + sum(blocks[other] - 1 for other in axis.follows))
+        if axis.listed:
+            extent = cdiv(extent, _THINNED)
         count = cdiv(extent, blocks[name] + (blocks[axis.tail] if axis.tail else 0)) + (
             self.extents[axis.runs] if axis.runs and extent else 0
         )
@@ -123,6 +132,16 @@ class Workload:
         width = blocks[access.axes[1 if layout.contiguous == access.tma.columns else 0]]
         narrowest = 32 if stores and config.tma == "halves" else 16
         return width * layout.dtype.itemsize >= narrowest and all(blocks[name] <= _TMA_BOX for name in access.axes)
+
+    def _lengths(self, axis: Axis) -> list[int]:
+        assert axis.ends is not None
+        lengths = []
+        for halves in range(3):
+            at = {name: (self.extents[name] - 1) * halves // 2 for name in axis.follows}
+            lo, hi, first, last, before, after = axis.ends(SimpleNamespace(**self.problem.known | {"AT": at}))
+            lo, hi = max(lo, first, 0), min(hi, last, self.extents[axis.name])
+            lengths.append(max(hi - lo - max(min(after, hi) - max(before, lo), 0), 0))
+        return lengths
 
     def _fixed_size(self, axis: Axis) -> int:
         if axis.size is not None:

@@ -164,6 +164,38 @@ def windowed(n):
     return partial(fused().windowed, q, k, v, width, length), want
 
 
+def masked_sums(q, k, v, keep):
+    scores = product(q, k.mT).masked_fill(~keep, -torch.inf)
+    return ((scores == scores.amax(-1, keepdim=True)) & keep).double() @ v.double()
+
+
+def masked_inputs(queries, keys):
+    """Each score is 0 or -1024."""
+    k, v = -1024 * small(2, keys, 64, most=1).abs(), small(2, keys, 64)
+    return torch.eye(64, dtype=BF16, device=k.device)[small(2, queries, dtype=torch.int64, most=31) + 32], k, v
+
+
+@case(**{kind: {"kind": kind} for kind in ("window", "prefix", "documents", "given")})
+def masked(n, kind):
+    queries, keys = (n - 24, n - 24) if kind == "documents" else (n, n + n // 2 - 8)
+    q, k, v = masked_inputs(queries, keys)
+    m, at = torch.arange(queries, device=q.device)[:, None], torch.arange(keys, device=q.device)
+    if kind == "window":
+        more, gap = (n // 3, 5), m + keys - queries - at
+        keep = (gap >= 0) & ((at < 5) | (gap < n // 3))
+    elif kind == "prefix":
+        more = (torch.tensor([n // 2 + 3, 0], dtype=torch.int32, device=q.device),)
+        keep = (at <= m) | (at < more[0][:, None, None])
+    elif kind == "documents":
+        more = (torch.stack([at // (n // 2 + 9), at // 100]).int(),)
+        keep = (at <= m) & (more[0][:, :, None] == more[0][:, None, :])
+    else:
+        keep = ((m // (n // 4) + at // (n // 4)) % 3 == 0) | (at == m + 7) & (m < n // 2)
+        more = (keep,)
+    function = getattr(tgc.load(Path(__file__).with_name("masks.tg")), kind)
+    return partial(function, q, k, v, *more), masked_sums(q, k, v, keep)
+
+
 # The examples
 
 
