@@ -2,7 +2,8 @@
 
 Each row has the time, the TFLOP/s and GB/s that the compiler counts, their
 share of this machine's measured roofline, and the schedule that the tuner
-chose. A reference is checked to agree, and timed in turns with the function.
+chose. Below the table is what is known to be slow in those schedules. A
+reference is checked to agree, and timed in turns with the function.
 Element types default to bf16 where that is allowed. FUNCTION may be a call,
 as for `tgc tune`. Plots need tgc-lang[plot].
 
@@ -73,6 +74,8 @@ def run(arguments: Namespace) -> int:
         raise UsageError("no call could be timed")
     if arguments.format == "table":
         print(charts.as_table(rows, arguments.against))
+        for each in {(each.place, each.help): each for row in rows for each in row.advice}.values():
+            print(f"\n{each}")
     if arguments.plot:
         charts.draw(rows, arguments.against, arguments.plot)
         print(f"wrote {arguments.plot}", file=sys.stderr)

@@ -3,9 +3,10 @@
 For each kernel it lists the strategies and rewrites that apply, and why the
 others do not, and whether the call gets plain Triton or Gluon. Then it
 compiles the cost model's best configuration of each strategy, and shows its
-registers, spills and shared memory. Sizes that are not given get usual
-values, which it prints. FUNCTION may be a call, as for `tgc tune`, and need
-not be `pub`. The exit status is 1 if a kernel does not compile.
+registers, spills and shared memory, and the lines that are known to be slow.
+Sizes that are not given get usual values, which it prints. FUNCTION may be a
+call, as for `tgc tune`, and need not be `pub`. The exit status is 1 if a
+kernel does not compile.
 
 examples:
   tgc inspect matmul.tg --target sm_90

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from textwrap import indent
 
 from triton import JITFunction
 
@@ -13,6 +14,7 @@ from tgc.measuring.back_ends import has_roles
 from tgc.measuring.compiling import CompileFailure
 from tgc.measuring.inspection import Plan, Site, sites
 from tgc.measuring.schedules import describe, resources
+from tgc.measuring.slowness import advice
 from tgc.runtime.compat import sass
 from tgc.sampling.calls import with_values
 from tgc.sampling.subject import Subject
@@ -41,6 +43,9 @@ def show(subject: Subject, point: Point, target: str, emit: str | None, strategy
         plans = [plan for plan in site.plans if strategy in (None, plan.strategy)]
         for block in _code(site, plans, emit, errors) if emit else _overview(site, plans, errors):
             print(f"\n{block}", flush=True)
+        if not emit and site.search and plans and plans[0].config is not None:
+            for each in advice(subject, site.search, plans[0].config):
+                print(f"\n{indent(str(each), '  ')}")
     print()
     return list(dict.fromkeys(errors))
 

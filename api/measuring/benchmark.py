@@ -12,11 +12,13 @@ from tgc._errors import UsageError
 from tgc.comparing.results import Reference, difference, outcome
 from tgc.measuring import timing
 from tgc.measuring.schedules import describe
+from tgc.measuring.slowness import Advice, advice
 from tgc.measuring.work import Work, count
 from tgc.runtime.errors import LaunchError
 from tgc.runtime.launch.site import forget_plans
 from tgc.runtime.strays import check_indices
 from tgc.runtime.tuning import tuner
+from tgc.runtime.tuning.search import Search
 from tgc.sampling.calls import Arguments, Calls, allocating_on, launches, materialise
 from tgc.sampling.signature import format_value
 from tgc.sampling.subject import Subject
@@ -46,6 +48,7 @@ class Row:
     schedules: list[dict[str, Any]]
     against_microseconds: float | None
     difference: str | None
+    advice: list[Advice]
 
     def as_json(self) -> dict[str, Any]:
         dims = {name: value[0] if isinstance(value, tuple) else value for name, value in self.dims.items()}
@@ -69,7 +72,7 @@ def measure(
             reference = Reference(against, Calls(subject))
             found = _disagreement(call, subject.written, reference, arguments)
             contenders["against"] = partial(reference.call, reference.completed(arguments))
-        schedules = _schedules(call, tune=device != "cpu")
+        choices = _choices(call, tune=device != "cpu")
         check_indices()
     except (LaunchError, IndexError, ArithmeticError) as error:
         raise UsageError(f"`{subject.name}` fails on the inputs that were made for it: {error}") from None
@@ -91,9 +94,10 @@ def measure(
         bound=("compute" if (computing or 0) > moving else "memory") if has_roof else None,
         peak_tflops=flops / computing / 1e12 if computing else None,
         peak_gbps=timing.peak_bytes(device) / 1e9,
-        schedules=schedules,
+        schedules=[{"site": s.name, "summary": describe(s, c), "config": s.encode(c)} for s, c in choices],
         against_microseconds=times.get("against"),
         difference=found,
+        advice=list(dict.fromkeys(each for choice in choices for each in advice(subject, *choice))),
     )
 
 
@@ -121,7 +125,7 @@ def _disagreement(
     return difference(got, want, arguments, reference.run, None)
 
 
-def _schedules(call: Callable[[], Any], tune: bool) -> list[dict[str, Any]]:
+def _choices(call: Callable[[], Any], tune: bool) -> list[tuple[Search[Any], Any]]:
     """What a call runs once it is tuned. An arm of `fastest!` that lost runs only in the first."""
     if tune:
         call()
@@ -131,7 +135,7 @@ def _schedules(call: Callable[[], Any], tune: bool) -> list[dict[str, Any]]:
         call()
     finally:
         tuner.watching.reset(token)
-    return [{"site": s.name, "summary": describe(s, config), "config": s.encode(config)} for s, config in choices]
+    return choices
 
 
 def _computing(work: Work, device: str) -> float | None:

@@ -33,11 +33,11 @@ class Instruction:
     is_conditional: bool
 
 
-def disassemble(binary: bytes) -> str:
+def disassemble(binary: bytes, *options: str) -> str:
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(binary)
         file.flush()
-        command = [triton.knobs.nvidia.nvdisasm.path, "--print-code", file.name]
+        command = [triton.knobs.nvidia.nvdisasm.path, "--print-code", *options, file.name]
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
