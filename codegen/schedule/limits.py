@@ -39,7 +39,7 @@ class _Solver:
                 if effects.is_pure(value) and analysis.read(value).isdisjoint(self._changing):
                     self._lets[symbol] = value
             case ir.Binary() | ir.Unary() if axis in node.axes and len(node.axes) > 1 and node.elem == Prim.BOOL:
-                return build.broadcast(self._solved(node, axis), node.axes)
+                return build.broadcast(_as_one_test(self._solved(node, axis)), node.axes)
         return ir.map_children(node, lambda part: self.visit(part, axis))
 
     def _solved(self, node: ir.Expr, axis: Symbol) -> ir.Expr:
@@ -142,3 +142,13 @@ def _joined(left: ir.Expr, op: ir.BinaryOp, right: ir.Expr, axis: Symbol) -> ir.
         case _, ir.Binary(inner) if inner == op:
             return _joined(right, op, left, axis) if effects.is_pure((left, right)) else binary(left, op, right)
     return binary(left, op, right)
+
+
+def _as_one_test(node: ir.Expr) -> ir.Expr:
+    """LLVM turns a selection by `a & b` into two selections, but leaves one by `a ^ b` alone."""
+    match node:
+        case ir.Binary("&", ir.Binary("<", own, hi), ir.Binary(">=", same, lo)) | ir.Binary(
+            "&", ir.Binary(">=", same, lo), ir.Binary("<", own, hi)
+        ) if isinstance(own, ir.Positions) and own == same and effects.is_pure(node):
+            return binary(binary(own, "<", build.apply("max", lo, hi)), "^", binary(own, "<", lo))
+    return node

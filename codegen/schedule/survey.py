@@ -31,7 +31,7 @@ def survey_mask(kernel: ir.ParFor) -> Strategy | None:
     add, *others = ir.find(loop, ir.SoftmaxAdd)
     obstacles = {
         "the loop has several `add`s, or one that it does not always make": others or add not in loop.body,
-        "the loop has a `range`, or runs in reverse": not facts.plain_tiles(loop.over),
+        "the loop runs in reverse, or over the tiles of a tile": loop.over.reverse or bool(loop.over.parent),
     }
     if notes.forbids("survey", loop, obstacles) or not (only := add.only):
         return None
@@ -42,8 +42,9 @@ def survey_mask(kernel: ir.ParFor) -> Strategy | None:
     first, last = band.hull(runs)
     meets = None if runs == EVERYWHERE else band.meets_tile(runs)
     inner = facts.needed(loop.body[: loop.body.index(add)], analysis.used(only))
-    outer = facts.needed((*kernel.body[:at], *band.before(meets)), analysis.used((inner, only, meets)))
-    mask = (outer, inner, only, meets)
+    own = (inner, only, meets, loop.over)
+    outer = facts.needed((*kernel.body[:at], *band.before(meets)), analysis.used(own))
+    mask = (outer, own)
     keys = [over for over in kernel.over if not analysis.used(mask).isdisjoint(analysis.binders(over))]
     written = {analysis.tensor_of(write.access) for write in analysis.writes(kernel)}
     obstacles = {
@@ -98,14 +99,19 @@ class _Survey:
         any_kept = binary(count, ">", self._number(0))
         body.append(ir.Assign(kind, self._select(any_kept, rest, self._number(_FALSE)), span=span))
         found = (ir.If(meets, tuple(body), span=span),) if meets else tuple(body)
-        own = ir.Var(kind, type=Tile(Prim.I32), span=span)
-        store = ir.Store(self._access(self._kinds, [*self._own(), self._query("tile", axis)]), own, span=span)
-        headers = tuple(
+        *keys, over = (
             replace(each, size=dim(self.tilings[each.symbol].size)) if isinstance(each, ir.Tiles) else each
             for each in (*self._keys, self._over)
         )
-        start = ir.Let(kind, self._number(_FALSE), mutable=True, span=span)
-        return ir.ParFor(headers, (*outer, start, *found, store), span=span)
+        number = self._query("tile", axis)
+        if isinstance(over, ir.Tiles) and (over.lo or over.hi):
+            # The header of a `par for` may not know the range, so a loop takes a part of it, of one tile at most.
+            part = ir.Part(axis.fresh(f"{axis.name}_number"), self.tilings[axis].count)
+            number, found = build.usize(part.index, span), (ir.For(replace(over, part=part), found, span=span),)
+            over = ir.Range(part.index, build.usize(0, span), build.usize(dim(part.count), span), span=span)
+        start, own = ir.Let(kind, self._number(_FALSE), True, span=span), ir.Var(kind, type=Tile(Prim.I32), span=span)
+        store = ir.Store(self._access(self._kinds, [*self._own(), number]), own, span=span)
+        return ir.ParFor((*keys, over), (*outer, start, *found, store), span=span)
 
     def listing(self) -> ir.ParFor:
         span, axis = self._span, Symbol("tiles", self._span)

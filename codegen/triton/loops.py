@@ -48,6 +48,7 @@ class Walk:
         """The number of a listed loop's next tile. It is read a turn ahead, so that no copy waits for it."""
         self.first, self.last = bounds(printer, over)
         if isinstance(over, ir.Listed):
+            self._origin, self.first = self.first, literal(0)
             self.last = self._named("listed", self._in_positions(over.count))
             self._next = self._named("next", self._entry(over, literal(0)))
         elif isinstance(over, ir.Skipping):
@@ -83,7 +84,8 @@ class Walk:
         """Defines the tile at which the count stands."""
         printer, over, start = self._printer, self._over, self._tile.part("start")
         if self._next and isinstance(over, ir.Listed):
-            printer.lines.add(f"{start} = {infix(self._next.method('to', INDEX), '*', self._tile.block)}")
+            offset = infix(self._next.method("to", INDEX), "*", self._tile.block)
+            printer.lines.add(f"{start} = {infix(self._origin, '+', offset) if over.lo else offset}")
             following = infix(infix(count, "//", self._tile.block), "+", literal(1))
             printer.lines.add(f"{self._next} = {self._entry(over, following)}")
         elif self._gap:

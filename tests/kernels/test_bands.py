@@ -54,17 +54,18 @@ def test_a_window_takes_only_its_tiles(bands, strategy, keys, first, sinks, widt
     torch.testing.assert_close(o, want)
 
 
-@pytest.mark.parametrize("keys", [0, 5, 64, 100])
-def test_a_survey_leaves_out_the_tiles_that_a_tensor_masks(bands, keys):
+@pytest.mark.parametrize(("keys", "first", "stop"), [(0, 0, 0), (5, -3, MOST), (64, 0, 64), (100, 5, 75), (64, 9, 2)])
+def test_a_survey_leaves_out_the_tiles_that_a_tensor_masks(bands, keys, first, stop):
     v, o = torch.randn(keys, 16, device=DEVICE), torch.empty(20, 16, device=DEVICE)
-    ids = torch.arange(keys, dtype=torch.int32, device=DEVICE) // 8
+    n = torch.arange(keys, device=DEVICE)
+    ids, inside = ((n - max(first, 0)) // 8).int(), (n >= first) & (n < stop)
     for flagged in ([0, 4, 5, 7, 12], [], range(13)):
         flags = torch.zeros(14, dtype=torch.bool, device=DEVICE)
         flags[list(flagged)] = True
-        spoilt = v.where(flags.view(7, 2).any(1)[ids // 2, None], torch.nan)
+        spoilt = v.where((flags.view(7, 2).any(1)[ids // 2] & inside)[:, None], torch.nan)
         with forced(Preference("survey", tile=16)):
-            bands.flagged(spoilt, o, ids, flags)
-        torch.testing.assert_close(o, mean(flags[ids].expand(20, keys), v))
+            bands.flagged(spoilt, o, ids, flags, first, stop)
+        torch.testing.assert_close(o, mean((flags[ids] & inside).expand(20, keys), v))
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU reports it in a later call")
@@ -72,7 +73,7 @@ def test_a_survey_reports_a_stray_index_in_a_tile_that_it_leaves_out(bands):
     ids, flags = torch.zeros(40, dtype=torch.int32), torch.zeros(2, dtype=torch.bool)
     ids[20] = 2
     with forced(Preference("survey", tile=16)), pytest.raises(IndexError, match="`flags`: index 2 is out of range"):
-        bands.flagged(torch.ones(40, 16), torch.empty(3, 16), ids, flags)
+        bands.flagged(torch.ones(40, 16), torch.empty(3, 16), ids, flags, 0, 40)
 
 
 @pytest.mark.parametrize(
