@@ -13,7 +13,7 @@ from tgc.codegen.schedule.limits import solve_tests
 from tgc.codegen.schedule.peel import peel_loops
 from tgc.codegen.schedule.reads import share_reads
 from tgc.codegen.schedule.roundings import keep_roundings
-from tgc.codegen.schedule.skip import skip_tiles
+from tgc.codegen.schedule.skip import drop_idle_ranges, skip_tiles
 from tgc.codegen.schedule.softmax import expand_softmax
 from tgc.codegen.schedule.split import split_loop
 from tgc.codegen.schedule.strategy import Strategy, Workspace
@@ -35,7 +35,7 @@ class Stage(NamedTuple):
 
 
 STAGES = [
-    Stage(makers=[], rewrites=[keep_roundings, unguard_reads, share_reads]),
+    Stage(makers=[], rewrites=[keep_roundings, drop_idle_ranges, unguard_reads, share_reads]),
     Stage(
         makers=[split_loop, gather_atomics, survey_mask],
         rewrites=[skip_tiles, expand_softmax, sum_vector_products, defer_reductions, place_barriers],

@@ -1,13 +1,17 @@
 """Skipping: a loop that only adds to accumulators takes just the tiles on which some `only` may be true."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import reduce
 from typing import Any
 
 from tgc.codegen.schedule import notes
 from tgc.dsl import ir
+from tgc.dsl.core.dims import Dim, dim
+from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.ir import analysis, build
 from tgc.dsl.ir.bands import EVERYWHERE, Band
+from tgc.dsl.ir.definitions import Definitions
+from tgc.dsl.ir.evaluate import as_dim
 
 
 def skip_tiles(kernel: ir.ParFor) -> ir.ParFor:
@@ -17,11 +21,29 @@ def skip_tiles(kernel: ir.ParFor) -> ir.ParFor:
             ahead, over = _skipping(statement, kernel) if isinstance(statement, ir.For) else ((), None)
             statement = ir.map_bodies(statement, visit)
             if isinstance(statement, ir.For) and over:
-                statement = ir.For(over, statement.body, statement.any_tile_size, span=statement.span)
+                statement = replace(statement, over=over)
             result += (*ahead, statement)
         return result
 
     return ir.map_bodies(kernel, visit) if ir.contains(kernel, ir.SoftmaxAdd) else kernel
+
+
+def drop_idle_ranges(kernel: ir.ParFor) -> ir.ParFor:
+    """A helper's `range = first..stop` may come to `0..L`, and its tiles are then known to be aligned."""
+    definitions = Definitions(kernel)
+
+    def variable(symbol: Symbol) -> Dim | None:
+        value = definitions.of(symbol)
+        return as_dim(value, variable) if isinstance(value, ir.Const | ir.Size) else dim(symbol)
+
+    def rule(loop: ir.Stmt) -> list[ir.Stmt]:
+        if not (isinstance(loop, ir.For) and type(over := loop.over) is ir.Tiles and (over.lo or over.hi)):
+            return [loop]
+        lo = None if over.lo and as_dim(over.lo, variable) == dim(0) else over.lo
+        hi = None if over.hi and as_dim(over.hi, variable) == over.extent else over.hi
+        return [replace(loop, over=replace(over, lo=lo, hi=hi))]
+
+    return ir.splice(kernel, rule)
 
 
 def needed_where(loop: ir.For) -> ir.Expr | None:

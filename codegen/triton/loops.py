@@ -72,9 +72,15 @@ class Walk:
             limit = call("tg.clip", self._value(bound), limit, INDEX)
             limit = infix(limit, "-", self._gap[1]) if self._gap else limit
         edge = self._named("edge", call("tg.last_full", first, limit, tile.block))
+        resumed = None
+        if isinstance(over, ir.Listed):
+            # A pipelined loop runs its reads past its last turn, so the next loop does not take over from it.
+            resumed = self._named("resumed", self._entry(over, infix(edge, "//", tile.block)))
         printer.lines.comment("These tiles have no padding, and lie inside each mask that is left out here.")
         self._turns(node.loop, node.interior, first, edge, masked=False)
-        if node.limits or self._next or printer.plan.axes[over.symbol].bounds is None:
+        if resumed:
+            printer.lines.add(f"{self._next} = {resumed}")
+        if node.limits or resumed or printer.plan.axes[over.symbol].bounds is None:
             self._turns(node.loop, node.loop.body, edge, self.last, masked=True)
             return
         with printer.lines.block(f"if not {printer.parameter(f'EVEN_{tile.name.upper()}')}"):

@@ -42,6 +42,7 @@ class Schedule:
             blocks = first.blocks(tiles or [(name, _TYPICAL_TILE) for name in first.free])
             for axis, size, count in strategy.tilings:
                 self.sizes |= {size: blocks[axis], count: cdiv(first.extents[axis], blocks[axis])}
+                self.parts = max(self.sizes[count], 1)  # The last is the loop's, which a survey cuts into single tiles.
         own = replace(call, known=call.known | self.sizes)
         self._copies = {name: x.repacked(inner) for name, inner in repack if (x := call.layouts[name])}
         self._workspaces = {}

@@ -35,6 +35,13 @@ def test_the_result_is_exact(device, name, strategy):
     assert programs
 
 
+@pytest.mark.parametrize(("name", "strategy"), [("window", "overlapped"), ("documents", "survey_overlapped")])
+def test_the_roles_skip_the_same_tiles(device, name, strategy):
+    with emulated(0) as programs, forced(Preference(strategy, configuration=1)):
+        assert try_all(*CASES[f"masked {name}"](512))[1] == []
+    assert programs
+
+
 @pytest.mark.parametrize("inner", [0, 8, 648])
 @pytest.mark.parametrize("configuration", range(3))
 def test_a_loop_has_no_turn_or_one_or_laps_its_ring(device, inner, configuration):
