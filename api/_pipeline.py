@@ -40,6 +40,13 @@ def generate(program: Program, carried: "Carried | None" = None) -> str:
         return codegen.generate(program, carried)
 
 
+def derived_text(checked: Checked, name: str) -> tuple[str | None, list[Diagnostic]]:
+    """The formatted file that `tgc derive` prints, or None and the reason."""
+    with _deep_stack():
+        text, errors = checked.derived_text(name)
+    return (None, errors) if text is None else reformat(Source(f"the gradient of `{name}`", text))
+
+
 def reformat(source: Source) -> tuple[str | None, list[Diagnostic]]:
     """The formatted text, or None and the syntax errors."""
     from tgc.grammar.format import format_source

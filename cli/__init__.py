@@ -14,7 +14,7 @@ from collections.abc import Sequence
 
 from tgc import __version__
 from tgc._errors import CompileError, UsageError
-from tgc.cli import bench, check, compile, explain, fix, fmt, inspect, lsp, test, tune
+from tgc.cli import bench, check, compile, derive, explain, fix, fmt, inspect, lsp, test, tune
 from tgc.cli.report import INTERNAL_ERROR, SOURCE_ERRORS, WRONG_CALL, print_error, show
 
 _COMMANDS = {
@@ -23,6 +23,7 @@ _COMMANDS = {
     "fix": fix,
     "fmt": fmt,
     "explain": explain,
+    "derive": derive,
     "test": test,
     "bench": bench,
     "inspect": inspect,

@@ -55,4 +55,5 @@ def _compile_loop(source: ir.ParFor, function: ir.Function, output: Output) -> N
 def _reached(program: ir.Program) -> list[ir.Function]:
     """The exported functions, their backward functions, and all that those call."""
     exported = [function for function in program.functions.values() if function.exported]
+    exported += [program.functions[function.training] for function in exported if function.training]
     return reached([*exported, *(program.functions[f.backward.callee] for f in exported if f.backward)], program)

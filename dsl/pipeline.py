@@ -1,14 +1,19 @@
-"""Runs the passes in order. A function reaches the later ones only if it and its callees have no type error."""
+"""Runs the passes in order. A function reaches the later ones only if it and its callees have no type error.
 
+Differentiation is loaded only for a program that asks for it, so that other checks start quickly.
+"""
+
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 from tgc.dsl import ir
 from tgc.dsl.checker.errors.habits import with_division_hints
 from tgc.dsl.checker.errors.items import too_complex
+from tgc.dsl.checker.gradients import default_derive
 from tgc.dsl.checker.modules import Find, Workspace
 from tgc.dsl.checker.program import check_program
-from tgc.dsl.checker.scope import Alias, Binding, Callee, Constant, Dimension, Element, Poison, Variable
+from tgc.dsl.checker.scope import Alias, Callee, Constant, Dimension, Element, Poison, Variable
 from tgc.dsl.checker.shadowing import check_shadows
 from tgc.dsl.core.dims import OversizedError
 from tgc.dsl.core.types import USIZE, Tile, Type
@@ -18,7 +23,7 @@ from tgc.dsl.pointers.configurations import check_configurations
 from tgc.dsl.safety import check_safety
 from tgc.dsl.safety.proofs import record_proofs
 from tgc.dsl.safety.widening import widen_sums
-from tgc.grammar import Diagnostic, Source, Span, has_errors
+from tgc.grammar import Diagnostic, Source, Span, has_errors, syntax
 
 CHECKS = [check_configurations, check_safety]
 """Each finds mistakes in the flat program."""
@@ -37,17 +42,42 @@ class Checked:
     """`program` is flat, and None if any of `diagnostics` is an error. They are in source order, root file first."""
 
     def __init__(
-        self, program: ir.Program | None, diagnostics: list[Diagnostic], bindings: dict[Span, Binding]
+        self,
+        program: ir.Program | None,
+        diagnostics: list[Diagnostic],
+        workspace: Workspace,
+        flat: ir.Program | None = None,
     ) -> None:
         self.program = program
         self.diagnostics = diagnostics
-        self._bindings = bindings
+        self._workspace, self._flat = workspace, flat
 
     @cached_property
     def mentions(self) -> dict[Span, Mention]:
         """For an editor: each name that was resolved or bound, by its span, in every file that was reached."""
-        known = ((span, binding) for span, binding in self._bindings.items() if not isinstance(binding, Poison))
+        known = (
+            (span, binding) for span, binding in self._workspace.mentions.items() if not isinstance(binding, Poison)
+        )
         return {span: Mention(binding.origin, _type(binding)) for span, binding in known}
+
+    def derivable(self) -> dict[str, ir.Function]:
+        """The root file's functions that have `#[derive(Backward)]` or could, each as if it had."""
+        root = next(iter(self._workspace.modules.values()))
+        own = {
+            callee.symbol
+            for callee in root.functions()
+            if not any(isinstance(p.type, syntax.TermFn) for p in callee.node.params)
+        }
+        functions = [each for each in self._flat.functions.values() if each.symbol in own] if self._flat else []
+        marked = (replace(each, derive=each.derive or default_derive(each)) for each in functions)
+        return {each.symbol.name: each for each in marked if each.derive}
+
+    def derived_text(self, name: str) -> tuple[str | None, list[Diagnostic]]:
+        """A file that holds one of `derivable` and its backward function, or None and the reason."""
+        from tgc.dsl.autodiff.bundle import standalone
+
+        assert self._flat
+        return standalone(self.derivable()[name], self._flat, self._workspace)
 
 
 def check(source: Source, find: Find) -> Checked:
@@ -58,7 +88,7 @@ def check(source: Source, find: Find) -> Checked:
     except OversizedError as error:
         refusal = too_complex(f"a dimension that is made from `{error.symbol.name}`", error.symbol.origin).diagnostic
         assert refusal is not None
-        return Checked(None, [*workspace.diagnostics, refusal], workspace.mentions)
+        return Checked(None, [*workspace.diagnostics, refusal], workspace)
 
 
 def _check(source: Source, workspace: Workspace) -> Checked:
@@ -69,12 +99,18 @@ def _check(source: Source, workspace: Workspace) -> Checked:
     found += [warning for tree in trees for warning in check_shadows(tree)]
     found += refusals
     found += [diagnostic for each in CHECKS for diagnostic in each(program)]
+    if not has_errors(found) and any(function.derive for function in program.functions.values()):
+        from tgc.dsl.autodiff import with_gradients
+
+        program, refusals = with_gradients(program, workspace, source)
+        found += refusals
     ordered = sorted(dict.fromkeys(found), key=lambda d: (d.span.source is not source, d.file, d.span.start))
     if has_errors(ordered):
-        return Checked(None, ordered, workspace.mentions)
+        return Checked(None, ordered, workspace)
+    flat = program
     for rewrite in REWRITES:
         program = rewrite(program)
-    return Checked(program, ordered, workspace.mentions)
+    return Checked(program, ordered, workspace, flat)
 
 
 def _type(binding: Variable | Constant | Dimension | Element | Alias | Callee) -> Type | None:

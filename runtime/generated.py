@@ -11,7 +11,17 @@ from tgc.runtime.calls.arguments import DEFAULT, GridParam, ScalarParam, TensorP
 from tgc.runtime.calls.autocast import Autocast
 from tgc.runtime.calls.function import Function
 from tgc.runtime.calls.gradients import Backward
-from tgc.runtime.calls.host import carried, counting, failure, needs_grad, num_sms, shape_at, stride_at, turns
+from tgc.runtime.calls.host import (
+    carried,
+    counting,
+    failure,
+    needs_grad,
+    num_sms,
+    shape_at,
+    stride_at,
+    turns,
+    with_grad,
+)
 from tgc.runtime.calls.operators import Operator, Perhaps
 from tgc.runtime.calls.schema import Schema
 from tgc.runtime.calls.tensors import (
@@ -109,6 +119,7 @@ __all__ = [
     "shaped",
     "stride_at",
     "turns",
+    "with_grad",
 ]  # fmt: skip
 
 INF, NAN = math.inf, math.nan

@@ -82,6 +82,8 @@ ATTRIBUTES = _entries(
         "autocast's type (`lower`), to `f32`, or to the widest among them (`promote`).",
         "#[$autotune$(m = [64, 128], num_warps = [4, 8])]": "The configurations that tuning tries.",
         "#[$backward$(g, wrt = [x, w], saved = [out1])]": "Makes a function differentiable: `g` gives its gradients.",
+        "#[$derive$(Backward)]": "The compiler writes the gradients: of each floating tensor parameter, or with "
+        "`Backward(wrt = [x, w])` of those. `tgc derive` prints them.",
         "#[$broadcast$]": "This parameter accepts whatever torch broadcasts to its shape.",
         "#[$jit$]": "Marks a pointer kernel.",
         "#[$grid$(cdiv(n, BLOCK))]": "A pointer kernel's grid, so that it is called like any function.",

@@ -177,6 +177,8 @@ class HostExpressions:
         tensor = self.expression(node.tensor)
         if node.op in ("contiguous", "clone"):
             return tensor.method(node.op)
+        if node.op == "with_grad" and node.start:
+            return call("rt.with_grad", tensor, self.expression(node.start))
         if node.op == "to":
             return call("rt.converted", tensor, self.type(node.elem))
         shape = self.shape(shape_of(node), node)

@@ -22,13 +22,20 @@ _BOUNDS = {"FLOAT": elements.FLOAT, "FP8": FP8, "INT": elements.INT}
 
 
 def emit_signature(function: ir.Function, program: ir.Program, output: Output) -> None:
-    binder = _Binder(function)
-    bind, entry = (output.names.fresh(f"{function.symbol.name}_{role}") for role in ("bind", "entry"))
-    binder.define(bind)
+    binder, entry = _Binder(function), output.names.fresh(f"{function.symbol.name}_entry")
+    output.add_entry(entry, _description(binder, function.symbol.name, program, output).then(".call"))
+    output.add_public(function.symbol.name, binder.public(entry))
+
+
+def _description(binder: "_Binder", name: str, program: ir.Program, output: Output) -> Code:
+    """The `rt.Function`, which users know as `name`."""
+    function = binder.function
+    binder.define(bind := output.names.fresh(f"{function.symbol.name}_bind"))
     output.hosts.append(str(binder.lines))
-    description = call(
+    training = program.functions[function.training] if function.training else None
+    return call(
         "rt.Function",
-        literal(function.symbol.name),
+        literal(name),
         output.digest_name,
         bind,
         output.names[function.symbol],
@@ -37,9 +44,9 @@ def emit_signature(function: ir.Function, program: ir.Program, output: Output) -
         given=list_of(literal(generic.symbol.name) for generic in binder.given) if binder.given else None,
         backward=emit_backward(function, function.backward, program, output) if function.backward else None,
         autocast=_autocast(function.autocast) if function.autocast else None,
+        training=_description(_Binder(training), name, program, output) if training else None,
+        operator=literal(function.symbol.name) if function.symbol.name != name else None,
     )
-    output.add_entry(entry, description.then(".call"))
-    output.add_public(function.symbol.name, binder.public(entry))
 
 
 def _autocast(autocast: ir.Autocast) -> Code:

@@ -33,7 +33,7 @@ def _check(cx: Context, callee: Callee, root: bool) -> None:
     callee.usage, callee.function = cx.usage, None
     facts = tuple(ir.find(cx.pending, ir.Assert))
     in_signature = cx.usage.device
-    marks = cx.attempt(attributes.by_name, node.attributes, ["autocast", "backward"], "this function") or {}
+    marks = cx.attempt(attributes.by_name, node.attributes, ["autocast", "backward", "derive"], "this function") or {}
     with cx.block() as body:
         cx.attempt(_extern if node.extern else check_body, cx, node)
     closures.note_rigidity(cx, body)

@@ -1,20 +1,20 @@
-"""`#[backward(g, wrt = [..], saved = [..])]`: checks `g` as if the forward function called it."""
+"""`#[backward(g, ..)]`, which checks `g` as if the forward function called it, and `#[derive(Backward)]`."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from tgc.dsl import ir
-from tgc.dsl.checker import attributes, calls, needs_grad
+from tgc.dsl.checker import attributes, calls, needs_grad, terms
 from tgc.dsl.checker.arguments import Invocation
 from tgc.dsl.checker.coercion import fits
 from tgc.dsl.checker.context import Context
 from tgc.dsl.checker.errors import Rejected, items, names
 from tgc.dsl.checker.errors import borrows as borrow_errors
-from tgc.dsl.checker.instance import Instance
 from tgc.dsl.checker.scope import POISON, Callee
 from tgc.dsl.checker.structure import borrowed, borrows
-from tgc.dsl.core.elements import REAL, possible
+from tgc.dsl.core.elements import INT, REAL, possible
 from tgc.dsl.core.symbols import Symbol
-from tgc.dsl.core.types import Borrow, Option, Tensor, Tuple, Type, unwrapped
+from tgc.dsl.core.types import Borrow, Fn, Option, Tensor, Tuple, Type, unwrapped
 from tgc.grammar import Span, syntax
 
 _Offer = dict[str, tuple[Symbol | str, ir.Expr]]
@@ -28,7 +28,7 @@ def with_backward(cx: Context, forward: ir.Function, attribute: syntax.Attribute
     if forward.placement is not ir.Placement.HOST:
         raise items.bad_backward(span, "only a host function can be differentiable")
     results = forward.result.items if isinstance(forward.result, Tuple) else (forward.result,)
-    wrt = _wrt(forward, options.get("wrt"), span)
+    wrt = _wrt(forward, options.get("wrt"), span, _may_be_floating if "wrt" in options else _is_floating)
     saved = _saved(results, options.get("saved"))
     callee = _callee(cx, target)
     of_results = _offered_results(cx, forward, results, saved, target.span)
@@ -50,8 +50,10 @@ def with_backward(cx: Context, forward: ir.Function, attribute: syntax.Attribute
         message = f"`{callee.symbol.name}` takes no gradient of a result, such as `grad_out`"
         raise items.bad_backward(target.span, message)
     written = {param.symbol.name: value for param, (_, value) in zip(signature.params, taken, strict=True)}
+    assert isinstance(target, syntax.Path)
     with cx.block() as before:
-        call = calls.invoke(cx, callee, Instance(), written, target.span)
+        instance = terms.given_generics(cx, callee.symbol.name, signature.generics, target.generics)
+        call = calls.invoke(cx, callee, instance, written, target.span)
     _require_gradients(cx, call.type, wrt, callee, target.span)
     if not isinstance(call, ir.Call) or not all(isinstance(a, ir.Var | ir.Size | ir.TypeValue) for a in call.args):
         raise items.bad_backward(target.span, f"`{callee.symbol.name}` must declare each tensor's shape as it is")
@@ -65,6 +67,34 @@ def with_backward(cx: Context, forward: ir.Function, attribute: syntax.Attribute
     return replace(forward, backward=backward, facts=(*forward.facts, *ir.find(before, ir.Assert)))
 
 
+def with_derive(forward: ir.Function, attribute: syntax.Attribute, rival: syntax.Attribute | None) -> ir.Function:
+    """Only reads the attribute. `tgc.dsl.autodiff` writes the backward function."""
+    span, options = attribute.span, dict[str, syntax.Expr]()
+    match attribute.args:
+        case (syntax.Argument(name=None, value=syntax.Path(segments=(name,), generics=None)),):
+            pass
+        case (syntax.Argument(name=None, value=syntax.Call(callee=syntax.Path(segments=(name,)), args=args)),):
+            _, options = Invocation(name, args, span).take_with([], ["wrt"])
+        case _:
+            raise items.bad_attribute(span, "expected `#[derive(Backward)]` or `#[derive(Backward(wrt = [..]))]`")
+    if name.text != "Backward":
+        raise names.unknown_name(name, "trait", ["Backward"])
+    if rival:
+        raise items.bad_backward(rival.span, "a function with `#[derive(Backward)]` takes no `#[backward]`")
+    if forward.placement is not ir.Placement.HOST or any(isinstance(param.type, Fn) for param in forward.params):
+        raise items.bad_backward(span, "only a host function that takes no closure can be differentiable")
+    wrt = _wrt(forward, options.get("wrt"), span, _may_be_floating)
+    return replace(forward, derive=ir.DeriveBackward(tuple(param.symbol for param in wrt), span=span))
+
+
+def default_derive(forward: ir.Function) -> ir.DeriveBackward | None:
+    """What a bare `#[derive(Backward)]` would ask for, if it may stand there."""
+    wrt = tuple(p.symbol for p in forward.params if _may_be_floating(p.type) and not _is_written(p.type))
+    return (
+        ir.DeriveBackward(wrt, span=forward.symbol.origin) if wrt and forward.placement is ir.Placement.HOST else None
+    )
+
+
 def _name(node: syntax.Expr) -> syntax.Name:
     if not isinstance(node, syntax.Path) or len(node.segments) > 1 or node.generics:
         raise names.wrong_kind(node.span, "a name")
@@ -72,7 +102,7 @@ def _name(node: syntax.Expr) -> syntax.Name:
 
 
 def _callee(cx: Context, node: syntax.Expr) -> Callee:
-    name = _name(node)
+    name = _name(replace(node, generics=None) if isinstance(node, syntax.Path) else node)
     binding = cx.scopes.items.lookup(name.text)
     if binding is POISON or (isinstance(binding, Callee) and binding.function is None):
         raise Rejected
@@ -89,12 +119,18 @@ def _is_floating(type: Type) -> bool:
     return isinstance(inner, Tensor) and possible(inner.elem) <= REAL
 
 
+def _may_be_floating(type: Type) -> bool:
+    """Such as a `T: Float | i32`. Where it is an integer, torch asks for no gradient."""
+    inner = unwrapped(type)
+    return isinstance(inner, Tensor) and bool(possible(inner.elem) & REAL) and possible(inner.elem) <= REAL | INT
+
+
 def _is_written(type: Type) -> bool:
     return Borrow.MUTABLE in borrows(type)
 
 
-def _wrt(forward: ir.Function, node: syntax.Expr | None, span: Span) -> list[ir.Param]:
-    floating = {param.symbol.name: param for param in forward.params if _is_floating(param.type)}
+def _wrt(forward: ir.Function, node: syntax.Expr | None, span: Span, fits: Callable[[Type], bool]) -> list[ir.Param]:
+    floating = {param.symbol.name: param for param in forward.params if fits(param.type)}
     written = {name for name, param in floating.items() if _is_written(param.type)}
     for name in map(_name, attributes.listed(node) if node else ()):
         if name.text in written:
@@ -130,7 +166,7 @@ def _offered_results(
 ) -> _Offer:
     offered: _Offer = {}
     for i, type in enumerate(results):
-        for prefix in ["out", "grad_out"] if _is_floating(type) and i not in saved else ["out"]:
+        for prefix in ["out", "grad_out"] if _may_be_floating(type) and i not in saved else ["out"]:
             with cx.block():
                 value = cx.spill(ir.Const(None, type=borrowed(type, Borrow.SHARED), span=span), f"{prefix}{i}")
             offered[f"{prefix}{i}" if isinstance(forward.result, Tuple) else prefix] = value.symbol.name, value

@@ -1,6 +1,6 @@
 """Files and their items. An imported file is parsed, and each of its items resolved, only when a name leads there."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 
 from tgc.dsl.checker import constants, generics, limits
@@ -74,6 +74,10 @@ class Module:
             self._bindings[name.text] = POISON
             if not isinstance(item, syntax.ErrorItem) and not isinstance(earlier, syntax.ErrorItem):
                 self.workspace.report(items.defined_twice(name, first.span))
+
+    def provide(self, bindings: Mapping[str, Binding]) -> None:
+        """Binds names that the file itself does not."""
+        self._bindings |= bindings
 
     def names(self) -> list[str]:
         return list(self._items)

@@ -49,7 +49,7 @@ def _asked(function: ir.Function, nodes: list[ir.Node], callees: dict[Symbol, As
         tensor = _source(given, aliases)
         if isinstance(tensor, ir.Var) and tensor.symbol in positions:
             asked.setdefault(positions[tensor.symbol], question)
-        elif not isinstance(tensor, ir.Const):
+        elif not isinstance(tensor, ir.Const) and not (isinstance(tensor, ir.View) and tensor.op == "with_grad"):
             raise items.needs_grad_of_derived(given.span, question)
     return asked
 

@@ -1,18 +1,18 @@
 """Checks the functions of a root file and those that they reach, callees first, and gathers the sound ones."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from tgc.dsl import ir
 from tgc.dsl.checker.context import Context
 from tgc.dsl.checker.errors import items
 from tgc.dsl.checker.functions import check_function
-from tgc.dsl.checker.gradients import with_backward
+from tgc.dsl.checker.gradients import with_backward, with_derive
 from tgc.dsl.checker.modules import Workspace
 from tgc.dsl.checker.resolution import function_names
 from tgc.dsl.checker.scope import Callee
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.pointers import functions as pointers
-from tgc.grammar import Source, syntax
+from tgc.grammar import Diagnostic, Source, syntax
 
 
 def check_program(workspace: Workspace, source: Source) -> ir.Program:
@@ -25,10 +25,25 @@ def check_program(workspace: Workspace, source: Source) -> ir.Program:
     return ir.Program(source.name, checker.sound_functions())
 
 
+def check_apart(
+    source: Source, known: Mapping[str, Callee], like: Workspace
+) -> tuple[dict[Symbol, ir.Function], list[Diagnostic]]:
+    """For a file that the compiler wrote. It imports nothing, but may call the `known` functions, which are checked."""
+    workspace = Workspace(like.find)
+    module = workspace.module(source)
+    own = module.functions()
+    module.provide(known)
+    checker = _Checker(workspace, set(own), checked=known.values())
+    for callee in own:
+        checker.check(callee)
+    checker.check_gradients()
+    return {callee.symbol: callee.function for callee in own if callee.function}, workspace.diagnostics
+
+
 class _Checker:
-    def __init__(self, workspace: Workspace, roots: set[Callee]) -> None:
+    def __init__(self, workspace: Workspace, roots: set[Callee], checked: Iterable[Callee] = ()) -> None:
         self._workspace, self._roots = workspace, roots
-        self._started: set[Callee] = set()
+        self._started = set(checked)
         self._finished: list[Callee] = []
         self._differentiable: list[tuple[Callee, Context, syntax.Attribute]] = []
 
@@ -58,6 +73,8 @@ class _Checker:
         cx = check(module, callee, root=callee in self._roots)
         if callee.function and callee.function.exported:
             cx.attempt(_require_ordinary, callee.node.name)
+        if "derive" in marks and callee.function:
+            callee.function = cx.attempt(with_derive, callee.function, marks["derive"], marks.get("backward"))
         self._workspace.absorb(cx)
         if "backward" in marks and callee.function:
             self._differentiable.append((callee, cx, marks["backward"]))

@@ -199,6 +199,11 @@ def _clone(cx: Context, tensor: ir.Expr, call: Invocation) -> ir.Expr:
     return ir.View("clone", tensor, type=replace(require_tensor(tensor), borrow=Borrow.OWNED), span=call.span)
 
 
+def _with_grad(cx: Context, tensor: ir.Expr, call: Invocation) -> ir.Expr:
+    type = replace(require_tensor(tensor), borrow=Borrow.SHARED)
+    return ir.View("with_grad", tensor, start=cx.expect(call.take("wanted")[0], BOOL), type=type, span=call.span)
+
+
 def _stride(cx: Context, tensor: ir.Expr, call: Invocation) -> ir.Expr:
     return ir.TensorQuery("stride", tensor, _torch_position(cx, tensor, *call.take("dim")), type=USIZE, span=call.span)
 
@@ -248,5 +253,6 @@ HOST_METHODS: dict[str, Callable[[Context, ir.Expr, Invocation], ir.Expr]] = {
     "contiguous": _copy,
     "to": _copy,
     "clone": _clone,
+    "with_grad": _with_grad,
     "stride": _stride,
 }

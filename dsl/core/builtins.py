@@ -22,6 +22,8 @@ class Builtin:
     result: Prim | Literal["same", "acc"] = "same"
     keeps_zero: bool = False
     """Whether code may rely on a result of 0 where the first operand is 0, as it is in padding."""
+    slopes: tuple[str, ...] | None = None
+    """The gradient of each operand, in tg, given the result `out` and its gradient `g`. Empty if it is always 0."""
 
     @cached_property
     def name(self) -> str:
@@ -46,33 +48,88 @@ _ATOMIC = WORDS | {Prim.F32, Prim.F64}
 
 # The operands agree in element type, but for those of `RANDOM`. One whose first parameter is `x` is also a method.
 ELEMENTWISE = _table(
-    Builtin("min(a, b)", "The smaller of two values, or NaN if either is.", NUMBER),
-    Builtin("max(a, b)", "The larger of two values, or NaN if either is.", NUMBER),
-    Builtin("clamp(x, lo, hi)", "`min(max(x, lo), hi)`.", NUMBER),
-    Builtin("abs(x)", "The magnitude.", NUMBER, keeps_zero=True),
+    Builtin(
+        "min(a, b)",
+        "The smaller of two values, or NaN if either is.",
+        NUMBER,
+        slopes=(
+            "if a > b { 0.0 } else { g * if a == b { 0.5 } else { 1.0 } }",
+            "if a < b { 0.0 } else { g * if a == b { 0.5 } else { 1.0 } }",
+        ),
+    ),
+    Builtin(
+        "max(a, b)",
+        "The larger of two values, or NaN if either is.",
+        NUMBER,
+        slopes=(
+            "if a < b { 0.0 } else { g * if a == b { 0.5 } else { 1.0 } }",
+            "if a > b { 0.0 } else { g * if a == b { 0.5 } else { 1.0 } }",
+        ),
+    ),
+    Builtin(
+        "clamp(x, lo, hi)",
+        "`min(max(x, lo), hi)`.",
+        NUMBER,
+        slopes=(
+            "if x >= lo && x <= hi { g } else { 0.0 }",
+            "if x < lo && lo < hi { g } else { 0.0 }",
+            "if x > hi || hi < lo { g } else { 0.0 }",
+        ),
+    ),
+    Builtin(
+        "abs(x)",
+        "The magnitude.",
+        NUMBER,
+        keeps_zero=True,
+        slopes=("if x != 0.0 { if x < 0.0 { -g } else { g } } else { 0.0 }",),
+    ),
     Builtin("cdiv(a, b)", "`a / b`, rounded up.", INTEGRAL),
-    Builtin("exp(x)", "e to the power `x`.", REAL),
-    Builtin("exp2(x)", "2 to the power `x`. On a GPU, an f32 result under 2^-126 may be 0.", REAL),
-    Builtin("expm1(x)", "`exp(x) - 1`, accurate near 0.", REAL),
-    Builtin("log(x)", "The natural logarithm.", REAL),
-    Builtin("log2(x)", "The logarithm to base 2.", REAL),
-    Builtin("log1p(x)", "`log(1 + x)`, accurate near 0.", REAL),
-    Builtin("sqrt(x)", "The square root.", REAL),
-    Builtin("rsqrt(x)", "`1 / sqrt(x)`.", REAL),
-    Builtin("sin(x)", "The sine.", REAL),
-    Builtin("cos(x)", "The cosine.", REAL),
-    Builtin("tanh(x, approx = false)", "The hyperbolic tangent. `approx` is faster, and good to about 2^-11.", REAL),
-    Builtin("tanh_approx(x)", "What `tanh(x, approx = true)` stands for.", REAL),
-    Builtin("erf(x)", "The error function.", REAL),
-    Builtin("sigmoid(x)", "`1 / (1 + exp(-x))`.", REAL),
-    Builtin("floor(x)", "The nearest whole number that is not above `x`.", REAL),
-    Builtin("ceil(x)", "The nearest whole number that is not below `x`.", REAL),
-    Builtin("round(x)", "The nearest whole number, ties to even.", REAL),
-    Builtin("powf(x, y)", "`x` to the power `y`.", REAL),
-    Builtin("fma(a, b, c)", "`a * b + c`, rounded once.", REAL),
-    Builtin("is_nan(x)", "Whether `x` is NaN.", REAL, Prim.BOOL),
-    Builtin("rand(seed, offset)", "A number in [0, 1), the same on each device.", _LONG, Prim.F32),
-    Builtin("fast_rand(seed, row, column)", "A number in [0, 1), at a fraction of `rand`'s cost.", _LONG, Prim.F32),
+    Builtin("exp(x)", "e to the power `x`.", REAL, slopes=("g * out",)),
+    Builtin(
+        "exp2(x)",
+        "2 to the power `x`. On a GPU, an f32 result under 2^-126 may be 0.",
+        REAL,
+        slopes=("g * out * 0.6931471805599453",),
+    ),
+    Builtin("expm1(x)", "`exp(x) - 1`, accurate near 0.", REAL, slopes=("g * exp(x)",)),
+    Builtin("log(x)", "The natural logarithm.", REAL, slopes=("g / x",)),
+    Builtin("log2(x)", "The logarithm to base 2.", REAL, slopes=("g / x * 1.4426950408889634",)),
+    Builtin("log1p(x)", "`log(1 + x)`, accurate near 0.", REAL, slopes=("g / (1.0 + x)",)),
+    Builtin("sqrt(x)", "The square root.", REAL, slopes=("g / out * 0.5",)),
+    Builtin("rsqrt(x)", "`1 / sqrt(x)`.", REAL, slopes=("g * (out * out * out) * -0.5",)),
+    Builtin("sin(x)", "The sine.", REAL, slopes=("g * cos(x)",)),
+    Builtin("cos(x)", "The cosine.", REAL, slopes=("-(g * sin(x))",)),
+    Builtin(
+        "tanh(x, approx = false)",
+        "The hyperbolic tangent. `approx` is faster, and good to about 2^-11.",
+        REAL,
+        slopes=("g * (1.0 - out * out)",),
+    ),
+    Builtin("tanh_approx(x)", "What `tanh(x, approx = true)` stands for.", REAL, slopes=("g * (1.0 - out * out)",)),
+    Builtin("erf(x)", "The error function.", REAL, slopes=("g * exp(-(x * x)) * 1.1283791670955126",)),
+    Builtin("sigmoid(x)", "`1 / (1 + exp(-x))`.", REAL, slopes=("g * (out * (1.0 - out))",)),
+    Builtin("floor(x)", "The nearest whole number that is not above `x`.", REAL, slopes=()),
+    Builtin("ceil(x)", "The nearest whole number that is not below `x`.", REAL, slopes=()),
+    Builtin("round(x)", "The nearest whole number, ties to even.", REAL, slopes=()),
+    Builtin(
+        "powf(x, y)",
+        "`x` to the power `y`.",
+        REAL,
+        slopes=(
+            "if y != 0.0 { g * y * powf(x, y - 1.0) } else { 0.0 }",
+            "if x != 0.0 || y < 0.0 { g * out * log(x) } else { 0.0 }",
+        ),
+    ),
+    Builtin("fma(a, b, c)", "`a * b + c`, rounded once.", REAL, slopes=("g * b", "g * a", "g")),
+    Builtin("is_nan(x)", "Whether `x` is NaN.", REAL, Prim.BOOL, slopes=()),
+    Builtin("rand(seed, offset)", "A number in [0, 1), the same on each device.", _LONG, Prim.F32, slopes=()),
+    Builtin(
+        "fast_rand(seed, row, column)",
+        "A number in [0, 1), at a fraction of `rand`'s cost.",
+        _LONG,
+        Prim.F32,
+        slopes=(),
+    ),
 )
 APPROXIMATE = {"tanh": ELEMENTWISE["tanh_approx"]}
 """The row that `approx = true` chooses. No source names it."""
@@ -157,6 +214,7 @@ METHODS: dict[type, dict[str, Builtin]] = {
         Builtin("x.contiguous()", "The tensor in row-major order, copied if need be."),
         Builtin("x.to::<T>()", "The tensor with another element type, copied if need be."),
         Builtin("x.clone()", "An owned copy."),
+        Builtin("x.with_grad(wanted)", "A view of which `needs_grad` gives `wanted`, to pass to a backward function."),
         Builtin("x.stride(dim)", "The distance, in elements, between neighbours along a dimension."),
         Builtin("x.get([i, j], fill)", "Reads `x[i, j]`, or gives `fill` where that is out of range."),
         Builtin("x.numel()", "The number of elements."),

@@ -310,10 +310,11 @@ class View(Expr):
 
     `permute` (also `.t()`) has the order of the shape's entries in `dims`; `narrow` has the entry in `dims`, and
     `start`. `shaped` checks at run time that a tensor has the shape. `to` converts as `as` does. `clone` alone
-    never shares memory with `tensor`, and a view of a `&mut` type always does.
+    never shares memory with `tensor`, and a view of a `&mut` type always does. Of a `with_grad`, `needs_grad` gives
+    its `start`.
     """
 
-    op: Literal["permute", "reshape", "narrow", "expand", "contiguous", "to", "shaped", "clone"]
+    op: Literal["permute", "reshape", "narrow", "expand", "contiguous", "to", "shaped", "clone", "with_grad"]
     tensor: Expr
     dims: tuple[int, ...] = ()
     start: Expr | None = None

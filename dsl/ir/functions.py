@@ -94,6 +94,13 @@ class Backward(Node):
 
 
 @dataclass(frozen=True, slots=True)
+class DeriveBackward(Node):
+    """`#[derive(Backward)]`."""
+
+    wrt: tuple[Symbol, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Autocast:
     """`#[autocast]`. Each rule is a type of device, its policy, and the positions of what it converts."""
 
@@ -140,6 +147,9 @@ class Function(Node):
     exported: bool
     doc: str
     backward: Backward | None = None
+    derive: DeriveBackward | None = None
+    training: Symbol | None = None
+    """With `derive`, the function that serves a call which needs a gradient. It has the `backward` that was derived."""
     autocast: Autocast | None = None
     launch: Launch | None = None
     """The attributes of a pointer kernel."""

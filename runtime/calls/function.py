@@ -25,6 +25,8 @@ class Function:
     """`call` takes the parameters, then the generics in `given`.
 
     `body` takes a `Device`, all generics, and the parameters. `digest` changes with any code of the module.
+    `training` has the same parameters and a derived gradient, and takes over each call that needs one. `operator` is
+    the name of the torch operator, if that is not `name`.
     """
 
     def __init__(
@@ -38,19 +40,25 @@ class Function:
         given: Sequence[str] = (),
         backward: Backward | None = None,
         autocast: Autocast | None = None,
+        training: "Function | None" = None,
+        operator: str | None = None,
     ) -> None:
         self._signature, self._schema = Signature(name, bind, params), schema
         self._table: dict[object, Binding] = {}
         entry = Entry(self._signature, len(params) + len(given), body, self._table)
         self._run, self._find = entry.run, entry.find
-        self._operation = dispatch.Operation(name, digest, schema, self._run_below, self._differentiate_operator)
+        self._operation = dispatch.Operation(
+            operator or name, digest, schema, self._run_below, self._differentiate_operator
+        )
+        self._training = training
         self._derivative = Derivative(self._signature, backward, digest) if backward else None
-        self._differentiate: Callable[..., Any] = self._without_gradient
+        self._differentiate: Callable[..., Any] = self._train if training else self._without_gradient
         shown = None
         if backward:
             self._differentiate = node(name, self._forward, self._backward)
             self._operator_node = node(name, self._forward_operator, self._backward_operator)
             shown = [at for at in range(len(schema.result)) if at not in backward.saved] if backward.saved else None
+        self._shown = shown
         self.call = entry.public(
             shown,
             autocast,
@@ -59,6 +67,13 @@ class Function:
             compiling=self._compiling,
             differentiate=self._differentiate,
         )
+
+    def call_operator(self, args: Sequence[Any]) -> Any:
+        """As `call`, but always through the dispatcher."""
+        results = self._operation.call(*args)
+        if self._shown is None:
+            return results
+        return results[self._shown[0]] if len(self._shown) == 1 else tuple(results[at] for at in self._shown)
 
     def _miss(self, key: object, args: Sequence[Any]) -> Binding | None:
         return None if dispatch.is_watched(args) else self._bind(key, args)
@@ -101,6 +116,10 @@ class Function:
         key, binding = self._find(*args)
         return self._run(binding or self._bind(key, args), *args)
 
+    def _train(self, _: Binding, *args: Any) -> Any:
+        assert self._training
+        return self._training.call(*args)
+
     def _without_gradient(self, binding: Binding, *args: Any) -> Any:
         return self._failing(partial(self._run, binding), args)
 
@@ -108,10 +127,17 @@ class Function:
         name, params = self._signature.name, self._signature.params
         written = {f"{name}: `{params[at].name}`": args[at] for at in self._signature.written if args[at] is not None}
         return without_gradient(
-            f"`{name}` has no gradient: give it a `#[backward(...)]` attribute", call, args, written
+            f"`{name}` has no gradient: give it a `#[backward(...)]` attribute, or `#[derive(Backward)]`",
+            call,
+            args,
+            written,
         )
 
     def _differentiate_operator(self, below: Callable[..., Any], encoded: Sequence[Any]) -> Any:
+        if self._training:
+            return self._schema.encode_result(
+                self._training.call_operator(self._schema.decode_arguments(encoded, False))
+            )
         if not self._derivative:
             # AOTAutograd takes a write under `no_grad` for one that gradients pass through unchanged.
             return self._failing(torch.enable_grad()(below), encoded)

@@ -43,6 +43,11 @@ def needs_grad(tensor: torch.Tensor | None) -> bool:
     return tensor is not None and tensor.requires_grad
 
 
+def with_grad(tensor: torch.Tensor, wanted: bool) -> torch.Tensor:
+    wanted = wanted and tensor.is_floating_point()
+    return tensor if tensor.requires_grad == wanted else tensor.detach().requires_grad_(wanted)
+
+
 def shape_at(tensor: torch.Tensor, position: int, where: str) -> int:
     return tensor.shape[_dimension(tensor, position, where)]
 

@@ -1,0 +1,70 @@
+"""`#[derive(Backward)]`: reverse-mode differentiation of flat code that has passed the safety checks.
+
+Its only output is tg source: the function again, under `#[backward]`, and its backward function. That source is checked
+as an author's is, and joins the program as the function's `training` form, which serves the calls that need a gradient.
+"""
+
+from dataclasses import replace
+
+from tgc.dsl import ir
+from tgc.dsl.autodiff import calls, source
+from tgc.dsl.autodiff.errors import NoDerivative
+from tgc.dsl.autodiff.functions import derive
+from tgc.dsl.autodiff.printing import Line
+from tgc.dsl.checker.modules import Workspace
+from tgc.dsl.checker.program import check_apart
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.flatten.normalise import normalise
+from tgc.dsl.safety import check_safety
+from tgc.grammar import Diagnostic, Source
+
+
+def with_gradients(program: ir.Program, workspace: Workspace, root: Source) -> tuple[ir.Program, list[Diagnostic]]:
+    """An imported function needs no gradient of its own: each caller that has one derives it through the call."""
+    functions, errors = dict(program.functions), dict[object, Diagnostic]()
+    for function in program.functions.values():
+        if function.derive and not function.caller and (function.exported or function.span.source is root):
+            try:
+                backward, forward = _derived(function, program, workspace)
+            except NoDerivative as error:
+                found = error.diagnostic(function.derive.span)
+                errors.setdefault(found.span, found)
+                continue
+            functions |= {backward.symbol: backward, forward.symbol: forward}
+            functions[function.symbol] = replace(function, training=forward.symbol)
+    return replace(program, functions=functions), list(errors.values())
+
+
+def _derived(function: ir.Function, program: ir.Program, workspace: Workspace) -> tuple[ir.Function, ir.Function]:
+    pair, name = derive(function, program), f"{function.symbol.name}_training"
+    called = dict.fromkeys([function.symbol, *source.callees(pair)])
+    names = {symbol: f"{symbol.name}_{at}" for at, symbol in enumerate(called)}
+    writer = source.Writer(function, pair, program, name, names, ())
+    lines = [writer.attribute(), *writer.forward(), *writer.backward()]
+    text = Source(f"{function.span.source.name} (derived)", "\n".join(line.text for line in lines))
+    known = {names[callee.symbol]: callee for callee in workspace.homes if callee.symbol in names}
+    typed, mistakes = check_apart(text, known, workspace)
+    forward = next((each for each in typed.values() if each.backward), None)
+    flat: dict[Symbol, ir.Function] = {}
+    if forward and forward.backward and not any(each.severity == "error" for each in mistakes):
+        whole = replace(program, functions=program.functions | typed)
+        flat = {
+            symbol: normalise(whole, typed[symbol], mistakes) for symbol in (forward.backward.callee, forward.symbol)
+        }
+        reached = {each.symbol: each for each in calls.reached(list(called), program)}
+        mistakes += check_safety(replace(program, functions=reached | flat))
+    for mistake in mistakes:
+        if mistake.severity == "error":
+            origin = lines[mistake.line - 1].origin if mistake.span.source is text else mistake.span
+            raise NoDerivative(f"this code, since what it would be breaks a rule: {mistake.message}", origin)
+    backward, forward = (_traced(each, text, lines) for each in flat.values())
+    return backward, replace(forward, exported=False)
+
+
+def _traced(function: ir.Function, text: Source, lines: list[Line]) -> ir.Function:
+    """With each node at the place in the author's source that it came from."""
+
+    def rule(node: ir.Node) -> ir.Node:
+        return replace(node, span=lines[node.span.line - 1].origin) if node.span.source is text else node
+
+    return ir.rewrite(function, rule)

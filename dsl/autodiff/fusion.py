@@ -1,0 +1,166 @@
+"""Groups stores into kernels.
+
+A sum over a parallel axis, such as a weight's gradient, would repeat the work of the kernel that has that axis. So that
+kernel stores a share of the sum for each strip of rows, and another adds the shares, in a fixed order.
+"""
+
+from dataclasses import dataclass, replace
+
+from tgc.dsl.autodiff import algebra
+from tgc.dsl.autodiff.graph import Kind, Value, Variable, Variables, loops_of, make, ordered
+from tgc.dsl.autodiff.rewriting import rewritten
+from tgc.dsl.autodiff.workspace import COSTLY, Output, Workspace, layout, new_tensor
+from tgc.dsl.core.dims import Dim, dim, operate
+from tgc.dsl.core.elements import Prim
+from tgc.dsl.core.symbols import Symbol
+
+_ROWS, _TILE_ROWS, _PRODUCT_ROWS, _COLUMNS = 16, 32, 128, 512
+"""A strip: of whole rows, of a tile, of a product's tile, and along the dimension that is contiguous."""
+
+
+@dataclass(slots=True)
+class Kernel:
+    outputs: list[Output]
+
+    @property
+    def loops(self) -> Variables:
+        return self.outputs[0].loops
+
+    @property
+    def nodes(self) -> list[Value]:
+        return ordered(root for output in self.outputs for root in output.roots)
+
+    @property
+    def strips(self) -> dict[Variable, int]:
+        return {variable: size for output in self.outputs for variable, size in output.strips}
+
+    @property
+    def written(self) -> set[Symbol]:
+        return {output.tensor.symbol for output in self.outputs}
+
+    @property
+    def read(self) -> set[Symbol]:
+        return {node.detail.symbol for node in self.nodes if node.op == "load"}
+
+
+def kernels(workspace: Workspace) -> list[Kernel]:
+    """In the order in which they must run."""
+    outputs = list(workspace.outputs)
+    split = [each for output in outputs for each in _with_shares(output, outputs, workspace)]
+    found: list[Kernel] = []
+    for output in split:
+        found.append(Kernel([output]))
+        for at in range(len(found) - 1):
+            if (merged := _merged(found, at)) is not None:
+                found = merged
+                break
+    return found
+
+
+def _merged(kernels: list[Kernel], at: int) -> list[Kernel] | None:
+    """With the last kernel joined to that one. Those between them go before or after, as their tensors require."""
+    first, *between, last = kernels[at:]
+    if not _may_join(first, last):
+        return None
+    earlier, later = kernels[:at], list[Kernel]()
+    for kernel in between:
+        (later if any(_follows(kernel, other) for other in (first, *later)) else earlier).append(kernel)
+    if any(_follows(last, other) for other in later):
+        return None
+    return [*earlier, Kernel([*first.outputs, *last.outputs]), *later]
+
+
+def _follows(second: Kernel, first: Kernel) -> bool:
+    return bool(first.written & (second.read | second.written) or first.read & second.written)
+
+
+def _may_join(first: Kernel, second: Kernel) -> bool:
+    one, other = first.outputs[0], second.outputs[0]
+    if first.loops != second.loops or one.runs is not other.runs or first.written & second.read:
+        return False
+    same = [each for each in first.outputs if each.tensor == other.tensor]
+    if same and any(each.atomic or each.unchecked for each in (*same, other)):
+        return False
+    if first.read & second.written or any(first.strips.get(v, size) != size for v, size in second.strips.items()):
+        return False
+    common = [
+        node
+        for node in set(first.nodes) & set(second.nodes)
+        if node.op == "load" or node.op == "recur" or node.op in COSTLY
+    ]
+    if any(node.op != "load" for node in common):
+        return True
+    has_loops = any(node.op in ("fold", "recur") for node in second.nodes) and any(n.op == "dot" for n in second.nodes)
+    is_apart = has_loops or any(each.sweep for each in (*first.outputs, other))
+    return not is_apart and any(node.loops >= first.loops for node in common)
+
+
+def _with_shares(output: Output, all_outputs: list[Output], workspace: Workspace) -> list[Output]:
+    shares: list[Output] = []
+    siblings = [each for each in all_outputs if each is not output and not each.sweep and not each.runs]
+
+    def rule(node: Value) -> Value | None:
+        if node.op == "recur":
+            return node
+        summed, term = list[Variable](), node
+        while term.op == "fold" and term.detail[0] == "sum" and term.detail[1].extent and not node.carries:
+            summed.append(term.detail[1])
+            term = term.args[0]
+            sibling = next((each for each in siblings if _shares_work(each, term)), None)
+            if sibling and (found := _shared(output, term, summed, sibling, workspace)):
+                shares.append(found[0])
+                return found[1].called(node.name)
+        return node if node.op == "fold" else None
+
+    value = rewritten(output.value, rule)
+    return [*shares, replace(output, value=value)]
+
+
+def _shares_work(sibling: Output, term: Value) -> bool:
+    if sibling.loops != term.loops:
+        return False
+    theirs = set(ordered(sibling.roots))
+    mine = ordered([term])
+    is_later = any(node.op == "load" and node.detail == sibling.tensor for node in mine)
+    return not is_later and any(n in theirs and n.loops >= term.loops and n.op in ("load", *COSTLY) for n in mine)
+
+
+def _shared(
+    output: Output, term: Value, summed: list[Variable], sibling: Output, workspace: Workspace
+) -> tuple[Output, Value] | None:
+    """The store of the shares, and their sum."""
+    free = [each for each in summed if each.kind is Kind.FREE]
+    if any(node.op == "dot" and set(node.detail[0]) & set(summed) for node in ordered([term])):
+        return None
+    if term.op == "reduce" and term.detail[0] == "sum" and [*term.args[0].axes] == free == [term.detail[1]]:
+        term, free = term.args[0], []  # One number for each row is little enough to store.
+    strips = {each: _strip(each, sibling) for each in free}
+    index: list[Value] = []
+    shape: list[Dim] = []
+    for variable in (each for each in summed if each not in term.axes):
+        size = dim(strips[variable]) if variable in strips else variable.size
+        assert variable.extent
+        number = make("strip", (), variable, Prim.USIZE) if variable in strips else algebra.tile_number(variable)
+        index.append(number if size else algebra.index(variable))
+        shape.append(operate("cdiv", variable.extent, size) if size else variable.extent)
+    own = term.axes & set(summed)
+    index, shape = index + [algebra.index(each) for each in own], shape + [each.extent for each in own if each.extent]
+    rest = layout(replace(term, axes=term.axes - own, loops=term.loops - set(summed)), [])
+    if rest is None or rest.unchecked or loops_of(term.axes - own) & set(summed):
+        return None
+    tensor = new_tensor(f"{output.tensor.symbol.name}_shares", (*shape, *rest.shape), term.elem, workspace.span)
+    workspace.tensors[tensor] = False
+    kinds = [Kind.COUNTER] * (len(shape) - 1) + [Kind.FREE]
+    parts = [Variable(Symbol("share", workspace.span), kind, extent) for kind, extent in zip(kinds, shape, strict=True)]
+    read = algebra.load(tensor, (*map(algebra.index, parts), *rest.index))
+    total, _ = algebra.closed("sum", read, frozenset(parts[-1:]), frozenset(parts))
+    return Output(tensor, (*index, *rest.index), term, term.loops, strips=tuple(strips.items())), total
+
+
+def _strip(variable: Variable, sibling: Output) -> int:
+    nodes = ordered(sibling.roots)
+    if any(node.op == "dot" for node in nodes):
+        return _PRODUCT_ROWS
+    if any(axis.kind is Kind.WHOLE for node in nodes for axis in node.axes):
+        return _ROWS
+    return _COLUMNS if variable in sibling.index[-1].axes else _TILE_ROWS

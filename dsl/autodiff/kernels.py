@@ -1,0 +1,123 @@
+"""The backward pass of one `par for`: its steps, in order."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from tgc.dsl import ir
+from tgc.dsl.autodiff import algebra, fusion
+from tgc.dsl.autodiff.activity import Activity
+from tgc.dsl.autodiff.emission import emit
+from tgc.dsl.autodiff.errors import NoDerivative
+from tgc.dsl.autodiff.graph import Kind, Value, Variable, loops_of
+from tgc.dsl.autodiff.invariance import without_shifts
+from tgc.dsl.autodiff.keeping import Keeper, Kept
+from tgc.dsl.autodiff.needs import Needs, Wanted, allocation, gradient_of
+from tgc.dsl.autodiff.owners import Owners, Piece
+from tgc.dsl.autodiff.reading import Reader
+from tgc.dsl.autodiff.reverse import Flow, Term, gradients
+from tgc.dsl.autodiff.rewriting import evaluable, rewritten
+from tgc.dsl.autodiff.sizes import Sizes
+from tgc.dsl.autodiff.workspace import Workspace
+from tgc.dsl.core.dims import Dim
+from tgc.dsl.core.elements import acc
+from tgc.dsl.core.symbols import Symbol
+
+
+@dataclass(frozen=True, slots=True)
+class Derived:
+    """Host code that binds the `gradients` of the tensors that a kernel reads, and what it needs `kept`."""
+
+    body: ir.Body
+    gradients: dict[Symbol, ir.Var]
+    kept: list[Kept]
+
+
+def derive_kernel(
+    kernel: ir.ParFor,
+    sizes: Sizes,
+    initial: dict[Symbol, ir.Expr | None],
+    given: dict[ir.Var, ir.Var],
+    needs: Needs,
+    may_keep: Callable[[tuple[Dim, ...]], bool],
+) -> Derived:
+    """`given` has the gradients of the tensors that the kernel writes, and `initial` what each held before."""
+    try:
+        reader, is_active = Reader(kernel, sizes, initial), Activity(needs.sources)
+        leaves = gradients(_seeds(reader, given, is_active), is_active)
+        keeper = Keeper(reader, {tensor.symbol: tensor for tensor in given}, may_keep)
+
+        def usable(value: Value) -> Value:
+            return rewritten(evaluable(value), keeper.read)
+
+        pieces: dict[ir.Var, list[Piece]] = defaultdict(list)
+        for load, (value, mask) in reversed(leaves.items()):
+            pieces[load.detail].append(Piece(tuple(map(usable, load.args)), usable(value), tuple(map(usable, mask))))
+        body, found = _host_code(reader, sizes, pieces, needs)
+        return Derived(body, found, keeper.kept)
+    except NoDerivative as error:
+        raise error.at(kernel.span) from None
+
+
+def _seeds(reader: Reader, given: dict[ir.Var, ir.Var], is_active: Activity) -> list[Flow]:
+    seeds = [seed for tensor, gradient in given.items() for seed in _of_tensor(reader, tensor, gradient, is_active)]
+    targets = without_shifts([seed.target for seed in seeds], is_active)
+    return [seed._replace(target=target) for seed, target in zip(seeds, targets, strict=True)]
+
+
+def _of_tensor(reader: Reader, tensor: ir.Var, gradient: ir.Var, is_active: Activity) -> Iterator[Flow]:
+    """Each written value, and what the tensor held before, gets the gradient of the elements in which it lasts."""
+    memory, shape = reader.memory, reader.formulas.sizes.shape(tensor.type)
+
+    def term(index: tuple[Value, ...], mask: algebra.Mask) -> Term:
+        return Term(algebra.cast(algebra.load(gradient, index), acc(gradient.elem)), mask)
+
+    variables = [Variable(Symbol("ijkl"[at % 4], tensor.span), Kind.FREE, extent) for at, extent in enumerate(shape)]
+    everywhere = tuple(map(algebra.index, variables))
+    writes, old = memory.writes(tensor.symbol), reader.initial(tensor, everywhere)
+    if any(is_active(value) for value in (old, *(write.value for write in writes)) if value):
+        for write in writes:
+            if write.flaw:
+                raise NoDerivative(write.flaw, write.span)
+    for write in writes:
+        if write.value and is_active(write.value):
+            mask = (*write.guard, *memory.lasts(tensor.symbol, write.index, write))
+            yield Flow(write.value, term(write.index, mask), write.axes, write.loops)
+    if is_active(old):
+        yield Flow(
+            old, term(everywhere, memory.lasts(tensor.symbol, everywhere)), frozenset(variables), loops_of(variables)
+        )
+
+
+def _host_code(
+    reader: Reader, sizes: Sizes, pieces: dict[ir.Var, list[Piece]], needs: Needs
+) -> tuple[ir.Body, dict[Symbol, ir.Var]]:
+    span = reader.indices.span
+    workspace = Workspace(span, reader.headers.runs)
+    owners = Owners(reader.indices, sizes, workspace)
+    stored = {tensor: owners.store(gradient_of(tensor), own) for tensor, own in pieces.items()}
+    kernels = fusion.kernels(workspace)
+    wanted: dict[Symbol, Wanted] = defaultdict(frozenset)
+    wanted |= {gradient.tensor.symbol: needs.sources[tensor.symbol] for tensor, gradient in stored.items()}
+    for kernel in reversed(kernels):
+        # A kernel computes all its values, so each tensor that it reads is filled if any of its own is wanted.
+        for symbol in kernel.read - kernel.written:
+            wanted[symbol] = wanted[symbol].union(*(wanted[each] for each in kernel.written))
+
+    body: list[ir.Stmt] = [
+        allocation(each.tensor, each.is_zeroed, needs.layout(t), needs.test(wanted[each.tensor.symbol]))
+        for t, each in stored.items()
+    ]
+    body += [allocation(tensor, is_zeroed, None, None) for tensor, is_zeroed in workspace.tensors.items()]
+    for kernel in kernels:
+        union: Wanted = frozenset().union(*(wanted[each] for each in kernel.written))
+        tests = {each: needs.test(wanted[each]) for each in kernel.written if wanted[each] != union}
+        loop = emit(kernel, reader.indices, sizes, tests)
+        body.append(ir.If(test, (loop,), span=span) if (test := needs.test(union)) else loop)
+    found = {}
+    for tensor, gradient in stored.items():
+        found[tensor.symbol] = result = gradient.tensor
+        if result.elem != (final := gradient_of(tensor)).elem:
+            body.append(ir.Let(final.symbol, ir.View("to", result, type=final.type, span=span), span=span))
+            found[tensor.symbol] = final
+    return tuple(body), found

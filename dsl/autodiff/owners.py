@@ -1,0 +1,222 @@
+"""Turns the gradients of a tensor's reads into stores that each own their elements.
+
+| The reads | Their gradient |
+|---|---|
+| touch each element once at most | is stored at their own indices |
+| overlap or repeat, at indices that can be inverted | is summed for each element, and stored once |
+| repeat, at indices that were loaded | is added by atomics |
+"""
+
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import combinations
+from math import prod
+
+from tgc.dsl import ir
+from tgc.dsl.autodiff import algebra
+from tgc.dsl.autodiff.algebra import Mask, cast, masked
+from tgc.dsl.autodiff.graph import Kind, Value, Variable, Variables, contains, loops_of
+from tgc.dsl.autodiff.indices import ONE, Digit, Indices
+from tgc.dsl.autodiff.inversion import Solution, solve
+from tgc.dsl.autodiff.rewriting import substituted, swapped
+from tgc.dsl.autodiff.sizes import Sizes
+from tgc.dsl.autodiff.supports import support
+from tgc.dsl.autodiff.workspace import Output, Workspace
+from tgc.dsl.core.dims import Dim, dim, operate
+from tgc.dsl.core.elements import acc
+from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Tensor
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """The gradient of one read."""
+
+    index: tuple[Value, ...]
+    value: Value
+    mask: Mask
+
+    @property
+    def axes(self) -> Variables:
+        return frozenset().union(*(each.axes for each in self.index))
+
+    @property
+    def loops(self) -> Variables:
+        return frozenset().union(*(each.loops for each in self.index))
+
+
+@dataclass(frozen=True, slots=True)
+class Gradient:
+    """The tensor that the stores fill, which has the accumulator's type if they add to it."""
+
+    tensor: ir.Var
+    is_zeroed: bool
+
+
+class Owners:
+    def __init__(self, indices: Indices, sizes: Sizes, workspace: Workspace) -> None:
+        self._indices, self._sizes, self._workspace = indices, sizes, workspace
+        self._positions: dict[tuple[int, Dim, Kind], Variable] = {}
+
+    def store(self, tensor: ir.Var, pieces: list[Piece]) -> Gradient:
+        shape = self._sizes.shape(tensor.type)
+        if all(map(self._is_distinct, pieces)) and all(self._are_apart(*pair) for pair in combinations(pieces, 2)):
+            outputs = [self._direct(tensor, piece) for piece in pieces]
+            for output in outputs:
+                self._workspace.add(output)
+            count = sum((self._count(piece) for piece in pieces), dim(0))
+            is_partial = any(each.guard or each.runs for each in outputs)
+            return Gradient(tensor, is_partial or not self._sizes.are_equal(count, prod(shape, start=ONE)))
+        added = [piece for piece in pieces if self._must_add(piece)]
+        inverted = [piece for piece in pieces if piece not in added]
+        if added:
+            assert isinstance(tensor.type, Tensor)
+            tensor = replace(tensor, type=replace(tensor.type, elem=acc(tensor.elem)))
+        is_partial = not inverted or self._invert(tensor, inverted, shape)
+        for piece in added:
+            output = self._direct(tensor, piece)
+            if self._is_distinct(piece):
+                self._workspace.add(replace(output, value=algebra.add(algebra.load(tensor, piece.index), output.value)))
+            else:
+                guard = algebra.conjuncts(*output.guard, *piece.mask)
+                self._workspace.add(replace(output, guard=guard, atomic=True, unchecked=False))
+        return Gradient(tensor, is_partial)
+
+    # At the read's own indices
+
+    def _direct(self, tensor: ir.Var, piece: Piece) -> Output:
+        pairs = zip(piece.index, self._sizes.shape(tensor.type), strict=True)
+        guard = self._indices.unproven(each for pair in pairs for each in algebra.within(*pair))
+        output = Output(tensor, piece.index, masked(piece.mask, piece.value), piece.loops, guard)
+        owners = {form[0] for form in map(self._affine, piece.index) if form}
+        is_plain = {each.of or each for each in piece.axes | piece.loops} <= {each.of or each for each in owners}
+        output = self._by_runs(replace(output, unchecked=not is_plain or not piece.axes <= owners))
+        return replace(output, value=cast(output.value, tensor.elem))
+
+    def _by_runs(self, output: Output) -> Output:
+        """A sum over all runs, of which one at most holds the row, needs no loop."""
+        value, factor = algebra.factored(output.value)
+        for runs in self._workspace.runs:
+            is_sum = value.op == "fold" and value.detail == ("sum", runs.run) and runs.axis in output.loops
+            if is_sum and set(runs.inside) <= set(support(value.args[0])):
+                term = algebra.mul(value.args[0], factor)
+                return replace(output, value=term, loops=output.loops | {runs.run}, runs=runs)
+        return output
+
+    def _affine(self, index: Value) -> tuple[Variable, Dim] | None:
+        """The variable and the term of `c * n + e` or `c * k.tile() + e`."""
+        form = self._indices.form(index)
+        moving = [term for term in form.terms if not self._indices.is_uniform(Dim((term,)))]
+        match moving:
+            case [((Symbol() as symbol,), _)] if isinstance(digit := self._indices.meanings[symbol], Digit):
+                is_tile = index.op == "tile" and not index.axes
+                return (digit.variable, Dim((moving[0],))) if is_tile or digit == Digit(digit.variable) else None
+        return None
+
+    def _solved(self, piece: Piece, targets: tuple[Value, ...]) -> Solution:
+        return solve(self._indices, piece.index, piece.axes | piece.loops, targets)
+
+    def _is_distinct(self, piece: Piece) -> bool:
+        """Whether no two turns read one element."""
+        if any(not each.extent for each in piece.loops):
+            return False
+        owners = {form[0] for form in map(self._affine, piece.index) if form}
+        if piece.axes <= owners and piece.loops <= owners | loops_of(piece.axes):
+            return True
+        return not any(axis.of for axis in piece.axes) and not self._solved(piece, piece.index).rest
+
+    def _are_apart(self, first: Piece, second: Piece) -> bool:
+        pairs = list(zip(first.index, second.index, strict=True))
+        are_alike = all(a is b or (self._affine(a) == self._affine(b) and self._is_regular(a, b)) for a, b in pairs)
+        return are_alike and any(self._indices.are_disjoint(a, b) for a, b in pairs)
+
+    def _is_regular(self, first: Value, second: Value) -> bool:
+        return self._indices.is_uniform(self._indices.form(first) - self._indices.form(second))
+
+    def _count(self, piece: Piece) -> Dim:
+        total = ONE
+        for variable in sorted(piece.axes | (piece.loops - loops_of(piece.axes))):
+            assert variable.extent
+            is_numbered = variable.size and variable not in piece.axes
+            total *= (
+                operate("cdiv", variable.extent, variable.size) if is_numbered and variable.size else variable.extent
+            )
+        return total
+
+    def _must_add(self, piece: Piece) -> bool:
+        """Whether inverting it would search, or would repeat a product for positions that it does not reach."""
+        if len({axis.of or axis for axis in piece.axes}) < len(piece.axes):
+            return True
+        is_bare = all(each.op == "index" for each in piece.index)
+        if self._is_distinct(piece):
+            return not is_bare and contains(piece.value, "dot")
+        return self._solved(_without_twins(piece), piece.index).searches
+
+    # At each element
+
+    def _invert(self, tensor: ir.Var, pieces: list[Piece], shape: list[Dim]) -> bool:
+        """Gives whether some elements are left unwritten."""
+        workspace = self._workspace
+        pieces = [_without_twins(self._spilled(each)) if any(a.of for a in each.axes) else each for each in pieces]
+        variables = self._targets(pieces, shape)
+        targets, terms = tuple(map(algebra.index, variables)), []
+        for piece in pieces:
+            found = self._solved(piece, targets)
+            if any(value is not algebra.index(variable) for variable, value in found.values.items()):
+                piece = self._spilled(piece)
+            value, *mask = (substituted(each, found.values, workspace.store) for each in (piece.value, *piece.mask))
+            mask = [*self._indices.unproven([*found.conditions, *mask]), *self._first_positions(piece, found)]
+            axes = algebra.axes_among(found.rest) & piece.axes
+            loops = frozenset(each for each in found.rest if each.is_loop)
+            total, rest = algebra.closed("sum", value, axes, loops, tuple(mask))
+            terms.append(masked(rest, total))
+        output = self._by_runs(Output(tensor, targets, reduce(algebra.add, terms), loops_of(variables)))
+        workspace.add(replace(output, value=cast(output.value, tensor.elem)))
+        return output.runs is not None
+
+    def _first_positions(self, piece: Piece, found: Solution) -> list[Value]:
+        """A read that only numbers a fixed tile is made once for the tile, so only the tile's first position counts."""
+        numbered = [each for each in sorted(piece.loops - piece.axes) if each.size and each in found.values]
+        offsets = (algebra.binary("%", found.values[each], algebra.size(each.size or 1)) for each in numbered)
+        return [algebra.binary("==", offset, algebra.size(0)) for offset in offsets]
+
+    def _spilled(self, piece: Piece) -> Piece:
+        value, *mask = (self._workspace.spilled(each, piece.loops) for each in (piece.value, *piece.mask))
+        return Piece(piece.index, value, tuple(mask))
+
+    def _targets(self, pieces: list[Piece], shape: list[Dim]) -> list[Variable]:
+        """A variable for each dimension: that of a read where it can be, since its formula then stays as it is."""
+        pivots = [self._solved(piece, piece.index).pivots for piece in pieces]
+        has_product = any(contains(piece.value, "dot") for piece in pieces)
+        is_bounded = all(each.extent for piece in pieces for each in piece.loops)
+        found: list[Variable] = []
+        for at, extent in enumerate(shape):
+            own = [variable for each in pivots for variable in each[at]]
+            is_last = all(variable not in later for each in pivots for variable in own for later in each[at + 1 :])
+            is_tiled = is_last and any(variable.kind is not Kind.COUNTER for variable in own)
+            is_tiled |= at == len(shape) - 1 and not has_product and is_bounded
+            for variable in sorted(own, key=lambda each: (each.kind is Kind.FREE, each)):
+                is_free = all(
+                    variable in p[at] or variable not in (e.axes | e.loops) for e, p in zip(pieces, pivots, strict=True)
+                )
+                is_run = any(runs.axis is variable for runs in self._workspace.runs)
+                is_bare = all(each.index[at] is algebra.index(variable) for each in pieces)
+                fits = self._sizes.are_equal(variable.extent, extent) and is_tiled == (
+                    variable.kind is not Kind.COUNTER
+                )
+                if fits and is_free and variable not in found and (is_bare or not is_run):
+                    found.append(variable)
+                    break
+            else:
+                kind, name = Kind.FREE if is_tiled else Kind.COUNTER, own[0].symbol.name if own else "i"
+                new = Variable(Symbol(name, self._indices.span), kind, extent)
+                found.append(self._positions.setdefault((at, extent, kind), new))
+        return found
+
+
+def _without_twins(piece: Piece) -> Piece:
+    """`piece` on the axes that its twins are twins of."""
+    for twin, root in sorted((axis, axis.of) for axis in piece.axes if axis.of):
+        index, mask = (tuple(swapped(each, twin, root) for each in part) for part in (piece.index, piece.mask))
+        piece = Piece(index, swapped(piece.value, twin, root), mask)
+    return piece
