@@ -63,8 +63,8 @@ class Window:
     repeats: ir.Expr | None = None
     step: int = 1
     offset: Constant = ()
-    number: int = 0
-    """Its place in `VECTORS`."""
+    number: int | None = None
+    """Its place in `VECTORS`, if it starts on a vector."""
     is_last: bool = False
     """Whether this write is the last of those that fill it."""
 

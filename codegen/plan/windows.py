@@ -151,7 +151,8 @@ class Windows:
             return None
         first = build.binary(_start(index), "/", times)
         first = build.binary(total(index.rest, access), "+", first) if index.rest else first
-        return Window(index.at, index.axis, self._planned(first), repeats=times)
+        number = None if index.rest else self._number(access, index)
+        return Window(index.at, index.axis, self._planned(first), repeats=times, number=number)
 
     def _strided(self, access: ir.Access, index: _Index) -> Window | None:
         if not isinstance(index.along, ir.Positions) or index.factor not in _STEPS:
@@ -179,9 +180,12 @@ class Windows:
         if not self._axes[index.axis].is_whole:
             rest[_start(index)] = rest.get(_start(index), 0) + index.factor
         first = total(rest, access)
-        run = Run(analysis.tensor_of(access), index.at, index.factor, self._axes.order(access.axes))
-        number = self.runs.setdefault(run, len(self.runs))
+        number = self._number(access, index)
         return Window(index.at, index.axis, self._planned(first), None, index.factor, _constant(offset), number)
+
+    def _number(self, access: ir.Access, index: _Index) -> int:
+        run = Run(analysis.tensor_of(access), index.at, index.factor, self._axes.order(access.axes))
+        return self.runs.setdefault(run, len(self.runs))
 
     def _is_constant(self, term: ir.Expr) -> bool:
         match term:

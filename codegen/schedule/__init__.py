@@ -21,6 +21,7 @@ from tgc.codegen.schedule.survey import survey_mask
 from tgc.codegen.schedule.tidy import tidy
 from tgc.codegen.schedule.unguard import unguard_reads
 from tgc.codegen.schedule.uniform import find_uniform_loads
+from tgc.codegen.schedule.unpacking import widen_unpacking
 from tgc.codegen.schedule.vectors import sum_vector_products
 from tgc.dsl import ir
 
@@ -35,7 +36,7 @@ class Stage(NamedTuple):
 
 
 STAGES = [
-    Stage(makers=[], rewrites=[keep_roundings, drop_idle_ranges, unguard_reads, share_reads]),
+    Stage(makers=[], rewrites=[keep_roundings, drop_idle_ranges, unguard_reads, share_reads, widen_unpacking]),
     Stage(
         makers=[split_loop, gather_atomics, survey_mask],
         rewrites=[skip_tiles, expand_softmax, sum_vector_products, defer_reductions, place_barriers],

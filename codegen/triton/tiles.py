@@ -80,7 +80,7 @@ class TilePrinter(Control):
         self.marks: dict[Mark, Value] = {}
         self.turns_of: dict[Symbol, Code] = {}
         """The constant that each unrolled loop's variable is."""
-        self.interleaved: dict[tuple[int, int], Value] = {}
+        self.interleaved: dict[tuple[int | None, int], Value] = {}
         """What earlier writes have left for the last write to a window, by its number and their place."""
         self.helpers: list[str] = []
         """The functions that the kernel's scans call."""

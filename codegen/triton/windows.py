@@ -36,7 +36,8 @@ def load(printer: TilePrinter, route: Route, window: Window, pointers: Code, mas
     if window.repeats:
         tensor = printer.variable(analysis.tensor_of(route)).code.text
         stride = printer.parameter(stride_name(tensor, window.at))
-        return call("tg.load_repeated", *common, stride, *block, printer.expression(window.repeats).code)
+        vector = None if window.number is None or other != literal(0) else _vector(printer, window)
+        return call("tg.load_repeated", *common, stride, *block, printer.expression(window.repeats).code, VECTOR=vector)
     offset = _constant(printer, window.offset)
     return call("tg.load_strided", *common, *block, window.step, offset, _vector(printer, window))
 

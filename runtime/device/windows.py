@@ -9,17 +9,43 @@ import triton.language as tl
 
 from tgc.runtime.device.constants import const
 from tgc.runtime.device.shapes import lanes_along, log2, stride_of, with_size
+from tgc.runtime.device.workarounds import prevent_narrowing
 
 
 @triton.jit
 def load_repeated(
-    pointers, mask, other, first, size, stride, shape: tl.constexpr, axis: tl.constexpr, TIMES: tl.constexpr
+    pointers,
+    mask,
+    other,
+    first,
+    size,
+    stride,
+    shape: tl.constexpr,
+    axis: tl.constexpr,
+    TIMES: tl.constexpr,
+    VECTOR: tl.constexpr = 0,
 ):
-    """Each element fills so many lanes, a power of two."""
+    """Each element fills so many lanes, a power of two. With a `VECTOR`, `first` is aligned and `other` is 0."""
     COUNT: tl.constexpr = max(shape[axis] // TIMES, 1)
-    run = _load(pointers, mask, other, first + lanes_along(COUNT, axis, len(shape)), size, stride)
-    spread: tl.constexpr = _inserted(run.shape, axis + 1, shape[axis] // COUNT)
-    return tl.broadcast_to(tl.expand_dims(run, axis + 1), spread).reshape(shape)
+    T: tl.constexpr = pointers.dtype.element_ty
+    PER_WORD: tl.constexpr = max(32 // T.primitive_bitwidth, 1)
+    if VECTOR and T.is_int() and PER_WORD > 1 and min(COUNT, 4) >= PER_WORD:
+        # Shifts take narrow integers out of a word, and merge with those that unpack them further.
+        index = first // PER_WORD + lanes_along(COUNT // PER_WORD, axis, len(shape))
+        words = _load(pointers.to(tl.pointer_type(tl.uint32)), mask, 0, index, size // PER_WORD, 1)
+        place = lanes_along(shape[axis], axis, len(shape)) // TIMES % PER_WORD
+        return (_repeated(prevent_narrowing(words), shape, axis) >> (place * T.primitive_bitwidth).to(tl.uint32)).to(T)
+    else:
+        run = _load(pointers, mask, other, first + lanes_along(COUNT, axis, len(shape)), size, stride)
+        return _repeated(run, shape, axis)
+
+
+@triton.jit
+def _repeated(x, shape: tl.constexpr, axis: tl.constexpr):
+    """Triton carries the layout of a read through a reshape, and not through `expand_dims`."""
+    COLUMNS: tl.constexpr = stride_of(shape, axis)
+    ROWS: tl.constexpr = x.numel // COLUMNS
+    return x.reshape(ROWS, 1, COLUMNS).broadcast_to(ROWS, shape[axis] // x.shape[axis], COLUMNS).reshape(shape)
 
 
 @triton.jit
@@ -102,8 +128,3 @@ def _joined(parts, shape: tl.constexpr, axis: tl.constexpr):
             pairs += (tl.join(parts[at], parts[at + len(parts) // 2]).reshape(ROWS, COLUMNS, 1 << level),)
         parts = pairs
     return parts[0].permute(0, 2, 1).reshape(shape)
-
-
-@triton.constexpr_function
-def _inserted(shape, at, size):
-    return [*list(shape)[:at], size, *list(shape)[at:]]

@@ -62,11 +62,11 @@ def hide_dead_code(condition, NUMBER: tl.constexpr):
 
 @triton.jit
 def prevent_narrowing(x):
-    """`x`, of which LLVM knows nothing if it is an f32 or a half."""
-    if x.dtype.is_fp32() or x.dtype.is_fp16() or x.dtype.is_bf16():
+    """`x`, of which LLVM knows nothing if it is an f32, a half or a u32."""
+    if x.dtype.is_fp32() or x.dtype.is_fp16() or x.dtype.is_bf16() or x.dtype.is_uint32():
         if is_amd():
             x = tl.inline_asm_elementwise("", "=v,0", [x], x.dtype, is_pure=True, pack=1)
-        elif capability() > 0 and x.dtype.is_fp32():
+        elif capability() > 0 and x.dtype.primitive_bitwidth == 32:
             x = tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [x], x.dtype, is_pure=True, pack=1)
         elif capability() > 0:
             x = tl.inline_asm_elementwise("mov.b16 $0, $1;", "=h,h", [x], x.dtype, is_pure=True, pack=1)

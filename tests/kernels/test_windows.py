@@ -43,6 +43,22 @@ def test_padding_does_not_repeat():
     assert torch.equal(program("windows").repeated_sums(x, 21), want)
 
 
+def check_unpacking(length):
+    bytes, halves = torch.randint(2**8, (3, length)), torch.randint(2**16, (3, length // 2))
+    byte, half, k = bytes.repeat_interleave(2, 1), halves.repeat_interleave(4, 1), torch.arange(2 * length)
+    nibble, field = byte >> 4 * (k % 2) & 15, (half >> 4 * (k % 4) << 13) % 2**16
+    level = (byte > 10).long() + (byte > 100) + (nibble > 7)
+    want = (field ^ (byte << 3) % 256) + (nibble - 8) % 256 + byte.to(torch.int8) + level
+    got = program("windows").unpack(bytes.to(DEVICE, torch.uint8), halves.to(torch.uint16).to(DEVICE))
+    assert torch.equal(got.cpu().long(), want)
+
+
+@pytest.mark.parametrize(("length", "tile"), [(48, 64), (48, 4), (10, 16)])
+def test_bit_fields(length, tile):
+    with forced(Preference(tile=tile)):
+        check_unpacking(length)
+
+
 @each_case
 @pytest.mark.parametrize("dtype", [torch.int8, torch.float64], ids=str)
 def test_pairs(layout, length, tile, dtype):
@@ -96,6 +112,7 @@ def test_after_the_optimisers():
         want = torch.stack([-x[:, 1::2], x[:, ::2]], 2).flatten(1)
         program("windows").turn_pairs(x, 40)
         assert torch.equal(x, want)
+        check_unpacking(48)
 
 
 def accesses(kernel):
@@ -108,3 +125,9 @@ def test_whole_vectors_move():
     assert set(accesses(kernel)) == {"LDG.E.128", "STG.E.128"}
     [kernel] = compiled("sm_90", program("windows").causal_conv, meta(4096, 4096), meta(4096, 4))
     assert accesses(kernel).count("LDG.E.128") == 2 * accesses(kernel).count("STG.E.128") > 0
+
+
+def test_packed_weights_move_in_words():
+    weights = meta(14336, 2048, dtype=torch.uint8), meta(14336, 128, dtype=torch.uint8)
+    kernel = compiled("sm_90", tgc.load(MXFP4).mxfp4_mm, meta(16, 4096), *weights)[0]
+    assert not [access for access in accesses(kernel) if not access.startswith("STG")]
