@@ -52,7 +52,7 @@ def rewritten(jitted: JITFunction) -> FunctionType:
 
 
 def _rewrite(function: FunctionType, source: str) -> FunctionType:
-    module = ast.increment_lineno(ast.parse(textwrap.dedent(source)), function.__code__.co_firstlineno - 1)
+    module = ast.parse("\n" * (function.__code__.co_firstlineno - 1) + textwrap.dedent(source))
     [definition] = module.body
     assert isinstance(definition, ast.FunctionDef)
     # Only the code of the body is used, so the decorators, annotations and defaults are never evaluated.

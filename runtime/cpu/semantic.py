@@ -12,6 +12,7 @@ import triton.language as tl
 
 from tgc.runtime.compat.compiler import TritonSemantic
 from tgc.runtime.constexpr import plain
+from tgc.runtime.cpu.tensors import Tensor, block
 from tgc.runtime.cpu.values import Array, Value, constant, decode, unsigned
 
 
@@ -30,9 +31,54 @@ class _Region:
 
 
 _Fill = Callable[[_Region], None]
+_NEVER_PROMOTED = frozenset({"int1", "int32", "int64", "uint32", "uint64", "fp32", "fp64"})
+_broadcasts: dict[tuple[str, str], list[tuple[tl.dtype, tuple[int, ...]] | None]] = {}
+
+
+def _spread(x: tl.tensor, dtype: tl.dtype, shape: tuple[int, ...]) -> tl.tensor:
+    return Tensor(Value(np.broadcast_to(x.handle.data, shape), x.handle.dtype), dtype)
 
 
 class Semantic(TritonSemantic):  # type: ignore[misc]
+    """Where it overrides a rule, it only takes a short cut to the same result."""
+
+    tensor = Tensor
+
+    def __init__(self, builder: Any) -> None:
+        super().__init__(builder)
+        self._integers: dict[tuple[int, str], tl.tensor] = {}
+
+    def scalar_constant(self, value: Any, dtype: tl.dtype) -> tl.tensor:
+        if type(value) is not int or dtype is None:
+            return super().scalar_constant(value, dtype)
+        if (key := (value, dtype.name)) not in self._integers:
+            self._integers[key] = super().scalar_constant(value, dtype)
+        return self._integers[key]
+
+    def binary_op_type_checking_impl(self, left: Any, right: Any, *args: Any, **named: Any) -> Any:
+        are_tensors = type(left) is type(right) is tl.tensor
+        if are_tensors and left.dtype.name == right.dtype.name and left.dtype.name in _NEVER_PROMOTED:
+            return self.broadcast_impl_value(left, right)
+        return super().binary_op_type_checking_impl(left, right, *args, **named)
+
+    def broadcast_impl_value(self, left: tl.tensor, right: tl.tensor) -> Any:
+        """Triton decides once for each pair of types."""
+        key = left.type.name, right.type.name
+        if key not in _broadcasts:
+            results = super().broadcast_impl_value(left, right)
+            pairs = zip(results, (left, right), strict=True)
+            _broadcasts[key] = [None if new is old else (new.type, new.handle.data.shape) for new, old in pairs]
+            return results
+        one, other = _broadcasts[key]
+        return _spread(left, *one) if one else left, _spread(right, *other) if other else right
+
+    def expand_dims(self, x: tl.tensor, axis: int) -> Any:
+        if not x.type.is_block():
+            return super().expand_dims(x, axis)
+        data = x.handle.data
+        shape = (*data.shape[:axis], 1, *data.shape[axis:])
+        return Tensor(Value(data.reshape(shape), x.handle.dtype), block(x.dtype, shape))
+
     def numbers(self, value: Any) -> Array:
         """The numbers that a tensor or a constant holds."""
         if not isinstance(value, tl.tensor):
@@ -43,7 +89,7 @@ class Semantic(TritonSemantic):  # type: ignore[misc]
         return unsigned(handle.data) if value.dtype.is_int_unsigned() else np.asarray(handle.data)
 
     def scalar_argument(self, number: float, dtype: tl.dtype) -> tl.tensor:
-        return tl.tensor(constant(number, dtype.to_ir(self.builder)), dtype)
+        return self.tensor(constant(number, dtype.to_ir(self.builder)), dtype)
 
     def _hint(self, x: tl.tensor, _: Sequence[int]) -> tl.tensor:
         return x

@@ -73,6 +73,9 @@ def encode(numbers: Array, dtype: tl.dtype, toward_zero: bool = False) -> Value:
     held = storage(dtype)
     if held.kind == "f" and not toward_zero:
         return Value(numbers.astype(held, copy=False), dtype)
+    if dtype.is_bf16() and numbers.dtype == np.float32 and not toward_zero:
+        word = numbers.view(np.uint32)
+        return Value(np.where(np.isnan(numbers), 0x7FFF, word + (word >> 16 & 1) + 0x7FFF >> 16).astype(held), dtype)
     width, least = dtype.fp_mantissa_width, 1 - dtype.exponent_bias
     sign = 1 << (dtype.primitive_bitwidth - 1)
     size = np.abs(numbers.astype(np.float64))

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 import triton
@@ -13,6 +14,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from tests.runtime.numerics import FLOATS, NAN, TYPES, apply, assert_same, each, jit, launch
 from tgc.runtime import cpu
+from tgc.runtime.cpu import values
 from tgc.runtime.dtypes import FP8, SIGNATURE, TRITON, acc_type
 
 
@@ -235,3 +237,11 @@ print(x.tolist())
     assert (
         subprocess.check_output([sys.executable, "-c", script], env=environment, cwd=root, text=True) == "[3.0, 2.0]\n"
     )
+
+
+def test_the_short_cut_to_bf16_rounds_as_the_long_way_does():
+    halves = np.arange(2**16, dtype=np.uint32)[:, None] << 16
+    numbers = (halves | np.array([0, 1, 0x7FFF, 0x8000, 0x8001, 0xFFFF], np.uint32)).view(np.float32)
+    with np.errstate(all="ignore"):
+        short, long = (values.encode(each, tl.bfloat16).data for each in (numbers, numbers.astype(np.float64)))
+    assert np.array_equal(short, long)
