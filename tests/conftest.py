@@ -1,5 +1,6 @@
 """What all tests share. Kernels run on a GPU where there is one, and otherwise on the CPU."""
 
+import gc
 import os
 
 import pytest
@@ -12,6 +13,15 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_sessionstart():
+    """The collector's sweeps of torch's objects, and of syntax trees, took a tenth of the time."""
+    gc.set_threshold(100_000, 20, 20)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
