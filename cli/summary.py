@@ -84,7 +84,8 @@ def _overview(site: Site, plans: list[Plan], errors: list[str]) -> Iterator[str]
         lines.append(f"  {coloured('yes', 'green')}  direct      the loop as it is written")
     for note in sorted(site.notes, key=lambda note: not note.applied):
         verdict = coloured("yes", "green") if note.applied else coloured("no ", "dim")
-        lines.append(f"  {verdict}  {note.rewrite:<10}  {note.text}" + (f" (line {note.line})" if note.line else ""))
+        where = f"{note.file}:{note.line}" if note.file else f"line {note.line}"
+        lines.append(f"  {verdict}  {note.rewrite:<10}  {note.text}" + (f" ({where})" if note.line else ""))
     if not site.notes:
         lines.append("  a pointer kernel is not rewritten: it runs as written, in one of its configurations")
     elif site.search:

@@ -1,10 +1,12 @@
 """What each rewrite did, or why it did not apply, for `tgc inspect`. Nothing is kept unless someone listens."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
+from tgc.codegen.text import file_name
 from tgc.dsl import ir
 
 
@@ -13,6 +15,8 @@ class Note(NamedTuple):
     applied: bool
     line: int
     text: str
+    file: str = ""
+    """That of `line`, if the site is named after a place in another."""
 
 
 Sites = list[tuple[str, list[Note]]]
@@ -53,4 +57,7 @@ def forbids(rewrite: str, at: ir.Node, obstacles: Mapping[str, object]) -> bool:
 
 def _add(rewrite: str, did: bool, at: ir.Node, text: str) -> None:
     if sites := _sites.get():
-        sites[-1][1].append(Note(rewrite, did, at.span.line, text))
+        (site, found), file = sites[-1], file_name(at.span.source.name)
+        found.append(
+            Note(rewrite, did, at.span.line, text, "" if re.search(rf"[( ]{re.escape(file)}:", site) else file)
+        )

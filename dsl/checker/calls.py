@@ -42,6 +42,7 @@ _LITERAL_TYPES = (Prim.I32, Prim.I64, Prim.F32, *Prim)
 
 def call(cx: Context, callee: Callee, invocation: Invocation) -> ir.Expr:
     signature = signature_of(cx, callee, invocation.name.span)
+    closures.refuse_move(cx, invocation.args)
     names = [param.symbol.name for param in signature.params]
     required = [param.symbol.name for param in signature.params if param.default is None]
     instance = terms.given_generics(cx, callee.symbol.name, signature.generics, invocation.generics)

@@ -13,7 +13,7 @@ from tgc.dsl.checker.context import Context, plain
 from tgc.dsl.checker.errors import Rejected, items, quoted
 from tgc.dsl.checker.errors import closures as errors
 from tgc.dsl.checker.errors.softmax import not_a_value
-from tgc.dsl.checker.names import path
+from tgc.dsl.checker.names import path, resolve
 from tgc.dsl.checker.resolution import free_names, plain_name
 from tgc.dsl.checker.scope import Callee, PlacementReason, Signature, Variable
 from tgc.dsl.checker.structure import borrowed, borrows, erased, is_scalar, parts, rigid_part, symbols_in
@@ -96,6 +96,14 @@ def is_given_by(cx: Context, node: syntax.Expr | None) -> bool:
 def as_value(cx: Context, node: syntax.Expr) -> Rejected:
     """A function that means to return a closure has had its error, for the type of its result."""
     return Rejected() if cx.result is None and cx.failures else errors.as_value(node.span)
+
+
+def refuse_move(cx: Context, args: Sequence[syntax.Argument]) -> None:
+    """Rust's `move |a, b| ..` parses as two arguments, so their number is not the mistake to report."""
+    for arg in args:
+        match arg.value:
+            case syntax.Binary(op="|", left=syntax.Path(segments=(syntax.Name(text="move") as name,))):
+                resolve(cx, name, "value")
 
 
 def let(cx: Context, node: syntax.Let) -> None:

@@ -79,6 +79,9 @@ class Module:
         """Binds names that the file itself does not."""
         self._bindings |= bindings
 
+    def __contains__(self, name: object) -> bool:
+        return name in self._items
+
     def names(self) -> list[str]:
         return list(self._items)
 

@@ -64,7 +64,7 @@ class _Checker:
     def _named_in(self, owner: Callee, *nodes: syntax.Spanned | None) -> Iterator[Callee]:
         """The functions that `nodes` call, or hand to another or to `#[backward]`."""
         module = self._workspace.homes[owner]
-        found = (module.lookup(name) for name in function_names(owner.node, filter(None, nodes), module.names()))
+        found = (module.lookup(name) for name in function_names(owner.node, filter(None, nodes), module))
         return (binding for binding in found if isinstance(binding, Callee))
 
     def _check_one(self, callee: Callee) -> None:

@@ -40,7 +40,7 @@ def function_names(function: s.Function, parts: Iterable[s.Spanned], items: Cont
     scopes = resolve(function) if paths else Scopes()
 
     def is_closure(node: s.Spanned | None) -> bool:
-        while isinstance(node, s.Path | s.NamePattern):
+        while isinstance(node, s.Path) or (isinstance(node, s.NamePattern) and node in scopes.initialised):
             node = scopes.binding.get(node) or next(iter(scopes.values.get(node, ())), None)
         return isinstance(node, s.Closure) or (isinstance(node, s.Param) and isinstance(node.type, s.TermFn))
 

@@ -156,6 +156,8 @@ def _expected(parser: Parser) -> str:
 def _advice(parser: Parser, tokens: list[Token], at: int) -> str | None:
     kind, previous = tokens[at].kind, tokens[at - 1].kind if at else ""
     first = next((index for index in range(at, 0, -1) if tokens[index].starts_line), 0)
+    if kind in ("fn", "IMPL") and previous in (":", "&"):
+        return _FUNCTION_TYPE
     if parser.accepts("|", "->"):
         return "a closure's parameters are names between two `|`, as in `|x, n: usize| x`"
     for token in (tokens[at], tokens[max(at - 1, 0)], *tokens[first : min(first + 2, at)]):
@@ -183,8 +185,6 @@ def _advice(parser: Parser, tokens: list[Token], at: int) -> str | None:
         return "a tuple needs its parentheses: `(a, b)`"
     if kind == "fn" and parser.accepts("ERROR_STATEMENT"):
         return "functions do not nest; move it out, or write a closure: `let f = |x: f32| x * x;`"
-    if kind in ("fn", "IMPL") and previous in (":", "&"):
-        return _FUNCTION_TYPE
     if kind in _COMPARISONS and parser.accepts("&&"):
         if kind == ">" and tokens[at - 2].kind == "<":
             return "generic arguments in an expression follow `::`, as in `zeros::<f32>(..)`"

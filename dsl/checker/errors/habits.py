@@ -13,6 +13,7 @@ SPELLINGS = {
     "False": "write `false`",
     "float": 'write `f32`, and convert with `x as f32`; `float("-inf")` is `f32::NEG_INFINITY`',
     "int": "write `usize`, `i32` or `i64`, and convert with `x as i32`",
+    "move": "drop `move`: a closure copies the scalars that it captures, and borrows the tensors",
     "isize": "write `usize`, which is signed here",
     "float16": "write `f16`",
     "bfloat16": "write `bf16`",
