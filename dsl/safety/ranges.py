@@ -14,6 +14,7 @@ class Ranges:
     def __init__(self, function: ir.Function, kernel: ir.ParFor, axes: Axes, indices: Indices) -> None:
         self._axes, self._indices = axes, indices
         self._parallel = {header.symbol for header in kernel.over}
+        self._lets = {let.symbol: let.value for let in ir.find(kernel, ir.Let) if not let.mutable}
         self._headers: dict[Symbol, ir.Range | ir.Tiles] = {}
         given: tuple[ir.Generic | ir.Param, ...] = (*function.generics, *function.params)
         self._extents = {each.symbol: each.type.extent for each in given if isinstance(each.type, Axis)}
@@ -44,9 +45,19 @@ class Ranges:
         return Values(ancestry[-1], lo if from_lo and lo else dim(0), (hi if to_hi and hi else extent) - 1)
 
     def _of_counter(self, header: ir.Range) -> Values:
-        first, stop, step = map(self._indices.uniform, (header.start, header.stop, header.step))
+        first, step = map(self._indices.uniform, (header.start, header.step))
+        stop = self._ceiling(header.stop)
         last: Dim | None = stop and stop - int(not header.inclusive)
         if first is None or step is None:
             return Values(header.symbol, first, last, scattered=first is None and header.symbol not in self._parallel)
         facts = (Claim(step, ">", dim(0)), Claim(first, "<=", last or first))
         return Values(header.symbol, first, last and first + operate("/", last - first, step) * step, step, facts=facts)
+
+    def _ceiling(self, value: ir.Expr) -> Dim | None:
+        """What `value` never exceeds, in the whole launch."""
+        while isinstance(value, ir.Var) and value.symbol in self._lets:
+            value = self._lets[value.symbol]
+        limits = [value]
+        if isinstance(value, ir.Apply) and value.name == "min":
+            limits += value.args
+        return next(filter(None, map(self._indices.uniform, limits)), None)

@@ -58,7 +58,7 @@ def _viewed(view, source):
             return source.transpose(view.args)
         case "narrow":
             at, start = view.args
-            return source.take(np.arange(start.size, start.size + shape[at]), at)
+            return source[(slice(None),) * at + (slice(start.size, start.size + shape[at]),)]
         case "reshape":
             return source.reshape(shape)
         case "expand":
@@ -115,7 +115,8 @@ class _Evaluator:
         self.program, self.gpu = program, gpu
         self.outcome = Outcome({t: Span(t.data.copy(), t.data.copy()) for t in program.tensors})
         for view in program.views:
-            self.outcome.tensors[view] = exactly(_viewed(view, self.outcome.tensors[view.source].lo))
+            lo, hi = (_viewed(view, bound) for bound in self.outcome.tensors[view.source])
+            self.outcome.tensors[view] = Span(lo, hi) if view.written else exactly(lo)
         self.values = {var: _scalar(value, var.type.prim) for var, value, _ in program.scalars if value is not None}
         self.tiles = {}
         """For each axis: where its tile starts and ends, and which lanes are real."""
@@ -231,6 +232,9 @@ class _Evaluator:
                 if isinstance(target, tree.Var):
                     self.values[target] = select(self.guard, new, self._value(target))
                 else:
+                    self._store(target, new)
+            case stmt.AssignEach(targets, values):
+                for target, new in zip(targets, list(map(self._value, values)), strict=True):
                     self._store(target, new)
             case stmt.Accumulate(var, "+", value):
                 sums, bits = self.sums.get(var) or (numbers.terms(self.values[var]), None)

@@ -9,6 +9,7 @@ from tests.fuzz import statements as stmt
 from tests.fuzz import tree
 from tests.fuzz.expressions import Expressions, Scope, arithmetic, in_order, number, size, tile_of
 from tests.fuzz.tree import BOOL, F32, F64, I32, I64, NO_AXES, TYPES, USIZE, Axis, Const, Extent, Load, Op, Var
+from tests.fuzz.views import draw_view
 
 _BOUNDS = {
     "Float": ("float", ["f32", "f16", "bf16"]),
@@ -207,6 +208,9 @@ class _Programs(Expressions):
         if len(indices) > 1 and self.chance(0.15):
             self._join_digits(indices, shape)
         self.add_tile(scope, indices, shape)
+        if shape and self.chance(0.1):
+            self.program.views.append(view := draw_view(self, of, shape, written=True))
+            return Load(view, indices)
         return Load(self.tensor(of, shape, written=True), indices)
 
     def _join_digits(self, indices, shape):
@@ -218,6 +222,9 @@ class _Programs(Expressions):
 
     def _store(self, scope, value=None):
         again = [place for place in scope.places if scope.guard <= place.axes]
+        if value is None and again and self.chance(0.2):
+            targets = [self.pick(again), self.pick(again)]
+            return [stmt.AssignEach(targets, [self.expression(scope, each.type, each.axes, 2) for each in targets])]
         if value is None and again and self.chance(0.5):
             return self._update(scope, self.pick(again))
         of = value.type if value else self.type()

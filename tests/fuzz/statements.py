@@ -105,6 +105,15 @@ class Assign:
 
 
 @node
+class AssignEach:
+    targets: list
+    values: list
+
+    def __str__(self):
+        return f"{tupled(self.targets)} = {tupled(self.values)};"
+
+
+@node
 class Accumulate:
     """An update whose order the compiler may change."""
 

@@ -105,7 +105,7 @@ class View(Tensor):
                 call = f"to::<{self.type}>()"
             case op, _:
                 call = f"{op}()"
-        return f"let {self.name} = {self.source.name}.{call};"
+        return f"let {self.name} = {'&mut ' if self.written else ''}{self.source.name}.{call};"
 
 
 class Expr:

@@ -13,19 +13,23 @@ _NARROWER = {
 """Conversions that are exact."""
 
 
-def draw_view(draws, of, shape):
-    """`draws` is the program's `Expressions`. The source may be a view too, or a tensor that is also read itself."""
+def draw_view(draws, of, shape, written=False):
+    """`draws` is the program's `Expressions`. Unless it is written, the source may be a view too, or be read itself."""
     rank, has_pack = len(shape), any(extent.dim.pack is not None for extent in shape)
+    only_read = {
+        "reshape": 4 * (rank < 5),
+        "expand": 2 * (not has_pack),
+        "contiguous": 1,
+        "clone": 1,
+        "to": int(of.name in _NARROWER),
+    }
     op = draws.weighted(
         {
             "t": 3 * (rank == 2 and not has_pack),
             "permute": 3 * (rank > 1),
             "narrow": 4,
-            "reshape": 4 * (rank < 5),
-            "expand": 2 * (not has_pack),
-            "contiguous": 1,
-            "to": int(of.name in _NARROWER),
         }
+        | ({} if written else only_read)
     )
     at, source, args = draws.random.randrange(rank), list(shape), ()
     match op:
@@ -42,8 +46,8 @@ def draw_view(draws, of, shape):
         case "expand":
             source[at] = _fixed(1)
     held = TYPES[draws.pick(_NARROWER[of.name])] if op == "to" else of
-    source = draws.tensor(held, source)
-    return View(draws.name("w"), of, tuple(shape), source=source, op=op, args=args)
+    source = draws.tensor(held, source, written=True) if written else draws.tensor(held, source)
+    return View(draws.name("w"), of, tuple(shape), written, source=source, op=op, args=args)
 
 
 def _fixed(size):

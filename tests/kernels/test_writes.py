@@ -7,6 +7,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 import tgc
+from tests.fuzz import races
 from tests.kernels.compiling import compiled, meta
 from tests.kernels.support import DEVICE, LAYOUTS, program, randn
 
@@ -21,6 +22,17 @@ def as_called(function, how):
 def test_digits_fill_a_flat_tensor(shape):
     x = randn(*shape)
     assert torch.equal(writes.flattened(x), x.flatten())
+
+
+def test_only_turns_that_meet_have_a_barrier():
+    x, (y, h) = randn(6, 37), torch.zeros(2, 6 * 37, device=DEVICE)
+    with races.watching():
+        writes.row_by_row(x, y, h)
+    assert torch.equal(y, x.flatten())
+    torch.testing.assert_close(h, x.cumsum(0).flatten())
+    [kernel] = compiled("sm_90", writes.row_by_row, *(each.to("meta") for each in (x, y, h)))
+    _, filling, summing = kernel.asm["ttir"].split("scf.for")[-3:]
+    assert "barrier" not in filling and "barrier" in summing
 
 
 def test_digits_that_would_wrap_are_refused():
