@@ -115,3 +115,14 @@ def test_a_written_tensor_cannot_require_a_gradient():
     with pytest.raises(tgc.LaunchError, match="`running` is written in place, but requires a gradient"):
         writes.centred(randn(6, 5), running)
     assert not running.any()
+
+
+@pytest.mark.skipif(DEVICE.type != "cuda", reason="needs a GPU")
+def test_a_graph_writes_through_a_view_once_for_each_replay():
+    y, graph = torch.zeros(4, 3, device=DEVICE).T, torch.cuda.CUDAGraph()
+    writes.count_down(y)
+    with torch.cuda.graph(graph):
+        writes.count_down(y)
+    graph.replay()
+    graph.replay()
+    assert y.T.flatten().tolist() == list(range(0, 36, 3))
