@@ -79,7 +79,23 @@ def log1p(x):
 
 @triton.jit
 def tanh(x):
-    return libdevice.tanh(x)
+    """libdevice branches on each element, so that no two overlap. This takes both ways, and is good to 3 ulps."""
+    (value,) = typed(x)
+    if capability() > 0 and value.dtype == tl.float32:
+        size, square = tl.abs(value), value * value
+        # The odd polynomial of least relative error up to 0.55.
+        series = ((0.016437573 * square - 0.05267181) * square + 0.13320725) * square - 0.33332947
+        near = size * square * series + size
+        far = 1 - 2 * _reciprocal(1 + exp2(size * 2.8853900817779268))
+        y = libdevice.copysign(tl.where(size < 0.55, near, far), value)
+    else:
+        y = libdevice.tanh(value)
+    return y
+
+
+@triton.jit
+def _reciprocal(x):
+    return tl.inline_asm_elementwise("rcp.approx.ftz.f32 $0, $1;", "=r,r", [x], tl.float32, is_pure=True, pack=1)
 
 
 @triton.jit
@@ -144,8 +160,7 @@ def exp2(x):
 def sigmoid(x):
     (value,) = typed(x)
     if capability() > 0 and value.dtype == tl.float32:
-        total = 1 + exp2(value * -1.4426950408889634)
-        y = tl.inline_asm_elementwise("rcp.approx.ftz.f32 $0, $1;", "=r,r", [total], tl.float32, is_pure=True, pack=1)
+        y = _reciprocal(1 + exp2(value * -1.4426950408889634))
     else:
         y = 1 / (1 + tl.exp(-value))
     return y

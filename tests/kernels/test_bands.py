@@ -1,5 +1,6 @@
 """Tiles that a mask skips or leaves whole."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import torch
 import tgc
 from tests.kernels.compiling import meta, searches
 from tests.kernels.support import DEVICE
+from tests.ptx import on_ptx
 from tgc.codegen.schedule import notes
 from tgc.runtime.schedules.preference import Preference, forced
 from tgc.runtime.schedules.workload import Workload
@@ -141,3 +143,14 @@ def test_an_optional_tensor_keeps_tma():
     y, c = (meta(512, 512, dtype=torch.float16) for _ in range(2))
     [search] = searches("sm_90", tgc.compile(source).f, y, c)
     assert all(access.tma for access in search.loop.strategies[0].kernels[0].accesses)
+
+
+def test_the_tanh_of_a_gpu_is_close_to_the_exact_one():
+    source = "pub fn f<N>(x: &mut DenseTensor<[N], f32>) { par for n in tiles(N) { x[n] = tanh(x[n]); } }"
+    odd = torch.tensor([0.0, 1e-42, 1e-20, 0.55, 50.0, 1e30, torch.inf, torch.nan])
+    x = torch.cat([odd, -odd, torch.linspace(-1, 1, 3000), torch.linspace(-10, 10, 1000)]).to(DEVICE)
+    y = x.clone()
+    with nullcontext() if torch.cuda.is_available() else on_ptx("sm_90"):
+        tgc.compile(source).f(y)
+    torch.testing.assert_close(y.double(), x.double().tanh(), rtol=3 * 2**-23, atol=0, equal_nan=True)
+    assert torch.equal(y.signbit() | y.isnan(), x.signbit() | x.isnan())
