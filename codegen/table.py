@@ -99,6 +99,7 @@ def _strategy(strategy: Strategy, kernels: list[Code], interface: Interface, own
             literal(names[workspace.symbol]),
             _late(numbers.type_code(workspace.type.elem, lambda s: f"of.{names[s]}")),
             tuple_of(_size(entry.size, interface) for entry in workspace.type.shape or ()),
+            zeroed=workspace.zeroed or None,
         )
         for workspace in strategy.workspaces
     ]

@@ -12,9 +12,11 @@ from tgc.runtime.calls.autocast import Autocast
 from tgc.runtime.calls.function import Function
 from tgc.runtime.calls.gradients import Backward
 from tgc.runtime.calls.host import (
+    capability,
     carried,
     counting,
     failure,
+    is_deterministic,
     needs_grad,
     num_sms,
     shape_at,
@@ -96,6 +98,7 @@ __all__ = [
     "TensorParam",
     "Workspace",
     "acc_type",
+    "capability",
     "carried",
     "converted",
     "copied",
@@ -105,6 +108,7 @@ __all__ = [
     "expand",
     "failure",
     "filled",
+    "is_deterministic",
     "needs_grad",
     "num_sms",
     "permute",

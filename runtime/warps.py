@@ -6,6 +6,12 @@ i // N. Each slot has two barriers. Its `full` one ends a phase when the tiles o
 one when every reader has released that item. A wait names the parity of the phase that must be over, and a new barrier
 counts as past an odd one: so the producer's first lap does not wait. Parities repeat after two laps, so a count of
 items may be taken modulo 2 N.
+
+Note [Dealing]
+A program stays for many tiles. Where those are alike, or get steadily shorter, each program works out its own. Where
+their lengths depend on data, any fixed share is unfair. So a producer that has started a tile's last copy takes the
+next tile from a counter, and tells its consumers through a queue: a ring of two numbers. No result depends on who
+takes which.
 """
 
 import triton.language as tl
@@ -24,7 +30,6 @@ from tgc.runtime.compat.gluon import (
     start_product,
     sync,
 )
-from tgc.runtime.device.constants import const
 from tgc.runtime.device.tiles import corner
 
 __all__ = ["TILE", "fence", "finish", "in_registers", "keep_alive", "specialise", "splat", "start_product", "sync"]
@@ -77,6 +82,11 @@ def new_staging(descriptor, COUNT: tl.constexpr, earlier=None):
 
 
 @jit
+def new_queue(CONSUMERS: tl.constexpr):
+    return new_barriers(2, 1), new_barriers(2, CONSUMERS), hw.new_blocks(tl.int64, (1,), 2)
+
+
+@jit
 def new_exchange(dtype: tl.constexpr, WIDTH: tl.constexpr):
     """Two slots, with the squares of two consumers in each, and the barrier at which those meet."""
     return hw.new_blocks(dtype, (64, 64), 4 * WIDTH // 64), new_barriers(1, 2)
@@ -112,28 +122,42 @@ def uniform(scalar):
 
 
 @jit
-def _place(lap, SCATTERED: tl.constexpr):
-    """The programs are dealt to forwards and backwards in turn, which evens out work that is in falling order.
-
-    Work in no order is `SCATTERED`: each lap starts a golden section further on, so a program samples it evenly.
-    """
-    own, programs = tl.program_id(0), tl.num_programs(0)
-    if SCATTERED:
-        return ((own + lap.to(tl.int64) * (programs.to(tl.int64) * 618 // 1000 | 1)) % programs).to(tl.int32)
-    else:
-        return tl.where(lap % 2 == 0, own, programs - 1 - own)
+def _place(lap):
+    """The programs are dealt to forwards and backwards in turn, which evens out work that is in falling order."""
+    return tl.where(lap % 2 == 0, tl.program_id(0), tl.num_programs(0) - 1 - tl.program_id(0))
 
 
 @jit
-def turns(tiles, SCATTERED: tl.constexpr = False):
+def turns(tiles):
     """How many of `tiles` fall to this program."""
     laps = tiles // tl.num_programs(0)
-    return laps + (_place(laps, SCATTERED) < tiles % tl.num_programs(0))
+    return laps + (_place(laps) < tiles % tl.num_programs(0))
 
 
 @jit
-def tile_of(turn, SCATTERED: tl.constexpr = False):
-    return turn * tl.num_programs(0) + _place(turn, SCATTERED)
+def tile_of(turn):
+    return turn * tl.num_programs(0) + _place(turn)
+
+
+@jit
+def ask_for_tile(queue, turn, dealt, INDEX: tl.constexpr):
+    """For the producer. Each program's first tile is not dealt."""
+    tile = tl.num_programs(0) + tl.atomic_add(dealt, 1, sem="relaxed")
+    wait_empty(queue, turn)
+    queue[2].index(_slot(queue, turn)).store(splat(tile, (1,), ONE_WARP))
+    sync()
+    hw.arrive(queue[0].index(_slot(queue, turn)))
+    return tile.to(INDEX)
+
+
+@jit
+def next_tile(queue, turn, INDEX: tl.constexpr):
+    wait_full(queue, turn)
+    tile = uniform(tl.max(queue[2].index(_slot(queue, turn)).load(FOUR_WARPS), 0).to(INDEX))
+    fence()
+    sync()
+    release(queue, turn)
+    return tile
 
 
 @jit
@@ -189,9 +213,10 @@ def wait_full(ring, item):
 
 
 @jit
-def tile(ring, item, slots, FLIPPED: tl.constexpr, BLOCK: tl.constexpr = 0):
-    """A view of a tile of an item."""
-    view = hw.as_matrix(slots.index(_slot(ring, item) * (slots.shape[0] // ring[0].shape[0]) + BLOCK))
+def tile(ring, item, slots, FLIPPED: tl.constexpr, BLOCK: tl.constexpr = 0, anchor=0):
+    """A view of a tile of an item. It seems to depend on `anchor`, a count, and so is made where that changes."""
+    first = _slot(ring, item) * (slots.shape[0] // ring[0].shape[0])
+    view = hw.as_matrix(slots.index(first + BLOCK + (anchor >> 31)))
     if FLIPPED:
         return view.permute((1, 0))
     else:
@@ -217,31 +242,32 @@ def clear_rows(view, real, EVEN: tl.constexpr):
         for first in tl.static_range(0, HEIGHT, STEP):
             strip = view.slice(first, STEP)
             rows = first + gl.arange(0, STEP, gl.SliceLayout(1, _STRIP))
-            strip.store(tl.where(rows[:, None] < real, strip.load(_STRIP), const(0, view.dtype)))
+            strip.store(hw.zero_unless(rows[:, None] < real, strip.load(_STRIP)))
         fence()
         sync()
 
 
 @jit
-def add_product(a, b, total, FAST: tl.constexpr):
-    """As `start_product`. Unless `FAST`, a product of fp8 tiles ends here, and is added in f32."""
-    if b.dtype.is_fp8() and not FAST:
-        tl.static_assert(b.shape[0] <= _PRECISE_SUMS)
-        if a.shape[0] == 64:
-            return _add_precisely(a, b, total)
-        else:
-            # Half of the rows at a time leave room for a sum that is twice as large.
-            upper, lower = gl.split(gl.permute(gl.reshape(total, [2, 64, b.shape[1]]), [1, 2, 0]))
-            upper, lower = _add_precisely(a.slice(0, 64), b, upper), _add_precisely(a.slice(64, 64), b, lower)
-            return _as_tile(gl.reshape(gl.permute(gl.join(upper, lower), [2, 0, 1]), total.shape))
-    else:
+def add_product(a, b, total, FAST: tl.constexpr, ring, item):
+    """As `start_product`. Unless `FAST`, a product of fp8 tiles ends here, and is added in f32. `b` is in the item."""
+    if not b.dtype.is_fp8() or FAST:
         return start_product(a, b, total)
+    elif a.shape[0] == 64:
+        return _add_precisely(a, b, total)
+    else:
+        # Half of the rows at a time leave room for a sum that is twice as large.
+        upper, lower = _slabs(total)
+        upper = _add_precisely(a.slice(0, 64), b, upper)
+        wait_full(ring, item)  # This passes at once, but keeps ptxas from holding both partial products.
+        lower = _add_precisely(a.slice(64, 64), b, lower)
+        return _as_tile(gl.reshape(gl.permute(gl.join(upper, lower), [2, 0, 1]), total.shape))
 
 
 @jit
 def _add_precisely(a, b, total):
+    tl.static_assert(b.shape[0] <= _PRECISE_SUMS)
     # The second wait is for nothing: it keeps LLVM from sinking the sum below the next product.
-    return finish(0, _as_tile(total) + finish(0, start_product(a, b)))
+    return finish(0, total + finish(0, start_product(a, b)))
 
 
 @jit
@@ -294,11 +320,12 @@ def store_tile(
 ):
     """A consumer has two blocks, so that one is filled while the other is stored."""
     WIDTH: tl.constexpr = descriptor.block_shape[-1]
-    strips = _strips(tile, WIDTH)
-    for strip in tl.static_range(len(strips)):
+    slabs = _slabs(tile)
+    COUNT: tl.constexpr = tile.shape[1] // WIDTH
+    for strip in tl.static_range(len(slabs) * COUNT):
         block = staging.index(2 * CONSUMER + strip % 2)
-        _stage(hw.as_matrix(block), strips[strip], 1 if strip else 0)
-        start = corner(at, FLIPPED, strip * WIDTH, PART * tile.shape[0])
+        _stage(hw.as_matrix(block), _strips(slabs[strip // COUNT], WIDTH)[strip % COUNT], 1 if strip else 0)
+        start = corner(at, FLIPPED, strip % COUNT * WIDTH, PART * tile.shape[0] + strip // COUNT * 64)
         if ADDS:
             hw.tma_add(descriptor, start, block)
         else:
@@ -339,6 +366,16 @@ def _stage(view, tile, PENDING: tl.constexpr):
 def end_stores():
     """Shared memory must outlast the stores that read it."""
     hw.wait_for_stores(0)
+
+
+@jit
+def _slabs(tile):
+    """Cuts a tile into slabs of 64 rows, which only renames registers."""
+    if tile.shape[0] == 64:
+        return (tile,)
+    else:
+        upper, lower = gl.split(gl.permute(gl.reshape(tile, [2, 64, tile.shape[1]]), [1, 2, 0]))
+        return _as_tile(upper), _as_tile(lower)
 
 
 @jit

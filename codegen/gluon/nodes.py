@@ -38,6 +38,8 @@ class Roles:
     consumer: ir.Body
     slots: dict[Ring, int] = field(default_factory=dict)
     """The fewest that each ring needs."""
+    dealt: Symbol | None = None
+    """The workspace that counts the tiles, if they are dealt on demand. See Note [Dealing]."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,9 +54,13 @@ class Fill(OnRing):
 
 @dataclass(frozen=True, slots=True)
 class Acquire(OnRing):
-    """Waits for the current item. To do so `again` passes at once, but ends a basic block for ptxas."""
+    """Waits for the current item. To do so `again` passes at once, but ends a basic block for ptxas.
+
+    Only an item that is waited for again may have an `age`.
+    """
 
     again: bool = False
+    age: int = 0
 
 
 @dataclass(frozen=True, slots=True)

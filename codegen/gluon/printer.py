@@ -1,6 +1,7 @@
 """Prints the two roles of a kernel, and the function that starts them."""
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 from tgc.codegen.gluon import nodes
 from tgc.codegen.gluon.nodes import Ring, Roles
@@ -36,6 +37,7 @@ class _Names(KernelNames):
         self.squares = {route.descriptor for route in stores if roles.rows not in route.order}
         self.across = next(ir.find(roles.consumer, nodes.Across), None)
         self.exchange = self.fresh("exchange", lambda name: [_count(name).text]) if self.across else None
+        self.queue = self.fresh("queue") if roles.dealt else None
         self.turns = self.fresh("turns") if ir.contains(roles.consumer, nodes.TakeTurn) else None
         self.turn, self.rows, self.part, self.consumer = map(self.fresh, ("turn", "ROWS", "PART", "CONSUMER"))
 
@@ -85,6 +87,8 @@ def print_roles(name: str, roles: Roles, module: Names) -> Printed:
     if names.across:
         width = consumer.tiles[names.across.rows].block
         lines.add(f"{names.exchange} = {call('ws.new_exchange', consumer.exchanged_type, width)}")
+    if names.queue:
+        lines.add(f"{names.queue} = {call('ws.new_queue', consumers)}")
     if names.turns:
         lines.add(f"{names.turns} = {call('ws.new_barriers', consumers, 1)}")
     lines.add("ws.fence()")
@@ -107,22 +111,35 @@ class _Role(KernelPrinter):
     def run(self, body: ir.Body) -> None:
         self.begin(body)
         counts = grid.counts(self)
-        dealing = {"SCATTERED": True} if ir.contains(self.plan.grid, ir.Segments) and self.plan.grid.backwards else {}
         for ring in self.names.rings.values():
             self.lines.add(f"{_count(ring)} = 0")
-        turn, tile = self.names.turn, Code(self.names.fresh("tile"))
-        with self.lines.block(f"for {turn} in {self.turns(call('ws.turns', chain('*', counts), **dealing))}"):
-            self.lines.add(f"{tile} = {call('ws.tile_of', turn, **dealing).method('to', INDEX)}")
+        with self._each_tile(chain("*", counts)) as tile:
             for ring in self.names.rings.values():
                 self.lines.add(f"{_count(ring)} = {call('ws.wrapped', ring, _count(ring))}")
             grid.one_tile(self, tile, counts, body, lambda number, count: call("ws.longest_first", number, count))
+
+    @contextmanager
+    def _each_tile(self, count: Code) -> Iterator[Code]:
+        turn, tile = self.names.turn, Code(self.names.fresh("tile"))
+        if self.roles.dealt:
+            self.lines.add(f"{turn}, {tile} = 0, tl.program_id(0).to({INDEX})")
+            with self.lines.block(f"while {infix(tile, '<', count)}"):
+                yield tile
+                self.lines.add(f"{turn}, {tile} = {turn} + 1, {self.next_tile(self.roles.dealt)}")
+        else:
+            with self.lines.block(f"for {turn} in {self.turns(call('ws.turns', count))}"):
+                self.lines.add(f"{tile} = {call('ws.tile_of', turn).method('to', INDEX)}")
+                yield tile
+
+    def next_tile(self, dealt: Symbol) -> Code:
+        return call("ws.next_tile", self.names.queue, self.names.turn, INDEX)
 
     def turns(self, count: Code) -> Code:
         return call("tl.range", count)
 
     def shared(self) -> list[str]:
         """The shared memory that it takes."""
-        return [*self.names.rings.values(), *self.names.buffers.values()]
+        return [*self.names.rings.values(), *self.names.buffers.values(), *filter(None, [self.names.queue])]
 
     def item(self, ring: Ring, age: int = 0) -> tuple[str, Code]:
         name = self.names.rings[ring]
@@ -155,6 +172,9 @@ class _Producer(_Role):
         else:
             self.tiles[axis].start = start or literal(0)
 
+    def next_tile(self, dealt: Symbol) -> Code:
+        return call("ws.ask_for_tile", self.names.queue, self.names.turn, self.variable(dealt).code, INDEX)
+
     def lanes(self, axis: Symbol) -> Code:
         return call("gl.arange", 0, self.tiles[axis].block, "ws.ONE_WARP")
 
@@ -182,6 +202,8 @@ class _Consumer(_Role):
         """The variables that hold a tile in shared memory, or in the tensor cores' form."""
         self._sources: dict[Symbol, nodes.Shared] = {}
         self._strays: dict[Symbol, dict[int, Value]] = {}
+        self._latest: Ring | None = None
+        """The ring of a loop that was last waited for."""
         self.exchanged_type: Code | None = None
 
     def run(self, body: ir.Body) -> None:
@@ -227,10 +249,11 @@ class _Consumer(_Role):
 
     def statement(self, node: ir.Stmt) -> None:
         match node:
-            case nodes.Acquire(ring, again):
+            case nodes.Acquire(ring, again, age):
                 if again:
                     self.lines.comment("This passes at once, but keeps ptxas from lifting the next wait.")
-                self.lines.add(call("ws.wait_full", *self.item(ring)))
+                self._latest = ring if ring.routes[0].loops else None
+                self.lines.add(call("ws.wait_full", *self.item(ring, age)))
             case nodes.Release(ring, age, if_counted):
                 name, item = self.item(ring, age)
                 held = [infix(_count(name), ">", _first(name))] if if_counted else []
@@ -322,9 +345,7 @@ class _Consumer(_Role):
                 self.bind(symbol, Value(call("ws.vector", *slot), node.elem, route.order))
                 self._strays[symbol] = strays
                 return
-            flipped = self.parameter(f"{self.names.descriptors[route.descriptor]}_T")
-            part = [self.names.part] if self.roles.rows in route.order else []
-            self.bind(symbol, Value(call("ws.tile", *slot, flipped, *part), node.elem, route.order))
+            self.bind(symbol, self._view(node))
             checks.after_read(self, route, strays, self.variables[symbol])
         elif isinstance(node, nodes.Exchanged):
             assert self.names.exchange
@@ -339,13 +360,28 @@ class _Consumer(_Role):
         else:
             self.bind(symbol, self.expression(node))
 
+    def _view(self, node: nodes.Shared, **more: object) -> Value:
+        route = route_of(node.load)
+        assert route.descriptor is not None
+        flipped = self.parameter(f"{self.names.descriptors[route.descriptor]}_T")
+        part = [self.names.part] if self.roles.rows in route.order else []
+        view = call("ws.tile", *self.item(node.ring), self.names.buffers[route], flipped, *part, **more)
+        return Value(view, node.elem, route.order)
+
+    def _operand(self, symbol: Symbol) -> Value:
+        """LLVM lifts the many addresses of a tile out of a loop. For several tiles, the registers have no room."""
+        outer = [each for each, source in self._sources.items() if not route_of(source.load).loops]
+        if symbol in outer and len(outer) > 1 and self.depth and self._latest:
+            return self._view(self._sources[symbol], anchor=self.item(self._latest)[1])
+        return self.variables[symbol]
+
     def _turned(self, view: Value, order: Order) -> Code:
         return view.code if view.axes == order else view.code.method("permute", (1, 0))
 
     def _started(self, node: nodes.Started) -> Value:
         order, right = (node.rows, node.columns), self.variables[node.right]
         operands = (
-            self._turned(self.variables[node.left], (node.rows, node.inner)),
+            self._turned(self._operand(node.left), (node.rows, node.inner)),
             self._turned(right, (node.inner, node.columns)),
         )
         if node.total is None:
@@ -353,7 +389,8 @@ class _Consumer(_Role):
         total = self.spread(self.expression(node.total), order).code
         if not possible(right.elem) & FP8:
             return Value(call("ws.start_product", *operands, total), node.elem, order)
-        return Value(call("ws.add_product", *operands, total, self.expression(node.fast_accum).code), node.elem, order)
+        fast, item = self.expression(node.fast_accum).code, self.item(self._sources[node.right].ring)
+        return Value(call("ws.add_product", *operands, total, fast, *item), node.elem, order)
 
     def _across(self, node: nodes.Across) -> Value:
         source, exchange = self._sources[node.right], str(self.names.exchange)

@@ -9,11 +9,11 @@ from tgc.codegen.gluon.validate import Unproven, validate
 from tgc.codegen.gluon.waits import with_fences, with_waits
 from tgc.codegen.plan import Plan
 from tgc.codegen.plan.nodes import Product, Route, route_of
-from tgc.codegen.schedule import Strategy, facts, notes
+from tgc.codegen.schedule import Strategy, Workspace, facts, notes
 from tgc.dsl import ir
-from tgc.dsl.core.elements import FP8, HALVES, possible
+from tgc.dsl.core.elements import FP8, HALVES, Prim, possible
 from tgc.dsl.core.symbols import Symbol
-from tgc.dsl.core.types import UNIT
+from tgc.dsl.core.types import UNIT, Borrow, Tensor
 from tgc.dsl.ir import analysis
 
 
@@ -34,13 +34,38 @@ def assign_roles(planned: list[tuple[Strategy, Plan]]) -> list[tuple[str, Strate
             reasons.append(str(reason))
             continue
         prefix = "" if strategy.name == "direct" else f"{strategy.name}_"
-        found += [(prefix + name, strategy, roles) for name, roles in variants.items()]
+        if _is_uneven(plan):
+            strategy, variants = _dealing(strategy, variants)
+        # Where the cost model cannot tell them apart, the first is taken.
+        found += [(prefix + name, strategy, roles) for name, roles in reversed(variants.items())]
     kernel = planned[0][1].kernel
     if found:
         notes.applied("specialise", kernel, "on Hopper, one warp copies tiles for two or three warpgroups")
     elif reasons:
         notes.refused("specialise", kernel, reasons[0])
     return found
+
+
+def _is_uneven(plan: Plan) -> bool:
+    """Whether tiles differ in length, and not in a way that their order could even out."""
+    kernel = plan.kernel
+    loops = [loop.over for loop in ir.find(kernel, ir.For) if ir.contains(loop, Product)]
+    sources = analysis.dependencies(loops, kernel.body)
+    if sources.isdisjoint(analysis.bound(kernel.over)):
+        return False
+    values = [let.value for let in ir.find(kernel, ir.Let) if let.symbol in sources]
+    if ir.contains((loops, values), ir.Load, ir.Offset) or ir.contains(kernel.over, ir.Segments):
+        return True
+    return not plan.grid.falls and ir.contains((loops, values), ir.AxisQuery)
+
+
+def _dealing(strategy: Strategy, variants: dict[str, Roles]) -> tuple[Strategy, dict[str, Roles]]:
+    first = next(iter(variants.values())).plan
+    count = Workspace(Symbol("dealt", first.kernel.span), Tensor((), Prim.I64, Borrow.OWNED), zeroed=True)
+    plan = replace(first, interface=replace(first.interface, tensors=dict(first.interface.tensors)))
+    plan.interface.add_tensor(count.symbol, count.type)
+    dealing = {name: replace(roles, plan=plan, dealt=count.symbol) for name, roles in variants.items()}
+    return replace(strategy, workspaces=(*strategy.workspaces, count)), dealing
 
 
 def _variants(plan: Plan) -> dict[str, Roles]:

@@ -24,7 +24,6 @@ def roles_table(roles: Roles, names: KernelNames) -> Code:
     ]
     across = next(ir.find(roles.consumer, nodes.Across), None)
     sums, operands = _registers(roles)
-    grid = roles.plan.grid
     return call(
         "rt.Roles",
         literal(names.axes[roles.rows]),
@@ -34,7 +33,6 @@ def roles_table(roles: Roles, names: KernelNames) -> Code:
         vectors=list_of(vectors) if vectors else None,
         across=across and tuple_of(literal(names.axes[axis]) for axis in (across.rows, across.columns)),
         takes_turns=ir.contains(roles.consumer, nodes.TakeTurn) or None,
-        falls=(grid.over[-1].symbol in grid.backwards and not grid.grouped) or None,
         overlaps=ir.contains(roles.consumer, nodes.Rotated) or None,
     )
 

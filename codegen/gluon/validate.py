@@ -111,11 +111,11 @@ class _Consumer:
 
     def _step(self, step: ir.Stmt, state: _State) -> _State:
         match step:
-            case Acquire(ring, again):
-                _require((ring in state.acquired) == again, step, "an item is acquired twice, or again before once")
-                if again:
-                    _require((ring, 0) in state.held, step, "an item is waited for after its release")
-                    return state
+            case Acquire(ring, True, age):
+                _require((ring, age) in state.held, step, "an item that is not held is waited for again")
+                return state
+            case Acquire(ring):
+                _require(ring not in state.acquired, step, "an item is acquired twice")
                 count = 1 + max((age for own, age in state.held if own is ring), default=0)
                 self.slots[ring] = max(self.slots[ring], count)
                 return replace(state, held=state.held | {(ring, 0)}, acquired=state.acquired | {ring})

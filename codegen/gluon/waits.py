@@ -116,6 +116,10 @@ def _rotated(loop: Loop) -> Rotated | None:
 
         rest = [keep(operand, s.value) if isinstance(s, ir.Let) and s.symbol is product.left else s for s in body]
         rest[at] = keep(earlier, ir.Var(product.right, type=tile.type, span=span))
+        # Its tile is waited for last, which gives the copy the most time.
+        users = [s for s in rest[:at] if product.right in analysis.mentioned(s)]
+        if all(isinstance(s, nodes.ClearPadding) or ir.contains(s, Shared) for s in users):
+            rest[:at] = [*(s for s in rest[:at] if s not in users), *users]
         return rest, replace(step, value=replace(product, left=operand, right=earlier)), tile.ring
 
     first, product, ring = parts(turns[0], is_first=True)
@@ -307,7 +311,8 @@ class _Turn:
             acquired = self._recent_acquire()
             self._done[acquired:acquired] = [Finish(count, made, span=at.span)] if made else []
             if acquired == len(self._done) - bool(made):
-                self._done.append(Acquire(self._kept, again=True, span=at.span))
+                is_taken = any(isinstance(step, Acquire) and step.ring is self._kept for step in self._done)
+                self._done.append(Acquire(self._kept, again=True, age=int(not is_taken), span=at.span))
         operands = (product.left for _, product in ended if product.left in self._in_registers)
         values = dict.fromkeys([*(result for result, _ in ended), *operands])
         self._done.append(Finish(len(self._flight), tuple(values), span=at.span))

@@ -70,8 +70,8 @@ class HostExpressions:
                 return self._arithmetic(node)
             case Turns(over):
                 return call("rt.turns", *self.bounds(over), _where(node))
-            case ir.NumSms():
-                return call("rt.num_sms", DEVICE)
+            case ir.DeviceQuery(query):
+                return call(f"rt.{query}", DEVICE)
         return self._about_tensors(node)
 
     def each(self, nodes: Iterable[ir.Expr]) -> list[Code]:

@@ -24,6 +24,11 @@ class Grid(ir.Node):
     fuses: bool
     """Whether a program's turns and its one inner loop may be pipelined as a single loop."""
 
+    @property
+    def falls(self) -> bool:
+        """Whether consecutive tiles have less and less work."""
+        return self.over[-1].symbol in self.backwards and not self.grouped
+
 
 def plan_grid(kernel: ir.ParFor) -> Grid:
     inner = [node for node in ir.walk(kernel.body) if isinstance(node, ir.For | ir.While)]

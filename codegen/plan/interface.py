@@ -86,9 +86,9 @@ def capture(loop: ir.ParFor, function: ir.Function, module: Names) -> tuple[ir.P
     interface = Interface(module, Names(taken=(*OPTIONS, "STRAYS", "AT")))
 
     def hoist(node: ir.Node) -> ir.Node:
-        if not isinstance(node, ir.TensorQuery | ir.NumSms):
+        if not isinstance(node, ir.TensorQuery | ir.DeviceQuery):
             return node
-        symbol = Symbol(node.query if isinstance(node, ir.TensorQuery) else "num_sms", node.span)
+        symbol = Symbol(node.query, node.span)
         interface.computed[symbol] = node
         return ir.Var(symbol, type=node.type, span=node.span)
 

@@ -25,15 +25,15 @@ class Interface:
     integers: dict[Symbol, Type] = field(default_factory=dict)
     constants: dict[Symbol, Type] = field(default_factory=dict)
     selectors: list[Symbol] = field(default_factory=list)
-    computed: dict[Symbol, ir.TensorQuery | ir.NumSms] = field(default_factory=dict)
+    computed: dict[Symbol, ir.TensorQuery | ir.DeviceQuery] = field(default_factory=dict)
     """The integers that the source asks for and does not name."""
 
 
 def capture(function: ir.Function, launch: ir.Launch) -> Interface:
-    asked: dict[ir.TensorQuery | ir.NumSms, Symbol] = {}
+    asked: dict[ir.TensorQuery | ir.DeviceQuery, Symbol] = {}
 
     def hoist(node: ir.Node) -> ir.Node:
-        if not isinstance(node, ir.TensorQuery | ir.NumSms):
+        if not isinstance(node, ir.TensorQuery | ir.DeviceQuery):
             return node
         return ir.Var(
             asked.setdefault(node, Symbol(_spelling(node, len(asked)), node.span)), type=USIZE, span=node.span
@@ -71,7 +71,7 @@ def capture(function: ir.Function, launch: ir.Launch) -> Interface:
     return interface
 
 
-def _spelling(node: ir.TensorQuery | ir.NumSms, count: int) -> str:
+def _spelling(node: ir.TensorQuery | ir.DeviceQuery, count: int) -> str:
     match node:
         case ir.TensorQuery(query, ir.Var(tensor), ir.Const(position)):
             return f"{tensor.name}.{query}{position}"

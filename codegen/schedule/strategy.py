@@ -13,6 +13,7 @@ class Workspace:
 
     symbol: Symbol
     type: Tensor
+    zeroed: bool = False
 
 
 @dataclass(frozen=True, slots=True)

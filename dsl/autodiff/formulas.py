@@ -70,7 +70,7 @@ class Formulas:
                 return algebra.size(size)
             case ir.Field(ir.Var(symbol), position) if isinstance(held := self.values.get(symbol), tuple):
                 return held[position]
-            case ir.Var() | ir.IsSome() | ir.NumSms() | ir.TensorQuery():
+            case ir.Var() | ir.IsSome() | ir.DeviceQuery() | ir.TensorQuery():
                 return self._host(node)
             case ir.Binary(_, left) if not isinstance(left.type, Tile):
                 return self._host(node)

@@ -274,8 +274,8 @@ class Speller:
     def _on_tensors(self, node: ir.Expr) -> str | None:
         text = self.text
         match node:
-            case ir.NumSms():
-                return "num_sms()"
+            case ir.DeviceQuery(query):
+                return f"{query}()"
             case ir.TensorQuery("needs_grad", ir.Var(symbol)):
                 return f"needs_grad({self.names[symbol]})"
             case ir.TensorQuery(query, tensor, position):

@@ -25,7 +25,7 @@ from tgc.dsl.checker.scope import POISON, Callee
 from tgc.dsl.checker.structure import is_numeric, is_trivial
 from tgc.dsl.core.builtins import APPROXIMATE, ATOMICS, FUNCTIONS, METHODS, NAMED, RANDOM, REDUCTIONS, Builtin
 from tgc.dsl.core.elements import REAL, Prim, possible
-from tgc.dsl.core.types import USIZE, Option, Tensor, Tile, Type
+from tgc.dsl.core.types import BOOL, USIZE, Option, Tensor, Tile, Type
 from tgc.dsl.ir import build
 from tgc.grammar import Span, syntax
 
@@ -75,10 +75,10 @@ def _function(cx: Context, call: Invocation, hint: Type | None) -> ir.Expr:
             return scans.scan(cx, call)
         case "needs_grad":
             return tensors.needs_grad(cx, call)
-        case "num_sms":
+        case "num_sms" | "capability" | "is_deterministic" as query:
             call.take()
-            cx.on_host("`num_sms()`", span)
-            return ir.NumSms(type=USIZE, span=span)
+            cx.on_host(f"`{query}()`", span)
+            return ir.DeviceQuery(query, type=BOOL if query == "is_deterministic" else USIZE, span=span)
         case "Some":
             value = cx.infer(call.take("value")[0], hint.of if isinstance(hint, Option) else None)
             return replace(ownership.retyped(cx, value, terms.option(value.type, span)), span=span)

@@ -11,7 +11,7 @@ from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.core.types import Type
 from tgc.grammar import Label, syntax
 
-_IN_DEFAULTS = (*ARITHMETIC, ir.Var, ir.Field, ir.IsSome, ir.TensorQuery, ir.NumSms, ir.Select)
+_IN_DEFAULTS = (*ARITHMETIC, ir.Var, ir.Field, ir.IsSome, ir.TensorQuery, ir.DeviceQuery, ir.Select)
 
 
 def item(cx: Context, node: syntax.Const) -> ir.Expr:
@@ -29,7 +29,7 @@ def default(cx: Context, node: syntax.Expr, type: Type, because: Label) -> ir.Ex
     value = _flat(cx, node, type, because)
     for part in ir.walk(value):
         # A default is computed once for all calls with the same shapes.
-        varies = isinstance(part, ir.TensorQuery) and part.query in ("stride", "needs_grad")
+        varies = getattr(part, "query", None) in ("stride", "needs_grad", "is_deterministic")
         if varies or not isinstance(part, _IN_DEFAULTS):
             raise items.complex_default(part.span)
     return value

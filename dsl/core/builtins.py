@@ -153,6 +153,8 @@ FUNCTIONS = _table(
         "The inclusive scan along `n`. `f(a1, b1, a2, b2)` is associative, and takes the earlier element first.",
     ),
     Builtin("num_sms()", "The number of the device's multiprocessors."),
+    Builtin("capability()", "The compute capability of an NVIDIA GPU, such as 90, or 0 on any other device."),
+    Builtin("is_deterministic()", "Whether torch asks for deterministic algorithms, which rules out float atomics."),
     Builtin("needs_grad(w)", "In a backward function, whether the gradient of a parameter is wanted."),
     Builtin("Some(x)", "An `Option` that holds `x`."),
     Builtin(

@@ -342,5 +342,7 @@ class PackShape(Expr):
 
 
 @dataclass(frozen=True, slots=True)
-class NumSms(Expr):
-    pass
+class DeviceQuery(Expr):
+    """What the host knows of where and how the call runs."""
+
+    query: Literal["num_sms", "capability", "is_deterministic"]

@@ -22,7 +22,7 @@ from tgc.grammar import Span, syntax
 
 OPTIONS = {"num_warps": (1, 2, 4, 8, 16, 32), "num_stages": tuple(range(17))}
 _ATTRIBUTES = ("jit", "autotune", "heuristics", "grid", "prune", "zeroed")
-_ON_THE_HOST = (*ARITHMETIC, ir.Var, ir.IsSome, ir.TensorQuery, ir.NumSms, ir.Arg)
+_ON_THE_HOST = (*ARITHMETIC, ir.Var, ir.IsSome, ir.TensorQuery, ir.DeviceQuery, ir.Arg)
 _MOST_CONFIGURATIONS = 4096
 
 
@@ -119,7 +119,7 @@ class _Reader:
             if not self._search_option(arg):
                 self._add(settings, setting := self._setting(arg, attributes.listed(arg.value)))
                 for value in setting.values:
-                    if needs(value) or any(isinstance(node, ir.NumSms) for node in ir.walk(value)):
+                    if needs(value) or any(isinstance(node, ir.DeviceQuery) for node in ir.walk(value)):
                         help = "`#[heuristics]` computes a constant from the arguments"
                         raise errors.bad_attribute("`#[autotune]` lists constant values", value.span, help)
         if settings:

@@ -235,7 +235,7 @@ class KernelChecker(KernelContext):
                     raise errors.tile_work(f"`{name.text}`", name.span, f"write `triton::{own}`")
                 if name.text == "num_sms":
                     call.take()
-                    return ir.NumSms(type=USIZE, span=node.span)
+                    return ir.DeviceQuery("num_sms", type=USIZE, span=node.span)
                 if name.text == "next_power_of_2":
                     return ROWS[name.text].rule(Use(self, ROWS[name.text], call, hint))
             case syntax.Member() as member if not self.is_foreign(member.base):

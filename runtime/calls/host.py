@@ -39,6 +39,14 @@ def num_sms(device: Device) -> int:
     return device.sms
 
 
+def capability(device: Device) -> int:
+    return device.capability
+
+
+def is_deterministic(_: Device) -> bool:
+    return torch.are_deterministic_algorithms_enabled()
+
+
 def needs_grad(tensor: torch.Tensor | None) -> bool:
     return tensor is not None and tensor.requires_grad
 

@@ -113,9 +113,24 @@ def from_first_lane(word, _semantic=None):
 
 
 @builtin
+def zero_unless(kept, tile, _semantic=None):
+    """It works on whole registers, which `where` would take apart and put together again."""
+    bits = tile.dtype.primitive_bitwidth
+    word = tl.core.get_int_dtype(bits, True)
+    mask = _semantic.minus(_semantic.cast(kept, word))
+    args = [mask, _semantic.bitcast(tile, word)]
+    both = tl.inline_asm_elementwise("and.b32 $0, $1, $2;", "=r,r,r", args, word, True, 32 // bits, _semantic=_semantic)
+    return _semantic.bitcast(both, tile.dtype)
+
+
+@builtin
 def in_registers(tile, _semantic=None):
     """A tile in the form in which the tensor cores take a left operand from registers."""
     bits = tile.dtype.primitive_bitwidth
+    # Without this copy of whole registers, ptxas may pack two halves the wrong way round, and then swap them.
+    tile = tl.inline_asm_elementwise(
+        "mov.b32 $0, $1;", "=r,r", [tile], tile.dtype, True, 32 // bits, _semantic=_semantic
+    )
     return _semantic.convert_layout(tile, gl.DotOperandLayout(0, accumulator_layout(8, bits), 32 // bits))
 
 

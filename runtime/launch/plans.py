@@ -27,10 +27,11 @@ def make_plan(recipe: Recipe, device: Device) -> Plan:
         backend.load(kernel, device)
     names: dict[str, Any] = {"allocate": backend.allocate, "current_stream": backend.current_stream, "gpu": device.gpu}
     names["hooks"] = launchers.HOOKS
-    body = ["stream = current_stream(gpu)", *(f"t{slot}.zero_()" for slot in recipe.zeroed)]
+    body = ["stream = current_stream(gpu)"]
     for slot, temporary in enumerate(recipe.temporaries, recipe.tensors):
         names[f"layout{slot}"] = ((temporary.elements,), (1,), temporary.dtype)
         body += [f"t{slot} = allocate(*layout{slot})", f"p{slot} = t{slot}.data_ptr()"]
+    body += [f"t{slot}.zero_()" for slot in recipe.zeroed]
     for step, (kernel, launch) in enumerate(zip(kernels, recipe.launches, strict=True)):
         launcher = launchers.launcher(kernel, launch)
         names[f"hooked{step}"] = partial(launchers.with_hooks, kernel, launcher.run)

@@ -43,7 +43,8 @@ def make_recipe(
         launches.append(_launch(workload, own, slots, values, [*sizes, *schedule.sizes], wide))
     # Room for the padding of the last row, which a repack fills.
     temporaries = (Temporary(layout.span + 128, layout.dtype) for layout in schedule.temporaries.values())
-    return Recipe(len(problem.layouts), len(values), tuple(x for x in launches if x.grid[0]), tuple(temporaries))
+    zeroed = tuple(slots[workspace.name] for workspace in strategy.workspaces if workspace.zeroed)
+    return Recipe(len(given), len(values), tuple(x for x in launches if x.grid[0]), tuple(temporaries), zeroed)
 
 
 def _launch(

@@ -16,19 +16,21 @@ _COPY_RATE = 1.0e5
 _BETWEEN_RATE = 5.0e4
 """Elements in a microsecond, for the work between two products that none of them hides."""
 _EPILOGUE_RATE = 3.0e4
-_FIRST, _START, _TILE = 2.5, 1.5, 0.15
-"""Microseconds to start the kernel, one more program, and one more tile."""
+_FIRST, _TILE = 2.5, 0.15
+"""Microseconds to start the kernel, and one more tile."""
 
 
 def estimate(workload: Workload, config: KernelConfig) -> float:
     roles, blocks = roles_of(workload), workload.blocks(config.blocks)
     products = between = copies = epilogue = footprint = 0.0
+    feeding = {(dot.rows, dot.columns): dot for dot in workload.chained}
     for dot, dtype in workload.dots:
         turns, columns = workload.repeats(dot.loops, blocks), blocks[dot.columns]
         # A narrow product waits for its left operand to come from shared memory.
         width = max(columns, (64 + columns) / 2) + 2
         products += turns * 2 * blocks[dot.rows] * blocks[dot.inner] * width * dtype.itemsize / 2 / _HALF_FLOPS
-        if dot in workload.chained or (dtype in FP8 and workload.is_precise(dot)):
+        # Products of one shape feed the same element-wise work.
+        if any(dot is each for each in feeding.values()) or (dtype in FP8 and workload.is_precise(dot)):
             # Sums of partial products hide well under another consumer's products, unless that one waits its turn.
             hidden = 1 if roles.operands or config.sharers < config.consumers else 8
             between += turns * blocks[dot.rows] * (columns + 32) / _BETWEEN_RATE / hidden
@@ -45,7 +47,7 @@ def estimate(workload: Workload, config: KernelConfig) -> float:
     if config.sharers < config.consumers:
         time = waves * max(work, (work + epilogue) / 2) + epilogue * 2
     else:
-        time = waves * (work + epilogue + (_TILE if config.persistent else _START))
+        time = waves * (work + epilogue + _TILE)
     # The plain model runs high for products that it has nothing to overlap with, and low for those that it has.
     scale = 1.0 if workload.chained else 0.9 if between else 1.17
     return scale * (LAUNCH + _FIRST + max(time, footprint / MEMORY_RATE))
@@ -58,7 +60,7 @@ def _hindrance(workload: Workload, config: KernelConfig) -> float:
     roles, factor = roles_of(workload), 1.0
     if config.consumers == 3 and has_masks(workload):
         factor *= 1.3  # Masks do not fit in its registers.
-    if any(access.loops and not access.tma and len(access.axes) == 1 for access, _ in workload.accesses):
+    if any(a.loops and len(a.axes) == 1 and (a.tensor, *a.axes) not in roles.vectors for a, _ in workload.accesses):
         factor *= 1.15  # Nothing reads a vector ahead.
     blocks = workload.blocks(config.blocks)
     if roles.overlaps and max(workload.repeats(dot.loops, blocks) for dot, _ in workload.dots) < 8:

@@ -41,8 +41,7 @@ def variants(workload: Workload) -> Iterator[KernelConfig]:
         if (sharers == consumers or roles.takes_turns) and warps in allowed.get("num_warps", [warps]):
             for sizes in _sizes(workload, sharers * rows):
                 base = KernelConfig(sizes, 4, 2, "all", 1, _GROUP, consumers=consumers, sharers=sharers)
-                for config in _deepest(workload, base):
-                    yield from _distributions(workload, config)
+                yield from _deepest(workload, base)
 
 
 def suits(workload: Workload) -> bool:
@@ -94,7 +93,8 @@ def box(workload: Workload, access: Access, layout: Layout, config: KernelConfig
     if roles_of(workload).rows not in access.axes:
         block = {**own, **dict.fromkeys(access.axes, _SLAB)}
     elif layout.contiguous == access.tma.columns:
-        block = {**own, access.axes[1]: min(own[access.axes[1]], _ROW_BYTES // layout.dtype.itemsize)}
+        width = min(own[access.axes[1]], _ROW_BYTES // layout.dtype.itemsize)
+        block = {**own, access.axes[0]: _SLAB, access.axes[1]: width}
     else:
         return None
     return block if workload.uses_tma(access, layout, config, block) else None
@@ -195,16 +195,6 @@ def _deepest(workload: Workload, config: KernelConfig) -> Iterator[KernelConfig]
         if found := next((each for each in tried if fits(workload, each)), None):
             yield found
             stages = [count for count in stages if count > found.num_stages]
-
-
-def _distributions(workload: Workload, config: KernelConfig) -> list[KernelConfig]:
-    """Tiles that differ in length may be left to the GPU to deal out. They must be, unless they are in order."""
-    dealt = [replace(config, persistent=0)] if config.sharers == config.consumers else []
-    if is_listed(workload):
-        return [config, *dealt]
-    if is_triangular(workload):
-        return [config] if roles_of(workload).falls else dealt
-    return [config, *dealt] if has_runs(workload) else [config]
 
 
 def is_triangular(workload: Workload) -> bool:

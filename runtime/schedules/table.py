@@ -167,8 +167,6 @@ class Roles:
     """For a product that contracts the rows, the other axis of its computed operand, and of the one that is read."""
     takes_turns: bool = False
     """Whether its consumers can also take whole tiles in turn."""
-    falls: bool = False
-    """Whether consecutive tiles have less and less work, so that dealing them back and forth evens it out."""
     overlaps: bool = False
     """Whether a product runs under the next turn's element-wise work."""
 
@@ -209,6 +207,7 @@ class Workspace:
     name: str
     dtype: Callable[[Any], Any]
     shape: tuple[Size, ...]
+    zeroed: bool = False
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -196,6 +196,32 @@ def masked(n, kind):
     return partial(function, q, k, v, *more), masked_sums(q, k, v, keep)
 
 
+@case()
+def added(n):
+    (a, b), before = small(2, 2, n - 8, n - 8), small(n - 8, n - 8, dtype=F32)
+
+    def call():
+        c = before.clone()
+        fused().added(a, b, c)
+        return c
+
+    return call, before + product(a, b).sum(0)
+
+
+@case(wide={"features": 128}, tall={"features": 64}, transposed={"features": 96, "transposed": True})
+def both_ways(n, features, transposed=False):
+    shape = (max(n // 512, 1), n - 20, features)
+    (q, k), gains = small(2, *shape, most=1), small(*shape[:2], dtype=F32, most=1)
+    scores = (product(q, k.mT) * gains[..., None]).tril()
+
+    def call():
+        sums = torch.zeros(shape, device=q.device)
+        sums = sums.mT.contiguous().mT if transposed else sums
+        return fused().both_ways(q, k, gains, sums), sums
+
+    return call, (scores.mT @ q.double(), 2 * scores @ k.double())
+
+
 # The examples
 
 

@@ -1,5 +1,7 @@
 """The library's gradients, against torch's autograd in f64."""
 
+from functools import partial
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -28,6 +30,14 @@ def check(ours, theirs, *inputs, frozen=(), layout="contiguous", scale=0.0):
             assert_close(x.grad, reference.grad, 2 * TOLERANCES[x.dtype], scale)
         else:
             assert x.grad is None
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_attention_that_adds_to_the_gradient_of_the_queries(monkeypatch, causal):
+    monkeypatch.setattr("tgc.runtime.generated.capability", lambda device: 90)
+    monkeypatch.setattr("tgc.runtime.generated.num_sms", lambda device: 4)
+    inputs = [randn(1, heads, length, 40, dtype=torch.bfloat16) for heads, length in ((2, 150), (1, 1030), (1, 1030))]
+    check(partial(ops.attention, causal=causal), attention(is_causal=causal), *inputs, scale=1.0)
 
 
 def rms_norm(x, w):

@@ -120,6 +120,7 @@ class Hopper(Machine):
             hw.copy_ahead: self.copy_ahead,
             hw.arrive_when_copied: self.arrive_when_copied,
             hw.as_matrix: lambda block: block,
+            hw.zero_unless: lambda kept, tile: self.call(tl.where, kept, tile, self.call(tl.zeros_like, tile)),
             hw.in_registers: lambda tile: tile,
             hw.from_first_lane: lambda word: word,
             hw.keep_alive: lambda barriers: None,

@@ -19,14 +19,20 @@ pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="on a GPU, `py
 PRODUCTS = [
     *("matmul bf16", "bmm", "grouped_mm", "scaled_mm fast", "scaled_mm exact", "block_scaled_mm", "squared ragged"),
     *("squared transposed", "converted i8", "weighted", "triangular", "gathered", "two_products", "epilogue scaled"),
-    *("update", "ranged", "nested", "nearest", "grouped_outer"),
+    *("update", "ranged", "nested", "nearest", "grouped_outer", "added"),
 ]
 CHAINS = ["chained", "windowed", "attention_with_gradients causal", "varlen_attention"]
+OTHERS = [
+    ("both_ways wide", "overlapped"),
+    ("both_ways tall", "specialised"),
+    ("both_ways transposed", "specialised"),
+    ("matmul bf16", "split_specialised"),
+]
 
 
 @pytest.mark.parametrize(
     ("name", "strategy"),
-    [*((name, "specialised") for name in PRODUCTS + CHAINS), *((name, "overlapped") for name in CHAINS)],
+    [*((name, "specialised") for name in PRODUCTS + CHAINS), *((name, "overlapped") for name in CHAINS), *OTHERS],
 )
 def test_the_result_is_exact(device, name, strategy):
     seed = zlib.crc32(f"{name}{strategy}".encode())

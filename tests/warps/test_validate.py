@@ -94,6 +94,20 @@ def test_an_operand_in_registers_may_not_be_in_flight_across_a_back_edge():
         validate(replace(sound, consumer=replaced(sound.consumer, loop, late, wait)))
 
 
+def test_consumers_that_do_not_meet_are_refused():
+    source = CHAIN.replace("f32>) {", "f32>, sums: &mut DenseTensor<[N, 64], f32>) {").replace(
+        "acc += dot(exp(dot(query, k[n, d])) as bf16, v[n, d]);",
+        "sums[n, d].atomic_add(dot(dot(query, k[n, d]) as bf16, query));",
+    )
+    with patch.object(_loader, "_loaded", {}), patch.object(roles, "validate", wraps=validate) as spy:
+        tgc.compile(source)
+    sound = spy.call_args_list[0].args[0]
+    step = next(let for let in ir.find(sound.consumer, ir.Let) if isinstance(let.value, nodes.Exchanged))
+    for steps in ([], [step, step]):
+        with pytest.raises(Unproven, match="do not meet"):
+            validate(replace(sound, consumer=replaced(sound.consumer, step, *steps)))
+
+
 def test_a_tile_that_is_held_for_two_turns_needs_two_slots():
     assert list(validate(protocol("accumulating")).values()) == [2]
     assert list(validate(protocol("chained")).values()) == [1, 1, 1]
