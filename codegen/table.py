@@ -8,7 +8,7 @@ from tgc.codegen.output import digest
 from tgc.codegen.plan import Plan
 from tgc.codegen.plan.checks import Check, Tree
 from tgc.codegen.plan.interface import Interface, carrier, type_symbols
-from tgc.codegen.plan.nodes import Merge, Product, Route, Window
+from tgc.codegen.plan.nodes import Merge, Nest, Product, Route, Window
 from tgc.codegen.plan.tma import sliding
 from tgc.codegen.plan.windows import Run
 from tgc.codegen.schedule import Strategy
@@ -134,7 +134,8 @@ class _KernelTable:
             self._add_axis(over, "grid")
         for node in ir.walk(plan.kernel.body):
             if isinstance(node, ir.For):
-                self._add_axis(node.over, "loop")
+                for over in node.levels if isinstance(node, Nest) else (node.over,):
+                    self._add_axis(over, "loop")
                 if self._name(node.over.symbol) not in self._axes and ir.contains(node, ir.Dot):
                     self._add(node.over.symbol, lengths.counter_extent(node, plan), "loop", size=1)
             elif isinstance(node, ir.Whole):
@@ -218,8 +219,10 @@ class _KernelTable:
         def along(at: int, index: ir.Expr) -> Code:
             mover = index.symbol if isinstance(index, ir.Var) and not index.axes else sliding(index)
             mover = route.window.axis if route.window and route.window.at == at else mover
+            mover = route.descriptor.along.get(at, mover) if route.descriptor else mover
             return literal(name if mover and (name := self._name(mover)) in self._axes else None)
 
+        units = [literal(self._interface.names[x]) for x in sorted(route.descriptor.units if route.descriptor else ())]
         tma = route.descriptor and call(
             "rt.Descriptor",
             literal(self._names.descriptors[route.descriptor]),
@@ -227,6 +230,7 @@ class _KernelTable:
             route.descriptor.columns,
             outer=tuple_of(map(tuple_of, route.descriptor.outer)) if any(route.descriptor.outer) else None,
             shifted=tuple_of(sorted(route.descriptor.shifted)) if route.descriptor.shifted else None,
+            units=tuple_of(units) if units else None,
         )
         return call(
             "rt.Access",

@@ -184,12 +184,13 @@ def wait_empty(ring, item):
 def fetch(ring, item, slots, descriptor, at, FLIPPED: tl.constexpr):
     """Starts to copy the tile at `at`. Consumers that divide its rows get a block each."""
     BLOCKS: tl.constexpr = slots.shape[0] // ring[0].shape[0]
-    HEIGHT: tl.constexpr = descriptor.block_shape[-1 if FLIPPED else -2]
+    SHAPE: tl.constexpr = descriptor.block_shape
+    HEIGHT: tl.constexpr = SHAPE[-1] if FLIPPED else descriptor.block_type.numel // SHAPE[-1]
     slot = _slot(ring, item)
     # A block that passes the tensor's edge counts in full.
     hw.expect(ring[0].index(slot), BLOCKS * descriptor.block_type.nbytes)
     for block in tl.static_range(BLOCKS):
-        start = corner(at, FLIPPED, block * HEIGHT if FLIPPED else 0, 0 if FLIPPED else block * HEIGHT)
+        start = corner(at, FLIPPED, block * HEIGHT if FLIPPED else 0, 0 if FLIPPED else block * HEIGHT, SHAPE)
         hw.tma_load(descriptor, start, ring[0].index(slot), slots.index(slot * BLOCKS + block))
 
 
@@ -319,13 +320,14 @@ def store_tile(
     ADDS: tl.constexpr = False,
 ):
     """A consumer has two blocks, so that one is filled while the other is stored."""
-    WIDTH: tl.constexpr = descriptor.block_shape[-1]
+    SHAPE: tl.constexpr = descriptor.block_shape
+    WIDTH: tl.constexpr = SHAPE[-1]
     slabs = _slabs(tile)
     COUNT: tl.constexpr = tile.shape[1] // WIDTH
     for strip in tl.static_range(len(slabs) * COUNT):
         block = staging.index(2 * CONSUMER + strip % 2)
         _stage(hw.as_matrix(block), _strips(slabs[strip // COUNT], WIDTH)[strip % COUNT], 1 if strip else 0)
-        start = corner(at, FLIPPED, strip % COUNT * WIDTH, PART * tile.shape[0] + strip // COUNT * 64)
+        start = corner(at, FLIPPED, strip % COUNT * WIDTH, PART * tile.shape[0] + strip // COUNT * 64, SHAPE)
         if ADDS:
             hw.tma_add(descriptor, start, block)
         else:

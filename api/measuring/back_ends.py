@@ -43,6 +43,8 @@ def _obstacle(workload: Workload) -> str:
     for access, layout in workload.accesses:
         if access.tma and access.kind == "read" and not layout.suits(access.tma, stores=False):
             return f"roles need TMA to copy `{access.tensor}`, which {unsuited_to_tma(layout, access.tma)}"
+        if access.tma and not workload.has_unit_steps(access.tma):
+            return f"roles need TMA to copy `{access.tensor}`, which is read with a stride"
     allowed = " that `#[autotune]` allows" if workload.kernel.tuning else ""
     return f"no configuration of roles{allowed} suits the tensor cores, the registers and shared memory"
 
@@ -52,6 +54,4 @@ def unsuited_to_tma(layout: Layout, descriptor: Descriptor) -> str:
         return "is contiguous along neither axis of its tile"
     if layout.contiguous in descriptor.shifted:
         return "has tiles that may start anywhere in a row"
-    if layout.contiguous not in descriptor.inner:
-        return "is contiguous along an axis that is merged with another"
     return "is empty, expanded or bool, or its rows do not start and end on 16 bytes"

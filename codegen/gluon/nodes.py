@@ -90,7 +90,8 @@ class CountFrom(OnRing):
 class TakeTurn(OnRing):
     """Where consumers take tiles in turn: waits for this one's, and skips the items of the others' tiles."""
 
-    over: ir.Tiles
+    levels: tuple[ir.Range | ir.Tiles, ...]
+    """The loop that takes the items, or each of a nest."""
 
 
 @dataclass(frozen=True, slots=True)

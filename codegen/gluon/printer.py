@@ -9,7 +9,7 @@ from tgc.codegen.gluon.table import roles_table
 from tgc.codegen.names import Names
 from tgc.codegen.plan.nodes import Order, Route, route_of
 from tgc.codegen.text import INDENT, WIDTH, Code, Lines, call, chain, citation, essence, infix, literal, tuple_of
-from tgc.codegen.triton import accesses, checks, grid, loops, reductions
+from tgc.codegen.triton import accesses, checks, grid, loops, nests, reductions
 from tgc.codegen.triton.elementwise import INDEX
 from tgc.codegen.triton.kernel import KernelPrinter, Printed, definition, filled
 from tgc.codegen.triton.tiles import KernelNames
@@ -103,6 +103,7 @@ def print_roles(name: str, roles: Roles, module: Names) -> Printed:
 class _Role(KernelPrinter):
     names: _Names
     arranges = False
+    infers_layouts = False
 
     def __init__(self, roles: Roles) -> None:
         super().__init__(roles.plan, _Names(roles))
@@ -262,9 +263,9 @@ class _Consumer(_Role):
                 self.lines.add("ws.fence()")
             case nodes.CountFrom(ring):
                 self.lines.add(f"{_first(self.names.rings[ring])} = {self.item(ring)[1]}")
-            case nodes.TakeTurn(ring, over):
+            case nodes.TakeTurn(ring, levels):
                 name, item = self.item(ring)
-                each = call("tl.cdiv", self.tensor(self.size(over.extent)).code, self.tiles[over.symbol].block)
+                each = chain("*", nests.turns(self, levels))
                 with self.lines.block("if SHARERS < CONSUMERS"):
                     self.lines.add(call("ws.take_turn", self.names.turns, self.names.consumer, self.names.turn))
                     self.lines.add(f"{item} = {call('ws.first_item', name, self.names.turn, each)}")
@@ -416,7 +417,8 @@ class _Consumer(_Role):
                 self.lines.add(call("ws.add_square", *where, is_tall, route.order[0] is names.across.rows))
         else:
             planned = self.plan.axes[self.roles.rows]
-            if planned.cut or planned.extent != self.interface.shape(route)[route.descriptor.rows].size:
+            size = self.interface.shape(route)[route.descriptor.rows].size
+            if route.staged and (planned.cut or planned.extent != size):
                 rows = self.tiles[self.roles.rows]
                 tests.append(infix(infix(rows.start, "+", Code(f"({names.part} + 1) * {names.rows}")), "<=", rows.stop))
             pointer, mask = accesses.address(self, route, found)

@@ -8,7 +8,7 @@ from tgc.codegen.gluon.operands import Operands, Unsuited
 from tgc.codegen.gluon.validate import Unproven, validate
 from tgc.codegen.gluon.waits import with_fences, with_waits
 from tgc.codegen.plan import Plan
-from tgc.codegen.plan.nodes import Product, Route, route_of
+from tgc.codegen.plan.nodes import Merged, Nest, Product, Route, Unmerged, route_of
 from tgc.codegen.schedule import Strategy, Workspace, facts, notes
 from tgc.dsl import ir
 from tgc.dsl.core.elements import FP8, HALVES, Prim, possible
@@ -106,13 +106,18 @@ def _require_rows(plan: Plan, rows: Symbol) -> None:
     headers = {over.symbol: over for over in kernel.over}
     across = [product for product in plan.products if product.axis is rows]
     others = [node.axis for node in ir.find(kernel, ir.Reduce)] + [node.old for node in ir.find(kernel, ir.Rename)]
+    tiled = {part for part in plan.axes.parts(rows) if not plan.axes[part].is_whole}
     obstacles = {
         "a product has no operands of f16, bf16 or fp8": any(
             not possible(product.left.elem) & (HALVES | FP8) for product in plan.products
         ),
-        "a product has a batch, or merged axes": any(axis.parts for axis in plan.axes.values())
-        or any(product.batch for product in plan.products),
-        "its products do not all have their rows along one parallel axis": rows not in headers
+        "a product has a batch": any(product.batch for product in plan.products),
+        "merged axes are also used apart": ir.contains(kernel, Merged, Unmerged)
+        or any(part in block for block in plan.blocks for part in plan.axes[rows].parts),
+        "the padding of merged axes must be cleared": any(plan.axes[x.axis].parts for x in ir.find(kernel, ir.Filled)),
+        f"a product contracts {name} beside merged axes": across and any(axis.parts for axis in plan.axes.values()),
+        "its products do not all have their rows along one parallel axis": not tiled
+        or not tiled <= headers.keys()
         or any(rows not in (product.rows, product.axis) for product in plan.products),
         f"several products contract {name}": len(across) > 1,
         f"the tile size of {name} is fixed": plan.axes[rows].is_fixed,
@@ -170,7 +175,7 @@ def _has_even_turns(body: ir.Body) -> bool:
     inner = [step for step in nodes.turns_of(loop)[0] if ir.bodies(step) or isinstance(step, ir.Peeled)]
     over = nodes.header_of(loop).over
     is_whole = isinstance(over, ir.Tiles) and facts.plain_tiles(over) and not over.part
-    return is_whole and not ir.contains(inner, Shared, nodes.Started)
+    return (is_whole or isinstance(loop, Nest)) and not ir.contains(inner, Shared, nodes.Started)
 
 
 def _producer(consumer: ir.Body, kernel: ir.ParFor) -> ir.Body:

@@ -21,6 +21,7 @@ from tgc.codegen.gluon.nodes import (
     TakeTurn,
     started,
 )
+from tgc.codegen.plan.nodes import Nest
 from tgc.dsl import ir
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.ir import analysis
@@ -78,9 +79,9 @@ def _loop(loop: Loop, overlaps: bool, takes_turns: bool) -> list[ir.Stmt]:
 
 
 def _in_turn(loop: Loop, steps: list[ir.Stmt]) -> list[ir.Stmt]:
-    over, [ring] = nodes.header_of(loop).over, _rings(nodes.turns_of(loop)[0])
-    assert isinstance(over, ir.Tiles)
-    return [TakeTurn(ring, over, span=loop.span), *steps, PassTurn(span=loop.span)]
+    header, [ring] = nodes.header_of(loop), _rings(nodes.turns_of(loop)[0])
+    levels = header.levels if isinstance(header, Nest) else (header.over,)
+    return [TakeTurn(ring, levels, span=loop.span), *steps, PassTurn(span=loop.span)]
 
 
 def _accumulating(loop: Loop, takes_turns: bool) -> list[ir.Stmt]:
@@ -99,7 +100,7 @@ def _rotated(loop: Loop) -> Rotated | None:
     """A turn's last product starts in the next turn, behind that one's first, and runs under its element-wise work."""
     over, span = nodes.header_of(loop).over, loop.span
     turns = [_ordered(body, overlaps=True) for body in nodes.turns_of(loop)]
-    if not isinstance(over, ir.Tiles) or over.reverse or not all(map(_can_rotate, turns)):
+    if isinstance(loop, Nest) or not isinstance(over, ir.Tiles) or over.reverse or not all(map(_can_rotate, turns)):
         return None
     operand, earlier = Symbol("operand", span), Symbol("earlier_tile", span)
 

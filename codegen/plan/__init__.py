@@ -5,6 +5,7 @@ A planned kernel is scheduled IR in which each decision stands where it applies.
 filled only by `Filled`, and only `Narrow` arithmetic may run in 32 bits. A printer spells, and lines operands up.
 """
 
+import math
 from dataclasses import dataclass
 
 from tgc.codegen.plan.axes import Axes
@@ -12,11 +13,12 @@ from tgc.codegen.plan.checks import Check
 from tgc.codegen.plan.grid import Grid, plan_grid
 from tgc.codegen.plan.interface import Interface
 from tgc.codegen.plan.merging import merge_axes
-from tgc.codegen.plan.nodes import Descriptor, Order, Product, Route
+from tgc.codegen.plan.nests import extent, join_nests
+from tgc.codegen.plan.nodes import Descriptor, Nest, Order, Product, Route
 from tgc.codegen.plan.planner import Planner
 from tgc.codegen.plan.windows import Run
 from tgc.dsl import ir
-from tgc.dsl.core.dims import Dim
+from tgc.dsl.core.dims import Dim, dim
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +43,9 @@ class Plan:
 def plan_kernel(kernel: ir.ParFor, interface: Interface) -> Plan:
     kernel = merge_axes(kernel)
     planner = Planner(kernel, interface)
-    planned = planner.kernel(kernel)
+    planned = join_nests(planner.kernel(kernel))
+    for nest in ir.find(planned, Nest):
+        planner.reach[math.prod((planner.bound(x) for x in map(extent, nest.levels) if x), start=dim(1))] = None
     return Plan(
         planned,
         interface,

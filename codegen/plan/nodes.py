@@ -16,7 +16,7 @@ Kind = Literal["read", "write", "add", "max", "min"]
 class Descriptor:
     """TMA may move the blocks of `tensor` that lie along these two of its dimensions.
 
-    One side may be a merged axis. It then has the dimension of its last part, and `outer` those of the others.
+    A side that is a merged axis has the dimension of its last part, and `outer` has those of the others.
     """
 
     tensor: Symbol
@@ -24,6 +24,10 @@ class Descriptor:
     columns: int
     outer: tuple[tuple[int, ...], tuple[int, ...]] = ((), ())
     """For the rows, and for the columns."""
+    along: dict[int, Symbol] = field(default_factory=dict)
+    """The axis that moves along each of those dimensions."""
+    units: frozenset[Symbol] = frozenset()
+    """The sizes that must be 1, since they multiply an axis."""
     shifted: set[int] = field(default_factory=set)
     """The dimensions in which a block may start anywhere. TMA needs 16-byte alignment along the contiguous one."""
 
@@ -144,6 +148,17 @@ class Unmerged(ir.Expr):
 
     operand: ir.Expr
     axis: Symbol
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Nest(ir.For):
+    """A loop inside the loops `outer`, which hold nothing else. Each runs from 0 to the end of a dimension."""
+
+    outer: tuple[ir.Range | ir.Tiles, ...]
+
+    @property
+    def levels(self) -> tuple[ir.Range | ir.Tiles, ...]:
+        return (*self.outer, self.over)
 
 
 @dataclass(frozen=True, slots=True)

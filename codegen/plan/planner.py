@@ -20,7 +20,7 @@ from tgc.codegen.plan.nodes import (
     Product,
     Route,
 )
-from tgc.codegen.plan.tma import Tma, at_start
+from tgc.codegen.plan.tma import Tma, at_start, reads_zeros
 from tgc.codegen.plan.values import Known, Values
 from tgc.codegen.plan.windows import Windows
 from tgc.dsl import ir
@@ -74,6 +74,7 @@ class Planner(Values):
         match node:
             case ir.Let(symbol, value, mutable=False):
                 self.variables[symbol] = known = self.value(value)
+                self.tma.define(symbol, value)
                 return replace(node, value=known.node)
             case ir.Store(access, value):
                 known = self.value(value)
@@ -177,31 +178,34 @@ class Planner(Values):
         return False
 
     def _read(self, node: ir.Load, order: Order) -> Known:
-        """Without a `fill`, what is masked reads as 0. TMA gives 0 past the tensor, and not past a range."""
+        """Without another `fill`, what is masked reads as 0. TMA gives 0 past the tensor, and not past a range."""
         fill = node.fill and self.value(node.fill).node
         axes = set(order).union(*self.guards)
         order = order if len(axes) == len(order) else self.axes.order(axes)
         marks = [mark for read, mark in self._marks.items() if read.load is node]
-        route = self._route(node.access, "read", order, marks, may_stray=bool(fill))
-        zero = () if fill else order
+        route = self._route(node.access, "read", order, marks, node.fill)
+        zero = order if reads_zeros(node.fill) else ()
         if block := route.descriptor:
-            spans = zip(order, block.sides, strict=True)
-            zero = tuple(axis for axis, side in spans if all(self.tma.fills(node.access, at) for at in side))
+            spans, access = zip(order, block.sides, strict=True), self.tma.spelt_out(node.access)
+            zero = tuple(axis for axis, side in spans if all(self.tma.fills(access, at) for at in side))
         if route.window:
             zero = tuple(axis for axis in zero if axis is not route.window.axis)
         return Known(replace(node, access=route, fill=fill), order, zero=frozenset(zero))
 
-    def _route(self, access: ir.Access, kind: Kind, order: Order, marks: list[Mark], may_stray: bool = False) -> Route:
+    def _route(
+        self, access: ir.Access, kind: Kind, order: Order, marks: list[Mark], fill: ir.Expr | None = None
+    ) -> Route:
         subscripts, checks = [], []
         for at, each in enumerate(access.subscripts):
             subscripts.append(replace(each, value=self.value(each.value).node))
-            checks.append(None if each.proven or may_stray else self._numbered(self._index_check(access, at)))
+            checks.append(None if each.proven or fill else self._numbered(self._index_check(access, at)))
         descriptor, staged, loops = None, None, tuple(self._loops)
-        if kind in ("read", "write") and not may_stray:
+        if kind in ("read", "write") and reads_zeros(fill):
             descriptor = self.tma.descriptor(access, order, kind, bool(self.guards), loops)
         if not descriptor and not self.guards:
             staged = self.tma.staged(access, order, kind, loops)
         self.hold(order)
+        blockwise = self.tma.spelt_out(access).subscripts if descriptor or staged else ()
         route = Route(
             access.tensor,
             tuple(subscripts),
@@ -210,7 +214,7 @@ class Planner(Values):
             loops=loops,
             descriptor=descriptor,
             staged=staged,
-            corner=tuple(self.value(at_start(each.value)).node for each in access.subscripts if descriptor or staged),
+            corner=tuple(self.value(at_start(each.value)).node for each in blockwise),
             checks=tuple(checks),
             marks=tuple(dict.fromkeys(marks)),
             window=self.windows.of(access, kind) if set(order) == access.axes else None,

@@ -7,11 +7,13 @@ from tgc.codegen.plan.interface import Interface
 from tgc.codegen.plan.nodes import Descriptor, Kind, Order
 from tgc.codegen.schedule import facts, notes
 from tgc.dsl import ir
+from tgc.dsl.core.dims import dim
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.core.types import USIZE, Tile
-from tgc.dsl.ir import analysis
+from tgc.dsl.ir import analysis, build
 
 _MOST_DIMENSIONS = 5
+Dimensions = tuple[int, ...]
 
 
 class Tma:
@@ -19,13 +21,48 @@ class Tma:
         self.descriptors: dict[object, Descriptor] = {}
         self._interface, self._axes = interface, axes
         self._written = {analysis.tensor_of(write.access) for write in analysis.writes(kernel)}
-        self._steering = facts.steering(kernel)
+        self._steering, self._changing = facts.steering(kernel), analysis.assigned(kernel)
+        self._definitions: dict[Symbol, ir.Expr] = {}
         tails = {over.tail for over in ir.find(kernel.over, ir.Jammed)}
         self._accessed = [analysis.tensor_of(each) for each in ir.find(kernel, ir.Access) if not each.axes & tails]
+
+    def define(self, symbol: Symbol, value: ir.Expr) -> None:
+        """Takes note of an immutable variable, in case it is an index that slides."""
+        self._definitions.pop(symbol, None)
+        slides = sliding(self._plain(value, set())) and not ir.contains(value, ir.Load, ir.Reduce, ir.At)
+        if slides and self._changing.isdisjoint(analysis.read(value)):
+            self._definitions[symbol] = value
+
+    def spelt_out(self, access: ir.Access, units: set[Symbol] | None = None) -> ir.Access:
+        """The access as TMA makes it: with no variable for an index, and no factor such as a stride.
+
+        `units` gathers those factors.
+        """
+        found = set() if units is None else units
+        return ir.map_operands(access, lambda index: self._plain(index, found))
+
+    def _plain(self, index: ir.Expr, units: set[Symbol]) -> ir.Expr:
+        match index:
+            case ir.Var(symbol) if symbol in self._definitions:
+                return self._plain(self._definitions[symbol], units)
+            case ir.Binary("+" | "-") if index.axes:
+                return ir.map_operands(index, lambda term: self._plain(term, units))
+            case ir.Binary("*", left, right) if index.axes and index.elem == USIZE.elem:
+                term, factor = (left, right) if left.axes else (right, left)
+                if unit := self._known_at_launch(factor):
+                    units.add(unit)
+                    return self._plain(term, units)
+        return index
+
+    def _known_at_launch(self, factor: ir.Expr) -> Symbol | None:
+        symbol = factor.symbol if isinstance(factor, ir.Var) else isinstance(factor, ir.Size) and factor.size.symbol
+        return symbol if symbol and self._interface.knows(dim(symbol)) else None
 
     def descriptor(
         self, access: ir.Access, order: Order, kind: Kind, is_guarded: bool, loops: Order
     ) -> Descriptor | None:
+        units: set[Symbol] = set()
+        access = self.spelt_out(access, units)
         tensor, subscripts = analysis.tensor_of(access), access.subscripts
         tiled = {sliding(s.value): at for at, s in enumerate(subscripts) if s.value.axes}
         sides = [(axis,) if axis in tiled else self._axes.parts(axis) for axis in order]
@@ -35,14 +72,15 @@ class Tma:
         obstacles = {
             f"an index of {name} is read from a tensor": ir.contains(access, ir.Load),
             f"the indices of {name} are not axes that move by ones, and scalars": not blocks,
-            f"a tile of {name} is no matrix with one side along one axis": len(order) > 2 or all(s[1:] for s in sides),
+            f"a tile of {name} is no matrix": len(order) > 2,
+            f"{name} is written with a stride": kind == "write" and units,
             f"{name} is accessed under a condition on a tile": is_guarded,
             f"{name} has more than {_MOST_DIMENSIONS} dimensions": len(subscripts) > _MOST_DIMENSIONS,
         }
         if len(order) < 2 or notes.forbids("tma", access, obstacles):
             return None
         rows, columns = (tuple(tiled[axis] for axis in side) for side in sides)
-        inside = all(s.proven for s in subscripts) and all(self.fills(access, at) for at in rows + columns)
+        inside = all(self.fills(access, at) if s.value.axes else s.proven for at, s in enumerate(subscripts))
         obstacles = {
             f"{name} is both read and written": kind == "read" and tensor in self._written,
             # Triton's pipeliner crashes on that.
@@ -53,7 +91,7 @@ class Tma:
         }
         if notes.forbids("tma", access, obstacles):
             return None
-        return self._described(access, order, rows, columns)
+        return self._described(access, order, rows, columns, frozenset(units))
 
     def staged(self, access: ir.Access, order: Order, kind: Kind, loops: Order) -> Descriptor | None:
         """For a write or a sum that only a kernel with roles leaves to TMA, since it can test each tile first."""
@@ -65,16 +103,17 @@ class Tma:
         is_only = self._accessed.count(analysis.tensor_of(access)) == 1 and _differs_in_each_turn(access, loops)
         suits = access.subscripts[rows].proven and self.fills(access, columns) and len(indices) <= _MOST_DIMENSIONS
         if suits and (kind == "add" or (kind == "write" and is_only)) and not ir.contains(access, ir.Load):
-            return self._described(access, order, (rows,), (columns,))
+            return self._described(access, order, (rows,), (columns,), frozenset())
         return None
 
     def _described(
-        self, access: ir.Access, order: Order, rows: tuple[int, ...], columns: tuple[int, ...]
+        self, access: ir.Access, order: Order, rows: Dimensions, columns: Dimensions, units: frozenset[Symbol]
     ) -> Descriptor:
         tensor, subscripts = analysis.tensor_of(access), access.subscripts
-        key = (tensor, *(self._axes[axis] for axis in order), rows, columns)
+        key = (tensor, *(self._axes[axis] for axis in order), rows, columns, units)
         outer = (rows[:-1], columns[:-1])
-        descriptor = self.descriptors.setdefault(key, Descriptor(tensor, rows[-1], columns[-1], outer))
+        along = {at: axis for at in rows + columns if (axis := sliding(subscripts[at].value))}
+        descriptor = self.descriptors.setdefault(key, Descriptor(tensor, rows[-1], columns[-1], outer, along, units))
         for at in rows + columns:
             index = subscripts[at].value
             if not isinstance(index, ir.Positions) or self._axes[index.axis].ranged:
@@ -88,6 +127,13 @@ class Tma:
             return False
         axis = self._axes[index.axis]
         return not axis.cut and axis.extent == self._interface.shape(access)[at].size
+
+
+def reads_zeros(fill: ir.Expr | None) -> bool:
+    """Whether a read with this `fill` gives what TMA does outside a tensor."""
+    if isinstance(fill, ir.Cast | ir.Broadcast):
+        return reads_zeros(fill.operand)
+    return fill is None or fill == build.zero(fill.elem, fill.span)
 
 
 def _differs_in_each_turn(access: ir.Access, loops: Order) -> bool:

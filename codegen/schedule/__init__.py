@@ -23,6 +23,7 @@ from tgc.codegen.schedule.unguard import unguard_reads
 from tgc.codegen.schedule.uniform import find_uniform_loads
 from tgc.codegen.schedule.unpacking import widen_unpacking
 from tgc.codegen.schedule.vectors import sum_vector_products
+from tgc.codegen.schedule.walk import walk_batches
 from tgc.dsl import ir
 
 __all__ = ["STAGES", "Strategy", "Workspace", "strategies"]
@@ -42,7 +43,10 @@ STAGES = [
         rewrites=[skip_tiles, expand_softmax, sum_vector_products, defer_reductions, place_barriers],
     ),
     # Jamming and peeling copy statements, and come after the barriers: the copies need none between them.
-    Stage(makers=[jam_tail], rewrites=[share_reads, exit_early, find_uniform_loads, peel_loops, solve_tests, tidy]),
+    Stage(
+        makers=[jam_tail, walk_batches],
+        rewrites=[share_reads, exit_early, find_uniform_loads, peel_loops, solve_tests, tidy],
+    ),
 ]
 
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from tgc.codegen.plan import Plan
 from tgc.codegen.plan.interface import OPTIONS, carrier, stride_name
-from tgc.codegen.plan.nodes import CheckedOffset, ClearMark, Merge, Merged, Product, Unmerged, Unrolled
+from tgc.codegen.plan.nodes import CheckedOffset, ClearMark, Merge, Merged, Nest, Product, Unmerged, Unrolled
 from tgc.codegen.schedule import facts
 from tgc.codegen.text import INDENT, WIDTH, Code, Lines, call, chain, citation, essence, infix, literal
-from tgc.codegen.triton import accesses, checks, grid, loops, merged, reductions, sorting, windows
+from tgc.codegen.triton import accesses, checks, grid, loops, merged, nests, reductions, sorting, windows
 from tgc.codegen.triton.elementwise import INDEX
 from tgc.codegen.triton.products import Products
 from tgc.codegen.triton.tiles import KernelNames, TilePrinter
@@ -132,6 +132,8 @@ class KernelPrinter(TilePrinter):
                 self._scanned[symbol] = reductions.scan(self, symbol, scan)
             case ir.Store():
                 accesses.store(self, node)
+            case Nest():
+                nests.loop(self, node)
             case ir.For(ir.Tiles()) | ir.Peeled():
                 loops.loop(self, node)
             case Unrolled():

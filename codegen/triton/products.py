@@ -8,6 +8,7 @@ from tgc.codegen.triton.tiles import TilePrinter
 from tgc.codegen.triton.values import Value
 from tgc.dsl import ir
 from tgc.dsl.core.elements import FLOAT, FP8, Prim, possible
+from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.ir import analysis
 
 
@@ -15,7 +16,9 @@ class Products:
     def __init__(self, printer: TilePrinter) -> None:
         self._printer, kernel = printer, printer.plan.kernel
         self._reduced = facts.reduced(kernel) if printer.plan.products else set()
-        self._has_gather = bool(printer.plan.products) and any(_is_gather(x.access) for x in ir.find(kernel, ir.Load))
+        searches = bool(printer.plan.products) and printer.infers_layouts
+        self._counting = _counting(kernel) if searches else set()
+        self._has_gather = searches and any(self._is_gather(x.access) for x in ir.find(kernel, ir.Load))
 
     def product(self, node: Product) -> Value:
         printer, order = self._printer, (*node.batch, node.rows, node.columns)
@@ -38,7 +41,7 @@ class Products:
 
     def after_read(self, node: ir.Load, value: Value) -> None:
         """The choice between a gather and its fill is a condition on data, as in `_operand`."""
-        if node.fill and self._has_gather and _is_gather(node.access):
+        if node.fill and self._has_gather and self._is_gather(node.access):
             self._printer.lines.add(f"{value.code} = {call('tg.stop_layout_search', value.code)}")
 
     def condition(self, node: ir.If | ir.Select, value: Value) -> Value:
@@ -46,7 +49,7 @@ class Products:
         if (
             self._has_gather
             and value.axes
-            and _is_data(node.condition)
+            and self._is_data(node.condition)
             and ir.contains((node.then, node.otherwise), ir.Load)
         ):
             return value.spelt(call("tg.stop_layout_search", value.code))
@@ -64,14 +67,26 @@ class Products:
         # Triton crashes when it repeats a reduction, or a condition beside a gather, in the layout of an operand.
         conditions = [select.condition for select in ir.find(node, ir.Select) if select.condition.axes]
         reduced = ir.contains(conditions, ir.Reduce, ir.At) or analysis.used(conditions) & self._reduced
-        gathered = self._has_gather and any(map(_is_data, conditions))
+        gathered = self._has_gather and any(map(self._is_data, conditions))
         return value.spelt(call("tg.stop_layout_search", value.code)) if reduced or gathered else value
 
+    def _is_gather(self, access: ir.Access) -> bool:
+        return any(not each.proven and each.value.axes and self._is_data(each.value) for each in access.subscripts)
 
-def _is_gather(access: ir.Access) -> bool:
-    return any(not each.proven and each.value.axes and _is_data(each.value) for each in access.subscripts)
+    def _is_data(self, value: ir.Expr) -> bool:
+        return _is_data(value, self._counting)
 
 
-def _is_data(value: ir.Expr) -> bool:
-    """Whether it may hold more than arithmetic on positions and scalars."""
-    return any(isinstance(node, ir.Load | ir.Var) and node.axes for node in ir.walk(value))
+def _counting(kernel: ir.ParFor) -> set[Symbol]:
+    """The variables that hold only arithmetic on positions and scalars."""
+    found: set[Symbol] = set()
+    for let in ir.find(kernel, ir.Let):
+        if not let.mutable and not ir.contains(let, ir.Reduce) and not _is_data(let.value, found):
+            found.add(let.symbol)
+    return found
+
+
+def _is_data(value: ir.Expr, counting: set[Symbol]) -> bool:
+    """Whether it may hold more than such arithmetic."""
+    tiles = (node for node in ir.walk(value) if isinstance(node, ir.Load | ir.Var | ir.Field) and node.axes)
+    return any(not isinstance(node, ir.Var) or node.symbol not in counting for node in tiles)

@@ -61,6 +61,8 @@ class TilePrinter(Control):
     names: KernelNames
     arranges = True
     """Whether it makes the wide forms of accesses. See Note [Windows]."""
+    infers_layouts = True
+    """Whether Triton will search for the layouts of what is printed. Gluon states them."""
 
     def __init__(self, plan: Plan, names: KernelNames) -> None:
         interface = plan.interface

@@ -92,10 +92,11 @@ def tma_add(descriptor, at, block, _semantic=None):
 
 @builtin
 def as_matrix(block, _semantic=None):
-    """A descriptor's block, without its leading dimensions of one element."""
+    """A descriptor's block, with all its dimensions but the last as the rows."""
     if len(block.shape) == 2:
         return block
-    shape = [plain(size) for size in block.shape[-2:]]
+    *heights, width = map(plain, block.shape)
+    shape = [math.prod(heights), width]
     layout = shared_layout(shape, block.dtype.primitive_bitwidth)
     return block._reinterpret(block.dtype, shape, layout, _semantic=_semantic)
 

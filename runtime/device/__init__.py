@@ -34,6 +34,7 @@ from tgc.runtime.device.grid import (
     find_run,
     grouped,
     last_full,
+    next_digit,
     part,
     read_runs,
     turns,

@@ -50,6 +50,13 @@ def count_through(start, last, step):
 
 
 @triton.jit
+def next_digit(digit, carry, base):
+    """A digit of a count after `carry` is added to it, and the carry for the next."""
+    wraps = digit + carry == base
+    return tl.where(wraps, 0, digit + carry), wraps.to(digit.dtype)
+
+
+@triton.jit
 def clip(position, extent, INDEX: tl.constexpr):
     """`position`, of any width, clamped to `0..=extent`."""
     return tl.minimum(tl.maximum(position, 0), extent).to(INDEX)

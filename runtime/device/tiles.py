@@ -1,5 +1,7 @@
 """Masks, addresses, TMA and products of tiles."""
 
+import math
+
 import triton
 import triton.language as tl
 
@@ -58,13 +60,21 @@ def _turned(position, rank, FLIPPED):
     return 2 * rank - 3 - position if FLIPPED and position >= rank - 2 else position
 
 
+@triton.constexpr_function
+def _moved(position, rank, RIGHT, DOWN, BLOCK):
+    """Rows that span several dimensions move along the first of them that the block is thick in."""
+    heights = [int(size) for size in BLOCK][:-1] if BLOCK else []
+    first = next((at for at, size in enumerate(heights) if size > 1), rank - 2)
+    return RIGHT if position == rank - 1 else DOWN // math.prod(heights[first + 1 :]) if position == first else 0
+
+
 @triton.jit
-def corner(at, FLIPPED: tl.constexpr, RIGHT: tl.constexpr = 0, DOWN: tl.constexpr = 0):
-    """Coordinates in the descriptor's order, moved along its last dimension and the one before."""
+def corner(at, FLIPPED: tl.constexpr, RIGHT: tl.constexpr = 0, DOWN: tl.constexpr = 0, BLOCK: tl.constexpr = None):
+    """Coordinates in the descriptor's order, moved along the columns and the rows of its `BLOCK`."""
     start = tl.tuple([])
     for position in tl.static_range(len(at)):
         index = tl.cast(at[_turned(position, len(at), FLIPPED)], tl.int32)
-        start += (index + (RIGHT if position == len(at) - 1 else DOWN if position == len(at) - 2 else 0),)
+        start += (index + _moved(position, len(at), RIGHT, DOWN, BLOCK),)
     return start
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence, Set
 from tgc.runtime.schedules import roles
 from tgc.runtime.schedules.config import Config, KernelConfig, Sizes
 from tgc.runtime.schedules.describe import estimate
+from tgc.runtime.schedules.merged import best_splits
 from tgc.runtime.schedules.problem import Problem, size_class
 from tgc.runtime.schedules.repack import repackable
 from tgc.runtime.schedules.schedule import Schedule
@@ -120,8 +121,10 @@ class _Growth:
     def search(self) -> Ranked:
         whole = self._whole
         if whole.strategy.kernels[0].roles:
-            return [item for first in roles.variants(whole.workloads[0]) for item in self._with_roles(first)]
-        return grow(whole.workloads[0], self._configs)
+            found = [item for first in roles.variants(whole.workloads[0]) for item in self._with_roles(first)]
+        else:
+            found = grow(whole.workloads[0], self._configs)
+        return best_splits(whole.workloads[0], found) if whole.workloads[0].merged else found
 
     def _with_roles(self, first: KernelConfig) -> Ranked:
         parted = map(self._in_parts, self._whole.part_counts(first.blocks))

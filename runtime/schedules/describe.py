@@ -109,7 +109,9 @@ def _product(workload: Workload, dot: Dot, dtype: torch.dtype, transfers: list[T
             product.computes_right = False
         if access.loops != dot.loops:
             continue
-        if not transfer.tma_steps:
+        # Triton takes a left operand through registers if it must first be reshaped to a matrix.
+        outer = (access.along[at] for side in access.tma.outer for at in side) if access.tma and not is_right else ()
+        if not transfer.tma_steps or any(name and blocks[name] > 1 for name in outer):
             by_pointers.append(transfer.is_aligned)
         if _contiguous_axis(access, layout) in (dot.inner, *workload.unmerged([dot.inner])):
             product.along_inner += (int(is_right),)

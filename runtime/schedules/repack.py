@@ -18,19 +18,20 @@ def repackable(workload: Workload, read_only: Set[str]) -> list[tuple[str, int]]
     grid = {axis.name for axis in workload.kernel.axes if axis.role == "grid" and workload.extents[axis.name] > 1}
     # For these types Hopper's tensor cores take only operands that are contiguous along the contracted axis.
     strict = {
-        dot.inner
+        workload.unmerged([dot.inner])[-1]
         for dot, dtype in workload.dots
         if dtype.itemsize == 1
         or (dtype.itemsize == 4 and dot.precision and dot.precision(workload.problem.of) == "tf32")
     }
     # The ordinary arithmetic units want the opposite, or their reads of shared memory collide.
-    by_lanes = {dot.inner for dot, dtype in workload.dots if workload.is_by_lanes(dot, dtype)}
+    by_lanes = workload.unmerged(dot.inner for dot, dtype in workload.dots if workload.is_by_lanes(dot, dtype))
     found = {}
     for access, layout in workload.accesses:
         tma = access.tma
         expanded = any(stride == 0 and size > 1 for size, stride in zip(layout.shape, layout.strides, strict=True))
         if (
             tma is None
+            or not workload.has_unit_steps(tma)
             or access.tensor not in read_only
             or grid <= set(workload.unmerged(filter(None, access.along)))
             or expanded

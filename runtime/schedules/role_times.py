@@ -55,6 +55,9 @@ def estimate(workload: Workload, config: KernelConfig) -> float:
 
 def _hindrance(workload: Workload, config: KernelConfig) -> float:
     """By how much stalls and spills slow the loop."""
+    lefts = [({dot.rows, dot.inner}, dtype) for dot, dtype in workload.dots]
+    if any(a.loops and not a.tma and (set(a.axes), layout.dtype) in lefts for a, layout in workload.accesses):
+        return 2.0  # Nothing reads that operand ahead, so each turn waits for memory.
     if not workload.chained:
         return 1.0 if config.num_stages >= 4 else 1.05
     roles, factor = roles_of(workload), 1.0

@@ -11,6 +11,7 @@ import torch
 from tgc.runtime.compat.gluon import CONSUMER_REGISTERS
 from tgc.runtime.devices import Device
 from tgc.runtime.dtypes import FP8
+from tgc.runtime.schedules import merged
 from tgc.runtime.schedules.config import KernelConfig, Sizes
 from tgc.runtime.schedules.problem import Layout, next_power_of_two
 from tgc.runtime.schedules.table import Access, Roles
@@ -62,6 +63,8 @@ def fits(workload: Workload, config: KernelConfig) -> bool:
         if not 16 <= blocks[dot.columns] <= (128 if config.consumers == 3 else 256):
             return False
     tiles, own = ring_tiles(workload), held(workload, config, blocks)
+    if not _divides(workload.unmerged([roles.rows]), blocks, blocks[roles.rows] // _SLAB):
+        return False
     for ring in roles.rings:
         if any(_stages(config, tiles[name][0]) < ring.slots for name in ring.tiles):
             return False
@@ -79,8 +82,14 @@ def fits(workload: Workload, config: KernelConfig) -> bool:
 
 def held(workload: Workload, config: KernelConfig, blocks: Blocks) -> dict[str, int]:
     """The sizes of one consumer's part of a tile."""
+    return _divided(workload, blocks, config.sharers)
+
+
+def _divided(workload: Workload, blocks: Blocks, count: int) -> dict[str, int]:
+    """One of `count` shares of the rows. Merged rows are divided along the first part that a tile is thick in."""
     rows = roles_of(workload).rows
-    return {**blocks, rows: blocks[rows] // config.sharers}
+    divided = {rows, next((part for part in workload.unmerged([rows]) if blocks[part] > 1), rows)}
+    return {name: size // count if name in divided else size for name, size in blocks.items()}
 
 
 def box(workload: Workload, access: Access, layout: Layout, config: KernelConfig, own: Blocks) -> Blocks | None:
@@ -93,8 +102,10 @@ def box(workload: Workload, access: Access, layout: Layout, config: KernelConfig
     if roles_of(workload).rows not in access.axes:
         block = {**own, **dict.fromkeys(access.axes, _SLAB)}
     elif layout.contiguous == access.tma.columns:
-        width = min(own[access.axes[1]], _ROW_BYTES // layout.dtype.itemsize)
-        block = {**own, access.axes[0]: _SLAB, access.axes[1]: width}
+        columns = (access.axes[1], access.along[access.tma.columns])
+        strip = _ROW_BYTES // layout.dtype.itemsize
+        slab = _divided(workload, own, own[access.axes[0]] // _SLAB)
+        block = {name: min(size, strip) if name in columns else size for name, size in slab.items()}
     else:
         return None
     return block if workload.uses_tma(access, layout, config, block) else None
@@ -134,6 +145,12 @@ def _has_squares(workload: Workload, config: KernelConfig, own: Blocks) -> bool:
     return all(dtype.itemsize == 2 for _, dtype in workload.dots)
 
 
+def _divides(parts: list[str], blocks: Blocks, slabs: int) -> bool:
+    """Whether each slab of rows is a block of TMA that shows along which part the next one's lie."""
+    first = next((blocks[part] for part in parts if blocks[part] > 1), 1)
+    return first % slabs == 0 and first > slabs
+
+
 def _is_hopper(device: Device) -> bool:
     return device.capability == 90
 
@@ -159,7 +176,8 @@ def _is_readable(workload: Workload, access: Access, layout: Layout, config: Ker
     along = access.along[layout.contiguous]
     # The tensor cores take fp8 only where it is contiguous along the contracted axis.
     contracted = {dot.inner for dot, dtype in workload.dots if dtype in FP8 and dot.inner in access.axes}
-    return along is not None and own[along] * layout.dtype.itemsize >= 32 and contracted <= {along}
+    is_along = all(along in (inner, workload.unmerged([inner])[-1]) for inner in contracted)
+    return along is not None and own[along] * layout.dtype.itemsize >= 32 and is_along
 
 
 def _registers(workload: Workload, own: Blocks) -> int:
@@ -173,16 +191,28 @@ def _registers(workload: Workload, own: Blocks) -> int:
 
 
 def _sizes(workload: Workload, height: int) -> Iterator[Sizes]:
-    rows, allowed = roles_of(workload).rows, workload.kernel.tuning
+    rows = roles_of(workload).rows
     columns = {dot.columns for dot, _ in workload.dots}
     steps = {dot.inner: _ROW_BYTES // dtype.itemsize for dot, dtype in workload.dots if dot.inner not in columns}
-    choices: dict[str, list[int]] = {}
-    for name in workload.free:
+    choices: list[list[Sizes]] = []
+    for group in merged.groups(workload):
+        name = next((name for name, parts in workload.merged.items() if group[0] in parts), group[0])
         needed = max(next_power_of_two(workload.extents[name]), _SIDES[0])
         sides = [height] if name == rows else [steps[name]] if name in steps else [s for s in _SIDES if s <= needed]
-        choices[name] = [side for side in sides if side in allowed.get(name, sides)]
-    for chosen in itertools.product(*choices.values()):
-        yield tuple(zip(choices, chosen, strict=True))
+        slabs = height // _SLAB if name == rows else 1
+        choices.append([way for side in sides for way in _splits(workload, name, side, slabs)])
+    for chosen in itertools.product(*choices):
+        yield workload.in_order(itertools.chain(*chosen))
+
+
+def _splits(workload: Workload, name: str, size: int, slabs: int) -> list[Sizes]:
+    """The sizes of free axes that make tiles of `size` along an axis, which may be merged."""
+    parts, fixed = workload.unmerged([name]), workload.blocks(workload.in_order(()))
+    share = size // math.prod(fixed[part] for part in parts if part not in workload.free)
+    divisors = [n for n in range(1, share + 1) if share % n == 0]
+    allowed = {part: workload.kernel.tuning.get(part, divisors) for part in parts if part in workload.free}
+    ways = merged.splits(allowed, share).get(share, [])
+    return merged.promising(workload, (way for way in ways if _divides(parts, fixed | dict(way), slabs)))
 
 
 def _deepest(workload: Workload, config: KernelConfig) -> Iterator[KernelConfig]:

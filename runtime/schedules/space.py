@@ -1,12 +1,14 @@
 """The configurations that one kernel admits: tile sizes, with the sensible warps, stages and access for each."""
 
+import itertools
 import math
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
 from tgc.runtime.costs.model import Model
 from tgc.runtime.costs.occupancy import MOST_REGISTERS, REGISTER_FILE
+from tgc.runtime.schedules import merged
 from tgc.runtime.schedules.config import KernelConfig, Sizes, Tma
 from tgc.runtime.schedules.describe import model_of
 from tgc.runtime.schedules.problem import next_power_of_two
@@ -27,47 +29,52 @@ _FEWEST_REGISTERS = 128
 
 def grow(workload: Workload, score: Callable[[Sizes], list[tuple[float, T]]]) -> list[tuple[float, T]]:
     """A beam search. From the smallest tile, each step doubles one axis of the tiles that scored best."""
-    choices = {name: _choices(workload, name) for name in workload.free}
-    level = _seeds(workload, tuple((name, sizes[0]) for name, sizes in choices.items()), choices)
-    widest = {name: max(_limits(workload, name)[1], workload.blocks(level[0])[name]) for name in workload.merged}
-    ceiling = min(max(_LARGEST_TILE, workload.largest(workload.blocks(level[0]))), MOST_ELEMENTS)
+    ladders = [_ladder(workload, group) for group in merged.groups(workload)]
+
+    def tilings(rungs: tuple[int, ...]) -> list[Sizes]:
+        ways = itertools.product(*(ladder[rung] for ladder, rung in zip(ladders, rungs, strict=True)))
+        return [workload.in_order(itertools.chain(*way)) for way in ways]
+
+    def largest(rungs: tuple[int, ...]) -> int:
+        return workload.largest(workload.blocks(tilings(rungs)[0]))
+
+    level = [(0,) * len(ladders)]
+    ceiling = min(max(_LARGEST_TILE, largest(level[0])), MOST_ELEMENTS)
     found: list[tuple[float, T]] = []
     while level:
-        scored = {sizes: score(sizes) for sizes in level}
+        scored = {rungs: [item for sizes in tilings(rungs) for item in score(sizes)] for rungs in level}
         found += (item for items in scored.values() for item in items)
-        best = sorted(scored, key=lambda sizes: min((time for time, _ in scored[sizes]), default=math.inf))[:_BEAM]
-        larger = {new: workload.blocks(new) for sizes in best for new in _steps(sizes, workload.free, choices)}
-        level = [
-            sizes
-            for sizes, blocks in larger.items()
-            if workload.largest(blocks) <= ceiling and all(blocks[name] <= most for name, most in widest.items())
-        ]
+        best = sorted(scored, key=lambda rungs: min((time for time, _ in scored[rungs]), default=math.inf))[:_BEAM]
+        larger = dict.fromkeys(
+            (*rungs[:at], rung + 1, *rungs[at + 1 :])
+            for rungs in best
+            for at, rung in enumerate(rungs)
+            if rung + 1 < len(ladders[at])
+        )
+        level = [rungs for rungs in larger if largest(rungs) <= ceiling]
     return found
 
 
-def _steps(sizes: Sizes, names: Container[str], choices: dict[str, list[int]]) -> list[Sizes]:
-    """Each way to give one of these axes its next size."""
-    return [
-        (*sizes[:at], (name, choices[name][choices[name].index(size) + 1]), *sizes[at + 1 :])
-        for at, (name, size) in enumerate(sizes)
-        if name in names and size != choices[name][-1]
+def _ladder(workload: Workload, group: list[str]) -> list[list[Sizes]]:
+    """The sizes to try for a free axis, or for those that are merged, from small to large."""
+    choices = {name: _choices(workload, name) for name in group}
+    sides = [name for name, parts in workload.merged.items() if not set(parts).isdisjoint(group)]
+    if not sides:
+        return [[((name, size),)] for name, sizes in choices.items() for size in sizes]
+
+    def size(side: str, way: Sizes) -> int:
+        sizes = workload.blocks(workload.in_order(way)) | dict(way)
+        return math.prod(sizes[part] for part in workload.merged[side])
+
+    least = math.prod(sizes[0] for sizes in choices.values())
+    rungs = [
+        merged.promising(workload, ways) for ways in merged.splits(choices, max(least, _LARGEST_DOT_SIDE)).values()
     ]
-
-
-def _seeds(workload: Workload, least: Sizes, choices: dict[str, list[int]]) -> list[Sizes]:
-    """The smallest tiles. A merged axis reaches its least size in any way that its parts allow."""
-    seeds = [least]
-    for name, parts in workload.merged.items():
-        short, seeds = seeds, []
-        while short:
-            sizes = short.pop(0)
-            known = workload.blocks(sizes) | dict(sizes)
-            steps = _steps(sizes, parts, choices)
-            if steps and math.prod(known[part] for part in parts) < _limits(workload, name)[0]:
-                short += [step for step in steps if step not in short]
-            elif sizes not in seeds:
-                seeds.append(sizes)
-    return seeds
+    for side in sides:
+        low, high = _limits(workload, side)
+        rungs = [rung for rung in rungs if size(side, rung[0]) <= high] or rungs[:1]
+        rungs = [rung for rung in rungs if size(side, rung[0]) >= low] or rungs[-1:]
+    return rungs
 
 
 def best_variant(workload: Workload) -> tuple[float, KernelConfig]:

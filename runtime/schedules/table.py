@@ -89,12 +89,13 @@ class Descriptor:
     outer: tuple[tuple[int, ...], tuple[int, ...]] = ((), ())
     """Where the rows or the columns are a merged axis, the dimensions of all its parts but the last."""
     shifted: tuple[int, ...] = ()
+    units: tuple[str, ...] = ()
+    """The sizes that must be 1."""
 
     @property
     def inner(self) -> list[int]:
         """The dimensions along which the tensor may be contiguous, the columns first."""
-        sides = ((self.columns, self.outer[1]), (self.rows, self.outer[0]))
-        return [at for at, outer in sides if not outer and at not in self.shifted]
+        return [at for at in (self.columns, self.rows) if at not in self.shifted]
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,7 @@ from tgc.runtime.devices import Device
 from tgc.runtime.dtypes import as_torch
 from tgc.runtime.schedules.config import KernelConfig, Sizes
 from tgc.runtime.schedules.problem import Layout, Problem, cdiv, next_power_of_two
-from tgc.runtime.schedules.table import Access, Axis, Dot, Kernel
+from tgc.runtime.schedules.table import Access, Axis, Descriptor, Dot, Kernel
 
 MOST_ELEMENTS = 2**20
 """Triton's limit on one block."""
@@ -68,6 +68,11 @@ class Workload:
         blocks |= {name: math.prod(blocks[part] for part in parts) for name, parts in self.merged.items()}
         return {tail: blocks[name] // 2 for name, tail in self._tails.items()} | blocks
 
+    def in_order(self, sizes: Iterable[tuple[str, int]]) -> Sizes:
+        """The size of each free axis, as a configuration lists them. One that is not given has its least."""
+        given = dict(sizes)
+        return tuple((name, given.get(name, self.least[name])) for name in self.free)
+
     def unmerged(self, names: Iterable[str]) -> list[str]:
         """With the parts of each merged axis in its place."""
         return [part for name in names for part in self.merged.get(name, (name,))]
@@ -123,13 +128,22 @@ class Workload:
         """Whether a product runs on the ordinary arithmetic units, and not on the tensor cores."""
         return dtype is torch.float32 and self.precision(dot) not in ("tf32", "tf32x3")
 
+    def has_unit_steps(self, descriptor: Descriptor) -> bool:
+        return all(self.problem.known[name] == 1 for name in descriptor.units)
+
     def uses_tma(self, access: Access, layout: Layout, config: KernelConfig, blocks: Blocks) -> bool:
         stores = access.kind != "read"
         if access.tma is None or config.tma == "none" or (stores and config.tma == "loads"):
             return False
         if not self.device.has_tma or is_too_small(layout, self.device) or not layout.suits(access.tma, stores):
             return False
-        width = blocks[access.axes[1 if layout.contiguous == access.tma.columns else 0]]
+        side = int(layout.contiguous == access.tma.columns)
+        # The block must be a matrix as it lies in shared memory, so along its rows only one part may move.
+        if not self.has_unit_steps(access.tma) or any(
+            blocks[access.along[at] or ""] > 1 for at in access.tma.outer[side]
+        ):
+            return False
+        width = blocks[access.axes[side]]
         narrowest = 32 if stores and config.tma == "halves" else 16
         return width * layout.dtype.itemsize >= narrowest and all(blocks[name] <= _TMA_BOX for name in access.axes)
 

@@ -25,6 +25,10 @@ def fused():
     return tgc.load(Path(__file__).with_name("fused.tg"))
 
 
+def ranks():
+    return tgc.load(Path(__file__).parents[1] / "kernels" / "programs" / "ranks.tg")
+
+
 def case(**variants):
     """Registers a case, or one for each named set of keyword arguments."""
 
@@ -316,6 +320,41 @@ def grouped_outer(n):
     x[:3] = x[-7:] = dy[:3] = dy[-7:] = torch.nan
     want = torch.stack([product(x[lo:hi].T, dy[lo:hi]) for lo, hi in pairwise(cuts)])
     return partial(fused().grouped_outer, x, dy, torch.tensor(cuts, device=x.device)), want
+
+
+@case(square={}, strided={"stride": 2}, wide={"channels": 136, "pad": 2})
+def conv2d(n, stride=1, channels=64, pad=1):
+    """Tiles span images, rows and columns."""
+    x, w = small(n // 64, 11, 24, channels, most=1), small(72, 3, 3, channels, most=1)
+    want = torch.conv2d(*(t.cpu().double().permute(0, 3, 1, 2) for t in (x, w)), stride=stride, padding=pad)
+    call = partial(tgc.load(EXAMPLES / "conv2d.tg").conv2d, x, w, stride=stride, pad=pad)
+    return call, want.permute(0, 2, 3, 1).to(x.device)
+
+
+@case(grouped={"heads": 16, "share": 16}, long={"heads": 2, "share": 1})
+def merged_heads(n, heads, share):
+    q, (k, v) = small(heads, n // share + 8, 128), small(2, 2 * n, 128)
+    scores = product(q, k.T).clamp(-2, 2).tril(len(k) - q.size(1))
+    return partial(ranks().heads, q, k, v), (product(scores, v), scores.sum(-1))
+
+
+@case()
+def two_sums(n):
+    a, b = small(n, 3, n // 2 + 8), small(3, n // 2 + 8, n)
+    return partial(ranks().two_sums, a, b), product(a.flatten(1), b.flatten(0, 1))
+
+
+@case(large={}, small={"side": 24})
+def batches(n, side=None):
+    a, b = small(2, n // 16 if side else 2, 3, side or n // 2, side or n // 2)
+    return partial(ranks().batches, a, b), product(a, b)
+
+
+@case()
+def in_groups(n):
+    a, b = small(2, n, n)
+    want = product(a, b).view(n, -1, 32)
+    return partial(ranks().in_groups, a, b), (want - want.amax(2, keepdim=True), want.amax(2))
 
 
 @case()

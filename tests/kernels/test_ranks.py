@@ -3,8 +3,10 @@
 import pytest
 import torch
 
+import tgc
 from tests.exact.candidates import small
-from tests.kernels.support import E4M3, program
+from tests.kernels.compiling import compiled, meta, searches
+from tests.kernels.support import E4M3, EXAMPLES, program
 from tgc.runtime.schedules.preference import Preference, forced
 
 BF16, F32 = torch.bfloat16, torch.float32
@@ -81,3 +83,28 @@ def test_a_stray_row_spoils_only_itself(device, ranks):
     want = einsum("pqk,kn->pqn", x[rows], w)
     want[:, 1] = 0
     assert same(ranks.gathered(rows, x, w), want)
+
+
+@each_schedule
+@pytest.mark.parametrize(("taps", "stride", "pad", "channels"), [(3, 1, 1, 24), (2, 2, 3, 8), (1, 1, 0, 0)])
+def test_a_convolution(device, schedule, taps, stride, pad, channels):
+    x, w = small(2, 4, 5, channels), small(8, taps, taps, channels)
+    padded = torch.nn.functional.pad(x, (0, 0, pad, pad, pad, pad))
+    want = einsum("npqcrs,frsc->npqf", padded.unfold(1, taps, stride).unfold(2, taps, stride), w)
+    with forced(schedule):
+        assert torch.equal(tgc.load(EXAMPLES / "conv2d.tg").conv2d(x, w, stride=stride, pad=pad), want.to(BF16))
+
+
+def test_a_convolution_is_one_loop_of_copies_by_tma():
+    conv2d = tgc.load(EXAMPLES / "conv2d.tg").conv2d
+    with forced(Preference("specialised")):
+        [kernel] = compiled("sm_90", conv2d, meta(32, 56, 56, 128), meta(128, 3, 3, 128), pad=1)
+    text = kernel.asm["ttgir"]
+    assert "tt.load" not in text and "tt.store" not in text and "ttng.async_tma_copy_global_to_local" in text
+    assert text.count("scf.for") == 2 * 3  # The tiles of each of three roles, and their turns.
+
+
+def test_few_heads_and_one_query_share_a_tile(ranks):
+    [search] = searches("sm_90", ranks.heads, meta(4, 1, 128), meta(4096, 128), meta(4096, 128))
+    sizes = [dict(config.kernels[0].blocks) for config in search.candidates() if not config.kernels[0].consumers]
+    assert {(each["r"], each["m"]) for each in sizes} == {(4, 1)}

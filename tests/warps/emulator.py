@@ -200,7 +200,8 @@ class Hopper(Machine):
         self.reading.pop(self.role, None)
 
     def new_blocks(self, dtype, shape, count, instead=None):
-        zeros = self.call(tl.zeros, tuple(shape)[-2:], dtype).handle.data
+        *heights, width = shape
+        zeros = self.call(tl.zeros, (int(np.prod(heights)), width) if heights else (width,), dtype).handle.data
         memory = np.empty((count, *zeros.shape), zeros.dtype)
         spoil(memory)
         if getattr(instead, "memory", None) is not None and instead.memory.nbytes == memory.nbytes:

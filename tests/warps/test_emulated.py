@@ -48,6 +48,22 @@ def test_the_roles_skip_the_same_tiles(device, name, strategy):
     assert programs
 
 
+@pytest.mark.parametrize(
+    ("name", "strategy", "configuration"),
+    [
+        *(("conv2d square", "specialised", configuration) for configuration in range(2)),
+        ("merged_heads grouped", "overlapped", 0),
+        ("merged_heads long", "specialised", 1),
+        ("two_sums", "specialised", 0),
+        ("batches large", "walk_specialised", 0),
+    ],
+)
+def test_merged_axes_and_nests_have_roles(device, name, strategy, configuration):
+    with emulated(configuration) as programs, forced(Preference(strategy, configuration=configuration)):
+        assert try_all(*CASES[name](128))[1] == []
+    assert programs
+
+
 @pytest.mark.parametrize("inner", [0, 8, 648])
 @pytest.mark.parametrize("configuration", range(3))
 def test_a_loop_has_no_turn_or_one_or_laps_its_ring(device, inner, configuration):
