@@ -61,12 +61,12 @@ class Workload:
     def blocks(self, sizes: Iterable[tuple[str, int]]) -> dict[str, int]:
         """The tile size of each axis, given those of the free ones. A tail that has none given is half its tile."""
         blocks = self._fixed | {name: max(size, self.least[name]) for name, size in sizes}
+        blocks = {tail: blocks[name] // 2 for name, tail in self._tails.items()} | blocks
         for name, parts in self.merged.items():
             free = [part for part in parts if part in self.free]
             while free and math.prod(blocks[part] for part in parts) < self.least[name]:
                 blocks[free[0]] *= 2
-        blocks |= {name: math.prod(blocks[part] for part in parts) for name, parts in self.merged.items()}
-        return {tail: blocks[name] // 2 for name, tail in self._tails.items()} | blocks
+        return blocks | {name: math.prod(blocks[part] for part in parts) for name, parts in self.merged.items()}
 
     def in_order(self, sizes: Iterable[tuple[str, int]]) -> Sizes:
         """The size of each free axis, as a configuration lists them. One that is not given has its least."""

@@ -100,7 +100,7 @@ def _is_partial(node):
             return any(map(_is_partial, args))
         case tree.Method("sum", operand, axis):
             return axis.free or _is_partial(operand)
-    return isinstance(node, tree.Dot) and node.axis.free
+    return isinstance(node, tree.Dot) and any(axis.free for axis in node.over)
 
 
 def _nested(body):
@@ -392,9 +392,9 @@ class _Evaluator:
             case tree.Widened(_, [value], of):
                 return self._widened(value, of.prim)
             case tree.Method("sum", operand, axis):
-                nested = operand.type == node.type
+                over, nested = [axis], operand.type == node.type
                 terms = self._terms(operand) if nested else numbers.terms(self._as(operand, node.type))
-            case tree.Dot(left, right, axis):
+            case tree.Dot(left, right, over):
                 factors = [self._as(factor, node.type) for factor in (left, right)]
                 real = node.type.prim in numbers.FORMATS
                 product = numbers.apply("*", factors, "f64" if real else "i32", self.gpu)
@@ -403,7 +403,7 @@ class _Evaluator:
                     terms[..., numbers.ROUGH] += sum(numbers.terms(factor)[..., numbers.ROUGH] for factor in factors)
             case _:
                 return numbers.terms(self._value(node))
-        return np.where(self._real([axis])[..., None], terms, 0).sum(axis.slot, keepdims=True)
+        return np.where(self._real(over)[..., None], terms, 0).sum(tuple(axis.slot for axis in over), keepdims=True)
 
     def _widened(self, node, prim, factor=1):
         """The terms of `factor` times an integer sum, each as a `prim`. Nothing that is partial wraps on the way."""
@@ -413,8 +413,8 @@ class _Evaluator:
             case tree.Op("*", [tree.Const(number), value] | [value, tree.Const(number)]) if _is_partial(node):
                 return self._widened(value, prim, factor * number)
             case tree.Method("sum", operand, axis) if _is_partial(node):
-                terms = self._widened(operand, prim, factor)
-            case tree.Dot(left, right, axis) if _is_partial(node):
+                over, terms = [axis], self._widened(operand, prim, factor)
+            case tree.Dot(left, right, over) if _is_partial(node):
                 factors = [tree.Op("as", [side], node.type) for side in (left, right)]
                 terms = self._widened(tree.Op("*", factors, node.type), prim, factor)
             case _ if prim in numbers.FORMATS:
@@ -422,7 +422,7 @@ class _Evaluator:
                 return numbers.terms(numbers.apply("*", factors, "f64", gpu=False))
             case _:
                 return numbers.terms(self._value(node)) * np.array([factor % 2**64, 1], np.uint64)
-        return np.where(self._real([axis])[..., None], terms, 0).sum(axis.slot, keepdims=True)
+        return np.where(self._real(over)[..., None], terms, 0).sum(tuple(axis.slot for axis in over), keepdims=True)
 
     def _as(self, node, of):
         return self._value(node) if node.type.prim == of.prim else numbers.cast(self._value(node), of.prim)

@@ -474,7 +474,11 @@ class Expressions:
         first, *rest = reduced
         sides = self.shuffled([*rest, *in_order(axes)][:2])
         if op == "+" and len(rest) <= 2 == len(sides) and of in (F32, F64, I32) and self.chance(0.8):
-            value = self._dot(scope, of, first, sides, depth)
+            if self.chance(0.5):
+                over, rest, sides = self._any_rank(first, rest, axes)
+            else:
+                over, sides = [first], [{side} for side in sides]
+            value = self._dot(scope, of, over, sides, depth)
         else:
             method = {"+": "sum", "|": "any", "&": "all"}.get(op, op)
             kept = frozenset(in_order(axes)[: 3 - len(reduced)])
@@ -484,12 +488,21 @@ class Expressions:
             value = tree.Method("sum" if op == "+" else value.op, value, axis, of)
         return value
 
-    def _dot(self, scope, of, axis, sides, depth):
+    def _any_rank(self, first, rest, axes):
+        """The axes that a product contracts, those that are summed after it, and the others of each operand."""
+        over = [first, *(axis for axis in rest[:1] if self.chance(0.5))]
+        rest, sides = [axis for axis in rest if axis not in over], (set(), set())
+        for axis in [*rest, *in_order(axes)][: 4 - len(over)]:
+            for side in self.pick([sides[:1]] * 3 + [sides[1:]] * 2 + [sides]):
+                side.add(axis)
+        return over, rest, sides
+
+    def _dot(self, scope, of, over, sides, depth):
         generic = [self.program.generic[0]] * 3 if self.program.generic and self.program.generic[1] == "Float" else []
         source = {F64: F64, I32: TYPES["i8"]}.get(of) or self.pick([*FLOATS[:3], *FLOATS[1:3], FP8S[0], *generic])
         operands = []
         for side in sides:
-            own, both = self.pick(FP8S) if source.kind == "fp8" else source, frozenset({side, axis})
+            own, both = self.pick(FP8S) if source.kind == "fp8" else source, frozenset({*side, *over})
             if self.chance(0.25):
                 operand = self.having(scope.inner(guard=both), own, both, 0)
                 operand = Op("if", [self.position_test(scope, both), operand, self.literal(own)], own)
@@ -498,4 +511,4 @@ class Expressions:
             else:
                 operand = self.load(scope, own, in_order(both))
             operands.append(operand)
-        return tree.Dot(*operands, axis, of)
+        return tree.Dot(*operands, over, of)

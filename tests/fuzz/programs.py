@@ -357,8 +357,8 @@ class _Programs(Expressions):
         return over
 
     def _product(self, scope):
-        """A free loop that sums into a tile of two axes, mostly by `dot`."""
-        before = self._whole(scope) if len(scope.axes) < 2 else []
+        """A free loop that sums into a tile of two or three axes, mostly by `dot`."""
+        before = self._whole(scope) if len(scope.axes) < self.pick([2, 3]) else []
         return [*before, *self._free_loop(scope, product=True)]
 
     def _free_loop(self, scope, product=False):
@@ -375,7 +375,7 @@ class _Programs(Expressions):
             of = of or self.type("int", "float", "number")
             axes = frozenset(scope.axes[:2] if self.chance(0.7) else self.some(scope.axes, 2))
             if product:
-                op, of, axes = "+", self.pick([F32] * 6 + [I32, F64]), frozenset(scope.axes[:2])
+                op, of, axes = "+", self.pick([F32] * 6 + [I32, F64]), frozenset(scope.axes[:3])
             var = Var(self.name("v"), of, axes)
             lets.append(stmt.Let(var, _as_value(self.having(scope, of, axes, 0)), mutable=True))
             inside.sinks.append((var, op, [over.var]))

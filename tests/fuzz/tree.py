@@ -223,15 +223,17 @@ class Method(Expr):
 class Dot(Expr):
     left: Expr
     right: Expr
-    axis: Axis
+    over: list
     type: Type
 
     @property
     def axes(self):
-        return self.left.axes ^ self.right.axes
+        return (self.left.axes | self.right.axes) - set(self.over)
 
     def __str__(self):
-        return f"dot({self.left}, {self.right})"
+        names = ", ".join(map(str, self.over))
+        over = f", over = [{names}]" if len(self.over) > 1 else f", over = {names}"
+        return f"dot({self.left}, {self.right}{over if len(self.left.axes & self.right.axes) > 1 else ''})"
 
 
 @node
