@@ -104,7 +104,7 @@ def box(workload: Workload, access: Access, layout: Layout, config: KernelConfig
     elif layout.contiguous == access.tma.columns:
         columns = (access.axes[1], access.along[access.tma.columns])
         strip = _ROW_BYTES // layout.dtype.itemsize
-        slab = _divided(workload, own, own[access.axes[0]] // _SLAB)
+        slab = _divided(workload, own, own[roles_of(workload).rows] // _SLAB)
         block = {name: min(size, strip) if name in columns else size for name, size in slab.items()}
     else:
         return None
