@@ -42,6 +42,7 @@ def main():
     parser.add_argument(
         "--exact", action="store_true", help="draw large products with exact results, and run every tuner candidate"
     )
+    parser.add_argument("--softmax", action="store_true", help="draw programs around a `Softmax`")
     parser.add_argument("--shrink", action="store_true", help="cut each failing program down")
     options = parser.parse_args()
     start, seeds = time.monotonic(), iter(range(options.seed, options.seed + options.programs))

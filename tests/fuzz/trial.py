@@ -20,7 +20,7 @@ def trial(seed, options):
     validate_every_pass()
     import torch  # The parent process needs none of it.
 
-    from tests.fuzz import harness, indexing, products
+    from tests.fuzz import harness, indexing, mixes, products
 
     device = options.ptx or ("cuda" if torch.cuda.is_available() else "sm_90" if options.indexing else "cpu")
     compiles = device == "cpu" and options.compile_every and seed % options.compile_every == 0
@@ -34,7 +34,8 @@ def trial(seed, options):
                 return products.check(program)
             if options.indexing:
                 return indexing.check(program, device)
-            return harness.check(program, Random(seed), device, "sm_90" if compiles else None)
+            check = mixes.check if options.softmax else harness.check
+            return check(program, Random(seed), device, "sm_90" if compiles else None)
         except Exception as error:
             return error
         finally:
@@ -44,11 +45,11 @@ def trial(seed, options):
     gc.freeze()  # Compiled modules stay for good, and searching them for garbage would take most of the time.
     if isinstance(result, Counter):
         return result | Counter({f"programs on {device}": result["programs"]}), ""
-    if options.shrink and not options.exact:
+    if options.shrink and not (options.exact or options.softmax):
         (shrink_kernel if options.indexing else shrink)(program, lambda: _kind(attempt()) == _kind(result))
         result = attempt()
     complaint = "".join(traceback.format_exception(result, limit=-2))[-3000:]
-    facts = program.facts() if options.indexing or options.exact else _facts(program)
+    facts = program.facts() if options.indexing or options.exact or options.softmax else _facts(program)
     return Counter(failures=1), f"{program}{facts}\n{complaint}"
 
 
@@ -57,6 +58,10 @@ def draw(seed, options):
         from tests.fuzz.products import Products
 
         return Products(Random(seed))
+    if options.softmax:
+        from tests.fuzz.mixes import Mixes
+
+        return Mixes(Random(seed))
     return (draw_kernel if options.indexing else draw_program)(Random(seed))
 
 
