@@ -205,6 +205,7 @@ class _KernelTable:
                 parent=over.parent and literal(self._name(over.parent)),
                 among=literal(self._name(over.among)) if isinstance(over, ir.RunTiles) else None,
                 in_parts=bool(over.part) or None,
+                uneven=not analysis.dependencies(over, self._plan.kernel).isdisjoint(self._interface.tensors) or None,
                 bounds=self._listed(tuple(sorted(axis.bounds))) if axis.bounds else None,
                 bounded_if=flag and literal(self._interface.names[flag]),
                 follows=self._listed(follows) if follows else None,

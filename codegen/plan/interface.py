@@ -20,7 +20,7 @@ from tgc.grammar.source import Span
 _WORDS = {"+": "plus", "-": "minus", "*": "x", "/": "div", "%": "mod"}
 _CARRIERS = {Prim.F32: "fp32", Prim.F64: "fp64", Prim.I32: "i32", Prim.I64: "i64", Prim.USIZE: "i64"}
 OPTIONS: tuple[str, ...] = ("INDEX", "PERSISTENT", "FLATTEN", "GROUP", "STAGES", "PRECISION", "CHECKS")
-OPTIONS += ("VECTORS", "CONSUMERS", "SHARERS", "OUTER_STAGES")
+OPTIONS += ("VECTORS", "CONSUMERS", "SHARERS", "OUTER_STAGES", "FOLLOWS")
 """The constants that the runtime gives to any kernel that names them."""
 
 
@@ -38,6 +38,8 @@ class Interface:
     """What the host must work out for symbols that the source does not name."""
     dims: dict[Dim, Symbol] = field(default_factory=dict)
     parts: Symbol | None = None
+    is_one_of_several: bool = False
+    """Whether the kernel's strategy launches others too."""
 
     def add_tensor(self, symbol: Symbol, tensor: Tensor) -> None:
         rank = len(tensor.shape or ())
@@ -47,6 +49,7 @@ class Interface:
     def extended(self, strategy: Strategy) -> "Interface":
         """With what the runtime adds for `strategy`."""
         own = replace(self, tensors=dict(self.tensors), sizes=list(self.sizes), parts=strategy.parts)
+        own.is_one_of_several = len(strategy.kernels) > 1
         for workspace in strategy.workspaces:
             own.add_tensor(workspace.symbol, workspace.type)
         for size in strategy.sizes:

@@ -193,7 +193,7 @@ class _State:
         if not (fused := self.fused):
             return plain
         rate = binary(self.size, "*", log2e) if self.is_scaled else log2e
-        is_gentle = binary(_apply("abs", top), "<", binary(self._number(_STEEP), "/", rate))
+        is_gentle = binary(_apply("abs", binary(top, "*", rate)), "<", self._number(_STEEP))
         rate = self._let("rate", _select(is_gentle, rate, self._number(1)), body)
         base = self._let("base", _negated(_apply("fma", top, rate, self._number(0))), body)
         return lambda score: _select(fused, _apply("fma", score, rate, base), plain(score))

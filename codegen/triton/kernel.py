@@ -33,6 +33,8 @@ class Printed(NamedTuple):
 def print_kernel(name: str, plan: Plan) -> Printed:
     printer, order = KernelPrinter(plan, KernelNames(plan)), plan.grid
     printer.begin(plan.kernel.body)
+    if plan.interface.is_one_of_several:
+        printer.lines.add(call("tg.follow", printer.parameter("FOLLOWS")))
     counts = grid.counts(printer)
     turn, tile = printer.names.fresh("turn"), Code(printer.names.fresh("tile"))
     turns = call("tg.turns", chain("*", counts)).text

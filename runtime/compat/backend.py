@@ -112,6 +112,8 @@ def _variant(launch: Launch, device: Device) -> tuple[object, sources.Variant]:
     options["sanitize_overflow"] = False  # Or Triton builds a test for each sum of integers, only to drop it.
     if device.capability:
         options |= {"enable_reflect_ftz": False, "maxnreg": launch.registers or None}
+    if launch.starts_early:
+        options["launch_pdl"] = True
     if 0 < device.capability < 89:  # Our own functions convert f8e4m3 there, and Triton only moves it.
         options["supported_fp8_dtypes"] = ("fp8e4nv", "fp8e5")
     variant = sources.Variant(signature, constants, divisors, options, device.target)

@@ -42,6 +42,10 @@ _CROSSED = (1.08, 1.6)
 """How much a left or right operand slows an f32 product, if it is contiguous along the contracted axis."""
 _TAIL, _LEAST_TAIL = 1.3, 30
 """What a tail adds to a launch, and the columns whose time even a narrower one takes."""
+_STRAGGLING = 0.25
+"""Of programs whose lengths differ, the share of the longest that runs with the GPU all but idle."""
+_WARP_RATE = 8e3
+"""Bytes in a microsecond that one warp can take through its products."""
 _SAME_ADDRESS = 0.004
 
 
@@ -52,7 +56,7 @@ class Model(Occupancy):
         self._each = math.ceil(count / program.device.sms)
         self._turns = max((t.turns or 0 for t in transfers), default=0)
         self._has_tma = any(t.tma_steps for t in transfers)
-        traffic = sum(t.moved * t.dtype.itemsize * t.waste for t in transfers)
+        self._traffic = traffic = sum(t.moved * t.dtype.itemsize * t.waste for t in transfers)
         self._moving = traffic / min(_SM_RATE, _L2_RATE / min(count, program.device.sms))
         atomics = [t for t in transfers if t.kind == "atomic"]
         self._memory = _blend(
@@ -88,7 +92,8 @@ class Model(Occupancy):
         work = _blend(products + self._between / (together * math.sqrt(max(warps / 4, 1))), self._moving) * spill
         # A program's first read and its last write hide behind other programs, or behind its own next tile.
         exposed = 1 + (rounds - 1) * (0.15 if persistent and program.flattens else 1) / math.pow(together, 1.5)
-        return self._fixed + _blend(each * work, waiting, self._memory) + self._ends * exposed
+        straggling = _STRAGGLING * self._traffic / (_WARP_RATE * warps) if program.is_uneven else 0
+        return self._fixed + _blend(each * work, waiting, self._memory) + self._ends * exposed + straggling
 
     def _on_tensor_cores(self, product: Product, warps: int, stages: int, together: int) -> float:
         rows, size = max(product.rows, 16), product.dtype.itemsize

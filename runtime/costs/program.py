@@ -100,6 +100,8 @@ class Program:
     """The bytes that the whole launch moves between memory and the chip."""
     flattens: bool = False
     """Whether, if persistent, it starts to read for its next tile while it finishes this one."""
+    is_uneven: bool = False
+    """Whether data decide the length of its loop. It is described at its longest."""
     sorted: int = 0
     """The elements of the largest value that it sorts."""
     comparisons: int = 0

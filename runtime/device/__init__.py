@@ -32,6 +32,7 @@ from tgc.runtime.device.grid import (
     count,
     count_through,
     find_run,
+    follow,
     grouped,
     last_full,
     next_digit,

@@ -2,6 +2,15 @@
 
 import triton
 import triton.language as tl
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
+
+
+@triton.jit
+def follow(FOLLOWS: tl.constexpr):
+    """Waits until the last kernel has ended, and lets the next one start and wait likewise, which hides its launch."""
+    if FOLLOWS:
+        gdc_wait()
+        gdc_launch_dependents()
 
 
 @triton.jit

@@ -63,6 +63,8 @@ class Launch:
     """Turns a line of the generated file into a place in the source, for a stray access on the CPU."""
     registers: int = 0
     """The most that a thread may use, or 0 for no limit."""
+    starts_early: bool = False
+    """Whether it may start before the last kernel has ended. It then waits for that itself."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -35,6 +35,7 @@ def model_of(workload: Workload, config: KernelConfig) -> Model:
     products = [_product(workload, dot, dtype, transfers, blocks) for dot, dtype in workload.dots]
     largest, footprint = workload.largest(blocks), sum(footprints.values())
     program = Program(workload.device, tiles, transfers, products, largest, footprint, workload.flattens)
+    program.is_uneven = any(axis.uneven and axis.role == "loop" for axis in workload.kernel.axes)
     for access, _ in workload.accesses:
         if access.repeats and products and all(blocks[name] > 1 for name in access.axes):
             lanes = math.prod(blocks[name] for name in access.axes)

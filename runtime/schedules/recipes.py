@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -41,10 +42,17 @@ def make_recipe(
     first, *others = zip(schedule.workloads, config.kernels, strict=True)
     for workload, own in (*others, first) if strategy.tilings else (first, *others):
         launches.append(_launch(workload, own, slots, values, [*sizes, *schedule.sizes], wide))
+    launches[1:] = map(_early, launches[1:])
     # Room for the padding of the last row, which a repack fills.
     temporaries = (Temporary(layout.span + 128, layout.dtype) for layout in schedule.temporaries.values())
     zeroed = tuple(slots[workspace.name] for workspace in strategy.workspaces if workspace.zeroed)
     return Recipe(len(given), len(values), tuple(x for x in launches if x.grid[0]), tuple(temporaries), zeroed)
+
+
+def _early(launch: Launch) -> Launch:
+    """Only a kernel that waits for the one before it may start early."""
+    args = dict(zip(launch.kernel.arg_names, launch.args, strict=True))
+    return replace(launch, starts_early=bool(args.get("FOLLOWS")))
 
 
 def _launch(
@@ -85,6 +93,7 @@ def _launch(
     persistent = bool(config.persistent) or programs < tiles
     args |= {"INDEX": tl.int64 if wide else tl.int32, "GROUP": config.group, "STAGES": config.num_stages}
     args |= {"PERSISTENT": persistent, "FLATTEN": persistent and config.tma != "none"}
+    args["FOLLOWS"] = workload.device.capability >= 90
     args |= {"CONSUMERS": config.consumers, "SHARERS": config.sharers}
     args |= {"OUTER_STAGES": config.outer_stages, **_checks(workload)}
     args["VECTORS"] = tuple(_vector(run, problem.layouts[run.tensor], blocks) for run in workload.kernel.runs)

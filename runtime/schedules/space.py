@@ -157,7 +157,9 @@ def _ways(workload: Workload, sizes: Sizes) -> Iterator[tuple[Model, Tma, bool]]
     if not workload.device.has_tma or not (workload.dots or _transposes(workload)):
         return
     model = model_of(workload, KernelConfig(sizes, tma="all"))
-    if served := {transfer.kind for transfer in model.program.transfers if transfer.tma_steps}:
+    # Beside a chain of products, what lies outside the loop is too little to matter.
+    transfers = model.looped if workload.chained and model.looped else model.program.transfers
+    if served := {transfer.kind for transfer in transfers if transfer.tma_steps}:
         yield model, "all", False
         if workload.dots and not workload.chained and model.program.count > workload.device.sms:
             yield model, "all", True

@@ -4,7 +4,7 @@ A size is a number or the name of a kernel parameter. A function of `of` compute
 constants, which are the attributes of `of`. A kernel takes, of the following, those that its parameters name: each
 tensor `x` and its strides `x_stride0`, ...; the call's values, sizes and constants; `BLOCK_M` and `EVEN_M` for an axis
 `m`; each descriptor `d` and whether it is transposed, `d_T`; `INDEX`, `PERSISTENT`, `FLATTEN`, `GROUP`, `STAGES` and
-`PRECISION`; for its runs, `VECTORS`; for its checks, `CHECKS` and `STRAYS`; and for its roles, `CONSUMERS`,
+`PRECISION`; `FOLLOWS`; for its runs, `VECTORS`; for its checks, `CHECKS` and `STRAYS`; and for its roles, `CONSUMERS`,
 `SHARERS` and `OUTER_STAGES`.
 """
 
@@ -52,6 +52,8 @@ class Axis:
     """The axis whose tile it subdivides."""
     in_parts: bool = False
     """Whether one program visits only one of the strategy's parts."""
+    uneven: bool = False
+    """Whether its range is read from a tensor, so that some programs may take far longer than others."""
     runs: str | None = None
     """For `segments`, the whole axis over its runs."""
     among: str | None = None

@@ -94,12 +94,12 @@ def test_f32_operands_are_turned_for_the_arithmetic_units():
 
 
 @pytest.mark.parametrize("causal", [False, True])
-def test_keys_need_no_mask_where_only_a_causal_range_would_cut_a_tile(causal):
+def test_keys_need_no_mask_for_padding_where_a_condition_skips_tiles(causal):
     with forced(Preference(tile=(16, 64))):
         [search] = searches("sm_90", ops.attention, *[meta(1, 1, 256, 16)] * 3, causal=causal)
         [launch] = search.recipe(search.settled()).launches
     args = dict(zip(launch.kernel.arg_names, launch.args, strict=True))
-    assert (args["BLOCK_M"], args["BLOCK_N"], args["EVEN_N"]) == (16, 64, not causal)
+    assert (args["BLOCK_M"], args["BLOCK_N"], args["EVEN_N"]) == (16, 64, True)
 
 
 def test_a_limit_on_registers_lets_three_programs_share_a_multiprocessor():

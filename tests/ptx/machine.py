@@ -108,5 +108,5 @@ _HANDLERS = {
     "ldmatrix": warps.load_matrices,
     "stmatrix": warps.store_matrices,
     "mma": warps.multiply_matrices,
-    **dict.fromkeys([*_BARRIERS, "fence", "membar"], _synchronise),
+    **dict.fromkeys([*_BARRIERS, "fence", "membar", "griddepcontrol"], _synchronise),
 }
