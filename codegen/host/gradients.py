@@ -28,7 +28,19 @@ def emit_backward(function: ir.Function, backward: ir.Backward, program: ir.Prog
         takes=list_of(literal(source if isinstance(source, str) else positions[source]) for source in takes),
         wrt=list_of(positions[symbol] for symbol in backward.wrt),
         saved=list_of(backward.saved) if backward.saved else None,
+        spends=list_of(spends) if (spends := _spent(backward, callee)) else None,
     )
+
+
+def _spent(backward: ir.Backward, callee: ir.Function) -> list[int]:
+    """The positions at which the backward function takes a `saved` result as its own. The runtime copies those."""
+    saved = [f"out{result}" for result in backward.saved]
+    pairs = enumerate(zip(backward.arguments, callee.params, strict=True))
+    return [at for at, (source, param) in pairs if source in saved and _is_owned(param)]
+
+
+def _is_owned(param: ir.Param) -> bool:
+    return isinstance(of := unwrapped(param.type), Tensor) and of.borrow is Borrow.OWNED
 
 
 def visible_result(function: ir.Function) -> Type:
@@ -64,11 +76,11 @@ class _Adapter(HostStatements):
                 if generic.kind is ir.GenericKind.PACK and generic.symbol in used:
                     self.lines.add(f"{self.names[generic.symbol]} = rt.product({self.generic(generic)})")
             args = []
-            for source, param in zip(backward.arguments, callee.params, strict=True):
+            for at, (source, param) in enumerate(zip(backward.arguments, callee.params, strict=True)):
                 arg = Code(spelling[source])
                 if isinstance(source, Symbol) and (shape := spread.get(source)) is not None:
                     arg = call("rt.expand", arg, self.shape(shape, backward), literal(place(backward.span)))
-                if isinstance(of := unwrapped(param.type), Tensor) and of.borrow is Borrow.OWNED:
+                if _is_owned(param) and at not in _spent(backward, callee):
                     arg = call("rt.copied", arg)
                 args.append(arg)
             self.lines.add(f"return {call(callee_name, DEVICE, *map(self._generic, backward.generics), *args)}")

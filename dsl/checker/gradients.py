@@ -14,7 +14,7 @@ from tgc.dsl.checker.scope import POISON, Callee
 from tgc.dsl.checker.structure import borrowed, borrows
 from tgc.dsl.core.elements import INT, REAL, possible
 from tgc.dsl.core.symbols import Symbol
-from tgc.dsl.core.types import Borrow, Fn, Option, Tensor, Tuple, Type, unwrapped
+from tgc.dsl.core.types import Borrow, Fn, Tensor, Tuple, Type, unwrapped
 from tgc.grammar import Span, syntax
 
 _Offer = dict[str, tuple[Symbol | str, ir.Expr]]
@@ -164,11 +164,13 @@ def _chosen(node: syntax.Expr, known: list[str], kind: str) -> list[str]:
 def _offered_results(
     cx: Context, forward: ir.Function, results: tuple[Type, ...], saved: tuple[int, ...], span: Span
 ) -> _Offer:
+    """No caller sees a `saved` result, so `g` may take it as its own."""
     offered: _Offer = {}
     for i, type in enumerate(results):
+        held = type if i in saved else borrowed(type, Borrow.SHARED)
         for prefix in ["out", "grad_out"] if _may_be_floating(type) and i not in saved else ["out"]:
             with cx.block():
-                value = cx.spill(ir.Const(None, type=borrowed(type, Borrow.SHARED), span=span), f"{prefix}{i}")
+                value = cx.spill(ir.Const(None, type=held, span=span), f"{prefix}{i}")
             offered[f"{prefix}{i}" if isinstance(forward.result, Tuple) else prefix] = value.symbol.name, value
     return offered
 
@@ -190,7 +192,7 @@ def _require_gradients(cx: Context, result: Type, wrt: list[ir.Param], callee: C
         raise items.gradient_count(callee.symbol, len(gradients), [param.symbol.name for param in wrt], span, declared)
     for param, gradient in zip(wrt, gradients, strict=True):
         wanted = borrowed(param.type, Borrow.OWNED)
-        if not fits(cx, gradient, wanted) and not (isinstance(wanted, Option) and fits(cx, gradient, wanted.of)):
+        if not fits(cx, unwrapped(gradient), unwrapped(wanted)):
             raise items.gradient_type(param, wanted, gradient, span, declared)
 
 

@@ -48,13 +48,13 @@ class Entry:
         """Gives the arguments' key, if they have one, and what the table holds for it."""
 
     def public(
-        self, shown: list[int] | None, autocast: Autocast | None, **hooks: Callable[..., Any]
+        self, shown: list[int] | None, autocast: Autocast | None, asks: bool, **hooks: Callable[..., Any]
     ) -> Callable[..., Any]:
         """The function that callers reach, which gives the results in `shown`, or all.
 
         Its `hooks` are `miss(key, args)`, which gives a `Binding` or None; `unusual(*args)`, for a call that has
         none or is watched; `compiling(*args)`, under dynamo; and `differentiate(binding, *args)`. The last three give
-        all results.
+        all results. If a differentiable function `asks` `needs_grad`, the answer is no where gradients are off.
         """
         listed, tensors = self._listed, self._signature.tensors
         trained = [
@@ -67,9 +67,14 @@ class Entry:
         if autocast:
             hooks |= {"is_autocasting": pytorch.is_autocasting, "autocast": autocast.convert}
             traced, converting = f"*autocast({listed})", [f"if is_autocasting(): {listed}= autocast({listed})"]
+        read = [f"a{at}" for at, param in tensors.items() if asks and not param.mutable]
+        detaching = [
+            f"    if isinstance({arg}, Tensor) and {arg}.requires_grad: {arg} = {arg}.detach()" for arg in read
+        ]
         body = [
             # Dynamo keeps its graphs on the code object, so no two functions may share one.
             f"# {id(self):x}",
+            *(["if not is_grad_enabled():", *detaching] if detaching else []),
             "if is_compiling():",
             f"    {give}(compiling({traced})){picked}",
             *converting,
@@ -86,6 +91,7 @@ class Entry:
             "pick": lambda results: tuple([results[at] for at in shown or ()]),
             "is_compiling": torch.compiler.is_dynamo_compiling,
             "is_grad_enabled": torch.is_grad_enabled,
+            "Tensor": torch.Tensor,
         }
         return define("call", self._args, body, self._names | pytorch.INTERCEPTORS | names | hooks)
 

@@ -62,6 +62,7 @@ class Function:
         self.call = entry.public(
             shown,
             autocast,
+            asks=schema.asks and backward is not None,
             miss=self._miss,
             unusual=self._unusual,
             compiling=self._compiling,

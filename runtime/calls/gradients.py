@@ -16,6 +16,7 @@ from tgc.runtime.compat.pytorch import (
     base_of,
     has_storage,
     is_batched,
+    is_graph_retained,
     is_view,
     is_zero_tensor,
     refuse_transforms,
@@ -40,6 +41,7 @@ class Backward:
     """`body` takes a `Device`, the forward function's generics, and `takes`. It gives the gradients of `wrt`.
 
     A number is the position of a parameter, but in `saved` of a result. Strings are such as `out0` and `grad_out0`.
+    `spends` has the positions in `takes` of the `saved` results that `body` may write and return.
     """
 
     body: Callable[..., Any]
@@ -47,6 +49,7 @@ class Backward:
     takes: Sequence[int | str]
     wrt: Sequence[int]
     saved: Sequence[int] = ()
+    spends: Sequence[int] = ()
 
 
 class Derivative:
@@ -86,7 +89,7 @@ class Derivative:
         saved += [results[result] if taken[at] is None else None for at, result in self._outs]
         ctx.save_for_backward(*saved)
         ctx.set_materialize_grads(False)
-        ctx.call = binding.generics, taken, len(args), list(map(_type_of, saved))
+        ctx.call = binding.generics, taken, len(args), list(map(_type_of, saved)), hidden
         if len(results) > 1:
             tensors = [(at, result) for at, result in enumerate(results) if isinstance(result, torch.Tensor)]
             kept = {*self._differentiable, *(self._backward.saved if hidden else ())}
@@ -109,7 +112,7 @@ class Derivative:
 
     def gradients(self, ctx: Any, grads: Sequence[Any]) -> list[Any]:
         """One for each argument. Autograd sums that of a `#[broadcast]` parameter to the argument's shape."""
-        generics, scalars, count, types = ctx.call
+        generics, scalars, count, types, hidden = ctx.call
         gradients: list[Any] = [None] * count
         given = next((grads[result] for _, result in self._grads if grads[result] is not None), None)
         if given is None:
@@ -133,9 +136,9 @@ class Derivative:
                 taken[at] = _zeros(shape, dtype, given.device)
         if torch.is_grad_enabled():
             message = f"`{self._signature.name}` has no second derivative: its `#[backward]` function has no gradient"
-            found = without_gradient(message, partial(self._run, given, generics), taken, {})
+            found = without_gradient(message, partial(self._run, given, generics, False), taken, {})
         else:
-            found = self._run(given, generics, *taken)
+            found = self._run(given, generics, hidden, *taken)
         needed = ctx.needs_input_grad[-count:]
         for at, gradient in zip(self._backward.wrt, found if isinstance(found, tuple) else (found,), strict=True):
             if needed[at]:
@@ -158,18 +161,27 @@ class Derivative:
             return _zeros(grad.shape, grad.dtype, grad.device)
         return grad.to_dense().resolve_neg()
 
-    def _run(self, grad: torch.Tensor, generics: Sequence[Any], *taken: Any) -> Any:
+    def _run(self, grad: torch.Tensor, generics: Sequence[Any], hidden: bool, *taken: Any) -> Any:
         if dispatch.is_watched(taken):
             return self._operation.call(*generics, *taken)
-        return self._launch(device_of(grad.device), (*generics, *taken))
+        is_last_use = hidden and bool(self._backward.spends) and not is_graph_retained()
+        return self._launch(device_of(grad.device), (*generics, *taken), is_last_use)
 
     def _run_below(self, args: Sequence[Any], traced: bool) -> Any:
         grad = next(arg for arg in args if isinstance(arg, torch.Tensor))
         return self._launch(device_of(grad.device, traced), args)
 
-    def _launch(self, device: Device, args: Sequence[Any]) -> Any:
+    def _launch(self, device: Device, args: Sequence[Any], is_last_use: bool = False) -> Any:
+        """What the backward function spends is copied, unless nothing else can read it again."""
         if strays.alarm[0] and not device.traced:
             strays.check_indices()
+        for at in self._backward.spends:
+            args, at = list(args), at - len(self._backward.takes)
+            if args[at] is not None and is_last_use:
+                torch.autograd.graph.increment_version(args[at])
+                args[at] = args[at].detach()
+            elif args[at] is not None:
+                args[at] = args[at].clone()
         if device.gpu is None or device.gpu == current_gpu():
             return self._backward.body(device, *args)
         with torch.cuda.device(device.gpu):

@@ -16,6 +16,7 @@ without_autocast = torch._C._DisableAutocast
 below_autograd = torch._C._AutoDispatchBelowAutograd
 any_requires_grad = torch._C._any_requires_grad
 increment_version = torch._C._increment_version
+is_graph_retained: Callable[[], bool] = torch._C._autograd._get_current_graph_task_keep_graph
 
 has_storage = torch._C._has_storage
 is_alias_of: Callable[[torch.Tensor, torch.Tensor], bool] = torch._C._is_alias_of  # type: ignore[attr-defined]

@@ -7,9 +7,11 @@ import torch
 import torch.nn.functional as F
 
 import tgc
+from tests.kernels.compiling import meta, searches
 from tests.kernels.support import DEVICE, randn
 from tests.kernels.test_gradients import check
 from tgc import ops
+from tgc.runtime.schedules.preference import Preference, forced
 
 pytestmark = pytest.mark.usefixtures("device")
 BF16 = torch.bfloat16
@@ -109,3 +111,79 @@ def test_the_options_of_cross_entropy(options):
 def test_a_wrong_option_of_a_loss_is_named(options, message):
     with pytest.raises(tgc.LaunchError, match=message):
         ops.cross_entropy(randn(3, 4), labels(4, 3), **options)
+
+
+def linear_loss(x, w, **given):
+    return loss_of(x @ w.T, **given)
+
+
+@pytest.mark.parametrize("options", OPTIONS, ids=str)
+@pytest.mark.parametrize(("dtype", "frozen"), [(torch.float32, ()), (BF16, ()), (torch.float16, (0,)), (BF16, (1,))])
+def test_linear_cross_entropy_over_two_chunks(options, dtype, frozen):
+    given = {"target": labels(37, 2, 150), **options}
+    inputs = randn(2, 150, 8, dtype=dtype), randn(37, 8, dtype=dtype) / 2
+    check(partial(ops.linear_cross_entropy, **given), partial(linear_loss, **given), *inputs, frozen=frozen)
+
+
+def test_linear_cross_entropy_sums_many_chunks_in_f32():
+    given = {"target": labels(5, 16400)}
+    inputs = randn(16400, 4, dtype=BF16), randn(5, 4, dtype=BF16)
+    with forced(Preference(tile=256)):
+        check(partial(ops.linear_cross_entropy, **given), partial(linear_loss, **given), *inputs)
+
+
+def head(rows=9, dtype=torch.float32):
+    return randn(rows, 8, dtype=dtype).requires_grad_(), randn(37, 8, dtype=dtype).requires_grad_(), labels(37, rows)
+
+
+def test_a_kept_gradient_is_scaled_in_place_only_by_the_last_backward_pass():
+    x, w, target = head()
+    loss = ops.linear_cross_entropy(x, w, target)
+    kept = loss.grad_fn.saved_tensors[-1].data_ptr()
+    (first,) = torch.autograd.grad(3 * loss, w, retain_graph=True)
+    (last,) = torch.autograd.grad(3 * loss, w)
+    assert first.data_ptr() != kept == last.data_ptr()
+    assert torch.equal(first, last)
+
+
+@pytest.mark.parametrize("rows", [0, 9])
+@pytest.mark.parametrize("reduction", ["mean", "sum"])
+def test_a_loss_of_no_targets_is_nan_with_gradients_of_zero(rows, reduction):
+    x, w, target = head(rows)
+    loss = ops.linear_cross_entropy(x, w, target.fill_(-100), reduction) / 0
+    loss.backward()
+    assert loss.isnan()
+    assert not x.grad.any()
+    assert not w.grad.any()
+
+
+def test_a_scaled_loss_in_f16_keeps_small_gradients():
+    x, w, target = head(dtype=torch.float16)
+    check(
+        lambda x, w: 65536 * ops.linear_cross_entropy(x, w, target),
+        lambda x, w: 65536 * linear_loss(x, w, target=target),
+        x / 2**13,
+        w / 2**13,
+    )
+
+
+def test_linear_cross_entropy_makes_only_the_products_that_are_needed():
+    def count(x, w):
+        return len(searches("sm_90", ops.linear_cross_entropy, x, w, meta(256, dtype=torch.int64)))
+
+    x, w = meta(256, 64).requires_grad_(), meta(512, 64).requires_grad_()
+    assert count(x, w) == count(x, w.detach()) + 1 == count(x.detach(), w) + 1
+    plain = count(x.detach(), w.detach())
+    with torch.no_grad():
+        assert count(x, w) == plain
+
+
+def test_linear_cross_entropy_compiled_under_autocast():
+    x, w, target = head(300)
+    compiled = torch.compile(ops.linear_cross_entropy, backend="aot_eager", fullgraph=True, dynamic=True)
+    with torch.autocast(DEVICE.type, BF16):
+        losses = [f(x, w, target) for f in (compiled, ops.linear_cross_entropy)]
+        frozen = compiled(x, w.detach(), target)
+    got, want = (torch.autograd.grad(3 * loss, (x, w)) for loss in losses)
+    assert all(map(torch.equal, got, want))
+    assert torch.equal(torch.autograd.grad(3 * frozen, x)[0], want[0])
