@@ -43,8 +43,13 @@ def main():
         "--exact", action="store_true", help="draw large products with exact results, and run every tuner candidate"
     )
     parser.add_argument("--softmax", action="store_true", help="draw programs around a `Softmax`")
+    parser.add_argument(
+        "--gradients", action="store_true", help="draw functions under `#[derive(Backward)]`, and check their gradients"
+    )
     parser.add_argument("--shrink", action="store_true", help="cut each failing program down")
     options = parser.parse_args()
+    if options.gradients and (options.ptx or options.indexing or options.exact or options.softmax):
+        parser.error("--gradients does not combine with --ptx, --indexing, --exact or --softmax")
     start, seeds = time.monotonic(), iter(range(options.seed, options.seed + options.programs))
     with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(options.jobs) as threads:
         os.environ.update(TGC_CACHE_DIR=cache, TRITON_CACHE_DIR=cache, OMP_NUM_THREADS="1")

@@ -17,10 +17,12 @@ _HANG_SECONDS = 120
 
 def trial(seed, options):
     """Counts of what was tested, and the report of a failure or else no text."""
-    validate_every_pass()
+    if not options.gradients:  # There it would double the time.
+        validate_every_pass()
     import torch  # The parent process needs none of it.
 
     from tests.fuzz import harness, indexing, mixes, products
+    from tests.fuzz.gradients import harness as gradients
 
     device = options.ptx or ("cuda" if torch.cuda.is_available() else "sm_90" if options.indexing else "cpu")
     compiles = device == "cpu" and options.compile_every and seed % options.compile_every == 0
@@ -34,7 +36,7 @@ def trial(seed, options):
                 return products.check(program)
             if options.indexing:
                 return indexing.check(program, device)
-            check = mixes.check if options.softmax else harness.check
+            check = (gradients if options.gradients else mixes if options.softmax else harness).check
             return check(program, Random(seed), device, "sm_90" if compiles else None)
         except Exception as error:
             return error
@@ -45,15 +47,19 @@ def trial(seed, options):
     gc.freeze()  # Compiled modules stay for good, and searching them for garbage would take most of the time.
     if isinstance(result, Counter):
         return result | Counter({f"programs on {device}": result["programs"]}), ""
-    if options.shrink and not (options.exact or options.softmax):
+    if options.shrink and not (options.exact or options.softmax or options.gradients):
         (shrink_kernel if options.indexing else shrink)(program, lambda: _kind(attempt()) == _kind(result))
         result = attempt()
     complaint = "".join(traceback.format_exception(result, limit=-2))[-3000:]
-    facts = program.facts() if options.indexing or options.exact or options.softmax else _facts(program)
+    facts = program.facts() if hasattr(program, "facts") else _facts(program)
     return Counter(failures=1), f"{program}{facts}\n{complaint}"
 
 
 def draw(seed, options):
+    if options.gradients:
+        from tests.fuzz.gradients.programs import Program
+
+        return Program(Random(seed))
     if options.exact:
         from tests.fuzz.products import Products
 
