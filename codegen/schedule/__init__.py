@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tgc.codegen.schedule.barriers import place_barriers
+from tgc.codegen.schedule.bundle import bundle_iterations
 from tgc.codegen.schedule.defer import defer_reductions
 from tgc.codegen.schedule.exits import exit_early
 from tgc.codegen.schedule.gather import gather_atomics
@@ -44,7 +45,7 @@ STAGES = [
     ),
     # Jamming and peeling copy statements, and come after the barriers: the copies need none between them.
     Stage(
-        makers=[jam_tail, walk_batches],
+        makers=[jam_tail, walk_batches, bundle_iterations],
         rewrites=[share_reads, exit_early, find_uniform_loads, peel_loops, solve_tests, tidy],
     ),
 ]

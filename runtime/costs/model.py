@@ -24,6 +24,8 @@ _DESCRIPTORS = 0.2
 """What fetching the descriptors for TMA adds to a launch."""
 _PROGRAM = 0.03
 """What starting a program costs its multiprocessor."""
+_START_RATE = 1.7e3
+"""Programs that the whole GPU starts in a microsecond."""
 _HALF_FLOPS = 5.8e6
 """Operations on f16 in a microsecond, on one multiprocessor's tensor cores."""
 _LANE_RATE = 2.0e4
@@ -57,6 +59,7 @@ class Model(Occupancy):
         self._turns = max((t.turns or 0 for t in transfers), default=0)
         self._has_tma = any(t.tma_steps for t in transfers)
         self._traffic = traffic = sum(t.moved * t.dtype.itemsize * t.waste for t in transfers)
+        self._waste = traffic / max(sum(t.moved * t.dtype.itemsize for t in transfers), 1)
         self._moving = traffic / min(_SM_RATE, _L2_RATE / min(count, program.device.sms))
         atomics = [t for t in transfers if t.kind == "atomic"]
         self._memory = _blend(
@@ -82,7 +85,9 @@ class Model(Occupancy):
             # Middling programs keep the memory busier than a large one, which waits at barriers, or many tiny ones.
             words = (program.largest + program.sorted) / (32 * warps)
             shape = 1 + 0.01 * (abs(math.log2(warps / 5)) + abs(math.log2(words / 24)))
-            return LAUNCH + _LATENCY + _blend(each * work, waiting, self._memory) * shape
+            shape += 0.02 * min(self._waste - 1, 1)
+            starting = program.count / _START_RATE
+            return LAUNCH + _LATENCY + _blend(each * work, _blend(waiting, starting), self._memory) * shape
 
         time_of = {True: self._on_tensor_cores, False: self._on_lanes}
         products = sum(time_of[p.uses_tensor_cores](p, warps, stages, together) for p in program.products)

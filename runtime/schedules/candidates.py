@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Sequence, Set
+from dataclasses import replace
 
 from tgc.runtime.schedules import roles
 from tgc.runtime.schedules.config import Config, KernelConfig, Sizes
@@ -19,6 +20,7 @@ from tgc.runtime.tuning.shortlist import shortlist
 _FEWEST = 8
 _CANDIDATES = max(_FEWEST, min(28, 2 * len(os.sched_getaffinity(0))))
 """They compile side by side, so a machine with more cores can afford more."""
+_POOL = 400
 _WORST_RATIO = 1.6
 """How much slower than the best a candidate may be, by the model."""
 _ROLES_RATIO, _FAR_AHEAD = 1.3, 1.1
@@ -49,12 +51,35 @@ def candidates(problem: Problem, strategies: Sequence[Strategy], read_only: Set[
 def _plain_candidates(first: Workload, strategies: Sequence[Strategy], ranked: Ranked, most: int) -> list[Config]:
     # A short kernel has little to gain, and so has one that waits for memory. The other kinds are slow to compile.
     count = min(most, max(_FEWEST, int(ranked[0][0]))) if ranked else 0
-    close = [(time, config) for time, config in ranked[:400] if time <= ranked[0][0] * _WORST_RATIO]
-    if not first.dots or first.chained or first.has_lane_products:
+    close = [(time, config) for time, config in ranked[:_POOL] if time <= ranked[0][0] * _WORST_RATIO]
+    if not first.dots:
+        return _without_products(first.problem, strategies, ranked, min(count, max(_FEWEST, _CANDIDATES // 2)))
+    if first.chained or first.has_lane_products:
         return shortlist(close, min(count, max(_FEWEST, _CANDIDATES // 2)), _families)
     chosen = shortlist(close, count, _families)
     others = _for_class(first, strategies, ranked, chosen[: count // 2]) if len(chosen) > 1 else []
     return list(dict.fromkeys([*chosen[: count // 2], *others, *chosen]))[: max(count, _FEWEST + len(others))]
+
+
+def _without_products(problem: Problem, strategies: Sequence[Strategy], ranked: Ranked, count: int) -> list[Config]:
+    """The model knows little of such a kernel's arithmetic and registers, so the shares of a thread differ widely."""
+    workloads = {strategy.name: Schedule(problem, strategy).workloads[0] for strategy in strategies}
+
+    def families(config: Config) -> list[object]:
+        kernel, workload = config.kernels[0], workloads[config.strategy]
+        size = workload.largest(workload.blocks(kernel.blocks))
+        return [("share", size // kernel.num_warps), ("size", size), *_families(config)]
+
+    distinct: dict[object, tuple[float, Config]] = {}
+    for time, config in ranked:
+        if time <= ranked[0][0] * _WORST_RATIO:
+            # Bundles of one iteration are the direct kernel again.
+            kernel = config.kernels[0]
+            thick = replace(kernel, blocks=tuple(item for item in kernel.blocks if item[1] > 1))
+            distinct.setdefault(
+                (thick, config.parts > 1 and config.strategy, config.parts, config.repack), (time, config)
+            )
+    return shortlist(list(distinct.values())[:_POOL], count, families)
 
 
 def rank(problem: Problem, strategies: Sequence[Strategy], read_only: Set[str]) -> Ranked:

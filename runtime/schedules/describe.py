@@ -81,6 +81,8 @@ def _waste(workload: Workload, access: Access, layout: Layout, by_tma: bool, blo
     times = _repeats(workload, access, name)
     run = blocks[name] * layout.dtype.itemsize // times
     waste = 1.0 if blocks[name] >= workload.extents[name] else waste_of_runs(run)
+    if not workload.dots and waste == 1:
+        waste = _waste_of_rows(workload, access, layout, blocks)
     # At worst, an element costs a sector.
     waste = min(waste, 8.0) if times > 1 else waste
     if workload.dots and not layout.has_rows_on_sectors:
@@ -88,6 +90,16 @@ def _waste(workload: Workload, access: Access, layout: Layout, by_tma: bool, blo
     if by_tma:
         return waste
     return waste * (1.1 if layout.has_aligned_rows else 3 if workload.dots else 1.5)
+
+
+def _waste_of_rows(workload: Workload, access: Access, layout: Layout, blocks: Blocks) -> float:
+    """Whole rows that lie end to end make one run."""
+    run = 1
+    following = {stride: at for at, stride in enumerate(layout.strides) if layout.shape[at] > 1}
+    while (at := following.pop(run, None)) is not None:
+        name = access.along[at]
+        run *= min(blocks[name], layout.shape[at]) if name else 1
+    return waste_of_runs(run * layout.dtype.itemsize) if following else 1.0
 
 
 def _product(workload: Workload, dot: Dot, dtype: torch.dtype, transfers: list[Transfer], blocks: Blocks) -> Product:

@@ -25,6 +25,8 @@ _TAILS = (2, 4, 8)
 _LARGE_TILE = 2**14
 """Only one so large repays a narrow tail."""
 _FEWEST_REGISTERS = 128
+_THIN_TURN = 2048
+"""Bytes."""
 
 
 def grow(workload: Workload, score: Callable[[Sizes], list[tuple[float, T]]]) -> list[tuple[float, T]]:
@@ -148,7 +150,7 @@ def _limits(workload: Workload, name: str) -> tuple[int, int]:
 def _warps(workload: Workload, model: Model) -> list[int]:
     if workload.dots:
         return [n for n in (2, 4, 8) if 2 <= model.held / (32 * n) <= 208 and (n > 2 or model.held <= 512)] or [4]
-    return sorted({_clamped(model.program.largest // (32 * n), 1, _most_warps(workload)) for n in (8, 16, 32, 64)})
+    return sorted({_clamped(model.program.largest // (32 * n), 1, _most_warps(workload)) for n in (4, 8, 16, 32, 64)})
 
 
 def _ways(workload: Workload, sizes: Sizes) -> Iterator[tuple[Model, Tma, bool]]:
@@ -172,7 +174,9 @@ def _stages(model: Model, warps: int, persistent: bool) -> list[int]:
     if steps < 2 and not (model.looped and persistent):
         return [1]
     if not model.program.products:
-        return [1, 3] if steps > 3 else [1]
+        # Short turns that must run in order have nothing but depth to keep the memory busy.
+        is_thin = sum(transfer.size for transfer in model.looped) <= _THIN_TURN
+        return [1, *(n for n in ((3, 6, 16) if is_thin else (3,)) if steps > n * n // 3)]
     depths = (n for n in range(1 if model.is_chained else 2, 7) if n <= steps + 1 or persistent)
     room = {n: resident for n in depths if (resident := model.resident(warps, n, persistent))}
     if model.is_chained:

@@ -53,7 +53,7 @@ layouts = st.sampled_from(sorted(LAYOUTS)).map(LAYOUTS.get)
 sizes = st.one_of(st.sampled_from([0, 1, 16, 32, 48, 64]), st.integers(1, 70))
 schedules = st.builds(
     Preference,
-    strategy=st.sampled_from(["direct", "jam", "split", "gather"]),
+    strategy=st.sampled_from(["direct", "jam", "split", "gather", "bundle"]),
     tile=st.tuples(*[st.sampled_from([16, 32, 64])] * 3),
     tail=st.sampled_from([2, 4]),
     parts=st.integers(1, 5),

@@ -136,7 +136,7 @@ def _call(function, rng, target):
     wishes = {name: _wish(unknown, rng) for name, unknown in calls.unknowns.items()}
     if calls.undetermined() or calls.subject.takes_grid or (values := calls.solve(wishes)) is None:
         return "compiled"
-    strategy, tma = rng.choice(["direct", "jam", "split", "gather"]), rng.choice(["none", "all"])
+    strategy, tma = rng.choice(["direct", "jam", "split", "gather", "bundle"]), rng.choice(["none", "all"])
     try:
         with forced(Preference(strategy, tile=16, tma=tma)):
             calls.subject.call(materialise(arguments := calls.arguments(wishes, values), "cpu"))
