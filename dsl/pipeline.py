@@ -99,10 +99,10 @@ def _check(source: Source, workspace: Workspace) -> Checked:
     found += [warning for tree in trees for warning in check_shadows(tree)]
     found += refusals
     found += [diagnostic for each in CHECKS for diagnostic in each(program)]
-    if not has_errors(found) and any(function.derive for function in program.functions.values()):
+    if not has_errors(found) and (derived := _to_derive(program, source)):
         from tgc.dsl.autodiff import with_gradients
 
-        program, refusals = with_gradients(program, workspace, source)
+        program, refusals = with_gradients(program, derived, workspace)
         found += refusals
     ordered = sorted(dict.fromkeys(found), key=lambda d: (d.span.source is not source, d.file, d.span.start))
     if has_errors(ordered):
@@ -111,6 +111,12 @@ def _check(source: Source, workspace: Workspace) -> Checked:
     for rewrite in REWRITES:
         program = rewrite(program)
     return Checked(program, ordered, workspace, flat)
+
+
+def _to_derive(program: ir.Program, root: Source) -> list[ir.Function]:
+    """An imported function needs no gradient of its own: each caller that has one derives it through the call."""
+    marked = (each for each in program.functions.values() if each.derive and not each.caller)
+    return [each for each in marked if each.exported or each.span.source is root]
 
 
 def _type(binding: Variable | Constant | Dimension | Element | Alias | Callee) -> Type | None:

@@ -19,19 +19,20 @@ from tgc.dsl.safety import check_safety
 from tgc.grammar import Diagnostic, Source
 
 
-def with_gradients(program: ir.Program, workspace: Workspace, root: Source) -> tuple[ir.Program, list[Diagnostic]]:
-    """An imported function needs no gradient of its own: each caller that has one derives it through the call."""
+def with_gradients(
+    program: ir.Program, marked: list[ir.Function], workspace: Workspace
+) -> tuple[ir.Program, list[Diagnostic]]:
     functions, errors = dict(program.functions), dict[object, Diagnostic]()
-    for function in program.functions.values():
-        if function.derive and not function.caller and (function.exported or function.span.source is root):
-            try:
-                backward, forward = _derived(function, program, workspace)
-            except NoDerivative as error:
-                found = error.diagnostic(function.derive.span)
-                errors.setdefault(found.span, found)
-                continue
-            functions |= {backward.symbol: backward, forward.symbol: forward}
-            functions[function.symbol] = replace(function, training=forward.symbol)
+    for function in marked:
+        assert function.derive
+        try:
+            backward, forward = _derived(function, program, workspace)
+        except NoDerivative as error:
+            found = error.diagnostic(function.derive.span)
+            errors.setdefault(found.span, found)
+            continue
+        functions |= {backward.symbol: backward, forward.symbol: forward}
+        functions[function.symbol] = replace(function, training=forward.symbol)
     return replace(program, functions=functions), list(errors.values())
 
 

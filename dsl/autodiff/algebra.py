@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterable, Sequence
 from functools import reduce
+from itertools import product
 from typing import Any
 
 from tgc.dsl import ir
-from tgc.dsl.autodiff.graph import Kind, Value, Variable, Variables, make
+from tgc.dsl.autodiff.graph import Kind, Value, Variable, Variables, make, ordered
 from tgc.dsl.core import elements
 from tgc.dsl.core.dims import Dim, dim
 from tgc.dsl.core.elements import FLOAT, FLOATING, FP8, INTEGRAL, Elem, Prim, acc, possible
@@ -18,6 +19,7 @@ Mask = tuple[Value, ...]
 
 _OPPOSITE = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 _JOINS = {"sum": "+", "any": "|", "all": "&"}
+_MOST_ATOMS = 6
 FP8_HOLDER = Prim.BF16
 """What an fp8 operand becomes in a product with a value that fp8 is too coarse for."""
 
@@ -25,6 +27,7 @@ FP8_HOLDER = Prim.BF16
 
 
 def const(number: Number, elem: Elem) -> Value:
+    number = int(number) if isinstance(number, bool) else number
     plain = bool(number) if elem is Prim.BOOL else float(number) if possible(elem) <= FLOATING else number
     return make("const", (), repr(plain), elem)
 
@@ -83,6 +86,8 @@ def binary(op: str, left: Value, right: Value) -> Value:
             return right if a == 0 else left
         case "+" if left is right and possible(left.elem) <= FLOATING:
             return mul(left, const(2, left.elem))
+        case "+" if left.op == "+" and left.args[1] is right and possible(left.elem) <= FLOATING:
+            return add(left.args[0], add(right, right))
         case "+" if right.op == "neg":
             return binary("-", left, right.args[0])
         case "+" if left.op == right.op == "fold" and left.detail == right.detail and left.detail[0] == "sum":
@@ -92,6 +97,8 @@ def binary(op: str, left: Value, right: Value) -> Value:
             return left if b == 0 else neg(right)
         case "*" if a in (0, 1) or b in (0, 1):
             return left if a == 0 or b == 1 else right
+        case "*" if -1 in (a, b) and possible(left.elem) <= FLOATING:
+            return neg(right if a == -1 else left)
         case "/" if b == 1:
             return left
         case "*" | "/" if left.op == "neg" and possible(left.elem) <= FLOATING:
@@ -192,6 +199,24 @@ def conjuncts(*conditions: Value) -> Mask:
         elif condition is not TRUE:
             found.append(condition)
     return (FALSE,) if any(negation(each) in (TRUE, *found) for each in found) else tuple(dict.fromkeys(found))
+
+
+def are_opposite(first: Value, second: Value) -> bool:
+    """Whether just one of two conditions holds, whatever their parts are."""
+
+    def holds_with(node: Value, truths: dict[Value, bool]) -> bool:
+        if node.op in ("&", "|"):
+            return (all if node.op == "&" else any)(holds_with(arg, truths) for arg in node.args)
+        return truths[node] if node in truths else not holds_with(negation(node), truths)
+
+    atoms: list[Value] = []
+    for node in ordered([first, second], lambda each: each.elem is Prim.BOOL):
+        if node.op not in ("&", "|", "not") and negation(node) not in atoms:
+            atoms.append(node)
+    if len(atoms) > _MOST_ATOMS:
+        return False
+    cases = (dict(zip(atoms, case, strict=True)) for case in product((False, True), repeat=len(atoms)))
+    return all(holds_with(first, truths) != holds_with(second, truths) for truths in cases)
 
 
 def all_of(mask: Iterable[Value]) -> Value:

@@ -53,7 +53,8 @@ class _Emitter:
         headers = [header for variable in variables if variable.extent for header in self._headers(variable)]
         outputs = [each for each in kernel.outputs if not each.sweep]
         has_rows = any(axis.kind is Kind.WHOLE and axis not in tiled for node in self.nodes for axis in node.axes)
-        if len(strips) == 1 and has_rows and len(outputs) == len(kernel.outputs):
+        is_plain = not any(each.sweep or each.serial for each in kernel.outputs)
+        if len(strips) == 1 and has_rows and is_plain:
             self._by_strips(next(iter(strips)), outputs)
         else:
             for sweep in dict.fromkeys(each.sweep for each in kernel.outputs if each.sweep):
@@ -121,6 +122,12 @@ class _Emitter:
         if unbounded:
             self._loop(unbounded[0], (), scope, lambda inside, _: self._stores(outputs, unbounded[1:], inside))
         for output in () if unbounded else outputs:
+            self._serially(output, output.serial, scope)
+
+    def _serially(self, output: Output, loops: tuple[Variable, ...], scope: Scope) -> None:
+        if loops:
+            self._loop(loops[0], (), scope, lambda inside, _: self._serially(output, loops[1:], inside))
+        else:
             self._store(output, scope)
 
     def _store(self, output: Output, scope: Scope) -> None:

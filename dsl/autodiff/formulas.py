@@ -114,8 +114,9 @@ class Formulas:
         value = self.read(replace(tensor, type=of), index, node)
         if node.fill is None or algebra.is_zero(fill := self.of(node.fill)):
             return value
-        pairs = zip(index, of.shape or (), strict=True)
-        inside = (each for at, extent in pairs for each in algebra.within(at, self.sizes.resolved(extent.size)))
+        pairs = zip(index, self.sizes.shape(of), strict=True)
+        unsure = ((at, extent) for at, extent in pairs if at.op != "index" or at.detail.extent != extent)
+        inside = (each for pair in unsure for each in algebra.within(*pair))
         return algebra.select(algebra.all_of(inside), value, fill)
 
     def _along_axes(self, node: ir.Expr) -> Value:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from tgc.dsl.autodiff import algebra
 from tgc.dsl.autodiff.graph import Kind, Value, Variable, Variables, loops_of, make, ordered
-from tgc.dsl.autodiff.rewriting import rewritten
+from tgc.dsl.autodiff.rewriting import replaced, rewritten
 from tgc.dsl.autodiff.workspace import COSTLY, Output, Workspace, layout, new_tensor
 from tgc.dsl.core.dims import Dim, dim, operate
 from tgc.dsl.core.elements import Prim
@@ -83,6 +83,8 @@ def _may_join(first: Kernel, second: Kernel) -> bool:
         return False
     if first.read & second.written or any(first.strips.get(v, size) != size for v, size in second.strips.items()):
         return False
+    if other.sweep and any(each.sweep not in (None, other.sweep) for each in first.outputs):
+        return False
     common = [
         node
         for node in set(first.nodes) & set(second.nodes)
@@ -97,7 +99,10 @@ def _may_join(first: Kernel, second: Kernel) -> bool:
 
 def _with_shares(output: Output, all_outputs: list[Output], workspace: Workspace) -> list[Output]:
     shares: list[Output] = []
-    siblings = [each for each in all_outputs if each is not output and not each.sweep and not each.runs]
+    later = {output.tensor.symbol}
+    for each in all_outputs:
+        later |= {each.tensor.symbol} if Kernel([each]).read & later else set()
+    siblings = [each for each in all_outputs if each.tensor.symbol not in later and not each.sweep and not each.runs]
 
     def rule(node: Value) -> Value | None:
         if node.op == "recur":
@@ -106,8 +111,8 @@ def _with_shares(output: Output, all_outputs: list[Output], workspace: Workspace
         while term.op == "fold" and term.detail[0] == "sum" and term.detail[1].extent and not node.carries:
             summed.append(term.detail[1])
             term = term.args[0]
-            sibling = next((each for each in siblings if _shares_work(each, term)), None)
-            if sibling and (found := _shared(output, term, summed, sibling, workspace)):
+            sibling = next((each for each in siblings if _shares_work(each, _inside(each, term), summed)), None)
+            if sibling and (found := _shared(output, _inside(sibling, term), summed, sibling, workspace)):
                 shares.append(found[0])
                 return found[1].called(node.name)
         return node if node.op == "fold" else None
@@ -116,13 +121,27 @@ def _with_shares(output: Output, all_outputs: list[Output], workspace: Workspace
     return [*shares, replace(output, value=value)]
 
 
-def _shares_work(sibling: Output, term: Value) -> bool:
-    if sibling.loops != term.loops:
-        return False
+def _inside(sibling: Output, term: Value) -> Value:
+    """`term` in the kernel of `sibling`, which has in registers what it stores."""
+    if sibling.guard or sibling.atomic or not sibling.loops < term.loops:
+        return term
+    return replaced(term, {algebra.load(sibling.tensor, sibling.index): sibling.value})
+
+
+def _shares_work(sibling: Output, term: Value, summed: list[Variable]) -> bool:
+    """The term may also vary with counters that the sibling loops over, as a filter's gradient does with its taps."""
     theirs = set(ordered(sibling.roots))
+    counters = {node.detail[1] for node in theirs if node.op == "fold" and node.detail[1].kind is Kind.COUNTER}
+    serial = {each for each in counters if each.extent and each not in summed}
+    if not sibling.loops <= term.loops <= sibling.loops | serial:
+        return False
     mine = ordered([term])
     is_later = any(node.op == "load" and node.detail == sibling.tensor for node in mine)
-    return not is_later and any(n in theirs and n.loops >= term.loops and n.op in ("load", *COSTLY) for n in mine)
+    # What the sum's own kernel computes before its loop would be computed again for each tile.
+    is_repeated = any(n.op in ("fold", "final") and n not in theirs and not n.loops >= sibling.loops for n in mine)
+    if is_later or is_repeated:
+        return False
+    return any(n in theirs and n.loops >= sibling.loops and n.op in ("load", *COSTLY) for n in mine)
 
 
 def _shared(
@@ -154,7 +173,8 @@ def _shared(
     parts = [Variable(Symbol("share", workspace.span), kind, extent) for kind, extent in zip(kinds, shape, strict=True)]
     read = algebra.load(tensor, (*map(algebra.index, parts), *rest.index))
     total, _ = algebra.closed("sum", read, frozenset(parts[-1:]), frozenset(parts))
-    return Output(tensor, (*index, *rest.index), term, term.loops, strips=tuple(strips.items())), total
+    store = Output(tensor, (*index, *rest.index), term, sibling.loops, strips=tuple(strips.items()))
+    return replace(store, serial=tuple(sorted(term.loops - sibling.loops))), total
 
 
 def _strip(variable: Variable, sibling: Output) -> int:

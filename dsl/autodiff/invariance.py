@@ -48,7 +48,9 @@ def _is_idle(shift: Value, roots: list[Value]) -> bool:
     rates: dict[Value, _Rate | None] = {shift: _Rate(1.0)}
     for node in ordered(roots, lambda each: each is not shift):
         given = [rates[arg] for arg in node.args]
-        if node.op == "stop" or node.elem is algebra.TRUE.elem or all(rate == _NONE for rate in given):
+        if node.op == "custom":
+            rates[node] = given[1]
+        elif node.op == "stop" or node.elem is algebra.TRUE.elem or all(rate == _NONE for rate in given):
             rates[node] = _NONE
         elif None in given or shift.variables & {*named_variables(node), node.op == "fold" and node.detail[1]}:
             rates[node] = None

@@ -15,6 +15,7 @@ from tgc.dsl.autodiff.keeping import Keeper, Kept
 from tgc.dsl.autodiff.needs import Needs, Wanted, allocation, gradient_of
 from tgc.dsl.autodiff.owners import Owners, Piece
 from tgc.dsl.autodiff.reading import Reader
+from tgc.dsl.autodiff.regrouping import regrouped
 from tgc.dsl.autodiff.reverse import Flow, Term, gradients
 from tgc.dsl.autodiff.rewriting import evaluable, rewritten
 from tgc.dsl.autodiff.sizes import Sizes
@@ -50,10 +51,14 @@ def derive_kernel(
         def usable(value: Value) -> Value:
             return rewritten(evaluable(value), keeper.read)
 
+        of_reads = [
+            Piece(tuple(map(usable, load.args)), usable(value), tuple(map(usable, mask)))
+            for load, (value, mask) in reversed(leaves.items())
+        ]
         pieces: dict[ir.Var, list[Piece]] = defaultdict(list)
-        for load, (value, mask) in reversed(leaves.items()):
-            pieces[load.detail].append(Piece(tuple(map(usable, load.args)), usable(value), tuple(map(usable, mask))))
-        body, found = _host_code(reader, sizes, pieces, needs)
+        for load, piece in zip(reversed(leaves), regrouped(of_reads), strict=True):
+            pieces[load.detail].append(piece)
+        body, found = _host_code(reader, sizes, pieces, needs, frozenset(each.symbol for each in given.values()))
         return Derived(body, found, keeper.kept)
     except NoDerivative as error:
         raise error.at(kernel.span) from None
@@ -90,10 +95,10 @@ def _of_tensor(reader: Reader, tensor: ir.Var, gradient: ir.Var, is_active: Acti
 
 
 def _host_code(
-    reader: Reader, sizes: Sizes, pieces: dict[ir.Var, list[Piece]], needs: Needs
+    reader: Reader, sizes: Sizes, pieces: dict[ir.Var, list[Piece]], needs: Needs, given: frozenset[Symbol]
 ) -> tuple[ir.Body, dict[Symbol, ir.Var]]:
     span = reader.indices.span
-    workspace = Workspace(span, reader.headers.runs)
+    workspace = Workspace(span, reader.headers.runs, given)
     owners = Owners(reader.indices, sizes, workspace)
     stored = {tensor: owners.store(gradient_of(tensor), own) for tensor, own in pieces.items()}
     kernels = fusion.kernels(workspace)

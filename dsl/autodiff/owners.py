@@ -10,15 +10,14 @@
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import combinations
-from math import prod
 
 from tgc.dsl import ir
 from tgc.dsl.autodiff import algebra
 from tgc.dsl.autodiff.algebra import Mask, cast, masked
 from tgc.dsl.autodiff.graph import Kind, Value, Variable, Variables, contains, loops_of
-from tgc.dsl.autodiff.indices import ONE, Digit, Indices
+from tgc.dsl.autodiff.indices import ONE, Digit, Indices, quotient
 from tgc.dsl.autodiff.inversion import Solution, solve
-from tgc.dsl.autodiff.rewriting import substituted, swapped
+from tgc.dsl.autodiff.rewriting import replaced, substituted, swapped
 from tgc.dsl.autodiff.sizes import Sizes
 from tgc.dsl.autodiff.supports import support
 from tgc.dsl.autodiff.workspace import Output, Workspace
@@ -66,7 +65,7 @@ class Owners:
                 self._workspace.add(output)
             count = sum((self._count(piece) for piece in pieces), dim(0))
             is_partial = any(each.guard or each.runs for each in outputs)
-            return Gradient(tensor, is_partial or not self._sizes.are_equal(count, prod(shape, start=ONE)))
+            return Gradient(tensor, is_partial or not self._is_all(count, shape))
         added = [piece for piece in pieces if self._must_add(piece)]
         inverted = [piece for piece in pieces if piece not in added]
         if added:
@@ -143,6 +142,14 @@ class Owners:
             )
         return total
 
+    def _is_all(self, count: Dim, shape: list[Dim]) -> bool:
+        """The prover knows little of products, so the factors that both sides have are taken out first."""
+        total = ONE
+        for extent in shape:
+            rest = quotient(count, extent)
+            count, total = (rest, total) if rest else (count, total * extent)
+        return self._sizes.are_equal(count, total)
+
     def _must_add(self, piece: Piece) -> bool:
         """Whether inverting it would search, or would repeat a product for positions that it does not reach."""
         if len({axis.of or axis for axis in piece.axes}) < len(piece.axes):
@@ -164,7 +171,7 @@ class Owners:
             found = self._solved(piece, targets)
             if any(value is not algebra.index(variable) for variable, value in found.values.items()):
                 piece = self._spilled(piece)
-            value, *mask = (substituted(each, found.values, workspace.store) for each in (piece.value, *piece.mask))
+            value, *mask = self._at_targets(piece, found, targets)
             mask = [*self._indices.unproven([*found.conditions, *mask]), *self._first_positions(piece, found)]
             axes = algebra.axes_among(found.rest) & piece.axes
             loops = frozenset(each for each in found.rest if each.is_loop)
@@ -173,6 +180,17 @@ class Owners:
         output = self._by_runs(Output(tensor, targets, reduce(algebra.add, terms), loops_of(variables)))
         workspace.add(replace(output, value=cast(output.value, tensor.elem)))
         return output.runs is not None
+
+    def _at_targets(self, piece: Piece, found: Solution, targets: tuple[Value, ...]) -> list[Value]:
+        """The value and the mask, in the turn that reads this element. There each index is its target."""
+
+        def moved(value: Value) -> Value:
+            return substituted(value, found.values, self._workspace.store)
+
+        pairs = zip(piece.index, targets, strict=True)
+        known = {moved(index): at for index, at in pairs if index.op in ("+", "-") and not contains(index, "load")}
+        known = {index: at for index, at in known.items() if index.args and at.variables <= index.variables}
+        return [replaced(moved(each), known) for each in (piece.value, *piece.mask)]
 
     def _first_positions(self, piece: Piece, found: Solution) -> list[Value]:
         """A read that only numbers a fixed tile is made once for the tile, so only the tile's first position counts."""

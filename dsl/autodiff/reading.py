@@ -189,7 +189,7 @@ class Reader:
         zero = build.zero(mix.elem, span)
         logarithm = ir.Apply("log2", (total,), type=total.type, span=span)
         log_total = ir.Select(build.binary(total, ">", zero), logarithm, zero, type=total.type, span=span)
-        sources = {mix.top(): top, mix.log_total(): log_total, mix.logsumexp(): lse}
+        sources = {mix.top(): top, mix.log_total(): log_total, mix.logsumexp(): lse, mix.read("total"): total}
         if node.query == "mean":
             sources[mix.mean()] = node
         for value, source in sources.items():
@@ -201,8 +201,8 @@ class Reader:
     def _loop(self, node: ir.For | ir.While) -> None:
         formulas, around, guard = self.formulas, self.headers.around, self._guard
         symbols = [symbol for symbol in analysis.carried(node) if symbol in formulas.values]
-        depth, axes = len(around), dict(formulas.axes)
-        if isinstance(node, ir.For) and _is_short(node):
+        depth, axes, nest = len(around), dict(formulas.axes), (*self._sequential[-1:], node)
+        if isinstance(node, ir.For) and _literal_turns(node) is not None and all(map(_is_short, nest)):
             return self._unrolled(node)
         turn = self._enter_while(node, symbols) if isinstance(node, ir.While) else self.headers.enter(node.over, node)
         self._guard = algebra.conjuncts(*guard, *turn)
@@ -300,9 +300,14 @@ class Reader:
         self.keepable.append(Keepable(value, source, statement, is_before, places if fits else None, is_guarded))
 
 
-def _is_short(loop: ir.For) -> bool:
-    over = loop.over
-    if not isinstance(over, ir.Range) or over.step or over.inclusive:
-        return False
+def _is_short(loop: ir.Stmt) -> bool:
+    """A window of 3 by 3 is not: each of its reads would be inverted apart from the others."""
+    inner = [_literal_turns(each) or 1 for each in ir.find(loop, ir.For) if each is not loop]
+    return (_literal_turns(loop) or 0) * max(inner, default=1) <= _MOST_UNROLLED
+
+
+def _literal_turns(loop: ir.Stmt) -> int | None:
+    if not isinstance(loop, ir.For) or not isinstance(over := loop.over, ir.Range) or over.step or over.inclusive:
+        return None
     start, stop = literal(over.start), literal(over.stop)
-    return start is not None and stop is not None and stop - start <= _MOST_UNROLLED
+    return None if start is None or stop is None else stop - start

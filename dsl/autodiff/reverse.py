@@ -195,6 +195,8 @@ def _merged(terms: list[Term], node: Value) -> Term:
     for value, mask in terms:
         rest = tuple(each for each in mask if each not in common)
         groups[rest] = add(groups[rest], value) if rest in groups else value
+    if len(groups) == 2 and algebra.are_opposite(*(tests := [algebra.all_of(rest) for rest in groups])):
+        groups = {(): algebra.select(tests[0], *groups.values())}
     total = reduce(add, (masked(rest, value) if rest else value for rest, value in groups.items()))
     if () not in groups and node.op != "load":
         common += algebra.conjuncts(reduce(lambda a, b: binary("|", a, b), map(algebra.all_of, groups)))
@@ -258,6 +260,9 @@ def _candidates(
 def _is_exact(value: Value) -> bool:
     """Whether each kernel that computes it gets the same bits."""
     moves = value.op in ("cast", "neg", "broadcast") or (value.op == "apply" and value.detail in ("abs", "max", "min"))
+    if value.op == "select":
+        tested = ordered(value.args[:1], lambda each: each.op != "load")
+        return all(map(_is_exact, value.args[1:])) and all(_is_exact(each) for each in tested if is_float(each))
     if value.op in ("+", "-", "*"):
         return all(_is_exact(arg) and arg.op not in ("+", "-", "*") for arg in value.args)
     return value.op in ("load", "const", "host", "limit") or (moves and all(map(_is_exact, value.args)))

@@ -24,7 +24,7 @@ class Output:
     """`tensor[index] = value`, in parallel over `loops`, and at each turn of the recurrence `sweep` if there is one.
 
     It is `unchecked` if its positions are proven distinct in a way that the rules on races may not follow. `strips`
-    has the tile sizes that its index takes for granted.
+    has the tile sizes that its index takes for granted. Each program runs the `serial` loops around it.
     """
 
     tensor: ir.Var
@@ -37,6 +37,7 @@ class Output:
     sweep: Value | None = None
     runs: Runs | None = None
     strips: tuple[tuple[Variable, int], ...] = ()
+    serial: tuple[Variable, ...] = ()
 
     @property
     def roots(self) -> list[Value]:
@@ -82,6 +83,8 @@ def new_tensor(name: str, shape: tuple[Dim, ...], elem: Elem, span: Span) -> ir.
 class Workspace:
     span: Span
     runs: list[Runs]
+    given: frozenset[Symbol]
+    """The gradients of the forward kernel's results."""
     outputs: list[Output] = field(default_factory=list)
     """Each comes after those that it reads."""
     tensors: dict[ir.Var, bool] = field(default_factory=dict)
@@ -118,7 +121,7 @@ class Workspace:
         state = value.args[0] if value.op == "cast" else value
         sweep = state.args[0] if state.op == "before" else None
         name = label(value)
-        tensor = new_tensor(f"{name}_all", found.shape, value.elem, self.span)
+        tensor = new_tensor(f"{name}_all", found.shape, self._elem(value), self.span)
         self.tensors[tensor] = bool(found.runs or (sweep and sweep.args[0] is not TRUE))
         held = algebra.cast(value.args[0] if value.op == "pin" else value, tensor.elem)
         self.add(
@@ -126,6 +129,13 @@ class Workspace:
         )
         self._stored[value] = algebra.cast(algebra.load(tensor, found.index), value.elem)
         return self._stored[value]
+
+    def _elem(self, value: Value) -> Elem:
+        """A gradient with as many elements as a result's is rounded as that is, and as torch's would be."""
+        for node in ordered([value], lambda each: each.variables == value.variables and each.op != "before"):
+            if node.op == "load" and node.detail.symbol in self.given and len(node.axes) > 1:
+                return node.elem if acc(node.elem) == value.elem else value.elem
+        return value.elem
 
 
 def _own_sweep(output: Output) -> Value | None:
