@@ -1,7 +1,8 @@
 """Figures as Markdown."""
 
 import statistics
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 from benchmarks.figures import OURS, Figures, Result, describe, measured
 
@@ -98,12 +99,18 @@ def _llama(figures: Figures) -> str:
     return _table(cells) + _failures(figures, "llama")
 
 
-def _overheads(figures: Figures) -> str:
+def _beside_torch(suite: str, figures: Figures) -> str:
     cells = [
         {"Figure": row["name"]} | {who: f"{row[who]:.3g}" if who in row else "" for who in (OURS, "torch")}
-        for row in measured(figures, "overheads")
+        for row in measured(figures, suite)
     ]
-    return _table(cells) + _failures(figures, "overheads")
+    return _table(cells) + _failures(figures, suite)
 
 
-_BLOCKS = {"machine": _machine, "headline": _headline, "llama": _llama, "overheads": _overheads}
+_BLOCKS: dict[str, Callable[[Figures], str]] = {
+    "machine": _machine,
+    "headline": _headline,
+    "llama": _llama,
+    "overheads": partial(_beside_torch, "overheads"),
+    "derived_memory": partial(_beside_torch, "derived_memory"),
+}
