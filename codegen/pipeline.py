@@ -5,7 +5,6 @@ from dataclasses import replace
 from tgc.codegen.gluon.printer import print_roles
 from tgc.codegen.gluon.roles import assign_roles
 from tgc.codegen.host.body import emit_body
-from tgc.codegen.host.schema import reached
 from tgc.codegen.host.signature import emit_signature
 from tgc.codegen.host.tracing import Skipping
 from tgc.codegen.module import Carried, render
@@ -16,6 +15,7 @@ from tgc.codegen.schedule import notes, strategies
 from tgc.codegen.table import Built, site_table
 from tgc.codegen.triton.kernel import print_kernel
 from tgc.dsl import ir
+from tgc.dsl.ir.analysis import reached
 
 
 def generate(program: ir.Program, carried: Carried | None = None) -> str:

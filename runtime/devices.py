@@ -30,6 +30,8 @@ class Device:
     """The index of a GPU that is really there."""
     traced: bool = False
     """Whether its tensors are a tracer's, with no memory and perhaps symbolic sizes. Nothing is launched on it."""
+    tally: list[int] | None = None
+    """Where host code lists the FLOPs of its kernels, while they are being counted."""
 
     @property
     def capability(self) -> int:

@@ -26,6 +26,7 @@ from tgc.runtime.calls.host import (
 )
 from tgc.runtime.calls.operators import Operator, Perhaps
 from tgc.runtime.calls.schema import Schema
+from tgc.runtime.calls.splits import Split, Splits
 from tgc.runtime.calls.tensors import (
     converted,
     copied,
@@ -93,6 +94,8 @@ __all__ = [
     "Schema",
     "Setup",
     "Sort",
+    "Split",
+    "Splits",
     "Strategy",
     "Tensor",
     "TensorParam",

@@ -9,7 +9,6 @@ from tgc.codegen.schedule import notes
 from tgc.codegen.schedule.notes import Note
 from tgc.measuring.back_ends import back_end, unsuited_to_tma
 from tgc.measuring.compiling import CompileFailure, try_compile
-from tgc.measuring.work import first_choice
 from tgc.runtime.compat.compiler import CompiledKernel
 from tgc.runtime.launch.recipe import Launch
 from tgc.runtime.schedules.candidates import rank
@@ -76,7 +75,7 @@ def sites(subject: Subject, arguments: Arguments, target: str) -> list[Site]:
 
 
 def _plans(search: Search[Any]) -> list[Plan]:
-    first = first_choice(search)
+    first = search.first_choice()
     if not isinstance(search, LoopSearch):
         best = search.candidates()[:_MOST_POINTER_CONFIGURATIONS] if search.settled() is None else [first]
         return [Plan("pointers", config, search.estimate(config)) for config in best]

@@ -100,18 +100,12 @@ def _distinct(layout: Layout) -> int:
 
 
 def _add_kernel(work: Work, search: KernelSearch) -> None:
-    program = search.program(first_choice(search))
+    program = search.program(search.first_choice())
     for product in program.products:
         flops = 2 * product.rows * product.inner * product.columns * product.repeats * program.count
         work.flops[product.dtype, _is_tf32(product.dtype, product.precision)] += round(flops)
     work.bytes += round(program.footprint)
     work.exact = False
-
-
-def first_choice(search: Search[Any]) -> Any:
-    """What the cost model would run."""
-    settled = search.settled()
-    return settled if settled is not None else [*search.candidates(), *search.fallbacks()][0]
 
 
 def _is_tf32(dtype: torch.dtype, precision: str | None) -> bool:

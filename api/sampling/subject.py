@@ -15,13 +15,13 @@ import torch
 from tgc import _loader, _modules, _pipeline, ops
 from tgc._errors import UsageError
 from tgc._files import Files, library_folder
-from tgc.codegen.host.schema import reached
 from tgc.codegen.plan.interface import unwrapped
 from tgc.codegen.text import place
 from tgc.dsl import ir
 from tgc.dsl.checker.errors import listing
 from tgc.dsl.checker.functions import python_can_give
 from tgc.dsl.core.types import Borrow, Option, Tensor
+from tgc.dsl.ir.analysis import reached
 from tgc.grammar import Source
 
 

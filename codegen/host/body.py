@@ -1,6 +1,7 @@
 """The body of a host function, as a private Python function of the device, the generics and the parameters."""
 
 from tgc.codegen.host.expressions import DEVICE, HostExpressions
+from tgc.codegen.host.flops import flops
 from tgc.codegen.host.tracing import Loop, Skipping
 from tgc.codegen.output import Output
 from tgc.codegen.plan.interface import carrier, unwrapped
@@ -161,6 +162,9 @@ class _Body(HostStatements):
             computed = interface.computed.get(symbol)
             return self.expression(computed) if computed else Code(self.names[symbol])
 
+        if operations := flops(loop, self):
+            with self.lines.block(f"if {DEVICE}.tally is not None"):
+                self.lines.add(call(f"{DEVICE}.tally.append", operations))
         values = [argument(s) if carrier(of) else call("rt.carried", argument(s)) for s, of in interface.values.items()]
         selectors = map(argument, (*interface.sizes, *interface.constants))
         self.lines.add(call(f"{name}.launch", DEVICE, *map(argument, interface.tensors), *values, *selectors))

@@ -2,17 +2,21 @@
 
 from collections.abc import Sequence
 
+from tgc.codegen.host.flops import has_products
 from tgc.codegen.host.tracing import assigns_tensors_in_loops
 from tgc.codegen.text import Code, call, list_of, literal, tuple_of
 from tgc.dsl import ir
 from tgc.dsl.core import types
 from tgc.dsl.core.elements import FP8, INTEGRAL, REAL, Prim, possible
 from tgc.dsl.core.types import Borrow, Option, Plain, Tensor, Tile, Type
+from tgc.dsl.ir.analysis import reached
 
 
 def schema(kinds: Sequence[str], function: ir.Function, program: ir.Program, omissible: Sequence[int] = ()) -> Code:
     """The `rt.Schema` of an operator that takes `kinds` and runs `function`."""
-    bodies = tuple(each.body for each in reached([function], program))
+    callees = reached([function], program)
+    bodies = tuple(each.body for each in callees)
+    may_multiply = any(each.placement is not ir.Placement.HOST for each in callees) or has_products(bodies)
     asks = any(query.query == "needs_grad" for query in ir.find(bodies, ir.TensorQuery))
     return call(
         "rt.Schema",
@@ -21,17 +25,8 @@ def schema(kinds: Sequence[str], function: ir.Function, program: ir.Program, omi
         omissible=list_of(omissible) if omissible else None,
         asks=asks or None,
         contiguous=any(ir.find(bodies, ir.Fastest)) or assigns_tensors_in_loops(bodies) or None,
+        multiplies=may_multiply or None,
     )
-
-
-def reached(roots: Sequence[ir.Function], program: ir.Program) -> list[ir.Function]:
-    """`roots` and all that they call, callees first."""
-    wanted, waiting = set(), [root.symbol for root in roots]
-    while waiting:
-        if (symbol := waiting.pop()) not in wanted:
-            wanted.add(symbol)
-            waiting += [each.callee for each in ir.find(program.functions[symbol].body, ir.Call)]
-    return [function for symbol, function in program.functions.items() if symbol in wanted]
 
 
 def kind(of: Type) -> str:

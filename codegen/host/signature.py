@@ -6,6 +6,7 @@ import unicodedata
 from tgc.codegen.host.body import HostStatements
 from tgc.codegen.host.gradients import emit_backward, visible_result
 from tgc.codegen.host.schema import generic_kind, kind, schema
+from tgc.codegen.host.splits import emit_splits
 from tgc.codegen.names import IMPORTS
 from tgc.codegen.output import Output
 from tgc.codegen.plan.interface import type_symbols, unwrapped
@@ -46,6 +47,7 @@ def _description(binder: "_Binder", name: str, program: ir.Program, output: Outp
         autocast=_autocast(function.autocast) if function.autocast else None,
         training=_description(_Binder(training), name, program, output) if training else None,
         operator=literal(function.symbol.name) if function.symbol.name != name else None,
+        splits=emit_splits(function, program, output),
     )
 
 
@@ -166,7 +168,7 @@ class _Binder(HostStatements):
             if function.doc:
                 lines.rows.append(INDENT + docstring(function.doc, INDENT))
             lines.add(f"return {call(entry, *spelling.values())}")
-        return str(lines)
+        return f"{lines}\n\n\n{name}.operators = {entry}.operators"
 
     def _default(self, default: ir.Expr | None) -> str:
         if default is None:

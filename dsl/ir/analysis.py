@@ -3,7 +3,7 @@
 A `root` is a node or a sequence of nodes. Each question costs one walk of it, so ask about as little as will do.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tgc.dsl import ir
 from tgc.dsl.core.dims import Dim
@@ -130,3 +130,13 @@ def ends_in(body: ir.Body, jump: type[ir.Stmt]) -> bool:
         case [ir.Unsafe(inner)]:
             return ends_in(inner, jump)
     return bool(body) and isinstance(body[-1], jump)
+
+
+def reached(roots: Sequence[ir.Function], program: ir.Program) -> list[ir.Function]:
+    """`roots` and all that they call, callees first."""
+    wanted, waiting = set(), [root.symbol for root in roots]
+    while waiting:
+        if (symbol := waiting.pop()) not in wanted:
+            wanted.add(symbol)
+            waiting += [each.callee for each in ir.find(program.functions[symbol].body, ir.Call)]
+    return [function for symbol, function in program.functions.items() if symbol in wanted]

@@ -4,6 +4,7 @@ A table remembers what `bind` found for each exact set of shapes and types, so a
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,11 +13,15 @@ import torch
 from tgc.runtime.calls import dispatch
 from tgc.runtime.calls.arguments import ScalarParam, TensorParam
 from tgc.runtime.calls.autocast import Autocast
+from tgc.runtime.calls.batches import without_operator
 from tgc.runtime.calls.binding import Binding, Signature
 from tgc.runtime.calls.entry import Entry
 from tgc.runtime.calls.gradients import Backward, Derivative, node, own, without_gradient
 from tgc.runtime.calls.schema import Schema
-from tgc.runtime.compat.pytorch import any_requires_grad, dispatches_to_python, refuse_transforms, tree_leaves
+from tgc.runtime.calls.splits import Cut, Splits
+from tgc.runtime.compat import pytorch
+from tgc.runtime.compat.pytorch import any_requires_grad, tree_leaves
+from tgc.runtime.devices import Device
 from tgc.runtime.specialise import remember
 from tgc.runtime.tuning.tuner import searched
 
@@ -42,16 +47,18 @@ class Function:
         autocast: Autocast | None = None,
         training: "Function | None" = None,
         operator: str | None = None,
+        splits: Splits | None = None,
     ) -> None:
         self._signature, self._schema = Signature(name, bind, params), schema
         self._table: dict[object, Binding] = {}
         entry = Entry(self._signature, len(params) + len(given), body, self._table)
         self._run, self._find = entry.run, entry.find
-        self._operation = dispatch.Operation(
-            operator or name, digest, schema, self._run_below, self._differentiate_operator
+        does = dispatch.Behaviour(
+            self._run_below, self._differentiate_operator, self._cuts, run_on=self._run_on, spread=self._spread
         )
-        self._training = training
-        self._derivative = Derivative(self._signature, backward, digest) if backward else None
+        self._operation = dispatch.Operation(operator or name, digest, schema, does)
+        self._training, self._splits = training, splits or Splits()
+        self._derivative = Derivative(self._signature, self._splits, backward, digest) if backward else None
         self._differentiate: Callable[..., Any] = self._train if training else self._without_gradient
         shown = None
         if backward:
@@ -68,6 +75,8 @@ class Function:
             compiling=self._compiling,
             differentiate=self._differentiate,
         )
+        operators = (each._operation.operator for each in (self, training) if each)
+        self.call.operators = list(filter(None, operators))  # type: ignore[attr-defined]
 
     def call_operator(self, args: Sequence[Any]) -> Any:
         """As `call`, but always through the dispatcher."""
@@ -87,9 +96,13 @@ class Function:
         return binding
 
     def _unusual(self, *args: Any) -> Any:
-        refuse_transforms(self._signature.name, args)
+        if dispatch.is_distributed(args):
+            return self._spread(args)
         if self._has_operator(args) and dispatch.is_watched(args):
-            return self._operation.call(*args)
+            with dispatch.hiding():
+                return self._operation.call(*args)
+        if pytorch.is_transforming():
+            return without_operator(self._operation.batching(lambda args: self._unusual(*args)), args)
         return self._directly(*args)
 
     def _compiling(self, *args: Any) -> Any:
@@ -102,13 +115,44 @@ class Function:
         return self._operation.operator is not None and not ("Grid" in self._schema.args and callable(args[0]))
 
     def _directly(self, *args: Any) -> Any:
-        if any(map(dispatches_to_python, args)):
+        name = self._signature.name
+        if any(map(pytorch.dispatches_to_python, args)):
             raise NotImplementedError(
-                f"`{self._signature.name}` cannot be traced: no operator takes these arguments and gives its result"
+                f"`{name}` cannot be traced: no operator takes these arguments and gives its result"
             )
-        binding = self._signature.bind(args)
+        pytorch.refuse_tangents(name, args)
         trains = torch.is_grad_enabled() and any_requires_grad(*args)
-        return (self._differentiate if trains else self._run)(binding, *args)
+        if trains and self._training:
+            return self._training.call(*args)
+        key, binding = (None, None) if dispatch.is_watched(args) else self._find(*args)
+        with pytorch.profiled(f"tgc::{name}", args):
+            return (self._differentiate if trains else self._run)(binding or self._bind(key, args), *args)
+
+    def _spread(self, args: Sequence[Any]) -> Any:
+        from tgc.runtime.calls import ranks
+
+        if torch.is_grad_enabled() and any_requires_grad(*args):
+            if derivative := (self._training or self)._derivative:
+                derivative.refuse_trained_writes(args)
+            else:
+                return self._failing(lambda *args: self._spread(args), args)
+        return ranks.spread(self._signature, self._cuts(args), self._unusual, args)
+
+    def _cuts(self, args: Sequence[Any]) -> list[Cut]:
+        """Raises if the arguments do not fit the signature, in the terms in which the caller gave them."""
+        signature, splits = self._signature, self._splits
+        binding = signature.bind(args, traced=True)
+        if not splits.forward:
+            return []
+        params = enumerate(args[: len(signature.params)])
+        values = [arg if at in signature.tensors else signature.scalar(binding, at, arg) for at, arg in params]
+        shapes = {at: param.shape or () for at, param in signature.tensors.items()}
+        found = splits.forward(*binding.generics, *values)
+        results = [shape for result in splits.results for shape in result]
+        return [splits.cut(split, binding.generics, shapes, results) for split in found]
+
+    def _run_on(self, device: Device, args: Sequence[Any]) -> Any:
+        return self._run(replace(self._signature.bind(args), device=device), *args)
 
     def _run_below(self, args: Sequence[Any], traced: bool) -> Any:
         """The operator's implementation. A compiled graph calls it at each step, so it keeps its bindings too."""
@@ -152,7 +196,7 @@ class Function:
         result = self._run(binding, *args)
         result = tuple(map(own, result)) if isinstance(result, tuple) else own(result)
         results = result if isinstance(result, tuple) else (result,)
-        self._derivative.keep(ctx, binding, args, results, hidden=True)
+        self._derivative.keep(ctx, binding, args, results, direct=True)
         if searched[0] != before:  # The backward pass is as new as this call was.
             self._derivative.compile_ahead(binding, args, results)
         return result
@@ -166,12 +210,14 @@ class Function:
         args, result = self._schema.decode_arguments((*encoded, *extras), False), self._schema.decode_result(tensors)
         results = result if isinstance(result, tuple) else (result,)
         nested = [leaf for each in results if isinstance(each, tuple) for leaf in tree_leaves(each)]
-        self._derivative.keep(ctx, self._signature.bind(args, traced=True), args, [*results, *nested], hidden=False)
+        self._derivative.keep(ctx, self._signature.bind(args, traced=True), args, [*results, *nested], direct=False)
+        ctx.transformed = pytorch.is_transforming()
         return tensors
 
     def _backward(self, ctx: Any, *grads: Any) -> tuple[Any, ...]:
         assert self._derivative is not None
-        return None, *self._derivative.gradients(ctx, grads)
+        return None, *self._derivative.gradients(ctx, grads, False)
 
     def _backward_operator(self, ctx: Any, *grads: Any) -> tuple[Any, ...]:
-        return self._backward(ctx, *self._schema.by_result(grads))
+        assert self._derivative is not None
+        return None, *self._derivative.gradients(ctx, self._schema.by_result(grads), ctx.transformed)

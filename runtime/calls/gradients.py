@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import torch
@@ -11,15 +10,17 @@ from tgc.runtime import strays
 from tgc.runtime.calls import dispatch
 from tgc.runtime.calls.binding import Binding, Signature
 from tgc.runtime.calls.schema import Schema
+from tgc.runtime.calls.splits import Cut, Labels, Splits
 from tgc.runtime.compat.backend import current_gpu
 from tgc.runtime.compat.pytorch import (
     base_of,
     has_storage,
     is_batched,
     is_graph_retained,
+    is_transforming,
     is_view,
     is_zero_tensor,
-    refuse_transforms,
+    refuse_tangents,
     tree_leaves,
     tree_map_only,
 )
@@ -55,8 +56,8 @@ class Backward:
 class Derivative:
     """The two halves of an autograd node, for a function with a `Backward`."""
 
-    def __init__(self, signature: Signature, backward: Backward, digest: str) -> None:
-        self._signature, self._backward = signature, backward
+    def __init__(self, signature: Signature, splits: Splits, backward: Backward, digest: str) -> None:
+        self._signature, self._splits, self._backward = signature, splits, backward
         takes = list(enumerate(backward.takes))
         self._grads = [(at, int(s[8:])) for at, s in takes if isinstance(s, str) and s.startswith("grad_out")]
         self._outs = [(at, int(s[3:])) for at, s in takes if isinstance(s, str) and s.startswith("out")]
@@ -64,7 +65,9 @@ class Derivative:
         self._scalars = [(at, s) for at, s in takes if s not in signature.tensors and isinstance(s, int)]
         self._differentiable = {result for _, result in self._grads}
         self._others = [at for at in signature.tensors if at not in (*backward.wrt, *signature.written)]
-        self._operation = dispatch.Operation(f"{signature.name}_backward", digest, backward.schema, self._run_below)
+        self._no_second = f"`{signature.name}` has no second derivative: its `#[backward]` function has no gradient"
+        does = dispatch.Behaviour(self._run_below, self._failing, self._cuts, takes_generics=True, run_on=self._launch)
+        self._operation = dispatch.Operation(f"{signature.name}_backward", digest, backward.schema, does)
 
     def refuse_trained_writes(self, args: Sequence[Any]) -> None:
         """No gradient passes through what is written, so a later use of such a tensor would get a wrong one."""
@@ -73,10 +76,11 @@ class Derivative:
                 name, param = self._signature.name, self._signature.params[at].name
                 raise TrainedWrite(f"{name}: `{param}` is written in place, but requires a gradient: detach it")
 
-    def keep(self, ctx: Any, binding: Binding, args: Sequence[Any], results: Sequence[Any], hidden: bool) -> None:
+    def keep(self, ctx: Any, binding: Binding, args: Sequence[Any], results: Sequence[Any], direct: bool) -> None:
         """Saves what the backward function takes, and no more.
 
-        `saved` results that are `hidden` from callers stay in the graph, so that a second derivative finds its error.
+        `saved` results that are hidden from callers stay in the graph, so that a second derivative finds its error.
+        Only a `direct` call, which passes no dispatcher, is sure that nothing else holds them.
         Any further outputs of the node follow the `results`.
         """
         taken: list[Any] = [None] * len(self._backward.takes)
@@ -89,10 +93,10 @@ class Derivative:
         saved += [results[result] if taken[at] is None else None for at, result in self._outs]
         ctx.save_for_backward(*saved)
         ctx.set_materialize_grads(False)
-        ctx.call = binding.generics, taken, len(args), list(map(_type_of, saved)), hidden
+        ctx.call = binding.generics, taken, len(args), list(map(_type_of, saved)), direct
         if len(results) > 1:
             tensors = [(at, result) for at, result in enumerate(results) if isinstance(result, torch.Tensor)]
-            kept = {*self._differentiable, *(self._backward.saved if hidden else ())}
+            kept = {*self._differentiable, *(self._backward.saved if direct or dispatch.is_hiding.get() else ())}
             ctx.mark_non_differentiable(*[result for at, result in tensors if at not in kept])
             if len(self._grads) > 1:
                 ctx.layouts = {at: (result.shape, result.dtype) for at, result in tensors}
@@ -110,14 +114,16 @@ class Derivative:
             taken[at] = results[result]
         ahead.compile_for(self._backward.body, binding.device, (*binding.generics, *taken))
 
-    def gradients(self, ctx: Any, grads: Sequence[Any]) -> list[Any]:
-        """One for each argument. Autograd sums that of a `#[broadcast]` parameter to the argument's shape."""
-        generics, scalars, count, types, hidden = ctx.call
+    def gradients(self, ctx: Any, grads: Sequence[Any], transformed: bool) -> list[Any]:
+        """One for each argument. Autograd sums that of a `#[broadcast]` parameter to the argument's shape.
+
+        A call that was `transformed` by torch.func has saved wrappers, which only the dispatcher takes off.
+        """
+        generics, scalars, count, types, direct = ctx.call
         gradients: list[Any] = [None] * count
         given = next((grads[result] for _, result in self._grads if grads[result] is not None), None)
         if given is None:
             return gradients
-        refuse_transforms(self._signature.name, grads)
         if self._others:
             for at, missing in ctx.others.items():
                 gradients[at] = missing.gradient(given)
@@ -134,11 +140,15 @@ class Derivative:
             elif result in ctx.layouts:
                 shape, dtype = ctx.layouts[result]
                 taken[at] = _zeros(shape, dtype, given.device)
-        if torch.is_grad_enabled():
-            message = f"`{self._signature.name}` has no second derivative: its `#[backward]` function has no gradient"
-            found = without_gradient(message, partial(self._run, given, generics, False), taken, {})
+        if transformed or dispatch.is_watched(taken) or is_batched(given):
+            found = self._operation.call(*generics, *taken)
         else:
-            found = self._run(given, generics, hidden, *taken)
+            refuse_tangents(self._signature.name, grads)
+            device, args = device_of(given.device), (*generics, *taken)
+            if torch.is_grad_enabled():
+                found = self._failing(lambda *args: self._launch(device, args), args)
+            else:
+                found = self._launch(device, args, direct and bool(self._backward.spends) and not is_graph_retained())
         needed = ctx.needs_input_grad[-count:]
         for at, gradient in zip(self._backward.wrt, found if isinstance(found, tuple) else (found,), strict=True):
             if needed[at]:
@@ -152,20 +162,26 @@ class Derivative:
             return grad if grad.layout == torch.strided else grad.to_dense()
         if has_storage(grad) and not grad.is_neg() and not is_zero_tensor(grad):
             return grad
-        if is_batched(grad):
-            raise NotImplementedError(
-                f"`{self._signature.name}` does not support batched gradients, as from `is_grads_batched=True` or "
-                "`vectorize=True`"
-            )
+        if is_batched(grad) or is_transforming():
+            return grad
         if is_zero_tensor(grad):
             return _zeros(grad.shape, grad.dtype, grad.device)
         return grad.to_dense().resolve_neg()
 
-    def _run(self, grad: torch.Tensor, generics: Sequence[Any], hidden: bool, *taken: Any) -> Any:
-        if dispatch.is_watched(taken):
-            return self._operation.call(*generics, *taken)
-        is_last_use = hidden and bool(self._backward.spends) and not is_graph_retained()
-        return self._launch(device_of(grad.device), (*generics, *taken), is_last_use)
+    def _failing(self, call: Callable[..., Any], args: Sequence[Any]) -> Any:
+        return without_gradient(self._no_second, call, args, {})
+
+    def _cuts(self, args: Sequence[Any]) -> list[Cut]:
+        splits, params, takes = self._splits, self._signature.tensors, self._backward.takes
+        if not splits.backward:
+            return []
+        count = len(splits.generics)
+        taken = dict(zip(takes, args[count:], strict=True))
+        shapes: dict[int, Labels] = {count + at: params[param].shape or () for at, param in self._tensors}
+        shapes |= {count + at: splits.results[result][0] or () for at, result in (*self._outs, *self._grads)}
+        results = [params[at].shape for at in self._backward.wrt]
+        found = splits.backward(*args[:count], *map(taken.get, range(len(self._signature.params))))
+        return [splits.cut(split, args[:count], shapes, results) for split in found]
 
     def _run_below(self, args: Sequence[Any], traced: bool) -> Any:
         grad = next(arg for arg in args if isinstance(arg, torch.Tensor))
@@ -215,7 +231,7 @@ def without_gradient(message: str, call: Callable[..., Any], args: Sequence[Any]
     inputs = list(filter(_trains, args))
     for tensor in [*written.values(), *tree_leaves(result)]:
         if inputs and isinstance(tensor, torch.Tensor) and tensor.is_floating_point():
-            _NoGradient.apply(message, tensor, *(other for other in inputs if other is not tensor))  # type: ignore[no-untyped-call]
+            _depend(message, tensor, *(other for other in inputs if other is not tensor))
     return result
 
 
@@ -231,10 +247,12 @@ class Missing:
     def of(tensor: torch.Tensor, message: str) -> "Missing":
         return Missing(tensor.shape, tensor.dtype, message)
 
-    def gradient(self, grad: torch.Tensor) -> Any:
+    def gradient(self, grad: Any) -> Any:
         """Raises. A tracer gets an operator that does, since it traces a backward pass that may never run."""
         if not dispatch.is_watched([grad]):
             raise MissingGradient(self.message)
+        if dispatch.is_distributed([grad]):
+            return grad.from_local(self.gradient(grad.to_local()), grad.device_mesh, run_check=False)
         return _missing.call(grad, self.shape, self.dtype, self.message)
 
 
@@ -247,22 +265,22 @@ def _fail(args: Sequence[Any], traced: bool) -> torch.Tensor:
 
 
 _missing = dispatch.Operation(
-    "missing", "gradient", Schema(["Tensor", "SymInt[]", "ScalarType", "str"], "Tensor"), _fail
+    "missing", "gradient", Schema(["Tensor", "SymInt[]", "ScalarType", "str"], "Tensor"), dispatch.Behaviour(_fail)
 )
 
 
-class _NoGradient(torch.autograd.Function):
-    """Makes a tensor, in place, depend on the others."""
+def _mark(ctx: Any, message: str, *tensors: torch.Tensor) -> torch.Tensor:
+    ctx.missing = [Missing.of(tensor, message) if tensor.requires_grad else None for tensor in tensors]
+    ctx.mark_dirty(tensors[0])
+    return tensors[0]
 
-    @staticmethod
-    def forward(ctx: Any, message: str, *tensors: torch.Tensor) -> torch.Tensor:
-        ctx.missing = [Missing.of(tensor, message) if tensor.requires_grad else None for tensor in tensors]
-        ctx.mark_dirty(tensors[0])
-        return tensors[0]
 
-    @staticmethod
-    def backward(ctx: Any, *grads: torch.Tensor) -> tuple[Any, ...]:
-        return None, *(missing and missing.gradient(grads[0]) for missing in ctx.missing)
+def _fail_backward(ctx: Any, *grads: torch.Tensor) -> tuple[Any, ...]:
+    return None, *(missing and missing.gradient(grads[0]) for missing in ctx.missing)
+
+
+_depend = node("_NoGradient", _mark, _fail_backward)
+"""Takes a message and tensors, and makes the first, in place, depend on the others."""
 
 
 def _zeros(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:

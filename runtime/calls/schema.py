@@ -40,6 +40,8 @@ class Schema:
     """Whether the code asks `needs_grad`. A graph's tensors forget, so the operator takes positions in `trained`."""
     contiguous: bool = False
     """Whether the operator makes its results contiguous, since timing or a loop hides their strides from a tracer."""
+    multiplies: bool = False
+    """Whether it may have FLOPs to count."""
 
     def text(self) -> str | None:
         """The schema in torch's syntax, if there is one."""
@@ -61,9 +63,19 @@ class Schema:
         if self.omissible:
             encoded.append([at for at in self.omissible if isinstance(args[at], Default)] or None)
         if self.asks:
-            trained = [at for at, arg in enumerate(args) if isinstance(arg, torch.Tensor) and arg.requires_grad]
-            encoded.append(trained or None)
+            encoded.append(_trained(args) or None)
         return encoded
+
+    def trained(self, encoded: Sequence[Any]) -> list[int]:
+        at = len(self.args) + bool(self.omissible)
+        return list(encoded[at] or ()) if at < len(encoded) else []
+
+    def also_trained(self, encoded: Sequence[Any], trained: Sequence[int]) -> Sequence[Any]:
+        """Each level of torch.func's transforms has its own tensors that require a gradient."""
+        if not self.asks:
+            return encoded
+        before = [*encoded, None][: len(self.args) + bool(self.omissible)]
+        return [*before, sorted({*trained, *_trained(before)}) or None]
 
     def decode_arguments(self, encoded: Sequence[Any], mark: bool) -> list[Any]:
         """With `mark`, just the tensors in `trained` require a gradient."""
@@ -81,8 +93,11 @@ class Schema:
         return args
 
     def encode_result(self, result: Any) -> Any:
-        tensors = tuple(self._tensors(self.result, result))
-        return tensors if len(tensors) > 1 else tensors[0] if tensors else None
+        return _packed([self._as_tensor(kind, value) for kind, value in _flat(self.result, result)])
+
+    def encode_beside_result(self, items: Any) -> Any:
+        """From an item for each result, in their structure, one for each tensor that the operator gives."""
+        return _packed([item for _, item in _flat(self.result, items)])
 
     def decode_result(self, encoded: Any) -> Any:
         return _decoded(self.result, list(encoded) if isinstance(encoded, (tuple, list)) else [encoded])
@@ -95,16 +110,28 @@ class Schema:
             at += len(leaves(part))
         return found
 
-    def _tensors(self, kind: Result, value: Any) -> Iterator[torch.Tensor | None]:
+    def _as_tensor(self, kind: str, value: Any) -> torch.Tensor | None:
         """See Note [Scalar results]."""
-        if isinstance(kind, tuple):
-            for part, item in zip(kind, value or (), strict=True):
-                yield from self._tensors(part, item)
-        elif value is None or isinstance(value, torch.Tensor):
-            yield value.contiguous() if self.contiguous and value is not None else value
-        else:
-            sizes = (0, *_as_sizes(kind, value))
-            yield torch.empty_strided(sizes, [0] * len(sizes), dtype=torch.uint8, device="cpu")
+        if value is None or isinstance(value, torch.Tensor):
+            return value.contiguous() if self.contiguous and value is not None else value
+        sizes = (0, *_as_sizes(kind, value))
+        return torch.empty_strided(sizes, [0] * len(sizes), dtype=torch.uint8, device="cpu")
+
+
+def _flat(kind: Result, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(kind, str):
+        yield kind, value
+    else:
+        for part, item in zip(kind, value or (), strict=True):
+            yield from _flat(part, item)
+
+
+def _packed(items: list[Any]) -> Any:
+    return tuple(items) if len(items) > 1 else items[0] if items else None
+
+
+def _trained(args: Sequence[Any]) -> list[int]:
+    return [at for at, arg in enumerate(args) if isinstance(arg, torch.Tensor) and arg.requires_grad]
 
 
 def leaves(result: Result) -> list[str]:

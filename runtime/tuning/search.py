@@ -57,6 +57,11 @@ class Search(ABC, Generic[C]):
     def fallbacks(self) -> list[C]:
         """What to try if no candidate fits the GPU."""
 
+    def first_choice(self) -> C:
+        """What the cost model would run."""
+        settled = self.settled()
+        return settled if settled is not None else [*self.candidates(), *self.fallbacks()][0]
+
     def plainest(self) -> list[C]:
         """With no pipelining, the first of these that fits gives the results that candidates must agree with."""
         return self.candidates()

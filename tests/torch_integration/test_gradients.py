@@ -106,31 +106,16 @@ def test_a_parameter_outside_wrt_raises(kernels, leaf):
         kernels.powers(leaf(3), leaf(3))[0].sum().backward()
 
 
-def test_tangents_and_batches_are_refused(kernels, device):
+def test_tangents_are_refused(kernels, device):
     x = torch.ones(2, 3, device=device)
     kernels.column_sum(x)
     with forward_ad.dual_level():
         assert kernels.column_sum(x).tolist() == [2, 2, 2]
         with pytest.raises(NotImplementedError, match="forward-mode"):
             kernels.column_sum(forward_ad.make_dual(x, x))
-    transforms = [
-        lambda: torch.vmap(kernels.column_sum)(x[None]),
-        lambda: torch.func.jvp(kernels.column_sum, (x,), (x,)),
-        lambda: torch.func.grad(lambda x: kernels.affine(x, x).sum())(x),
-        lambda: torch.func.functionalize(kernels.column_sum)(x),
-    ]
-    for transform in transforms:
-        with pytest.raises(NotImplementedError, match=r"torch\.func"):
-            transform()
-
-
-def test_batched_gradients_are_refused(kernels, leaf):
-    x = leaf(3)
-    y = kernels.head(x, 2)
-    with pytest.raises(NotImplementedError, match=r"torch\.func"):
-        torch.vmap(lambda grad: torch.autograd.grad(y, x, grad))(leaf(4, 2).detach())
-    with pytest.raises(NotImplementedError, match="`head` does not support batched gradients"):
-        torch.autograd.functional.jacobian(lambda x: kernels.head(x, 2), x, vectorize=True)
+    for transform in (torch.func.jacfwd, torch.func.hessian):
+        with pytest.raises(NotImplementedError, match="forward-mode"):
+            transform(lambda x: kernels.affine(x, x).sum())(x)
 
 
 def test_gradients_that_do_not_lie_in_memory(kernels, leaf):
