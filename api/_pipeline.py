@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 _FRAMES = 20_000
 
 
-def check(source: Source, files: Files) -> Checked:
+def check(source: Source, files: Files, derives: bool = True) -> Checked:
     with _deep_stack():
-        return check_source(source, files.find)
+        return check_source(source, files.find, derives)
 
 
 def translate(source: Source, files: Files) -> tuple[str | None, list[Diagnostic]]:

@@ -27,7 +27,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     files = Files()
-    checked = check(files.read(*read_input(arguments.file)), files)
+    checked = check(files.read(*read_input(arguments.file)), files, derives=False)
     if checked.program is None:
         raise CompileError(checked.diagnostics)
     if arguments.function not in (names := checked.derivable()):

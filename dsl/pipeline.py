@@ -74,24 +74,30 @@ class Checked:
 
     def derived_text(self, name: str) -> tuple[str | None, list[Diagnostic]]:
         """A file that holds one of `derivable` and its backward function, or None and the reason."""
+        from tgc.dsl.autodiff import with_gradients
         from tgc.dsl.autodiff.bundle import standalone
 
         assert self._flat
-        return standalone(self.derivable()[name], self._flat, self._workspace)
+        function = replace(self.derivable()[name], backward=None)
+        _, refusals = with_gradients(self._flat, [function], self._workspace)
+        return (None, refusals) if refusals else standalone(function, self._flat, self._workspace)
 
 
-def check(source: Source, find: Find) -> Checked:
-    """`find(importer, name)` gives the file for `use name::item`, and the same object each time for the same file."""
+def check(source: Source, find: Find, derives: bool = True) -> Checked:
+    """`find(importer, name)` gives the file for `use name::item`, and the same object each time for the same file.
+
+    Unless it `derives`, no function gets its derived gradient, so the program serves only `derived_text`.
+    """
     workspace = Workspace(find)
     try:
-        return _check(source, workspace)
+        return _check(source, workspace, derives)
     except OversizedError as error:
         refusal = too_complex(f"a dimension that is made from `{error.symbol.name}`", error.symbol.origin).diagnostic
         assert refusal is not None
         return Checked(None, [*workspace.diagnostics, refusal], workspace)
 
 
-def _check(source: Source, workspace: Workspace) -> Checked:
+def _check(source: Source, workspace: Workspace, derives: bool) -> Checked:
     typed = check_program(workspace, source)
     program, refusals = flatten(typed)
     trees = [module.tree for module in workspace.modules.values()]
@@ -99,7 +105,7 @@ def _check(source: Source, workspace: Workspace) -> Checked:
     found += [warning for tree in trees for warning in check_shadows(tree)]
     found += refusals
     found += [diagnostic for each in CHECKS for diagnostic in each(program)]
-    if not has_errors(found) and (derived := _to_derive(program, source)):
+    if derives and not has_errors(found) and (derived := _to_derive(program, source)):
         from tgc.dsl.autodiff import with_gradients
 
         program, refusals = with_gradients(program, derived, workspace)

@@ -1,7 +1,5 @@
 """What `tgc derive` prints: one function under `#[backward]`, its backward function, and every item that they name."""
 
-from dataclasses import replace
-
 from tgc.dsl import ir
 from tgc.dsl.autodiff.errors import NoDerivative
 from tgc.dsl.autodiff.functions import derive
@@ -17,7 +15,7 @@ def standalone(function: ir.Function, program: ir.Program, workspace: Workspace)
     """The text, or None and the reason. Public items of the library are imported, and all others are copied."""
     assert function.derive
     try:
-        return _text(replace(function, backward=None), program, workspace), []
+        return _text(function, program, workspace), []
     except NoDerivative as error:
         return None, [error.diagnostic(function.derive.span)]
 

@@ -119,10 +119,13 @@ class Chain:
         given: dict[ir.Var, ir.Var],
         may_keep: Callable[[tuple[Dim, ...]], bool],
     ) -> list[Kept]:
-        derived = derive_kernel(kernel, sizes, initial, given, self.needs, may_keep)
+        earlier = {symbol: terms[-1] for symbol, terms in self._terms.items() if terms}
+        derived = derive_kernel(kernel, sizes, initial, given, earlier, self.needs, may_keep)
         self.body += derived.body
         for symbol, gradient in derived.gradients.items():
-            self._terms[symbol].append(gradient)
+            if gradient.has_earlier:
+                self._terms[symbol].pop()
+            self._terms[symbol].append(gradient.tensor)
         return derived.kept
 
     def _call(self, bind: Bind, call: ir.Call) -> None:

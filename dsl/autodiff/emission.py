@@ -9,7 +9,7 @@ from tgc.dsl.autodiff import algebra, tidying
 from tgc.dsl.autodiff.algebra import Mask
 from tgc.dsl.autodiff.errors import NoDerivative
 from tgc.dsl.autodiff.fusion import Kernel
-from tgc.dsl.autodiff.graph import Kind, Recurrence, Value, Variable, contains, label, make, ordered
+from tgc.dsl.autodiff.graph import Kind, Recurrence, Value, Variable, Variables, contains, label, make, ordered
 from tgc.dsl.autodiff.indices import Indices
 from tgc.dsl.autodiff.rewriting import named_variables, replaced
 from tgc.dsl.autodiff.scopes import Scope, Speller
@@ -29,17 +29,29 @@ class _Sum(NamedTuple):
     term: Value
 
 
-def emit(kernel: Kernel, indices: Indices, sizes: Sizes, wanted: Mapping[Symbol, ir.Expr | None]) -> ir.ParFor:
-    """`wanted` has the constant conditions under which some of the tensors are written."""
+def emit(
+    kernel: Kernel, indices: Indices, sizes: Sizes, wanted: Mapping[Symbol, ir.Expr | None], unsized: Variables
+) -> ir.ParFor:
+    """`wanted` has the constant conditions under which some of the tensors are written.
+
+    The tuner may choose the tile sizes of the `unsized` loops.
+    """
     if runs := kernel.outputs[0].runs:
         outputs = [replace(each, value=assuming(each.value, runs.inside)) for each in kernel.outputs]
         kernel = Kernel(outputs)
-    return _Emitter(kernel, indices, sizes, wanted).par_for()
+    return _Emitter(kernel, indices, sizes, wanted, unsized).par_for()
 
 
 class _Emitter:
-    def __init__(self, kernel: Kernel, indices: Indices, sizes: Sizes, wanted: Mapping[Symbol, ir.Expr | None]) -> None:
-        self.kernel, self.wanted, self.span = kernel, wanted, indices.span
+    def __init__(
+        self,
+        kernel: Kernel,
+        indices: Indices,
+        sizes: Sizes,
+        wanted: Mapping[Symbol, ir.Expr | None],
+        unsized: Variables,
+    ) -> None:
+        self.kernel, self.wanted, self.unsized, self.span = kernel, wanted, unsized, indices.span
         self.spell, self.nodes, self.root = Speller(indices, sizes, self._control), kernel.nodes, Scope()
         self.bands: dict[Symbol, ir.Expr] = {}
         """By its axis, where a loop has anything to add."""
@@ -94,7 +106,8 @@ class _Emitter:
         if variable.kind is not Kind.COUNTER:
             assert variable.extent
             first, stop = (self.spell.value(end, scope) if end else None for end in (lo, hi))
-            return ir.Tiles(symbol, variable.extent, variable.size, first, stop, span=self.span)
+            size = None if variable in self.unsized else variable.size
+            return ir.Tiles(symbol, variable.extent, size, first, stop, span=self.span)
         start, end = algebra.size(0), algebra.size(variable.extent) if variable.extent else hi or variable.turns
         assert end
         start = algebra.apply("max", lo, start) if lo else start
@@ -220,7 +233,7 @@ class _Emitter:
         if banded and variable.kind is Kind.FREE:
             self.bands[symbol] = self.spell.value(algebra.all_of(banded), inside)
         fill(inside, met)
-        scope.body.append(ir.For(header, tuple(inside.body), span=self.span))
+        scope.body.append(ir.For(header, tuple(inside.body), any_tile_size=variable in self.unsized, span=self.span))
 
     def _accumulate(self, sums: list[_Sum], scope: Scope) -> None:
         groups: dict[object, list[_Sum]] = {}

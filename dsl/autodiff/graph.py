@@ -57,6 +57,8 @@ class Variable:
     size: Dim | None = None
     of: "Variable | None" = None
     turns: "Value | None" = None
+    is_promised: bool = False
+    """Whether its `size` is our choice, for a loop under `#[any_tile_size]`."""
     twins: "list[Variable]" = field(default_factory=list)
 
     def __lt__(self, other: "Variable") -> bool:
@@ -228,9 +230,11 @@ def label(node: Value) -> str:
         case "apply":
             inner = label(node.args[0])
             return f"{node.detail}_{inner if inner != 'value' and len(inner) < 10 else 'value'}"
+    if node.op == "scan":
+        return "scanned"
     if node.elem in (Prim.BOOL, Prim.USIZE):
         return "holds" if node.elem is Prim.BOOL else "position"
-    return {"dot": "product", "scan": "scanned", "reduce": "total", "fold": "total"}.get(node.op, "value")
+    return {"dot": "product", "reduce": "total", "fold": "total"}.get(node.op, "value")
 
 
 def contains(root: Value, *ops: str) -> bool:

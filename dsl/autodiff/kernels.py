@@ -2,18 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tgc.dsl import ir
 from tgc.dsl.autodiff import algebra, fusion
 from tgc.dsl.autodiff.activity import Activity
 from tgc.dsl.autodiff.emission import emit
 from tgc.dsl.autodiff.errors import NoDerivative
-from tgc.dsl.autodiff.graph import Kind, Value, Variable, loops_of
+from tgc.dsl.autodiff.graph import Kind, Value, Variable, Variables, loops_of
 from tgc.dsl.autodiff.invariance import without_shifts
 from tgc.dsl.autodiff.keeping import Keeper, Kept
 from tgc.dsl.autodiff.needs import Needs, Wanted, allocation, gradient_of
-from tgc.dsl.autodiff.owners import Owners, Piece
+from tgc.dsl.autodiff.owners import Gradient, Owners, Piece
 from tgc.dsl.autodiff.reading import Reader
 from tgc.dsl.autodiff.regrouping import regrouped
 from tgc.dsl.autodiff.reverse import Flow, Term, gradients
@@ -30,7 +30,7 @@ class Derived:
     """Host code that binds the `gradients` of the tensors that a kernel reads, and what it needs `kept`."""
 
     body: ir.Body
-    gradients: dict[Symbol, ir.Var]
+    gradients: dict[Symbol, Gradient]
     kept: list[Kept]
 
 
@@ -39,10 +39,14 @@ def derive_kernel(
     sizes: Sizes,
     initial: dict[Symbol, ir.Expr | None],
     given: dict[ir.Var, ir.Var],
+    earlier: dict[Symbol, ir.Var],
     needs: Needs,
     may_keep: Callable[[tuple[Dim, ...]], bool],
 ) -> Derived:
-    """`given` has the gradients of the tensors that the kernel writes, and `initial` what each held before."""
+    """`given` has the gradients of the tensors that the kernel writes, and `initial` what each held before.
+
+    `earlier` has terms of the gradients that are already in memory. A store adds one, where that spares a pass.
+    """
     try:
         reader, is_active = Reader(kernel, sizes, initial), Activity(needs.sources)
         leaves = gradients(_seeds(reader, given, is_active), is_active)
@@ -58,7 +62,10 @@ def derive_kernel(
         pieces: dict[ir.Var, list[Piece]] = defaultdict(list)
         for load, piece in zip(reversed(leaves), regrouped(of_reads), strict=True):
             pieces[load.detail].append(piece)
-        body, found = _host_code(reader, sizes, pieces, needs, frozenset(each.symbol for each in given.values()))
+        workspace = Workspace(kernel.span, reader.headers.runs, frozenset(each.symbol for each in given.values()))
+        owners = Owners(reader.indices, sizes, workspace)
+        stored = {t: owners.store(gradient_of(t), own, earlier.get(t.symbol)) for t, own in pieces.items()}
+        body, found = _host_code(reader, sizes, workspace, stored, needs)
         return Derived(body, found, keeper.kept)
     except NoDerivative as error:
         raise error.at(kernel.span) from None
@@ -95,12 +102,9 @@ def _of_tensor(reader: Reader, tensor: ir.Var, gradient: ir.Var, is_active: Acti
 
 
 def _host_code(
-    reader: Reader, sizes: Sizes, pieces: dict[ir.Var, list[Piece]], needs: Needs, given: frozenset[Symbol]
-) -> tuple[ir.Body, dict[Symbol, ir.Var]]:
-    span = reader.indices.span
-    workspace = Workspace(span, reader.headers.runs, given)
-    owners = Owners(reader.indices, sizes, workspace)
-    stored = {tensor: owners.store(gradient_of(tensor), own) for tensor, own in pieces.items()}
+    reader: Reader, sizes: Sizes, workspace: Workspace, stored: dict[ir.Var, Gradient], needs: Needs
+) -> tuple[ir.Body, dict[Symbol, Gradient]]:
+    span = workspace.span
     kernels = fusion.kernels(workspace)
     wanted: dict[Symbol, Wanted] = defaultdict(frozenset)
     wanted |= {gradient.tensor.symbol: needs.sources[tensor.symbol] for tensor, gradient in stored.items()}
@@ -117,12 +121,20 @@ def _host_code(
     for kernel in kernels:
         union: Wanted = frozenset().union(*(wanted[each] for each in kernel.written))
         tests = {each: needs.test(wanted[each]) for each in kernel.written if wanted[each] != union}
-        loop = emit(kernel, reader.indices, sizes, tests)
+        loop = emit(kernel, reader.indices, sizes, tests, _of_any_size(kernel, kernels))
         body.append(ir.If(test, (loop,), span=span) if (test := needs.test(union)) else loop)
     found = {}
     for tensor, gradient in stored.items():
-        found[tensor.symbol] = result = gradient.tensor
+        found[tensor.symbol], result = gradient, gradient.tensor
         if result.elem != (final := gradient_of(tensor)).elem:
             body.append(ir.Let(final.symbol, ir.View("to", result, type=final.type, span=span), span=span))
-            found[tensor.symbol] = final
+            found[tensor.symbol] = replace(gradient, tensor=final)
     return tuple(body), found
+
+
+def _of_any_size(kernel: fusion.Kernel, kernels: list[fusion.Kernel]) -> Variables:
+    """The promised loops whose tiles nothing numbers or pairs, and that no other kernel has. See Note [Promises]."""
+    elsewhere = (node.loops for other in kernels if other is not kernel for node in other.nodes)
+    numbered = (node.loops for node in kernel.nodes if node.op == "tile")
+    promised = frozenset(each for node in kernel.nodes for each in node.loops if each.is_promised and not each.twins)
+    return promised.difference(kernel.loops, *elsewhere, *numbered)

@@ -3,7 +3,8 @@
 Note [Promises]
 `#[any_tile_size]` promises one result for every tile size, so the most convenient may be taken. A loop that only
 reduces its axis, as online softmax does, runs once, over one tile of the whole dimension: no state is left to save. One
-that scans or pairs positions gets a fixed size. The tiles of any other free axis, whose bounds such a loop may ask for,
+that scans or pairs positions gets a fixed size, which its backward loop drops again if nothing else depends on it.
+The tiles of any other free axis, whose bounds such a loop may ask for,
 have one position each.
 """
 
@@ -65,13 +66,20 @@ class Headers:
         variable = Variable(symbol.fresh(), Kind.COUNTER, None, turns=turns)
         return variable, (binary("<", index(variable), turns),)
 
-    def _variable(self, symbol: Symbol, kind: Kind, extent: Dim, tile: Dim | None = None) -> Variable:
+    def _variable(
+        self, symbol: Symbol, kind: Kind, extent: Dim, tile: Dim | None = None, is_promised: bool = False
+    ) -> Variable:
         """That of an earlier loop over the same range, if there is one, so that both have the same formulas."""
         taken = [loop.variable for loop in self.around]
         for each in self._variables:
-            if (each.kind, each.extent, each.size) == (kind, extent, tile) and each not in taken:
+            if (each.kind, each.extent, each.size, each.is_promised) == (
+                kind,
+                extent,
+                tile,
+                is_promised,
+            ) and each not in taken:
                 return each
-        self._variables.append(Variable(symbol.fresh(), kind, extent, tile))
+        self._variables.append(Variable(symbol.fresh(), kind, extent, tile, is_promised=is_promised))
         return self._variables[-1]
 
     def _range(self, header: ir.Range, body: ir.Body, parallel: bool) -> Mask:
@@ -144,7 +152,7 @@ class Headers:
             raise NoDerivative("fixed tiles whose range depends on where a free tile lies", header.span)
         if tile and lo:
             return self._counted_from(symbol, extent, tile, lo, hi or size(extent), parallel)
-        variable = self._variable(symbol, Kind.FIXED if tile else Kind.FREE, extent, tile)
+        variable = self._variable(symbol, Kind.FIXED if tile else Kind.FREE, extent, tile, is_promised and bool(tile))
         position, last = index(variable), size(extent) if hi is None else apply("min", hi, size(extent))
         valid = self.indices.unproven(
             [binary(">=", position, lo) if lo else TRUE, binary("<", position, hi) if hi else TRUE]

@@ -22,7 +22,7 @@ from tgc.dsl.autodiff.sizes import Sizes
 from tgc.dsl.autodiff.supports import support
 from tgc.dsl.autodiff.workspace import Output, Workspace
 from tgc.dsl.core.dims import Dim, dim, operate
-from tgc.dsl.core.elements import acc
+from tgc.dsl.core.elements import Prim, acc
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.core.types import Tensor
 
@@ -50,6 +50,8 @@ class Gradient:
 
     tensor: ir.Var
     is_zeroed: bool
+    has_earlier: bool = False
+    """Whether it includes the term that was already in memory."""
 
 
 class Owners:
@@ -57,29 +59,47 @@ class Owners:
         self._indices, self._sizes, self._workspace = indices, sizes, workspace
         self._positions: dict[tuple[int, Dim, Kind], Variable] = {}
 
-    def store(self, tensor: ir.Var, pieces: list[Piece]) -> Gradient:
+    def store(self, tensor: ir.Var, pieces: list[Piece], earlier: ir.Var | None) -> Gradient:
         shape = self._sizes.shape(tensor.type)
         if all(map(self._is_distinct, pieces)) and all(self._are_apart(*pair) for pair in combinations(pieces, 2)):
             outputs = [self._direct(tensor, piece) for piece in pieces]
+            count = sum((self._count(piece) for piece in pieces), dim(0))
+            if not any(each.guard for each in outputs) and self._is_all(count, shape):
+                return self._fill(outputs, earlier)
             for output in outputs:
                 self._workspace.add(output)
-            count = sum((self._count(piece) for piece in pieces), dim(0))
-            is_partial = any(each.guard or each.runs for each in outputs)
-            return Gradient(tensor, is_partial or not self._is_all(count, shape))
+            return Gradient(tensor, is_zeroed=True)
         added = [piece for piece in pieces if self._must_add(piece)]
         inverted = [piece for piece in pieces if piece not in added]
-        if added:
-            assert isinstance(tensor.type, Tensor)
-            tensor = replace(tensor, type=replace(tensor.type, elem=acc(tensor.elem)))
-        is_partial = not inverted or self._invert(tensor, inverted, shape)
+        if not added:
+            return self._fill([self._inverted(tensor, inverted, shape)], earlier)
+        assert isinstance(tensor.type, Tensor)
+        tensor = replace(tensor, type=replace(tensor.type, elem=acc(tensor.elem)))
+        if inverted:
+            self._fill([self._inverted(tensor, inverted, shape)], None)
         for piece in added:
             output = self._direct(tensor, piece)
-            if self._is_distinct(piece):
+            if self._is_distinct(piece) and not output.unchecked:
                 self._workspace.add(replace(output, value=algebra.add(algebra.load(tensor, piece.index), output.value)))
             else:
                 guard = algebra.conjuncts(*output.guard, *piece.mask)
                 self._workspace.add(replace(output, guard=guard, atomic=True, unchecked=False))
-        return Gradient(tensor, is_partial)
+        return Gradient(tensor, is_zeroed=not inverted)
+
+    def _fill(self, outputs: list[Output], earlier: ir.Var | None) -> Gradient:
+        """With stores that reach each element once, or each that lies in a run."""
+        tensor, earlier = outputs[0].tensor, None if any(each.runs for each in outputs) else earlier
+        for output in outputs:
+            if earlier:
+                terms = (
+                    output.value.args[0] if _is_rounded(output.value) else output.value,
+                    algebra.load(earlier, output.index),
+                )
+                total = algebra.add(*(cast(term, acc(tensor.elem)) for term in terms))
+                output = replace(output, value=cast(total, tensor.elem))
+            self._workspace.add(output)
+            self._clear_outside_runs(output)
+        return Gradient(tensor, is_zeroed=False, has_earlier=earlier is not None)
 
     # At the read's own indices
 
@@ -101,6 +121,17 @@ class Owners:
                 term = algebra.mul(value.args[0], factor)
                 return replace(output, value=term, loops=output.loops | {runs.run}, runs=runs)
         return output
+
+    def _clear_outside_runs(self, output: Output) -> None:
+        """A store by runs misses the rows before the first and after the last."""
+        if runs := output.runs:
+            assert isinstance(runs.offsets, ir.Var) and runs.run.extent
+            ends = (cast(algebra.load(runs.offsets, [algebra.size(at)]), Prim.USIZE) for at in (0, runs.run.extent))
+            tests = (
+                algebra.binary(op, algebra.index(runs.axis), end) for op, end in zip(("<", ">="), ends, strict=True)
+            )
+            zero, guard = algebra.const(0, output.tensor.elem), (algebra.binary("|", *tests),)
+            self._workspace.add(replace(output, value=zero, loops=output.loops - {runs.run}, guard=guard, runs=None))
 
     def _affine(self, index: Value) -> tuple[Variable, Dim] | None:
         """The variable and the term of `c * n + e` or `c * k.tile() + e`."""
@@ -161,25 +192,22 @@ class Owners:
 
     # At each element
 
-    def _invert(self, tensor: ir.Var, pieces: list[Piece], shape: list[Dim]) -> bool:
-        """Gives whether some elements are left unwritten."""
-        workspace = self._workspace
+    def _inverted(self, tensor: ir.Var, pieces: list[Piece], shape: list[Dim]) -> Output:
         pieces = [_without_twins(self._spilled(each)) if any(a.of for a in each.axes) else each for each in pieces]
         variables = self._targets(pieces, shape)
         targets, terms = tuple(map(algebra.index, variables)), []
         for piece in pieces:
-            found = self._solved(piece, targets)
+            found = self._solved_once(piece, targets)
             if any(value is not algebra.index(variable) for variable, value in found.values.items()):
                 piece = self._spilled(piece)
             value, *mask = self._at_targets(piece, found, targets)
-            mask = [*self._indices.unproven([*found.conditions, *mask]), *self._first_positions(piece, found)]
+            mask = list(self._indices.unproven([*found.conditions, *mask]))
             axes = algebra.axes_among(found.rest) & piece.axes
             loops = frozenset(each for each in found.rest if each.is_loop)
             total, rest = algebra.closed("sum", value, axes, loops, tuple(mask))
             terms.append(masked(rest, total))
         output = self._by_runs(Output(tensor, targets, reduce(algebra.add, terms), loops_of(variables)))
-        workspace.add(replace(output, value=cast(output.value, tensor.elem)))
-        return output.runs is not None
+        return replace(output, value=cast(output.value, tensor.elem))
 
     def _at_targets(self, piece: Piece, found: Solution, targets: tuple[Value, ...]) -> list[Value]:
         """The value and the mask, in the turn that reads this element. There each index is its target."""
@@ -192,11 +220,12 @@ class Owners:
         known = {index: at for index, at in known.items() if index.args and at.variables <= index.variables}
         return [replaced(moved(each), known) for each in (piece.value, *piece.mask)]
 
-    def _first_positions(self, piece: Piece, found: Solution) -> list[Value]:
+    def _solved_once(self, piece: Piece, targets: tuple[Value, ...]) -> Solution:
         """A read that only numbers a fixed tile is made once for the tile, so only the tile's first position counts."""
-        numbered = [each for each in sorted(piece.loops - piece.axes) if each.size and each in found.values]
-        offsets = (algebra.binary("%", found.values[each], algebra.size(each.size or 1)) for each in numbered)
-        return [algebra.binary("==", offset, algebra.size(0)) for offset in offsets]
+        numbered = [each for each in sorted(piece.loops - piece.axes) if each.size]
+        offsets = [algebra.binary("%", algebra.index(each), algebra.size(each.size or 1)) for each in numbered]
+        zeros = [algebra.size(0) for _ in offsets]
+        return solve(self._indices, [*offsets, *piece.index], piece.axes | piece.loops, [*zeros, *targets])
 
     def _spilled(self, piece: Piece) -> Piece:
         value, *mask = (self._workspace.spilled(each, piece.loops) for each in (piece.value, *piece.mask))
@@ -230,6 +259,10 @@ class Owners:
                 new = Variable(Symbol(name, self._indices.span), kind, extent)
                 found.append(self._positions.setdefault((at, extent, kind), new))
         return found
+
+
+def _is_rounded(value: Value) -> bool:
+    return value.op == "cast" and value.args[0].elem == acc(value.elem)
 
 
 def _without_twins(piece: Piece) -> Piece:

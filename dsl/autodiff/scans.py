@@ -12,8 +12,10 @@ from tgc.dsl.autodiff import algebra
 from tgc.dsl.autodiff.activity import is_float
 from tgc.dsl.autodiff.algebra import FALSE, TRUE, add, cast, mul, select
 from tgc.dsl.autodiff.formulas import carry, items
-from tgc.dsl.autodiff.graph import Recurrence, Value
-from tgc.dsl.autodiff.rewriting import replaced
+from tgc.dsl.autodiff.graph import Recurrence, Value, contains
+from tgc.dsl.autodiff.inversion import refuse_to_store
+from tgc.dsl.autodiff.rewriting import replaced, substituted
+from tgc.dsl.autodiff.workspace import COSTLY
 from tgc.dsl.core.elements import acc
 from tgc.dsl.core.symbols import Symbol
 
@@ -39,7 +41,7 @@ def operand_gradients(
         if {(row, middle), (middle, column)} <= pattern:
             pattern.add((row, column))
     entries = sorted(pattern)
-    matrix, _ = _shifted(scan, [slopes.get((column, earlier[row]), zero) for row, column in entries], not scan.reverse)
+    matrix = _at_next(scan, [slopes.get((column, earlier[row]), zero) for row, column in entries])
     vector = [cast(given.get(at, zero), elem) for at in floats]
     totals = dict(zip(floats, _linear(scan, entries, floats, [*matrix, *vector]), strict=True))
     for at in floats:
@@ -56,6 +58,16 @@ def _scanned(
     return list(
         items(Recurrence(like.variable, reverse, (*earlier, *later), TRUE, spread, tuple(combine(earlier, later))))
     )
+
+
+def _at_next(like: Recurrence, values: list[Value]) -> list[Value]:
+    """The values at the next position in a scan's order, if there is one. Those made of reads are just read there."""
+    moved = {like.variable: add(algebra.index(like.variable), algebra.size(-1 if like.reverse else 1))}
+    fixed = [
+        each for each in dict.fromkeys(values) if contains(each, *COSTLY, "carry", "before", "pin", "at", "rename")
+    ]
+    shifted = dict(zip(fixed, _shifted(like, fixed, not like.reverse)[0], strict=True)) if fixed else {}
+    return [shifted.get(each) or substituted(each, moved, refuse_to_store) for each in values]
 
 
 def _shifted(like: Recurrence, values: list[Value], reverse: bool) -> tuple[list[Value], Value]:

@@ -1,0 +1,106 @@
+"""`#[derive(Backward)]`: its gradients against finite differences, and the passes that it takes against an expert's."""
+
+import pytest
+import torch
+
+import tgc
+from tests.kernels.compiling import meta, searches
+from tests.kernels.support import DEVICE, EXAMPLES, assert_close, program, randn
+from tgc.cli import main
+
+pytestmark = pytest.mark.usefixtures("device")
+
+LAYERS = EXAMPLES.parent / "benchmarks" / "kernels" / "derived.tg"
+ARGUMENTS = {
+    "conv_strided": [(3, 19), (4, 3, 5), 2, 3],
+    "distances": [(5, 7), (19, 7)],
+    "chamfer": [(5, 3), (19, 3)],
+    "batch_norm": [(19, 5), (5,), torch.zeros(5, dtype=torch.float64)],
+    "bilinear": [(4, 3), (19, 2)],
+    "run_softmax": [(19,), torch.tensor([2, 7, 7, 17], dtype=torch.int32)],
+    "rnn": [(2, 3, 5), (5, 5), (2, 5)],
+    "sinkhorn": [(5, 7), 2],
+    "halves": [(2, 3, 10)],
+    "concat": [(5, 7), (3, 5)],
+    "stencil": [(5, 7), 2],
+    "newton": [(2,)],
+    "welford": [(3, 70)],
+    "moe": [(7, 4), (5, 4), (5, 4)],
+    "window_max": [(7, 6)],
+    "decayed": [(3, 11), (3, 11)],
+}
+
+
+def flat(results):
+    return torch.cat([each.flatten() for each in (results if isinstance(results, tuple) else [results])])
+
+
+def check(function, args, step, tolerance):
+    """Along one random direction for each argument that requires a gradient."""
+    result = flat(function(*args))
+    weights = torch.randn_like(result)
+    result.backward(weights)
+    for at, arg in enumerate(args):
+        if getattr(arg, "requires_grad", False):
+            direction = torch.randn_like(arg)
+            with torch.no_grad():
+                ends = [flat(function(*args[:at], arg + by * direction, *args[at + 1 :])) for by in (step, -step)]
+            slope = (ends[0] - ends[1]) @ weights / (2 * step)
+            assert_close((arg.grad * direction).sum(), slope, tolerance, scale=arg.grad.norm().item())
+
+
+@pytest.mark.parametrize("name", ARGUMENTS)
+def test_gradients_match_finite_differences(name):
+    def made(given):
+        if isinstance(given, tuple):
+            return randn(*given, dtype=torch.float64).requires_grad_()
+        return given.to(DEVICE) if isinstance(given, torch.Tensor) else given
+
+    check(getattr(program("derived"), name), list(map(made, ARGUMENTS[name])), 1e-6, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes"),
+    [("causal_conv", [(3, 600), (3, 4)]), ("recurrent", [(1, 140, 8)] * 3), ("add_norm", [(35, 9), (35, 9), (9,)])],
+)
+def test_layers_over_several_tiles(name, shapes):
+    check(getattr(tgc.load(LAYERS), name), [randn(*shape).requires_grad_() for shape in shapes], 3e-3, 1e-2)
+
+
+def test_the_elements_of_a_window_that_tie_share_its_gradient():
+    x = torch.ones(2, 2, dtype=torch.float64, device=DEVICE, requires_grad=True)
+    program("derived").window_max(x).sum().backward()
+    assert x.grad.tolist() == [[0.25, 0.25]] * 2
+
+
+@pytest.mark.parametrize(
+    ("name", "args", "kernels"),
+    [
+        ("softmax", [(64, 64)], 1),
+        ("layer_norm", [(64, 64), (64,), (64,)], 3),
+        ("cross_entropy", [(64, 999), meta(64, dtype=torch.int64)], 1),
+        ("causal_conv", [(64, 999), (64, 4)], 3),
+        ("gated", [(64, 64)] * 3 + [(64,)], 5),
+        ("recurrent", [(2, 256, 64)] * 3, 3),
+    ],
+)
+def test_the_backward_pass_has_no_more_kernels_than_an_expert_would_write(name, args, kernels):
+    def both_passes():
+        leaves = [meta(*each).requires_grad_() if isinstance(each, tuple) else each for each in args]
+        result = getattr(tgc.load(LAYERS), name)(*leaves)
+        result.backward(torch.empty_like(result))
+
+    assert len(searches("sm_90", both_passes)) == 1 + kernels
+
+
+@pytest.mark.parametrize("name", ["rnn", "concat"])
+def test_the_printed_source_compiles_and_gives_the_same_gradients(name, capsys):
+    assert main(["derive", str(EXAMPLES.parent / "tests" / "kernels" / "programs" / "derived.tg"), name]) == 0
+    text = capsys.readouterr().out
+    assert "#[derive" not in text
+    args = [randn(*shape, dtype=torch.float64).requires_grad_() for shape in ARGUMENTS[name]]
+    found = [
+        torch.autograd.grad(flat(getattr(module, name)(*args)).square().sum(), args)
+        for module in (tgc.compile(text), program("derived"))
+    ]
+    torch.testing.assert_close(*found)
