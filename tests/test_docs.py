@@ -27,7 +27,7 @@ def test_the_tutorial_runs():
     Path("tutorial.tg").write_text("\n".join(blocks("docs/tutorial.md", "rust")))
     names = {}
     exec("\n".join(blocks("docs/tutorial.md", "python")), names)
-    assert names["kernels"].__all__ == ["add", "softmax", "linear_relu", "causal_attention"]
+    assert names["kernels"].__all__ == ["add", "softmax", "linear_relu", "causal_attention", "bumps"]
 
 
 def test_the_readme_shows_the_example_and_its_real_error(capsys):
