@@ -87,6 +87,7 @@ _PRODUCTS: dict[str, Shapes] = {
     "linear_gelu": [(8192, 1024), (4096, 1024), (4096,)],
     "swiglu": [(4096, 4096), (11008, 4096), (11008, 4096)],
     "silu_mul": [(8192, 11008), (8192, 11008)],
+    "grouped_mm": [(16384, 4096), (8, 4096, 4096)],
 }
 _ROWS: dict[str, Shapes] = {
     "softmax": [(32768, 4096)],
@@ -123,7 +124,10 @@ def _inputs(shapes: Shapes) -> list[Tensor]:
 
 def _product(name: str, shapes: Shapes) -> Contest:
     peer = getattr(tgc.load(KERNELS / "by_hand.tg"), f"{name}_by_hand")
-    return _contest(getattr(ops, name), {"by hand": peer}, None, _inputs(shapes), None)
+    inputs = _inputs(shapes)
+    if name == "grouped_mm":
+        inputs.append(torch.linspace(0, shapes[0][0], shapes[1][0] + 1, device=inputs[0].device).int())
+    return _contest(getattr(ops, name), {"by hand": peer}, None, inputs, len(shapes))
 
 
 def _row_function(name: str, shapes: Shapes) -> Contest:

@@ -52,6 +52,13 @@ def linear_gelu(*args):
     return F.gelu(F.linear(*args), approximate="tanh")
 
 
+def linear_recurrence(a, b):
+    states = [torch.zeros_like(b[..., 0])]
+    for gain, shift in zip(a.expand_as(b).unbind(-1), b.unbind(-1), strict=True):
+        states.append(gain * states[-1] + shift)
+    return torch.stack(states[1:], -1)
+
+
 def scaled(addmm):
     return lambda *args: addmm(*args, beta=0.5, alpha=-2.0)
 
@@ -72,6 +79,8 @@ CASES = {
     "layer_norm": (layer_norm, [(3, 13, 33), (33,), (33,)]),
     "silu_mul": (lambda gate, up: F.silu(gate) * up, [(2, 9, 33), (2, 9, 33)]),
     "swiglu": (lambda x, gate, up: F.silu(x @ gate.T) * (x @ up.T), [(2, 9, 5), (21, 5), (21, 5)]),
+    "cumsum": (lambda x: x.cumsum(-1), [(2, 3, 70)]),
+    "linear_recurrence": (linear_recurrence, [(2, 3, 5), (2, 3, 5)]),
     "attention": (attention(), [(2, 2, 19, 24), (2, 1, 21, 24), (2, 1, 21, 24)]),
 }
 
@@ -83,7 +92,7 @@ def test_each_gradient_matches_torch(name, dtype, layout):
     check(getattr(ops, name), theirs, *(randn(*shape, dtype=dtype) for shape in shapes), layout=layout)
 
 
-@pytest.mark.parametrize("name", sorted(CASES.keys() - {"softmax"}))
+@pytest.mark.parametrize("name", sorted(CASES.keys() - {"softmax", "cumsum"}))
 def test_any_one_gradient_can_be_asked_for_alone(name):
     theirs, shapes = CASES[name]
     for wanted in range(len(shapes)):
@@ -124,6 +133,24 @@ def test_mixed_mm_differentiates_its_activations(dtype):
 def test_rows_too_long_for_registers(name):
     theirs, shapes = CASES[name]
     check(getattr(ops, name), theirs, randn(18, 16400) + 1, *(randn(16400) for _ in shapes[1:]))
+
+
+def test_scans_of_a_few_long_rows():
+    a, b = 1 - randn(2, 1, dtype=torch.float64).abs() / 4000, randn(2, 17000, dtype=torch.float64)
+
+    def by_powers(a, b):
+        powers = a ** torch.arange(b.shape[-1])
+        return powers * (b / powers).cumsum(-1)
+
+    check(ops.cumsum, lambda x: x.cumsum(-1), b)
+    check(ops.linear_recurrence, by_powers, a, b)
+
+
+@pytest.mark.parametrize("group", [16, 64])
+def test_int4_mm_differentiates_its_activations(group):
+    packed, scales = ops.quantize_int4(randn(128, 24), group)
+    w = ops.int4_mm(torch.eye(128, dtype=torch.float16, device=DEVICE), packed, scales, group).cpu().double()
+    check(lambda x: ops.int4_mm(x, packed, scales, group), lambda x: x @ w, randn(5, 128, dtype=torch.float16))
 
 
 def test_a_tall_norm_adds_up_its_strips():
