@@ -371,6 +371,11 @@ def end_stores():
 
 
 @jit
+def strip_of(tile, WIDTH: tl.constexpr, AT: tl.constexpr):
+    return _strips(tile, WIDTH)[AT]
+
+
+@jit
 def _slabs(tile):
     """Cuts a tile into slabs of 64 rows, which only renames registers."""
     if tile.shape[0] == 64:

@@ -1,11 +1,12 @@
 """Prints a consumer: its layouts, products, waits and stores."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 
 from tgc.codegen.gluon import nodes
 from tgc.codegen.gluon.nodes import Ring, Roles
 from tgc.codegen.gluon.role_printer import RolePrinter, count_of, first_of
-from tgc.codegen.plan.nodes import Order, route_of
+from tgc.codegen.plan.nodes import Order, Route, route_of
 from tgc.codegen.text import Code, call, chain, citation, infix, literal, tuple_of
 from tgc.codegen.triton import accesses, checks, loops, nests, reductions
 from tgc.codegen.triton.values import Value
@@ -101,6 +102,10 @@ class Consumer(RolePrinter):
                 self.lines.add(call("ws.clear_rows", rows, real, self._even(axis) or False))
             case nodes.Rotated():
                 self._rotated(node)
+            case nodes.InStrips():
+                self._in_strips(node)
+            case ir.Store() if route_of(node).descriptor and route_of(node).adds:
+                self._add_in_place(node)
             case ir.Let(symbol, value) | ir.Assign(symbol, value) if self._is_operand(value):
                 self._held.add(symbol)
                 self._hold(symbol, value)
@@ -229,26 +234,78 @@ class Consumer(RolePrinter):
         assert route.descriptor is not None
         value, found = checks.written(self, node), accesses.indices(self, route)
         tile = self.named(self.spread(value, route.order), f"{analysis.tensor_of(route).name}_tile").code
-        where = (names.staging[route.descriptor], names.consumer, names.part, *accesses.block(self, route), tile)
-        tests = [inside.code for inside in found.inside]
         if names.across and route.descriptor in names.squares:
+            tests = [inside.code for inside in found.inside]
             is_tall = infix(self.tiles[route.order[0]].block, ">", literal(64))
             with self.lines.block(f"if {chain('&', tests)}") if tests else nullcontext():
-                self.lines.add(call("ws.add_square", *where, is_tall, route.order[0] is names.across.rows))
+                self.lines.add(
+                    call("ws.add_square", *self._staged(route), tile, is_tall, route.order[0] is names.across.rows)
+                )
         else:
-            planned = self.plan.axes[self.roles.rows]
-            size = self.interface.shape(route)[route.descriptor.rows].size
-            if route.staged and (planned.cut or planned.extent != size):
-                rows = self.tiles[self.roles.rows]
-                tests.append(infix(infix(rows.start, "+", Code(f"({names.part} + 1) * {names.rows}")), "<=", rows.stop))
             pointer, mask = accesses.address(self, route, found)
-            with self.lines.block(
-                " and ".join([f"if {names.descriptors[route.descriptor]} is not None", *map(str, tests)])
-            ):
-                self.lines.add(call("ws.store_tile", *where, ADDS=route.kind == "add" or None))
+            with self.lines.block(self._if_by_tma(route, found)):
+                self.lines.add(call("ws.store_tile", *self._staged(route), tile, ADDS=route.kind == "add" or None))
             with self.lines.block("else"):
                 self.lines.add(call("tg.atomic_add" if route.kind == "add" else "tl.store", pointer, tile, mask))
         self.lines.catch_up()
+
+    def _add_in_place(self, node: ir.Store) -> None:
+        """What TMA adds to need not be read."""
+        self.lines.comment(citation(node.span))
+        route, total = route_of(node), node.value
+        assert isinstance(total, ir.Binary)
+        term = ir.Var(Symbol("term", node.span), type=total.right.type, span=node.span)
+        self.statement(ir.Let(term.symbol, total.right, span=node.span))
+        found = accesses.indices(self, route)
+        self.lines.catch_up()
+        with self.lines.block(self._if_by_tma(route, found)):
+            tile = self.spread(self.exact(self.expression(term)), route.order).code
+            self.lines.add(call("ws.store_tile", *self._staged(route), tile, ADDS=True))
+        with self.lines.block("else"):
+            pointer, mask = accesses.address(self, route, found)
+            value = self.exact(self.expression(replace(total, right=term)))
+            self.lines.add("ws.sync()")
+            self.lines.add(call("tl.store", pointer, value.aligned(route.order), mask))
+            self.lines.catch_up()
+
+    def _staged(self, route: Route) -> list[object]:
+        assert route.descriptor is not None
+        return [
+            self.names.staging[route.descriptor],
+            self.names.consumer,
+            self.names.part,
+            *accesses.block(self, route),
+        ]
+
+    def _if_by_tma(self, route: Route, found: accesses.Indices) -> str:
+        assert route.descriptor is not None
+        names, descriptor = self.names, self.names.descriptors[route.descriptor]
+        tests: list[object] = [f"if {descriptor} is not None"]
+        if route.adds:
+            tests.append(f"{descriptor}.dtype.primitive_bitwidth == 16")  # A sum in f32 may lose its subnormals.
+        tests += [inside.code for inside in found.inside]
+        planned, size = self.plan.axes[self.roles.rows], self.interface.shape(route)[route.descriptor.rows].size
+        if route.staged and (planned.cut or planned.extent != size):
+            rows = self.tiles[self.roles.rows]
+            tests.append(infix(infix(rows.start, "+", Code(f"({names.part} + 1) * {names.rows}")), "<=", rows.stop))
+        return " and ".join(map(str, tests))
+
+    def _in_strips(self, node: nodes.InStrips) -> None:
+        tile, outer = self.tiles[node.axis], dict(self.variables)
+        matrices = {symbol: self.spread(outer[symbol], (self.roles.rows, node.axis)) for symbol in node.matrices}
+        width, count = (Code(self.names.fresh(name)) for name in ("STRIP", "strip"))
+        self.lines.add(f"{width}: tl.constexpr = min({tile.block}, {node.width})")
+        with self.lines.block(f"for {count} in tl.static_range({tile.block} // {width})"):
+            strip = replace(tile, name=self.names.fresh(f"{tile.name}_strip", lambda name: [f"{name}_ok"]), block=width)
+            self.tiles[node.axis] = strip
+            self.enter_tile(node.axis, infix(tile.start, "+", infix(count, "*", width)), masked=tile.masked)
+            for symbol, matrix in matrices.items():
+                name = Code(self.names.fresh(f"{symbol.name}_strip"))
+                self.lines.add(f"{name} = {call('ws.strip_of', matrix.code, width, count)}")
+                self.variables[symbol] = matrix.spelt(name)
+            self.body(node.body)
+        self.tiles[node.axis] = tile
+        self.variables.update(outer)
 
     def _rotated(self, node: nodes.Rotated) -> None:
         over = nodes.header_of(node.loop).over

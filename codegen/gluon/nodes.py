@@ -172,6 +172,16 @@ class Rotated(ir.Stmt):
     last: ir.Body
 
 
+@dataclass(frozen=True, slots=True)
+class InStrips(ir.Stmt):
+    """Runs `body` for each `width` positions of the tile of `axis`, with that strip of each of `matrices`."""
+
+    axis: Symbol
+    width: int
+    matrices: tuple[Symbol, ...]
+    body: ir.Body
+
+
 def started(step: ir.Stmt) -> tuple[Symbol, Started] | None:
     """The variable and the product, if `step` starts one."""
     if isinstance(step, ir.Let | ir.Assign) and isinstance(step.value, Started):

@@ -5,6 +5,7 @@ from dataclasses import replace
 from tgc.codegen.gluon import nodes
 from tgc.codegen.gluon.nodes import Acquire, Advance, Fill, Roles, Rotated, Shared
 from tgc.codegen.gluon.operands import Operands, Unsuited
+from tgc.codegen.gluon.strips import with_strips
 from tgc.codegen.gluon.validate import Unproven, validate
 from tgc.codegen.gluon.waits import with_fences, with_waits
 from tgc.codegen.plan import Plan
@@ -71,7 +72,7 @@ def _dealing(strategy: Strategy, variants: dict[str, Roles]) -> tuple[Strategy, 
 def _variants(plan: Plan) -> dict[str, Roles]:
     rows = plan.products[0].rows
     _require_rows(plan, rows)
-    kernel = ir.splice(plan.kernel, _simplified)
+    kernel = ir.rewrite(ir.splice(plan.kernel, _simplified), lambda node: ir.map_bodies(node, _with_whole_sums))
     operands = Operands(kernel, rows)
     rings = list(dict.fromkeys(operands.rings.values()))
 
@@ -84,6 +85,7 @@ def _variants(plan: Plan) -> dict[str, Roles]:
     flat = ir.rewrite(operands.flattened(kernel.body), rerouted)
     _require_registers(flat, plan, rows, set())
     plan = replace(plan, routes=[rerouted(route) for route in plan.routes])  # type: ignore[misc]
+    flat = with_strips(flat, plan, rows)
     consumer = with_fences(with_waits(flat, overlaps=False, takes_turns=len(rings) == 1 and _has_even_turns(flat)))
     found = {"specialised": Roles(plan, rows, rings, _producer(consumer, kernel), consumer)}
     if operands.is_chained:
@@ -99,6 +101,18 @@ def _simplified(node: ir.Stmt) -> ir.Body:
         edge, interior = ([r for r in ir.find(turn, Route) if r.descriptor] for turn in nodes.turns_of(node))
         return (node if edge == interior else node.loop,)
     return node.body if isinstance(node, ir.Unsafe) else (node,)
+
+
+def _with_whole_sums(body: ir.Body) -> ir.Body:
+    """Joins the read, the barrier and the store of each sum that TMA may make."""
+    steps: list[ir.Stmt] = []
+    for step in body:
+        if isinstance(step, ir.Store) and route_of(step).adds and route_of(step).staged:
+            *steps, total, _ = steps
+            assert isinstance(total, ir.Let)
+            step = replace(step, value=total.value)
+        steps.append(step)
+    return tuple(steps)
 
 
 def _require_rows(plan: Plan, rows: Symbol) -> None:

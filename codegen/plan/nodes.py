@@ -99,6 +99,8 @@ class Route(ir.Access):
     marks: tuple[Mark, ...]
     """Those that a read sets, or that turn what is written to NaN."""
     window: Window | None = None
+    adds: bool = False
+    """Whether it writes what was there plus a term, which its `staged` descriptor would add."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -20,7 +20,7 @@ from tgc.codegen.plan.nodes import (
     Product,
     Route,
 )
-from tgc.codegen.plan.tma import Tma, at_start, reads_zeros
+from tgc.codegen.plan.tma import Tma, at_start, reads_zeros, sums_in_place
 from tgc.codegen.plan.values import Known, Values
 from tgc.codegen.plan.windows import Windows
 from tgc.dsl import ir
@@ -45,6 +45,7 @@ class Planner(Values):
             self._homes[id(read.home)].append(read)
         self._marks: dict[MarkedRead, Mark] = {}
         """Those that are in scope."""
+        self._sums = sums_in_place(kernel)
         self._loops: list[Symbol] = []
         self._is_counted = True
 
@@ -79,9 +80,9 @@ class Planner(Values):
             case ir.Store(access, value):
                 known = self.value(value)
                 order = known.order if len(known.order) == len(access.axes) else self.axes.order(access.axes)
-                return replace(
-                    node, value=known.node, access=self._route(access, "write", order, self._spoiling(value))
-                )
+                marks, adds = self._spoiling(value), any(node is each for each in self._sums)
+                route = self._route(access, "write", order, marks, adds=adds and not marks)
+                return replace(node, value=known.node, access=route)
             case ir.If(condition, then, otherwise):
                 known = self.value(condition)
                 with self.guarded(known, bool(known.order)):
@@ -193,7 +194,13 @@ class Planner(Values):
         return Known(replace(node, access=route, fill=fill), order, zero=frozenset(zero))
 
     def _route(
-        self, access: ir.Access, kind: Kind, order: Order, marks: list[Mark], fill: ir.Expr | None = None
+        self,
+        access: ir.Access,
+        kind: Kind,
+        order: Order,
+        marks: list[Mark],
+        fill: ir.Expr | None = None,
+        adds: bool = False,
     ) -> Route:
         subscripts, checks = [], []
         for at, each in enumerate(access.subscripts):
@@ -203,7 +210,7 @@ class Planner(Values):
         if kind in ("read", "write") and reads_zeros(fill):
             descriptor = self.tma.descriptor(access, order, kind, bool(self.guards), loops)
         if not descriptor and not self.guards:
-            staged = self.tma.staged(access, order, kind, loops)
+            staged = self.tma.staged(access, order, kind, loops, adds)
         self.hold(order)
         blockwise = self.tma.spelt_out(access).subscripts if descriptor or staged else ()
         route = Route(
@@ -218,6 +225,7 @@ class Planner(Values):
             checks=tuple(checks),
             marks=tuple(dict.fromkeys(marks)),
             window=self.windows.of(access, kind) if set(order) == access.axes else None,
+            adds=adds,
             span=access.span,
         )
         if self._is_counted:

@@ -8,6 +8,7 @@ from tgc.codegen.plan.nodes import Descriptor, Kind, Order
 from tgc.codegen.schedule import facts, notes
 from tgc.dsl import ir
 from tgc.dsl.core.dims import dim
+from tgc.dsl.core.elements import HALVES, REAL, possible
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.core.types import USIZE, Tile
 from tgc.dsl.ir import analysis, build
@@ -93,14 +94,16 @@ class Tma:
             return None
         return self._described(access, order, rows, columns, frozenset(units))
 
-    def staged(self, access: ir.Access, order: Order, kind: Kind, loops: Order) -> Descriptor | None:
+    def staged(self, access: ir.Access, order: Order, kind: Kind, loops: Order, adds: bool) -> Descriptor | None:
         """For a write or a sum that only a kernel with roles leaves to TMA, since it can test each tile first."""
         indices = [s.value for s in access.subscripts]
         bare = {index.axis: at for at, index in enumerate(indices) if isinstance(index, ir.Positions)}
         if len(order) != 2 or bare.keys() != set(order) or sum(bool(index.axes) for index in indices) != 2:
             return None
         rows, columns = bare[order[0]], bare[order[1]]
-        is_only = self._accessed.count(analysis.tensor_of(access)) == 1 and _differs_in_each_turn(access, loops)
+        is_only = self._accessed.count(analysis.tensor_of(access)) == (2 if adds else 1) and _differs_in_each_turn(
+            access, loops
+        )
         suits = access.subscripts[rows].proven and self.fills(access, columns) and len(indices) <= _MOST_DIMENSIONS
         if suits and (kind == "add" or (kind == "write" and is_only)) and not ir.contains(access, ir.Load):
             return self._described(access, order, (rows,), (columns,), frozenset())
@@ -134,6 +137,31 @@ def reads_zeros(fill: ir.Expr | None) -> bool:
     if isinstance(fill, ir.Cast | ir.Broadcast):
         return reads_zeros(fill.operand)
     return fill is None or fill == build.zero(fill.elem, fill.span)
+
+
+def sums_in_place(kernel: ir.ParFor) -> list[ir.Store]:
+    """The stores of each `x[..] += term` in what may be f16 or bf16. TMA rounds such a sum as a thread does."""
+    bodies = (body for node in ir.walk(kernel) for body in ir.bodies(node).values())
+    return [
+        store
+        for body in bodies
+        for let, barrier, store in zip(body, body[1:], body[2:], strict=False)
+        if isinstance(barrier, ir.Barrier) and isinstance(store, ir.Store) and _is_sum_for(let, store, kernel)
+    ]
+
+
+def _is_sum_for(let: ir.Stmt, store: ir.Store, kernel: ir.ParFor) -> bool:
+    match let:
+        case ir.Let(symbol, ir.Binary("+", ir.Load(read, fill=None))):
+            types = possible(store.value.elem)
+            return (
+                analysis.tensor_of(read) is analysis.tensor_of(store.access)
+                and read.subscripts == store.access.subscripts
+                and [use for use in ir.find(kernel, ir.Var) if use.symbol is symbol] == [store.value]
+                and bool(types & HALVES)
+                and types <= REAL
+            )
+    return False
 
 
 def _differs_in_each_turn(access: ir.Access, loops: Order) -> bool:

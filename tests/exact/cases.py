@@ -212,6 +212,19 @@ def added(n):
     return call, before + product(a, b).sum(0)
 
 
+@case(bf16={"dtype": BF16}, f16={"dtype": F16}, f32={"dtype": F32})
+def blended(n, dtype):
+    (a, b), (gains, before) = small(2, n - 8, n - 8), small(2, n - 8, n - 8, dtype=dtype)
+    bias = small(n - 8, dtype=F32)
+    sums = product(a, b) + bias
+
+    def call():
+        c = before.clone()
+        return fused().blended(a, b, gains, bias, c), c
+
+    return call, ((sums * gains).tril(), before + sums.clamp(-64, 64))
+
+
 @case(wide={"features": 128}, tall={"features": 64}, transposed={"features": 96, "transposed": True})
 def both_ways(n, features, transposed=False):
     shape = (max(n // 512, 1), n - 20, features)
@@ -310,6 +323,55 @@ def grouped_mm(n):
     x, w = small(2 * n, n // 2), small(4, n // 2, n // 2)
     want = torch.cat([product(x[lo:hi], w[e]) for e, (lo, hi) in enumerate(pairwise(cuts))])
     return partial(ops.grouped_mm, x, w, torch.tensor(cuts, device=x.device)), want
+
+
+def _opening(*shape):
+    """Weights under which an input whose first feature is 1 gets a gate of 32, which SiLU passes with the slope 1."""
+    gate = torch.zeros_like(small(*shape))
+    gate[..., 0] = 32
+    return gate
+
+
+def _sparse(*shape):
+    """So few elements are not 0 that products stay exact in bf16."""
+    values = small(*shape, most=1)
+    return values * (torch.rand_like(values, dtype=F32) < 4 / max(shape[-2:]))
+
+
+def _mlp(x, gate, up, down):
+    return (x @ gate.T) * (x @ up.T) @ down.T
+
+
+@case()
+def gated_mlp_with_gradients(n):
+    x, grad = _sparse(2, n - 8, n // 2)
+    x[:, 0] = 1
+    inputs = (x, _opening(n, n // 2), _sparse(n, n // 2), _sparse(n // 2, n))
+    return partial(with_gradients, ops.gated_mlp, inputs, grad), with_gradients(
+        _mlp, [t.double() for t in inputs], grad
+    )
+
+
+@case(training={"trains": True}, one_token={"trains": False})
+def moe(n, trains):
+    """Expert 3 gets no token, and the choice 5 is none."""
+    tokens, width, inner = n - 8 if trains else 1, n // 2, n // 4
+    x, grad = _sparse(2, tokens, width)
+    x[:, 0] = 1
+    experts = small(tokens, 2, dtype=torch.int64).abs()
+    experts[experts == 3] = 5
+    gate_up = torch.cat([_opening(4, inner, width), _sparse(4, inner, width)], 1)
+    inputs = (x, small(tokens, 2, most=1), gate_up, _sparse(4, width, inner))
+
+    def ours(x, *others):
+        return ops.moe(x, experts, *others)
+
+    def theirs(x, weights, gate_up, down):
+        shares = [(weights * (experts == e)).sum(1, keepdim=True) for e in range(4)]
+        return sum(shares[e] * _mlp(x, *gate_up[e].chunk(2), down[e]) for e in range(4))
+
+    want = with_gradients(theirs, [t.double() for t in inputs], grad)
+    return (partial(with_gradients, ours, inputs, grad), want) if trains else (partial(ours, *inputs), want[0])
 
 
 @case()

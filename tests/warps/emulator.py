@@ -245,7 +245,9 @@ class Hopper(Machine):
             descriptor, at, block = stores.pop(0)
             tile = self.call(tl.reshape, block.load(), descriptor.block_shape)
             if adds:
-                tile.handle.data[...] += self.call(descriptor.load, at).handle.data
+                total, old = (self.call(tl.cast, each, tl.float32) for each in (tile, self.call(descriptor.load, at)))
+                total.handle.data[...] += old.handle.data
+                tile = self.call(tl.cast, total, tile.dtype)
             self.call(descriptor.store, at, tile)
 
         stores.append((descriptor, at, block))

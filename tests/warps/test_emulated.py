@@ -19,7 +19,7 @@ pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="on a GPU, `py
 PRODUCTS = [
     *("matmul bf16", "bmm", "grouped_mm", "scaled_mm fast", "scaled_mm exact", "block_scaled_mm", "squared ragged"),
     *("squared transposed", "converted i8", "weighted", "triangular", "gathered", "two_products", "epilogue scaled"),
-    *("update", "ranged", "nested", "nearest", "grouped_outer", "added"),
+    *("update", "ranged", "nested", "nearest", "grouped_outer", "added", "blended bf16", "blended f32"),
 ]
 CHAINS = ["chained", "windowed", "attention_with_gradients causal", "varlen_attention"]
 OTHERS = [
