@@ -11,7 +11,7 @@ from tgc.dsl import ir
 from tgc.dsl.core.dims import Dim, dim
 from tgc.dsl.core.elements import Prim
 from tgc.dsl.core.symbols import Symbol
-from tgc.dsl.ir import build
+from tgc.dsl.ir import analysis, build
 from tgc.dsl.ir.definitions import Definitions
 from tgc.dsl.ir.evaluate import OPERATIONS, UNKNOWN
 
@@ -30,6 +30,23 @@ def counter_extent(loop: ir.For, plan: Plan) -> Dim:
             if isinstance(index, ir.Var) and index.symbol is loop.over.symbol and plan.interface.knows(entry.size):
                 return entry.size
     return dim(_TURNS)
+
+
+def sharing(over: ir.Tiles, plan: Plan) -> Symbol | None:
+    """The parallel counter whose values divide the dimension among them, as by `range = starts[i]..starts[i + 1]`."""
+    if isinstance(over, ir.RunTiles):
+        return over.among
+    if not (over.lo and over.hi):
+        return None
+    lets = list(ir.find(plan.kernel, ir.Let))
+    sources = [analysis.dependencies(end, plan.kernel) for end in (over.lo, over.hi)]
+    first, last = (
+        {read.access for read in ir.find((end, [let for let in lets if let.symbol in used]), ir.Load)}
+        for end, used in zip((over.lo, over.hi), sources, strict=True)
+    )
+    counters = [x.symbol for x in plan.kernel.over if isinstance(x, ir.Range) and all(x.symbol in s for s in sources)]
+    is_cut = any(a.tensor == b.tensor for a in first for b in last - first)
+    return counters[-1] if is_cut and counters else None
 
 
 def band_of(over: ir.Tiles, plan: Plan, name: Callable[[Symbol], str]) -> tuple[Order, Code | None]:

@@ -11,7 +11,7 @@ from tgc.codegen.plan.interface import Interface, carrier, type_symbols
 from tgc.codegen.plan.nodes import Merge, Nest, Product, Route, Window
 from tgc.codegen.plan.tma import sliding
 from tgc.codegen.plan.windows import Run
-from tgc.codegen.schedule import Strategy
+from tgc.codegen.schedule import Strategy, facts
 from tgc.codegen.text import Code, call, file_name, list_of, literal, tuple_of
 from tgc.codegen.triton import numbers
 from tgc.codegen.triton.kernel import Printed
@@ -111,6 +111,7 @@ def _strategy(strategy: Strategy, kernels: list[Code], interface: Interface, own
         parts=strategy.parts and literal(names[strategy.parts]),
         workspaces=list_of(workspaces) if workspaces else None,
         tilings=list_of(tilings) if tilings else None,
+        thickens=strategy.thickens or None,
     )
 
 
@@ -158,6 +159,7 @@ class _KernelTable:
             "dots": list_of(map(self._dot, plan.products)) if plan.products else None,
             "sorts": list_of(sorts) if sorts else None,
             "runs": list_of(map(self._run, plan.runs)) if plan.runs else None,
+            "indirect": Code("True") if any(map(facts.reads_indirectly, ir.find(plan.kernel, ir.For))) else None,
             "reach": _late(list_of(reach)) if reach else None,
             "tuning": _dictionary(self._tuning()),
         }
@@ -196,6 +198,7 @@ class _KernelTable:
         elif isinstance(over, ir.Tiles):
             axis = self._plan.axes[over.symbol]
             flag = axis.bounded_if if axis.bounds and axis.bounded_if in self._interface.constants else None
+            among = lengths.sharing(over, self._plan)
             follows, ends = lengths.band_of(over, self._plan, self._name)
             self._add(
                 over.symbol,
@@ -203,7 +206,7 @@ class _KernelTable:
                 role,
                 size=over.size and _size(over.size, self._interface),
                 parent=over.parent and literal(self._name(over.parent)),
-                among=literal(self._name(over.among)) if isinstance(over, ir.RunTiles) else None,
+                among=literal(self._name(among)) if among and self._name(among) in self._axes else None,
                 in_parts=bool(over.part) or None,
                 uneven=not analysis.dependencies(over, self._plan.kernel).isdisjoint(self._interface.tensors) or None,
                 bounds=self._listed(tuple(sorted(axis.bounds))) if axis.bounds else None,

@@ -32,14 +32,15 @@ def _contest(kind: Kind) -> Contest:
 def _loaded_bound() -> Contest:
     blocks, b = randn(64, 32, 128, 64), randn(128, 64, 4096)
     columns = torch.randint(128, (64, 32), dtype=torch.int32, device="cuda")
-    product = partial(tgc.load(KERNELS / "serving.tg").block_sparse, blocks, columns, b=b)
+    kernels = tgc.load(KERNELS / "twins.tg")
     check = close_to(lambda: blocks.transpose(1, 2).flatten(2) @ b[columns].flatten(1, 2))
-    ours = partial(product, counts=torch.full_like(columns[:, 0], 32))
-    return Contest(ours, {"twin": partial(product, counts=None)}, check, 2 * blocks.numel() * 4096)
+    ours = partial(kernels.block_sparse, blocks, columns, torch.full_like(columns[:, 0], 32), b)
+    twin = partial(kernels.block_sparse_full, blocks, columns, b)
+    return Contest(ours, {"twin": twin}, check, 2 * blocks.numel() * 4096)
 
 
 def _optional_addend() -> Contest:
-    (a, b, c), kernels = (randn(8192, 1024), randn(1024, 4096), randn(8192, 4096)), tgc.load(KERNELS / "addends.tg")
+    (a, b, c), kernels = (randn(8192, 1024), randn(1024, 4096), randn(8192, 4096)), tgc.load(KERNELS / "twins.tg")
     library, twin = partial(torch.addmm, c, a, b), partial(kernels.required, a, b, c)
     ours = partial(kernels.optional, a, b, c)
     return Contest(ours, {"twin": twin}, close_to(library), 2 * a.numel() * 4096, {"cuBLAS": library})

@@ -236,8 +236,10 @@ class Planner(Values):
         return [mark for read, mark in self._marks.items() if read.reaches(written)]
 
     def _index_check(self, access: ir.Access, at: int) -> Check:
-        size, index = self.interface.shape(access)[at].size, self._bounds.of(access.subscripts[at].value)
-        return self._check("index", access, size, index=index, dimension=(analysis.tensor_of(access), at))
+        shape, index = self.interface.shape(access), self._bounds.of(access.subscripts[at].value)
+        # The author knows nothing of the dimension that numbers a tensor's private copies.
+        own = at - 1 if self.interface.parts and shape[0].size.symbol is self.interface.parts else at
+        return self._check("index", access, shape[at].size, index=index, dimension=(analysis.tensor_of(access), own))
 
     def _check(self, kind: Literal["index", "offset", "position"], at: ir.Node, size: Dim, **more: Any) -> Check:
         return Check(kind, at.span.source.name, at.span.line, self.interface.size(size), **more)

@@ -6,17 +6,19 @@ from typing import NamedTuple
 
 from tgc.codegen.schedule.barriers import place_barriers
 from tgc.codegen.schedule.bundle import bundle_iterations
+from tgc.codegen.schedule.copies import add_to_copies
 from tgc.codegen.schedule.defer import defer_reductions
 from tgc.codegen.schedule.exits import exit_early
+from tgc.codegen.schedule.forwarding import forward_stores
 from tgc.codegen.schedule.gather import gather_atomics
 from tgc.codegen.schedule.jam import jam_tail
 from tgc.codegen.schedule.limits import solve_tests
 from tgc.codegen.schedule.peel import peel_loops
-from tgc.codegen.schedule.reads import share_reads
+from tgc.codegen.schedule.reads import name_indices, share_reads
 from tgc.codegen.schedule.roundings import keep_roundings
 from tgc.codegen.schedule.skip import drop_idle_ranges, skip_tiles
 from tgc.codegen.schedule.softmax import expand_softmax
-from tgc.codegen.schedule.split import split_loop
+from tgc.codegen.schedule.split import split_inner_loop, split_loop
 from tgc.codegen.schedule.strategy import Strategy, Workspace
 from tgc.codegen.schedule.survey import survey_mask
 from tgc.codegen.schedule.tidy import tidy
@@ -38,9 +40,20 @@ class Stage(NamedTuple):
 
 
 STAGES = [
-    Stage(makers=[], rewrites=[keep_roundings, drop_idle_ranges, unguard_reads, share_reads, widen_unpacking]),
     Stage(
-        makers=[split_loop, gather_atomics, survey_mask],
+        makers=[],
+        rewrites=[
+            forward_stores,
+            keep_roundings,
+            drop_idle_ranges,
+            unguard_reads,
+            share_reads,
+            name_indices,
+            widen_unpacking,
+        ],
+    ),
+    Stage(
+        makers=[split_loop, split_inner_loop, gather_atomics, add_to_copies, survey_mask],
         rewrites=[skip_tiles, expand_softmax, sum_vector_products, defer_reductions, place_barriers],
     ),
     # Jamming and peeling copy statements, and come after the barriers: the copies need none between them.

@@ -35,7 +35,7 @@ def bundle_iterations(kernel: ir.ParFor) -> Strategy | None:
         names = " and ".join(f"`{symbol.name}`" for symbol in sorted(chosen))
         notes.applied("bundle", kernel, f"a program takes several values of {names}")
         over = [ir.Tiles(x.symbol, counters[x.symbol], span=x.span) if x.symbol in chosen else x for x in kernel.over]
-        return Strategy("bundle", {"bundle": replace(kernel, over=tuple(over), body=body)})
+        return Strategy("bundle", {"bundle": replace(kernel, over=tuple(over), body=body)}, thickens=True)
     notes.refused("bundle", kernel, reason)
     return None
 

@@ -1,5 +1,7 @@
 """The patterns of loops and accumulators that rewrites and lowering look for."""
 
+from dataclasses import replace
+
 from tgc.dsl import ir
 from tgc.dsl.core.dims import Dim
 from tgc.dsl.core.symbols import Symbol
@@ -27,6 +29,14 @@ def steering(root: ir.Node) -> set[Symbol]:
         if isinstance(node, ir.If | ir.Select) and ir.contains((node.then, node.otherwise), ir.Load):
             deciding.append(node.condition)
     return analysis.dependencies(deciding, root)
+
+
+def reads_indirectly(loop: ir.For) -> bool:
+    """Whether each turn of an innermost loop reads an index, and then what lies there."""
+    indices = [load.access.subscripts for load in ir.find(loop.body, ir.Load)]
+    sources = analysis.dependencies(indices, loop.body)
+    first = list(ir.find((indices, [let for let in ir.find(loop.body, ir.Let) if let.symbol in sources]), ir.Load))
+    return loop.over.symbol in analysis.dependencies(first, loop.body) and not ir.contains(loop.body, ir.For)
 
 
 def update(assign: ir.Assign) -> tuple[ir.Combine, ir.Expr] | None:
@@ -63,6 +73,13 @@ def extent(over: ir.Header) -> Dim | None:
     if isinstance(over, ir.Range):
         return over.stop.size if isinstance(over.stop, ir.Size) else None
     return over.extent if plain_tiles(over) else None
+
+
+def part_of(over: ir.Range | ir.Tiles, part: Symbol, count: Symbol) -> ir.Range | ir.Tiles:
+    """One of `count` shares of a loop. A counter must start at 0, and have no step."""
+    if isinstance(over, ir.Tiles):
+        return replace(over, part=ir.Part(part, count))
+    return replace(over, start=build.usize(part, over.span), step=build.usize(count, over.span))
 
 
 def wholes(body: ir.Body) -> dict[Symbol, Dim]:

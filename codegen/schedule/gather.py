@@ -129,13 +129,9 @@ def _gathered(kernel: ir.ParFor, walked: ir.Range | ir.Tiles, candidates: list[_
 
     axes = tuple(statement for statement in kernel.body if isinstance(statement, ir.Whole))
     body = tuple(statement for statement in ir.splice(kernel, updated).body if not isinstance(statement, ir.Whole))
-    if isinstance(walked, ir.Tiles):
-        walk: ir.Range | ir.Tiles = replace(walked, part=ir.Part(part, parts))
-    else:
-        walk = replace(walked, start=build.usize(part, span), step=build.usize(parts, span))
     each_part = ir.Range(part, build.usize(0, span), build.usize(parts, span), span=span)
     over = (each_part, *(other for other in kernel.over if other is not walked))
-    loop = ir.For(walk, body, kernel.any_tile_size, span=span)
+    loop = ir.For(facts.part_of(walked, part, parts), body, kernel.any_tile_size, span=span)
     return Strategy(
         "gather",
         {"gather": replace(kernel, over=over, body=(*axes, *starts, loop, *ends))},

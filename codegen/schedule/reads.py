@@ -44,6 +44,27 @@ def share_reads(kernel: ir.ParFor) -> ir.ParFor:
     return ir.map_bodies(kernel, lambda body: shared(body, {}))
 
 
+def name_indices(kernel: ir.ParFor) -> ir.ParFor:
+    """In `x[pages[i], m, k]`, the scalar is read ahead of its statement, so that TMA can copy the matrix."""
+
+    def named(statement: ir.Stmt) -> list[ir.Stmt]:
+        made = () if isinstance(statement, ir.While) else _certain(statement)
+        matrices = (read.access for read in made if isinstance(read, ir.Load) and len(read.access.axes) > 1)
+        scalars = (each.value for access in matrices for each in access.subscripts if not each.value.axes)
+        lets: list[ir.Stmt] = []
+        loaded = dict.fromkeys(index for index in scalars if ir.contains(index, ir.Load))
+        known = {index: build.spill(Symbol("index", index.span), index, lets) for index in loaded}
+
+        def reused(node: ir.Node) -> ir.Node:
+            if isinstance(node, ir.Expr) and node in known:
+                return known[node]
+            return node if isinstance(node, ir.Stmt | ir.Scan) else ir.map_children(node, reused)
+
+        return [*lets, ir.map_children(statement, reused)] if known else [statement]
+
+    return ir.splice(kernel, named) if ir.contains(kernel, ir.Dot) else kernel
+
+
 def _reads(root: object) -> Iterator[_Read]:
     return (node for node in ir.walk(root) if isinstance(node, _Read))
 

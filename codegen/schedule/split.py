@@ -18,10 +18,39 @@ from tgc.grammar.source import Span
 
 
 def split_loop(kernel: ir.ParFor) -> Strategy | None:
-    at = next((i for i, statement in enumerate(kernel.body) if ir.contains(statement, ir.For, ir.While)), None)
-    if at is None:
+    if (at := _first_loop(kernel)) is None:
         notes.refused("split", kernel, "there is no loop to split")
         return None
+    return _split("split", kernel, at, kernel.body[at])
+
+
+def split_inner_loop(kernel: ir.ParFor) -> Strategy | None:
+    """The outer loop of a nest may be short. Each part then runs all its turns, and shares those of the inner one."""
+    if (at := _first_loop(kernel)) is None or ir.contains(kernel, ir.Dot):
+        return None
+    inner = _inner_tiles(kernel.body[at])
+    return _split("split_inner", kernel, at, inner) if inner else None
+
+
+def _first_loop(kernel: ir.ParFor) -> int | None:
+    return next((i for i, statement in enumerate(kernel.body) if ir.contains(statement, ir.For, ir.While)), None)
+
+
+def _inner_tiles(nest: ir.Stmt) -> ir.For | None:
+    """The innermost loop of a nest, if it is over tiles, and nothing else there writes or assigns what lies outside."""
+    if not isinstance(nest, ir.For) or nest.any_tile_size:
+        return None
+    match [statement for statement in nest.body if not isinstance(statement, ir.Let | ir.Whole)]:
+        case [ir.For() as inner] if analysis.carried(inner) == analysis.carried(nest):
+            if any(analysis.writes([statement for statement in nest.body if statement is not inner])):
+                return None
+            if ir.contains(inner.body, ir.For):
+                return _inner_tiles(inner)
+            return inner if facts.plain_tiles(inner.over) and not inner.any_tile_size else None
+    return None
+
+
+def _split(name: str, kernel: ir.ParFor, at: int, shared: ir.Stmt) -> Strategy | None:
     before, loop, after = kernel.body[:at], kernel.body[at], kernel.body[at + 1 :]
     grid, carried = _grid(kernel), analysis.carried(loop)
     mixes = {made.symbol: made for made in ir.find(before, ir.NewSoftmax) if made.symbol in carried}
@@ -30,9 +59,9 @@ def split_loop(kernel: ir.ParFor) -> Strategy | None:
         "a parallel variable has a `range` or `segments`": grid is None,
         "a tensor is written before the first loop ends": any(analysis.writes((before, loop))),
     }
-    if notes.forbids("split", loop, obstacles | _obstacles_in(loop, set(mixes))):
+    if notes.forbids("split", loop, obstacles | _obstacles_in(loop, shared, set(mixes))):
         return None
-    assert grid is not None and isinstance(loop, ir.For) and isinstance(loop.over, ir.Tiles)
+    assert grid is not None and isinstance(loop, ir.For) and isinstance(shared, ir.For)
     types = {a.symbol: a.value.type for a in ir.find(loop.body, ir.Assign) if isinstance(a.value.type, Tile)}
     sums = {variable: types[variable] for variable in carried if variable not in mixes}
     held = [tile.axes for tile in sums.values()] + [made.type.axes for made in mixes.values()]
@@ -50,9 +79,8 @@ def split_loop(kernel: ir.ParFor) -> Strategy | None:
     }
     if notes.forbids("split", loop, obstacles):
         return None
-    notes.applied(
-        "split", loop, f"programs share the loop over `{loop.over.symbol.name}`, and a second kernel combines"
-    )
+    effect = f"programs share the loop over `{shared.over.symbol.name}`, and a second kernel combines"
+    notes.applied("split", shared, effect)
     for variable, tile in sums.items():
         op = facts.accumulation(loop, variable)
         assert op is not None
@@ -61,12 +89,13 @@ def split_loop(kernel: ir.ParFor) -> Strategy | None:
         parts.add_softmax(made)
 
     over = (parts.header(), *kernel.over)
-    first = replace(kernel, over=over, body=(*needed, *parts.resets, parts.share(loop), *parts.stores))
+    first = replace(kernel, over=over, body=(*needed, *parts.resets, parts.cut(loop, shared), *parts.stores))
     second = replace(kernel, body=(*before, parts.combined(), *after), tuning=())
     if _may_share_rest(before, after):
         notes.applied("split", after[0], "programs also share the loops that write the results")
         second = replace(second, over=over, body=(*before, parts.combined(), *map(parts.share, after)))
-    return Strategy("split", {"split": first, "finish": second}, parts.count, tuple(parts.workspaces))
+    kernels, by_tiles = {name: first, "finish": second}, isinstance(shared.over, ir.Tiles)
+    return Strategy(name, kernels, parts.count, tuple(parts.workspaces), may_specialise=by_tiles)
 
 
 class _Parts:
@@ -83,10 +112,15 @@ class _Parts:
     def header(self) -> ir.Range:
         return ir.Range(self._own, build.usize(0, self.span), build.usize(self.count, self.span), span=self.span)
 
+    def cut(self, nest: ir.Stmt, loop: ir.For) -> ir.Stmt:
+        """`nest`, with only this part's turns of `loop`."""
+        over = facts.part_of(loop.over, self._own, self.count)
+        return ir.rewrite(nest, lambda node: over if node is loop.over else node)
+
     def share(self, statement: ir.Stmt) -> ir.Stmt:
         """What one part does of a statement: some tiles of a loop, and any other write if it is the first part."""
-        if isinstance(statement, ir.For) and isinstance(statement.over, ir.Tiles):
-            return replace(statement, over=replace(statement.over, part=ir.Part(self._own, self.count)))
+        if isinstance(statement, ir.For):
+            return self.cut(statement, _shared_writes(statement) or statement)
         if not any(analysis.writes(statement)):
             return statement
         is_first = build.binary(build.usize(self._own, self.span), "==", build.usize(0, self.span))
@@ -128,13 +162,13 @@ class _Parts:
         return ir.Load(read, type=Tile(value.elem, read.axes), span=span)
 
 
-def _obstacles_in(loop: ir.Stmt, mixes: set[Symbol]) -> dict[str, bool]:
-    if not isinstance(loop, ir.For):
+def _obstacles_in(loop: ir.Stmt, shared: ir.Stmt, mixes: set[Symbol]) -> dict[str, bool]:
+    if not isinstance(loop, ir.For) or not isinstance(shared, ir.For):
         return {"the first loop is a `while`, or lies in an `if`": True}
     variables = analysis.carried(loop)
     return {
         "the first loop is `#[any_tile_size]`, so its tiles must run in order": loop.any_tile_size and not mixes,
-        "the first loop is not over the tiles of a dimension, in order": not _is_divisible(loop.over),
+        "the first loop does not run over a dimension, in order": not _is_divisible(shared.over),
         "the first loop accumulates nothing": not variables,
         "the loop reads a `Softmax` that it adds to": not mixes.isdisjoint(analysis.read(loop)),
     } | {
@@ -145,23 +179,37 @@ def _obstacles_in(loop: ir.Stmt, mixes: set[Symbol]) -> dict[str, bool]:
 
 
 def _is_divisible(over: ir.Header) -> bool:
+    match over:
+        case ir.Range(_, ir.Const(0), ir.Size(size), None, False, inclusive=False):
+            return size.constant is None
     return isinstance(over, ir.Tiles) and not (over.parent or over.reverse)
 
 
-def _may_share_rest(before: ir.Body, after: ir.Body) -> bool:
-    """Whether `after` has loops, whose turns may run in any order, and no statement sees what another writes.
+def _shared_writes(nest: ir.For) -> ir.For | None:
+    """The loop of `nest` whose tiles programs may share. By the rules on races, each free tile has its own elements."""
+    if isinstance(nest.over, ir.Tiles):
+        return nest if nest.over.size is None and not nest.any_tile_size and _is_divisible(nest.over) else None
+    inner = _inner_tiles(nest)
+    if not inner or not _shared_writes(inner):
+        return None
+    # They must be the same elements in each turn of the outer loops.
+    own = build.positions(inner.over.symbol, inner.span)
+    for tensor in {analysis.tensor_of(write.access) for write in analysis.writes(inner)}:
+        columns = zip(*(access.subscripts for access in analysis.accesses(nest, tensor)), strict=True)
+        if not any(all(each.value == own for each in column) for column in columns):
+            return None
+    return inner
 
-    The rules on races give each turn of a free loop its own elements.
-    """
+
+def _may_share_rest(before: ir.Body, after: ir.Body) -> bool:
+    """Whether `after` has loops, whose turns may run in any order, and no statement sees what another writes."""
     for statement in after:
         own = {analysis.tensor_of(write.access) for write in analysis.writes(statement)}
         others = [other for other in (*before, *after) if other is not statement]
         if not own.isdisjoint(analysis.read(others)) or ir.contains(statement, ir.Unsafe, ir.Atomic):
             return False
         if isinstance(statement, ir.For):
-            over = statement.over
-            is_free = isinstance(over, ir.Tiles) and over.size is None and not statement.any_tile_size
-            if not (is_free and _is_divisible(over)) or analysis.carried(statement) or own & analysis.read(over):
+            if not _shared_writes(statement) or analysis.carried(statement) or own & analysis.read(statement.over):
                 return False
         elif ir.contains(statement, ir.For, ir.While) or (own and analysis.carried(statement)):
             return False

@@ -30,7 +30,7 @@ class Strategy:
     """Kernels that run one after another. But with `tilings` the first runs last, and the others prepare for it.
 
     `parts` is a size that the tuner chooses: into how many runs a loop is cut. If it `may_specialise`, the tuner also
-    gets its first kernel with roles. See Note [Roles].
+    gets its first kernel with roles. See Note [Roles]. One that `thickens` only offers larger tiles.
     """
 
     name: str
@@ -38,6 +38,7 @@ class Strategy:
     parts: Symbol | None = None
     workspaces: tuple[Workspace, ...] = ()
     may_specialise: bool = field(default=True, kw_only=True)
+    thickens: bool = field(default=False, kw_only=True)
     tilings: tuple[Tiling, ...] = field(default=(), kw_only=True)
 
     @property

@@ -57,6 +57,7 @@ class Model(Occupancy):
         transfers, products, count = program.transfers, program.products, max(program.count, 1)
         self._each = math.ceil(count / program.device.sms)
         self._turns = max((t.turns or 0 for t in transfers), default=0)
+        self._restarts = max((t.restarts for t in transfers), default=1)
         self._has_tma = any(t.tma_steps for t in transfers)
         self._traffic = traffic = sum(t.moved * t.dtype.itemsize * t.waste for t in transfers)
         self._waste = traffic / max(sum(t.moved * t.dtype.itemsize for t in transfers), 1)
@@ -76,9 +77,9 @@ class Model(Occupancy):
     def time(self, warps: int, stages: int, persistent: bool = False) -> float:
         program, each = self.program, self._each
         together = 1 if persistent else min(each, self.resident(warps, stages, False)) or 1
-        rounds = math.ceil(each / together)
+        rounds, stages = math.ceil(each / together), self.depth(stages)
         spill = max(1.0, self.registers(warps) / register_limit(warps)) ** 2
-        waiting = rounds * _LATENCY * (1 + self._turns * _LOADED / max(stages - 1, 0.85))
+        waiting = rounds * _LATENCY * (self._restarts + self._turns * _LOADED / max(stages - 1, 0.85))
         if not program.products:
             lanes = (program.largest + program.comparisons) * max(self._turns, 1) / _LANE_RATE
             work = _blend(self._moving, lanes) * spill + _PROGRAM * warps / 8

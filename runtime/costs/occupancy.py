@@ -52,20 +52,25 @@ class Occupancy:
             return 40 + keys + (self.held + self.program.unpacked + 2 * self._addresses) // (32 * warps)
         return 24 + keys + 3 * self.program.largest // (64 * warps)
 
+    def depth(self, stages: int) -> int:
+        """How many of the stages hold tiles."""
+        return (stages + 1) // 2 if self.program.indirect else stages
+
     def shared(self, warps: int, stages: int, persistent: bool) -> int:
         """The bytes of shared memory that Triton will ask for."""
-        total = self._outside + (self._stage * (stages - 1) or self._only_stage)
+        depth = self.depth(stages)
+        total = self._outside + (self._stage * (depth - 1) or self._only_stage)
         if warps >= 4:
-            total += self._computed + (self._in_use if stages > 1 else 0)
+            total += self._computed + (self._in_use if depth > 1 else 0)
         if persistent:
             return total + self._stored_between
         return total + self._stored if self._stores_early else max(total, self._stored)
 
     def resident(self, warps: int, stages: int, persistent: bool) -> int:
         """How many programs share a multiprocessor, or 0 if one does not fit."""
-        room, threads = self.program.device.shared_memory, 32 * warps
+        room, threads, depth = self.program.device.shared_memory, 32 * warps, self.depth(stages)
         # The model's constants were fitted with this simpler count, which has a buffer for each stage.
-        charged = self._outside + (self._stage * stages if stages > 1 else self._only_stage)
+        charged = self._outside + (self._stage * depth if depth > 1 else self._only_stage)
         charged = charged + self._stored if persistent else max(charged, self._stored)
         if charged > room or self.shared(warps, stages, persistent) > room:
             return 0

@@ -34,6 +34,8 @@ class Transfer:
     """In how many steps TMA moves the block, or 0 if pointers do."""
     collisions: float = 0
     """How often the whole launch meets each address."""
+    restarts: int = 1
+    """How often outer loops start its own anew, with an empty pipeline."""
 
     @property
     def size(self) -> int:
@@ -102,6 +104,8 @@ class Program:
     """Whether, if persistent, it starts to read for its next tile while it finishes this one."""
     is_uneven: bool = False
     """Whether data decide the length of its loop. It is described at its longest."""
+    indirect: bool = False
+    """Whether a loop reads indices, and then what lies there. Triton gives half of the stages to each of the two."""
     sorted: int = 0
     """The elements of the largest value that it sorts."""
     comparisons: int = 0

@@ -21,6 +21,8 @@ _FEWEST = 8
 _CANDIDATES = max(_FEWEST, min(28, 2 * len(os.sched_getaffinity(0))))
 """They compile side by side, so a machine with more cores can afford more."""
 _POOL = 400
+_THICK = 2048
+"""Elements. A program that can take so many gains nothing from more."""
 _WORST_RATIO = 1.6
 """How much slower than the best a candidate may be, by the model."""
 _ROLES_RATIO, _FAR_AHEAD = 1.3, 1.1
@@ -79,12 +81,17 @@ def _without_products(problem: Problem, strategies: Sequence[Strategy], ranked: 
             distinct.setdefault(
                 (thick, config.parts > 1 and config.strategy, config.parts, config.repack), (time, config)
             )
-    return shortlist(list(distinct.values())[:_POOL], count, families)
+    leaders = {config.strategy: config for _, config in reversed(distinct.values())}
+    chosen = shortlist(list(distinct.values())[:_POOL], count, families)
+    return list(dict.fromkeys([*chosen[:1], *leaders.values(), *chosen]))[:count]
 
 
 def rank(problem: Problem, strategies: Sequence[Strategy], read_only: Set[str]) -> Ranked:
     """All configurations that the search meets, with their estimates, the best first."""
-    helped = tuple(repackable(Workload(strategies[0].kernels[0], problem), read_only))
+    direct = Workload(strategies[0].kernels[0], problem)
+    helped = tuple(repackable(direct, read_only))
+    if direct.largest(direct.blocks((name, direct.extents[name]) for name in direct.free)) >= _THICK:
+        strategies = [strategy for strategy in strategies if not strategy.thickens]
     repacks = dict.fromkeys([(), helped, *((one,) for one in helped)])
     found = [item for s in strategies for repack in repacks for item in _Growth(Schedule(problem, s, repack)).search()]
     plain = [item for item in found if not item[1].kernels[0].consumers]

@@ -35,6 +35,7 @@ def model_of(workload: Workload, config: KernelConfig) -> Model:
     products = [_product(workload, dot, dtype, transfers, blocks) for dot, dtype in workload.dots]
     largest, footprint = workload.largest(blocks), sum(footprints.values())
     program = Program(workload.device, tiles, transfers, products, largest, footprint, workload.flattens)
+    program.indirect = workload.kernel.indirect
     program.is_uneven = any(axis.uneven and axis.role == "loop" for axis in workload.kernel.axes)
     for access, _ in workload.accesses:
         if access.repeats and products and all(blocks[name] > 1 for name in access.axes):
@@ -66,6 +67,7 @@ def _transfer(workload: Workload, access: Access, layout: Layout, config: Kernel
         is_aligned=layout.has_aligned_rows,
         is_matrix=len(layout.shape) == 2,
         tma_steps=(2 if access.kind == "write" and config.tma == "halves" else 1) if by_tma else 0,
+        restarts=1 if workload.dots else max(workload.repeats(access.loops[:-1], blocks), 1),
     )
 
 

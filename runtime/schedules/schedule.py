@@ -57,7 +57,9 @@ class Schedule:
         self.copying = sum(
             LAUNCH + 1 + 2.6 * x.elements * x.dtype.itemsize / MEMORY_RATE for x in self._copies.values()
         )
-        """The time that repacking takes."""
+        zeroed = (self._workspaces[workspace.name] for workspace in strategy.workspaces if workspace.zeroed)
+        self.copying += sum(x.elements * x.dtype.itemsize / MEMORY_RATE for x in zeroed)
+        """The time that repacking and zeroing take."""
 
     def config(self, kernels: Sequence[KernelConfig]) -> Config:
         return Config(self.strategy.name, tuple(kernels), self.parts, self.repack)

@@ -170,7 +170,15 @@ def _ways(workload: Workload, sizes: Sizes) -> Iterator[tuple[Model, Tma, bool]]
 
 
 def _stages(model: Model, warps: int, persistent: bool) -> list[int]:
-    steps = max((transfer.turns or 0 for transfer in model.looped), default=0)
+    return [_stages_for(model, depth) for depth in _depths(model, warps, persistent)]
+
+
+def _stages_for(model: Model, depth: int) -> int:
+    return 2 * depth - 1 if model.program.indirect else depth
+
+
+def _depths(model: Model, warps: int, persistent: bool) -> list[int]:
+    steps = max(((transfer.turns or 0) / transfer.restarts for transfer in model.looped), default=0)
     if steps < 2 and not (model.looped and persistent):
         return [1]
     if not model.program.products:
@@ -178,7 +186,7 @@ def _stages(model: Model, warps: int, persistent: bool) -> list[int]:
         is_thin = sum(transfer.size for transfer in model.looped) <= _THIN_TURN
         return [1, *(n for n in ((3, 6, 16) if is_thin else (3,)) if steps > n * n // 3)]
     depths = (n for n in range(1 if model.is_chained else 2, 7) if n <= steps + 1 or persistent)
-    room = {n: resident for n in depths if (resident := model.resident(warps, n, persistent))}
+    room = {n: resident for n in depths if (resident := model.resident(warps, _stages_for(model, n), persistent))}
     if model.is_chained:
         # Only other programs hide the work between two products, so their number counts for more than depth.
         return sorted({resident: n for n, resident in room.items()}.values()) or [1]

@@ -57,7 +57,7 @@ class Axis:
     runs: str | None = None
     """For `segments`, the whole axis over its runs."""
     among: str | None = None
-    """For the tiles of one of `runs`, the counter of those."""
+    """For the tiles of one run of the dimension, the counter of those runs."""
     bounds: tuple[str, ...] = ()
     """The axes at whose tiles' ends its range may start or stop."""
     bounded_if: str | None = None
@@ -197,6 +197,8 @@ class Kernel:
     dots: Sequence[Dot] = ()
     sorts: Sequence[Sort] = ()
     runs: Sequence[Run] = ()
+    indirect: bool = False
+    """Whether a loop reads indices, and then what lies there."""
     reach: Callable[[Any], list[int]] | None = None
     """Bounds on its arithmetic with positions, which must fit in 32 bits for `INDEX` to be that narrow."""
     tuning: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
@@ -223,3 +225,5 @@ class Strategy:
     workspaces: Sequence[Workspace] = ()
     tilings: Sequence[tuple[str, str, str]] = ()
     """Axes of the first kernel, with the names of their tile size and number of tiles. That kernel then runs last."""
+    thickens: bool = False
+    """Whether it only offers larger tiles than the direct kernel can have."""
