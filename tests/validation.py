@@ -3,7 +3,7 @@
 from functools import wraps
 
 from tgc.codegen import schedule
-from tgc.dsl import pipeline
+from tgc.dsl import ir, pipeline
 from tgc.dsl.ir import analysis
 from tgc.dsl.ir.validate import validate_flat, validate_scheduled, validate_typed
 from tgc.grammar import InternalError
@@ -51,4 +51,6 @@ def strategy_is_valid(strategy, before):
 
 
 def parameters(kernel):
-    return analysis.mentioned(kernel) - analysis.bound(kernel)
+    shapes = (access.tensor.type.shape for access in ir.find(kernel, ir.Access))
+    sizes = {symbol for shape in shapes for entry in shape for symbol in entry.size.symbols()}
+    return (analysis.mentioned(kernel) | sizes) - analysis.bound(kernel)

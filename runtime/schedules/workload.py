@@ -15,6 +15,8 @@ from tgc.runtime.schedules.table import Access, Axis, Descriptor, Dot, Kernel
 MOST_ELEMENTS = 2**20
 """Triton's limit on one block."""
 _TMA_BOX = 256
+_LEAST_BLOCK = 128
+"""Bytes. TMA faults unless its buffer starts on so many, and Triton lays a pipeline's buffers end to end."""
 _LEAST_SPAN_ON_BLACKWELL = 2**17
 """Bytes. Over a smaller tensor with gaps, some drivers make a descriptor that faults (triton-lang/triton, 10442)."""
 _LEAST_TAIL = 16
@@ -142,6 +144,8 @@ class Workload:
         if not self.has_unit_steps(access.tma) or any(
             blocks[access.along[at] or ""] > 1 for at in access.tma.outer[side]
         ):
+            return False
+        if math.prod(blocks[name] for name in access.axes) * layout.dtype.itemsize < _LEAST_BLOCK:
             return False
         width = blocks[access.axes[side]]
         narrowest = 32 if stores and config.tma == "halves" else 16
