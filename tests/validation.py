@@ -51,6 +51,6 @@ def strategy_is_valid(strategy, before):
 
 
 def parameters(kernel):
-    shapes = (access.tensor.type.shape for access in ir.find(kernel, ir.Access))
+    shapes = (atomic.access.tensor.type.shape for atomic in ir.find(kernel, ir.Atomic))
     sizes = {symbol for shape in shapes for entry in shape for symbol in entry.size.symbols()}
     return (analysis.mentioned(kernel) | sizes) - analysis.bound(kernel)

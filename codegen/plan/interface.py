@@ -184,6 +184,9 @@ def _dims(loop: ir.ParFor, interface: Interface) -> list[Dim]:
                 found += [node.extent, *([node.size] if node.size else [])]
             case ir.Segments():
                 found += [node.extent, node.runs, *([node.size] if node.size else [])]
+            # A scatter may go to copies of the whole tensor.
+            case ir.Atomic("add", access) if not all(subscript.proven for subscript in access.subscripts):
+                found += [entry.size for entry in interface.shape(access)]
             case ir.Access():
                 entries = zip(interface.shape(node), node.subscripts, strict=True)
                 found += [entry.size for entry, subscript in entries if not subscript.proven]
