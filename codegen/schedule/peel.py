@@ -26,7 +26,7 @@ def peel_loops(kernel: ir.ParFor) -> ir.ParFor:
             return (own,)
         assert isinstance(own, ir.For)
         # Without a `dot`, a loop waits for memory, and its masks cost nothing.
-        return _Masks(own, Band(node, kernel)).peeled() if ir.contains(node, ir.Dot) else (own,)
+        return _Masks(own, Band(node, kernel)).peeled() if ir.contains(node, ir.Dot, ir.Surveyed) else (own,)
 
     return ir.map_bodies(kernel, lambda body: [new for statement in body for new in visit(statement)])
 

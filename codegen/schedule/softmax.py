@@ -7,7 +7,7 @@ the rounded `top * rate`, takes one. That rounding multiplies all weights of a r
 as it is known and moderate:
 
 - It is known, since the exponent of `top` itself, the `peak`, is its logarithm.
-- While `top * rate` is under 2^28 it lies within 2^-8 and 2^8, which suits even f16.
+- While `top * rate` is under 2^28 it lies within 2^-8 and 2^8, which suits even f16, if no `factor` adds to it.
 - From there on, the next f32 below `top` already weighs under 2^-16, and only ties count. Such a row takes the rate 1,
   with which nothing rounds or overflows. That needs a scale of at most 1.
 
@@ -79,8 +79,8 @@ class _State:
         kinds = {add.values and not add.count and add.values.elem for add in adds}
         self.rounded = kinds.pop() or None if len(kinds) == 1 else None
         """The type to which all weights are rounded, if there is one."""
-        self.fused = self._may_fuse()
         self.has_factor = any(add.factor for add in adds)
+        self.fused = self._may_fuse()
         self.is_empty = _is_added_to_next(made, kernel)
 
     def start(self, made: ir.NewSoftmax) -> list[ir.Stmt]:
@@ -171,13 +171,14 @@ class _State:
     def _may_fuse(self) -> ir.Expr | None:
         """A constant of the launch, unless it is sure to be false."""
         kinds = possible(self.rounded) if self.rounded else frozenset()
-        if not self.rounded or not kinds & HALVES or self.elem != Prim.F32 or (self.is_scaled and not self.moderate):
+        roomy = {Prim.BF16} if self.has_factor else HALVES
+        if not self.rounded or not kinds & roomy or self.elem != Prim.F32 or (self.is_scaled and not self.moderate):
             return None
         own = build.type_value(self.rounded, self.span)
         tests: list[ir.Expr] = [
             ir.Binary("!=", own, build.type_value(other, self.span), type=BOOL, span=self.span)
             for other in Prim
-            if other in kinds - HALVES
+            if other in kinds - roomy
         ]
         tests += filter(None, [self.moderate])
         return reduce(lambda a, b: binary(a, "&", b), tests) if tests else build.boolean(True, self.span)

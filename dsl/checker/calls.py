@@ -85,6 +85,7 @@ def invoke(
         if isinstance(param.type, Fn) and values[param] is None:
             values[param] = _closure(cx, param, node, instance.type(param.type))
     args = {param: _argument(cx, callee, instance, param, values[param], written) for param in values}
+    softmax.require_distinct(args.values())
     ownership.transfer(cx, [(value, instance.type(param.type)) for param, value in args.items()])
     result = terms.instantiated(instance, signature.result, span)
     if applies_elementwise(callee):

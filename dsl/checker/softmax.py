@@ -3,7 +3,9 @@
 Its element type is that of its first scores, which a later pass knows from the start: see Note [Blank values].
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
+from itertools import combinations
 from typing import cast
 
 from tgc.dsl import ir
@@ -84,6 +86,13 @@ def lent(cx: Context, node: syntax.Expr) -> ir.Expr:
     cx.mentions[name.span] = variable
     _require_mutable(variable, name.span)
     return ir.Var(variable.symbol, type=variable.type, span=node.span)
+
+
+def require_distinct(args: Iterable[ir.Expr]) -> None:
+    mixes = [arg for arg in args if isinstance(arg, ir.Var) and isinstance(arg.type, Softmax)]
+    for first, second in combinations(mixes, 2):
+        if first.symbol is second.symbol:
+            raise errors.lent_twice(first.symbol, first.span, second.span)
 
 
 def passed_as(cx: Context, mix: ir.Expr, wanted: Softmax) -> ir.Expr:

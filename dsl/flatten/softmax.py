@@ -6,13 +6,15 @@ from dataclasses import replace
 from tgc.dsl import ir
 from tgc.dsl.core.types import Softmax
 from tgc.dsl.flatten.specialise import Specialiser
-from tgc.dsl.ir import build
+from tgc.dsl.ir import analysis, build
 
 
 def made(cx: Specialiser, node: ir.NewSoftmax) -> ir.NewSoftmax:
-    """`node` has flat operands."""
-    type = replace(node.type, rows=node.type.rows | cx.instance.lifted)
-    return replace(node, symbol=cx.counter(node.symbol, type), type=type)
+    """`node` has flat operands. Its scale reads no variable that changes, so that a schedule may make it again."""
+    type, scale = replace(node.type, rows=node.type.rows | cx.instance.lifted), node.scale
+    if scale and not cx.out.mutable.isdisjoint(analysis.read(scale)):
+        scale = cx.out.materialised(scale)
+    return replace(node, symbol=cx.counter(node.symbol, type), type=type, scale=scale)
 
 
 def added(cx: Specialiser, node: ir.SoftmaxAdd) -> ir.SoftmaxAdd:

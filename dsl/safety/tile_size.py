@@ -56,6 +56,8 @@ class _Check:
         # A helper that is checked alone may add to a `Softmax` that it does not make.
         self.variables: dict[Symbol, Value] = {add.symbol: Complete.ZERO for add in ir.find(kernel, ir.SoftmaxAdd)}
         self.enclosing: list[Symbol] = []
+        self._depths: dict[Symbol, int] = {}
+        """For each `Softmax`, how many of `enclosing` lie around where it is made."""
         self.in_promise = False
         self.sums: dict[int, Partial | Running] = {}
         with self.loop(kernel.over, kernel.any_tile_size):
@@ -104,7 +106,7 @@ class _Check:
             case ir.Assign(symbol, value):
                 self._assign(symbol, self._value(value), node.span)
             case ir.NewSoftmax(symbol):
-                self.variables[symbol] = Complete.ZERO
+                self.variables[symbol], self._depths[symbol] = Complete.ZERO, len(self.enclosing)
                 for scale in ir.operands(node):
                     self._complete(scale, "the scale of a `Softmax`")
             case ir.SoftmaxAdd():
@@ -140,8 +142,9 @@ class _Check:
         for value in self._values(*ir.operands(node)):
             require_complete(value, "added to a `Softmax`")
         held, step = self._held(node.symbol), reduced(Complete.VALUE, Merge.SUM, self._alone(node.axis), node.span)
-        if isinstance(held, Running) and held.axis not in axes_of(step):
-            self._report({held.axis}, softmax.added_for_each_tile(node, held.axis))
+        around = self.axes.checked(self.enclosing[self._depths.get(node.symbol, 0) :])
+        if isinstance(held, Running) and (repeating := around - self.axes.checked(axes_of(step))):
+            self._report(repeating, softmax.added_for_each_tile(node, max(repeating)))
         else:
             self._assign(node.symbol, merged(Merge.SUM, held, step, node.span), node.span)
 

@@ -90,3 +90,16 @@ def test_reads_between_conditional_adds():
     got = m.running(x, skipped)
     assert got[0] == -INF
     torch.testing.assert_close(got[1:], want)
+
+
+def test_a_vector_under_a_loaded_mask_keeps_its_first_scale():
+    q, k, keep = randn(2, 16, dtype=F16), randn(40, 16, dtype=F16), randn(40) > 0
+    want = scores_of(q, k, 0.5, False).masked_fill(~keep, -INF).softmax(1) @ k.double()
+    assert_close(m.decode(q, k, keep, 4.0).half(), want)
+    with forced(Preference("survey", tile=16)):
+        assert_close(m.decode(q, k, keep, 4.0).half(), want)
+
+
+def test_a_large_factor_beside_large_scores_does_not_overflow():
+    scores, v = 1e8 + 4096 * torch.arange(32.0, device=DEVICE), torch.ones(20, dtype=F16, device=DEVICE)
+    assert_close(m.amplified(scores, v, 1024.0), torch.ones(32))

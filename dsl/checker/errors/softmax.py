@@ -33,6 +33,11 @@ def not_lent(span: Span) -> Rejected:
     return reject(Code.BAD_SOFTMAX, "expected a borrowed `Softmax`", span, help="lend one by its name: `&mut mix`")
 
 
+def lent_twice(mix: Symbol, first: Span, second: Span) -> Rejected:
+    message, help = f"`{mix.name}` is lent twice in one call", "give each parameter a `Softmax` of its own"
+    return reject(Code.BORROW_CONFLICT, message, second, "", mark(first, "first lent here"), help=help)
+
+
 def has_no_values(mix: Symbol, span: Span) -> Rejected:
     help = "list the axes of the values too: `Softmax::new([m], [d])`, or `Softmax::new([m], [])` if they have none"
     made = mark(mix.origin, "made here")
