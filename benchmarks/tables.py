@@ -113,4 +113,5 @@ _BLOCKS: dict[str, Callable[[Figures], str]] = {
     "llama": _llama,
     "overheads": partial(_beside_torch, "overheads"),
     "derived_memory": partial(_beside_torch, "derived_memory"),
+    "layers_memory": partial(_beside_torch, "layers_memory"),
 }

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 import tgc
 from tests.kernels.compiling import meta, searches
-from tests.kernels.support import DEVICE, randn
+from tests.kernels.support import DEVICE, assert_close, randn
 from tests.kernels.test_gradients import check
 from tgc import ops
 from tgc.runtime.schedules.preference import Preference, forced
@@ -187,3 +187,22 @@ def test_linear_cross_entropy_compiled_under_autocast():
     got, want = (torch.autograd.grad(3 * loss, (x, w)) for loss in losses)
     assert all(map(torch.equal, got, want))
     assert torch.equal(torch.autograd.grad(3 * frozen, x)[0], want[0])
+
+
+@pytest.mark.skipif(DEVICE.type != "cuda", reason="needs CUDA")
+def test_a_cuda_graph_replays_the_loss_with_other_targets():
+    x, w, target = head(300)
+
+    def gradients():
+        leaves = [each.detach().requires_grad_() for each in (x, w)]
+        return torch.autograd.grad(3 * ops.linear_cross_entropy(*leaves, target), leaves)
+
+    gradients()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        got = gradients()
+    target[:100] = -100
+    graph.replay()
+    graph.replay()
+    for own, wanted in zip(got, gradients(), strict=True):
+        assert_close(own, wanted)
