@@ -9,12 +9,13 @@ from pathlib import Path
 import torch
 
 import tgc
+from tests.exact.arranged import ARRANGED
 from tests.exact.candidates import small, try_all
 from tgc import ops
 
 BF16, F16, F32, E4M3 = torch.bfloat16, torch.float16, torch.float32, torch.float8_e4m3fn
 EXAMPLES = Path(__file__).parents[2] / "examples"
-CASES = {}
+CASES = dict(ARRANGED)
 
 
 def operands():
@@ -198,6 +199,24 @@ def masked(n, kind):
         more = (keep,)
     function = getattr(tgc.load(Path(__file__).with_name("masks.tg")), kind)
     return partial(function, q, k, v, *more), masked_sums(q, k, v, keep)
+
+
+@case(**{kind: {"kind": kind} for kind in ("two_bands", "grouped_windows", "ragged_window")})
+def combined(n, kind):
+    q, k, v = (x[0] for x in masked_inputs(n - 24, n + 40))
+    m, at = torch.arange(len(q), device=q.device)[:, None], torch.arange(len(k), device=q.device)
+    call, width = getattr(tgc.load(Path(__file__).with_name("combined.tg")), kind), n // 8 + 3
+    if kind == "two_bands":
+        want = masked_sums(q, k, v, at + width < m) - masked_sums(q, k, v, at > m + width)
+        return partial(call, q, k, v, width), want
+    if kind == "grouped_windows":
+        gap, widths = m[: len(q) // 4] - at, width * torch.arange(4, device=q.device)[:, None, None]
+        q, keep = q.view(4, -1, 64), (at >= len(q)) | (gap >= 0) & (gap < widths)
+        return partial(call, q, k, v, width), masked_sums(q, k, v, keep)
+    offsets, live = torch.tensor([0, 5, 5, n // 2 + 1, len(q)], device=q.device), at % 7 != 3
+    runs = torch.bucketize(at, offsets, right=True)
+    keep = (runs[m] == runs) & live & (at <= m) & (m - at < width)
+    return partial(call, q, k, v, offsets.int(), live, width), masked_sums(q, k, v, keep)
 
 
 @case()
