@@ -20,6 +20,8 @@ Mask = tuple[Value, ...]
 _OPPOSITE = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 _JOINS = {"sum": "+", "any": "|", "all": "&"}
 _MOST_ATOMS = 6
+_SMALL = frozenset(halves / 2 for halves in range(-32, 33))
+"""Each float type holds these, and their sums."""
 FP8_HOLDER = Prim.BF16
 """What an fp8 operand becomes in a product with a value that fp8 is too coarse for."""
 
@@ -81,6 +83,8 @@ def binary(op: str, left: Value, right: Value) -> Value:
     if left.elem is Prim.USIZE and a is not None and b is not None and (op in ("+", "-", "*") or op in _OPPOSITE):
         folded = OPERATIONS[op](a, b)
         return const(folded, Prim.BOOL) if op in _OPPOSITE else const(Prim.USIZE.wrapped(folded), Prim.USIZE)
+    if a in _SMALL and b in _SMALL and possible(left.elem) <= elements.REAL and op in ("+", "-", *_OPPOSITE):
+        return const(OPERATIONS[op](a, b), Prim.BOOL if op in _OPPOSITE else left.elem)
     match op:
         case "+" if a == 0 or b == 0:
             return right if a == 0 else left
@@ -163,6 +167,8 @@ def holds(wide: Elem, narrow: Elem) -> bool:
 def apply(name: str, *args: Value, elem: Elem | None = None) -> Value:
     if name in ("max", "min") and identity(name, args[0].elem) in args:
         return args[1] if args[0] is identity(name, args[0].elem) else args[0]
+    if name == "powf" and number_of(args[1]) == 1:
+        return args[0]
     if name in ("exp", "exp2") and number_of(args[0]) in (0, -math.inf):
         return const(is_zero(args[0]), args[0].elem)
     return make("apply", args, name, elem or args[0].elem)

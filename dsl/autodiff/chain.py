@@ -38,6 +38,7 @@ class Chain:
         self.context, self.needs = context, context.needs
         self.body: list[ir.Stmt] = []
         self._terms: dict[Symbol, list[ir.Var]] = defaultdict(list)
+        self._parts: dict[Symbol, ir.View] = {}
 
     def give(self, tensor: ir.Expr, gradient: ir.Var | None) -> None:
         if gradient and isinstance(tensor, ir.Var) and tensor.symbol in self.needs.sources:
@@ -70,6 +71,10 @@ class Chain:
 
     def run(self, body: ir.Body, sizes: Sizes) -> None:
         known = [sizes := sizes.after(statement) for statement in body]
+        for statement, sizes in zip(body, known, strict=True):
+            match statement:
+                case ir.Let(symbol, ir.View("narrow", ir.Var(type=Tensor()), start=ir.Expr() as start) as view):
+                    self._parts |= {symbol: view} if sizes.value(start) else {}
         for statement, sizes in zip(reversed(body), reversed(known), strict=True):
             match statement:
                 case ir.Let(symbol, ir.View() as view) if symbol not in self.context.initial:
@@ -120,7 +125,7 @@ class Chain:
         may_keep: Callable[[tuple[Dim, ...]], bool],
     ) -> list[Kept]:
         earlier = {symbol: terms[-1] for symbol, terms in self._terms.items() if terms}
-        derived = derive_kernel(kernel, sizes, initial, given, earlier, self.needs, may_keep)
+        derived = derive_kernel(kernel, sizes, initial, self._parts, given, earlier, self.needs, may_keep)
         self.body += derived.body
         for symbol, gradient in derived.gradients.items():
             if gradient.has_earlier:

@@ -62,11 +62,12 @@ class _Emitter:
         tiled = self._pointwise_wholes()
         places = [variable for each in kernel.outputs[0].index for variable in sorted(each.variables)]
         variables = [each for each in dict.fromkeys([*places, *sorted(kernel.loops)]) if each in kernel.loops | tiled]
-        headers = [header for variable in variables if variable.extent for header in self._headers(variable)]
         outputs = [each for each in kernel.outputs if not each.sweep]
         has_rows = any(axis.kind is Kind.WHOLE and axis not in tiled for node in self.nodes for axis in node.axes)
         is_plain = not any(each.sweep or each.serial for each in kernel.outputs)
-        if len(strips) == 1 and has_rows and is_plain:
+        is_walked = len(strips) == 1 and has_rows and is_plain
+        headers = [header for each in variables if each.extent for header in self._headers(each, is_walked)]
+        if is_walked:
             self._by_strips(next(iter(strips)), outputs)
         else:
             for sweep in dict.fromkeys(each.sweep for each in kernel.outputs if each.sweep):
@@ -85,7 +86,7 @@ class _Emitter:
         wholes = {axis for node in self.nodes for axis in node.axes if axis.kind is Kind.WHOLE}
         return frozenset() if wholes & needed else frozenset(wholes.intersection(*bare))
 
-    def _headers(self, variable: Variable) -> Iterator[ir.Header]:
+    def _headers(self, variable: Variable, is_walked: bool) -> Iterator[ir.Header]:
         runs, span, bound = self.kernel.outputs[0].runs, self.span, self.root.bound
         if runs and variable in (runs.run, runs.axis):
             if variable not in bound:
@@ -95,9 +96,9 @@ class _Emitter:
                     bound[runs.axis], runs.axis.extent, bound[runs.run], runs.run.extent, runs.offsets, span=span
                 )
             return
-        bound[variable] = variable.symbol.fresh()
-        header = self._header(variable, bound[variable], None, None, self.root)
         strip = self.kernel.strips.get(variable)
+        bound[variable] = variable.symbol.fresh("strip" if strip and is_walked else variable.symbol.name)
+        header = self._header(variable, bound[variable], None, None, self.root)
         yield replace(header, size=dim(strip)) if strip and isinstance(header, ir.Tiles) else header
 
     def _header(
@@ -120,7 +121,10 @@ class _Emitter:
         """A program walks its strip of rows, and adds their shares in registers."""
         root, strip = self.root, self.root.bound[variable]
         shares = [each for each in outputs if each.strips]
-        sums = [_Sum(self._total("share", "sum", each.value, root), "sum", each.value) for each in shares]
+        sums = [
+            _Sum(self._total(each.tensor.symbol.name.removesuffix("s"), "sum", each.value, root), "sum", each.value)
+            for each in shares
+        ]
         inside = Scope(root, {variable: variable.symbol.fresh()})
         self._stores([each for each in outputs if not each.strips], [], inside)
         self._accumulate(sums, inside)

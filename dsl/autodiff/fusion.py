@@ -132,7 +132,9 @@ def _shares_work(sibling: Output, term: Value, summed: list[Variable]) -> bool:
     """The term may also vary with counters that the sibling loops over, as a filter's gradient does with its taps."""
     theirs = set(ordered(sibling.roots))
     counters = {node.detail[1] for node in theirs if node.op == "fold" and node.detail[1].kind is Kind.COUNTER}
-    serial = {each for each in counters if each.extent and each not in summed}
+    reads = ({at.detail for at in node.args if at.op == "index"} for node in ordered([term]) if node.op == "load")
+    large = {each for bare in reads if not bare.isdisjoint(summed) for each in bare}
+    serial = {each for each in counters if each.extent and each not in summed and each not in large}
     if not sibling.loops <= term.loops <= sibling.loops | serial:
         return False
     mine = ordered([term])

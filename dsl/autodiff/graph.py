@@ -143,6 +143,7 @@ class Recurrence(NamedTuple):
 
 
 LOOPING = ("recur", "scan", "until")
+_NOUNS = {"dot": "product", "reduce": "total", "fold": "total", "+": "added", "*": "scaled", "/": "ratio"}
 _made: WeakValueDictionary[object, Value] = WeakValueDictionary()
 
 
@@ -229,12 +230,13 @@ def label(node: Value) -> str:
             return label(node.args[0])
         case "apply":
             inner = label(node.args[0])
-            return f"{node.detail}_{inner if inner != 'value' and len(inner) < 10 else 'value'}"
+            is_telling = inner not in ("value", *_NOUNS.values()) or node.args[0].name
+            return f"{node.detail}_{inner if is_telling and len(inner) < 10 else 'value'}"
     if node.op == "scan":
         return "scanned"
     if node.elem in (Prim.BOOL, Prim.USIZE):
         return "holds" if node.elem is Prim.BOOL else "position"
-    return {"dot": "product", "reduce": "total", "fold": "total"}.get(node.op, "value")
+    return _NOUNS.get(node.op, "value")
 
 
 def contains(root: Value, *ops: str) -> bool:

@@ -1,5 +1,6 @@
 """Indices as polynomials in the digits of variables, and what can be proven of them."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import reduce
@@ -166,15 +167,20 @@ def _is_wide(value: Value) -> bool:
 
 
 def quotient(product: Dim, factor: Dim) -> Dim | None:
-    """`product / factor`, if it is plain to see that this is exact."""
-    if product == factor:
-        return ONE
-    if len(product.terms) != 1 or len(factor.terms) != 1:
-        return product if factor == ONE else None
-    [(atoms, a)], [(divisors, b)] = product.terms, factor.terms
-    left = list(atoms)
-    for divisor in divisors:
-        if divisor not in left:
+    """`product / factor`, if it is plain to see that this is exact. It is long division, by the leading terms."""
+    atoms = list(dict.fromkeys(atom for each in (product, factor) for monomial, _ in each.terms for atom in monomial))
+
+    def leading(polynomial: Dim) -> tuple[Counter[Atom], int]:
+        monomial, coefficient = max(polynomial.terms, key=lambda term: [term[0].count(atom) for atom in atoms])
+        return Counter(monomial), coefficient
+
+    if not factor.terms:
+        return ONE if product == factor else None
+    result, (divisors, b) = dim(0), leading(factor)
+    while product.terms:
+        factors, a = leading(product)
+        if a % b or not divisors <= factors:
             return None
-        left.remove(divisor)
-    return None if a % b else Dim(((tuple(left), a // b),))
+        term = Dim(((tuple((factors - divisors).elements()), a // b),))
+        result, product = result + term, product - term * factor
+    return result

@@ -38,6 +38,7 @@ def derive_kernel(
     kernel: ir.ParFor,
     sizes: Sizes,
     initial: dict[Symbol, ir.Expr | None],
+    parts: dict[Symbol, ir.View],
     given: dict[ir.Var, ir.Var],
     earlier: dict[Symbol, ir.Var],
     needs: Needs,
@@ -48,7 +49,7 @@ def derive_kernel(
     `earlier` has terms of the gradients that are already in memory. A store adds one, where that spares a pass.
     """
     try:
-        reader, is_active = Reader(kernel, sizes, initial), Activity(needs.sources)
+        reader, is_active = Reader(kernel, sizes, initial, parts), Activity(needs.sources)
         leaves = gradients(_seeds(reader, given, is_active), is_active)
         keeper = Keeper(reader, {tensor.symbol: tensor for tensor in given}, may_keep)
 

@@ -30,7 +30,7 @@ _CHUNK, _LONG_CHUNK = 64, 512
 
 @dataclass(frozen=True, slots=True)
 class Runs:
-    """`segments`: a position of `axis` lies in one `run` at most, which is the one for which `inside` holds."""
+    """A position of the free `axis` lies in one `run` at most, which is the one for which `inside` holds."""
 
     run: Variable
     axis: Variable
@@ -46,6 +46,8 @@ class Headers:
     runs: list[Runs] = field(default_factory=list)
     _variables: list[Variable] = field(default_factory=list)
     _run_bounds: dict[Symbol, tuple[Value, Value]] = field(default_factory=dict)
+    _walks: dict[Symbol, Runs] = field(default_factory=dict)
+    """What each `run` of the source is, where free tiles walk it."""
 
     def enter(self, header: ir.Header, loop: ir.For | ir.ParFor) -> Mask:
         """Binds the header's symbols, and adds its loops to `around`. Gives the conditions on a turn."""
@@ -99,7 +101,10 @@ class Headers:
         self.formulas.values[header.symbol] = cast(position, header.stop.elem)
         self.around.append(Loop(variable, parallel))
         if isinstance(header, ir.Runs):
-            self._run_bounds[header.run] = self._ends(header.offsets, position)
+            first, stop = self._run_bounds[header.run] = self._ends(header.offsets, position)
+            axis = Variable(Symbol("i", header.span), Kind.FREE, self.formulas.sizes.resolved(header.extent))
+            inside = binary(">=", index(axis), first), binary("<", index(axis), stop)
+            self._walks[header.run] = Runs(variable, axis, header.offsets, inside)
         return guard
 
     def _limit(self, counter: Symbol, body: ir.Body) -> Dim | None:
@@ -153,6 +158,10 @@ class Headers:
         if tile and lo:
             return self._counted_from(symbol, extent, tile, lo, hi or size(extent), parallel)
         variable = self._variable(symbol, Kind.FIXED if tile else Kind.FREE, extent, tile, is_promised and bool(tile))
+        if not tile and header.parent and (walk := self._walks.get(header.parent)):
+            variable = walk.axis
+            if walk not in self.runs:
+                self.runs.append(walk)
         position, last = index(variable), size(extent) if hi is None else apply("min", hi, size(extent))
         valid = self.indices.unproven(
             [binary(">=", position, lo) if lo else TRUE, binary("<", position, hi) if hi else TRUE]

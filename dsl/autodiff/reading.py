@@ -38,15 +38,20 @@ class Keepable:
 
 
 class Reader:
-    """`initial` gives what a written tensor held before: another tensor, one number, or None if nothing."""
+    """`initial` gives what a written tensor held before: another tensor, one number, or None if nothing.
 
-    def __init__(self, kernel: ir.ParFor, sizes: Sizes, initial: dict[Symbol, ir.Expr | None]) -> None:
+    A read of one of the `parts`, which `narrow` made, counts as a read of its tensor.
+    """
+
+    def __init__(
+        self, kernel: ir.ParFor, sizes: Sizes, initial: dict[Symbol, ir.Expr | None], parts: dict[Symbol, ir.View]
+    ) -> None:
         self.indices = Indices(sizes.facts, kernel.span)
         self.memory = Memory(self.indices)
         self.formulas = Formulas(sizes, analysis.bound(kernel), self._load, self._special)
         self.headers = Headers(self.formulas, self.indices)
         self.keepable: list[Keepable] = []
-        self._initial = initial
+        self._initial, self._parts = initial, parts
         self._mixes: dict[Symbol, Mix] = {}
         self._types: dict[Symbol, Tile] = {}
         self._guard: Mask = ()
@@ -136,6 +141,11 @@ class Reader:
     # Memory
 
     def _load(self, tensor: ir.Var, index: Index, node: ir.Load) -> Value:
+        if (part := self._parts.get(tensor.symbol)) and node.fill is None:
+            assert isinstance(part.tensor, ir.Var) and part.start
+            start = self.formulas.position(part.start)
+            index = tuple(algebra.add(each, start) if at in part.dims else each for at, each in enumerate(index))
+            return self._load(part.tensor, index, node)
         if tensor.symbol not in self._initial:
             return algebra.load(tensor, index)
         access = Access(tensor.symbol, index, tuple(self.headers.around), node.span)

@@ -201,7 +201,7 @@ def _merged(terms: list[Term], node: Value) -> Term:
     if () not in groups and node.op != "load":
         common += algebra.conjuncts(reduce(lambda a, b: binary("|", a, b), map(algebra.all_of, groups)))
     if total.op not in ("load", "cast") and total.args:
-        total.hint = total.hint or f"d_{label(node).removesuffix('_tile')}"
+        total.hint = total.hint or f"d_{label(node)}"
         total.called(node.name and f"d_{node.name}")
     return Term(total, common)
 

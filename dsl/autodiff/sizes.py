@@ -10,6 +10,7 @@ from tgc.dsl.core.types import USIZE, Tensor, Type, unwrapped
 from tgc.dsl.ir.evaluate import as_dim
 
 _LARGEST_FACTOR = 2**24
+_MOST_TERMS = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,10 +54,19 @@ class Sizes:
     def after(self, statement: ir.Stmt) -> "Sizes":
         match statement:
             case ir.Let(symbol, value, False) if value.type == USIZE and (size := self.value(value)):
-                return replace(self, lets={**self.lets, symbol: size})
+                return replace(self, facts=self._with_products(size), lets={**self.lets, symbol: size})
             case ir.Assert(condition):
                 return self._assuming(condition)
         return self
+
+    def _with_products(self, size: Dim) -> Facts:
+        """Once a product of sums is written out, the prover no longer sees that it is not negative."""
+        facts, total = self.facts, dim(1)
+        for each in (size, *reversed(self.lets.values())):
+            if len(each.terms) == 2 and len(total.terms) < _MOST_TERMS and facts.proves(Claim(each, ">=", dim(0))):
+                total *= each
+                facts = facts.assume(Claim(total, ">=", dim(0)))
+        return facts
 
     def _assuming(self, condition: ir.Expr) -> "Sizes":
         match condition:
