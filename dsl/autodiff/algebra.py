@@ -67,6 +67,19 @@ def load(tensor: ir.Var, indices: Iterable[Value]) -> Value:
     return make("load", tuple(indices), tensor, getattr(of, "elem"))  # noqa: B009
 
 
+def run_ends(offsets: ir.Var, run: Value) -> tuple[Value, Value]:
+    first, stop = (cast(load(offsets, [at]), Prim.USIZE) for at in (run, add(run, size(1))))
+    return first.called("first"), stop.called("stop")
+
+
+def in_run(axis: Variable) -> Mask:
+    """What holds of each position of an axis that lies within a run."""
+    if not axis.within:
+        return ()
+    first, stop = run_ends(axis.within.offsets, index(axis.within.counter))
+    return binary(">=", index(axis), first), binary("<", index(axis), stop)
+
+
 def identity(op: str, elem: Elem) -> Value:
     if op in _JOINS:
         return const(op == "all", elem)

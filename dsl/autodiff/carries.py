@@ -38,7 +38,12 @@ def settle(
             op, term = found
             total = algebra.fold(op, term, variable).called(name)
             after[carries[0]] = algebra.join(op, starts[0], total).called(name)
-            if op == "sum" and term.elem is Prim.USIZE and variable not in term.loops and not reverse:
+            if (
+                op == "sum"
+                and term.elem is Prim.USIZE
+                and variable not in term.loops
+                and not (reverse or variable.within)
+            ):
                 turn = algebra.index(variable) if variable.kind is Kind.COUNTER else algebra.tile_number(variable)
                 before[carries[0]] = algebra.add(starts[0], algebra.mul(term, turn))
     return before, after

@@ -9,7 +9,19 @@ from tgc.dsl.autodiff import algebra, tidying
 from tgc.dsl.autodiff.algebra import Mask
 from tgc.dsl.autodiff.errors import NoDerivative
 from tgc.dsl.autodiff.fusion import Kernel
-from tgc.dsl.autodiff.graph import Kind, Recurrence, Value, Variable, Variables, contains, label, make, ordered
+from tgc.dsl.autodiff.graph import (
+    Kind,
+    Recurrence,
+    Value,
+    Variable,
+    Variables,
+    contains,
+    counters_of,
+    label,
+    loops_of,
+    make,
+    ordered,
+)
 from tgc.dsl.autodiff.indices import Indices
 from tgc.dsl.autodiff.rewriting import named_variables, replaced
 from tgc.dsl.autodiff.scopes import Scope, Speller
@@ -55,6 +67,8 @@ class _Emitter:
         self.spell, self.nodes, self.root = Speller(indices, sizes, self._control), kernel.nodes, Scope()
         self.bands: dict[Symbol, ir.Expr] = {}
         """By its axis, where a loop has anything to add."""
+        self.runs: dict[Variable, Symbol] = {}
+        """By its counter, each `run` that the kernel's header binds."""
         self.is_promised = False
 
     def par_for(self) -> ir.ParFor:
@@ -96,19 +110,45 @@ class _Emitter:
                     bound[runs.axis], runs.axis.extent, bound[runs.run], runs.run.extent, runs.offsets, span=span
                 )
             return
+        in_runs = [each for node in self.nodes for each in sorted(node.loops) if each.within]
+        if axis := next(
+            (each for each in in_runs if variable in loops_of([each]) and each in self.kernel.loops), None
+        ) or next((each for each in in_runs if variable in counters_of([each])), None):
+            yield from self._run_header(axis)
+            return
         strip = self.kernel.strips.get(variable)
         bound[variable] = variable.symbol.fresh("strip" if strip and is_walked else variable.symbol.name)
         header = self._header(variable, bound[variable], None, None, self.root)
         yield replace(header, size=dim(strip)) if strip and isinstance(header, ir.Tiles) else header
+
+    def _run_header(self, axis: Variable) -> Iterator[ir.Header]:
+        """`segments` if the tiles of `axis` are parallel, and else `runs`."""
+        assert axis.within and axis.extent and axis.within.counter.extent
+        (counter, offsets), span, bound = axis.within, self.span, self.root.bound
+        if counter in bound:
+            return
+        number, count = bound.setdefault(counter, counter.symbol.fresh()), axis.within.counter.extent
+        if axis in self.kernel.loops:
+            bound[axis] = axis.symbol.fresh()
+            yield ir.Segments(bound[axis], axis.extent, number, count, offsets, size=axis.size, span=span)
+        else:
+            run, ends = (
+                self.runs.setdefault(counter, Symbol("run", span)),
+                (build.usize(end, span) for end in (dim(0), count)),
+            )
+            yield ir.Runs(number, next(ends), next(ends), run=run, extent=axis.extent, offsets=offsets, span=span)
 
     def _header(
         self, variable: Variable, symbol: Symbol, lo: Value | None, hi: Value | None, scope: Scope
     ) -> ir.Range | ir.Tiles:
         if variable.kind is not Kind.COUNTER:
             assert variable.extent
+            run = variable.within and self.runs.get(variable.within.counter)
+            if variable.within and not run:
+                lo, hi = algebra.run_ends(variable.within.offsets, algebra.index(variable.within.counter))
             first, stop = (self.spell.value(end, scope) if end else None for end in (lo, hi))
             size = None if variable in self.unsized else variable.size
-            return ir.Tiles(symbol, variable.extent, size, first, stop, span=self.span)
+            return ir.Tiles(symbol, variable.extent, size, first, stop, parent=run, span=self.span)
         start, end = algebra.size(0), algebra.size(variable.extent) if variable.extent else hi or variable.turns
         assert end
         start = algebra.apply("max", lo, start) if lo else start

@@ -109,6 +109,8 @@ def _with_shares(output: Output, all_outputs: list[Output], workspace: Workspace
             return node
         summed, term = list[Variable](), node
         while term.op == "fold" and term.detail[0] == "sum" and term.detail[1].extent and not node.carries:
+            if term.detail[1].within:
+                break
             summed.append(term.detail[1])
             term = term.args[0]
             sibling = next((each for each in siblings if _shares_work(each, _inside(each, term), summed)), None)

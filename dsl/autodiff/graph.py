@@ -11,6 +11,7 @@ range gives 0.
 | const, size, host | | a literal's text, a `Dim`, or an expression that the host knows |
 | index | the number of turns, if the variable has no extent | the variable |
 | tile, strip | | the variable whose tile it numbers. That of a `strip` is free, and its kernel fixes a size |
+| start | | the variable whose tile starts there. It lies `within` a run |
 | load | the indices | the tensor's `ir.Var` |
 | an operator, neg, not, cast, bitcast, select | its operands | |
 | apply | its operands | the builtin's name |
@@ -32,6 +33,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
+from tgc.dsl import ir
 from tgc.dsl.core.dims import Dim
 from tgc.dsl.core.elements import Elem, Prim
 from tgc.dsl.core.symbols import Symbol
@@ -47,9 +49,19 @@ class Kind(Enum):
     """Of a fixed axis. That of a whole axis is another whole one."""
 
 
+class Run(NamedTuple):
+    """The rows that `offsets` give to the run which `counter` numbers."""
+
+    counter: "Variable"
+    offsets: ir.Var
+
+
 @dataclass(eq=False, slots=True)
 class Variable:
-    """It runs over `0..extent`. A counter whose end only the device knows has `turns` instead."""
+    """It runs over `0..extent`. A counter whose end only the device knows has `turns` instead.
+
+    Fixed tiles `within` a run cover that alone, from its start. So all that depends on them depends on its counter.
+    """
 
     symbol: Symbol
     kind: Kind
@@ -59,6 +71,7 @@ class Variable:
     turns: "Value | None" = None
     is_promised: bool = False
     """Whether its `size` is our choice, for a loop under `#[any_tile_size]`."""
+    within: Run | None = None
     twins: "list[Variable]" = field(default_factory=list)
 
     def __lt__(self, other: "Variable") -> bool:
@@ -72,11 +85,11 @@ class Variable:
         return self.kind not in (Kind.WHOLE, Kind.TWIN)
 
     def copy(self) -> "Variable":
-        return Variable(self.symbol.fresh(), self.kind, self.extent, self.size, self.of, self.turns)
+        return Variable(self.symbol.fresh(), self.kind, self.extent, self.size, self.of, self.turns, within=self.within)
 
     def twin(self, number: int, symbol: Symbol) -> "Variable":
         while len(self.twins) <= number:
-            self.twins.append(Variable(symbol.fresh(), Kind.TWIN, self.extent, self.size, self))
+            self.twins.append(Variable(symbol.fresh(), Kind.TWIN, self.extent, self.size, self, within=self.within))
         return self.twins[number]
 
 
@@ -166,8 +179,8 @@ def _variables(op: str, args: tuple[Value, ...], detail: Any) -> tuple[Variables
         case "index":
             own = frozenset([detail])
             return frozenset() if detail.kind is Kind.COUNTER else own, loops | loops_of(own)
-        case "tile" | "strip":
-            return axes, frozenset([detail])
+        case "tile" | "strip" | "start":
+            return axes, loops_of([detail])
         case "carry":
             return detail.axes, detail.loops
         case "broadcast":
@@ -183,7 +196,7 @@ def _variables(op: str, args: tuple[Value, ...], detail: Any) -> tuple[Variables
         case "gather":
             return args[0].axes - {detail} | args[1].axes, loops
         case "fold":
-            return axes, loops - {detail[1]}
+            return axes, (loops | loops_of([detail[1]])) - {detail[1]}
         case "recur" | "until":
             return frozenset(), loops - {detail[0]}
         case "before" | "final":
@@ -194,7 +207,13 @@ def _variables(op: str, args: tuple[Value, ...], detail: Any) -> tuple[Variables
 
 def loops_of(axes: Iterable[Variable]) -> Variables:
     """The loops whose tiles these axes lie in."""
-    return frozenset(axis.of or axis for axis in axes if axis.kind is not Kind.WHOLE)
+    tiled = frozenset(axis.of or axis for axis in axes if axis.kind is not Kind.WHOLE)
+    return tiled | counters_of(tiled)
+
+
+def counters_of(variables: Iterable[Variable]) -> Variables:
+    """Those of the runs that these variables lie within."""
+    return frozenset(each.within.counter for each in variables if each.within)
 
 
 def ordered(roots: Iterable[Value], enters: Callable[[Value], bool] = lambda _: True) -> list[Value]:

@@ -104,7 +104,8 @@ class Indices:
         return add(total, size(uniform))
 
     def digit(self, digit: Digit) -> Value:
-        if digit.low == digit.variable.size and not digit.high and digit.variable.kind is Kind.FIXED:
+        is_aligned = digit.variable.kind is Kind.FIXED and not digit.variable.within
+        if digit.low == digit.variable.size and not digit.high and is_aligned:
             return algebra.tile_number(digit.variable)
         position = algebra.index(digit.variable)
         return binary("/", binary("%", position, size(digit.high)) if digit.high else position, size(digit.low))

@@ -94,7 +94,11 @@ def _of_tensor(reader: Reader, tensor: ir.Var, gradient: ir.Var, is_active: Acti
                 raise NoDerivative(write.flaw, write.span)
     for write in writes:
         if write.value and is_active(write.value):
-            mask = (*write.guard, *memory.lasts(tensor.symbol, write.index, write))
+            certain = [each for axis in write.axes for each in algebra.in_run(axis)]
+            mask = (
+                *(each for each in write.guard if each not in certain),
+                *memory.lasts(tensor.symbol, write.index, write),
+            )
             yield Flow(write.value, term(write.index, mask), write.axes, write.loops)
     if is_active(old):
         yield Flow(
@@ -136,6 +140,6 @@ def _host_code(
 def _of_any_size(kernel: fusion.Kernel, kernels: list[fusion.Kernel]) -> Variables:
     """The promised loops whose tiles nothing numbers or pairs, and that no other kernel has. See Note [Promises]."""
     elsewhere = (node.loops for other in kernels if other is not kernel for node in other.nodes)
-    numbered = (node.loops for node in kernel.nodes if node.op == "tile")
+    numbered = (node.loops for node in kernel.nodes if node.op in ("tile", "start"))
     promised = frozenset(each for node in kernel.nodes for each in node.loops if each.is_promised and not each.twins)
     return promised.difference(kernel.loops, *elsewhere, *numbered)

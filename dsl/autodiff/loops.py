@@ -15,7 +15,7 @@ from tgc.dsl.autodiff import algebra
 from tgc.dsl.autodiff.algebra import TRUE, Mask, add, apply, binary, cast, index, mul, size, sub
 from tgc.dsl.autodiff.errors import NoDerivative
 from tgc.dsl.autodiff.formulas import Axis, Formulas
-from tgc.dsl.autodiff.graph import Kind, Value, Variable
+from tgc.dsl.autodiff.graph import Kind, Run, Value, Variable, make
 from tgc.dsl.autodiff.indices import Indices
 from tgc.dsl.autodiff.memory import Loop
 from tgc.dsl.core.dims import Dim, dim, operate
@@ -34,7 +34,7 @@ class Runs:
 
     run: Variable
     axis: Variable
-    offsets: ir.Expr
+    offsets: ir.Var
     inside: Mask
 
 
@@ -45,9 +45,8 @@ class Headers:
     around: list[Loop] = field(default_factory=list)
     runs: list[Runs] = field(default_factory=list)
     _variables: list[Variable] = field(default_factory=list)
-    _run_bounds: dict[Symbol, tuple[Value, Value]] = field(default_factory=dict)
     _walks: dict[Symbol, Runs] = field(default_factory=dict)
-    """What each `run` of the source is, where free tiles walk it."""
+    """What each `run` of the source is, with the axis of the free tiles that walk it."""
 
     def enter(self, header: ir.Header, loop: ir.For | ir.ParFor) -> Mask:
         """Binds the header's symbols, and adds its loops to `around`. Gives the conditions on a turn."""
@@ -69,19 +68,20 @@ class Headers:
         return variable, (binary("<", index(variable), turns),)
 
     def _variable(
-        self, symbol: Symbol, kind: Kind, extent: Dim, tile: Dim | None = None, is_promised: bool = False
+        self,
+        symbol: Symbol,
+        kind: Kind,
+        extent: Dim,
+        tile: Dim | None = None,
+        is_promised: bool = False,
+        within: Run | None = None,
     ) -> Variable:
         """That of an earlier loop over the same range, if there is one, so that both have the same formulas."""
-        taken = [loop.variable for loop in self.around]
+        wanted, taken = (kind, extent, tile, is_promised, within), [loop.variable for loop in self.around]
         for each in self._variables:
-            if (each.kind, each.extent, each.size, each.is_promised) == (
-                kind,
-                extent,
-                tile,
-                is_promised,
-            ) and each not in taken:
+            if (each.kind, each.extent, each.size, each.is_promised, each.within) == wanted and each not in taken:
                 return each
-        self._variables.append(Variable(symbol.fresh(), kind, extent, tile, is_promised=is_promised))
+        self._variables.append(Variable(symbol.fresh(), kind, extent, tile, is_promised=is_promised, within=within))
         return self._variables[-1]
 
     def _range(self, header: ir.Range, body: ir.Body, parallel: bool) -> Mask:
@@ -101,10 +101,7 @@ class Headers:
         self.formulas.values[header.symbol] = cast(position, header.stop.elem)
         self.around.append(Loop(variable, parallel))
         if isinstance(header, ir.Runs):
-            first, stop = self._run_bounds[header.run] = self._ends(header.offsets, position)
-            axis = Variable(Symbol("i", header.span), Kind.FREE, self.formulas.sizes.resolved(header.extent))
-            inside = binary(">=", index(axis), first), binary("<", index(axis), stop)
-            self._walks[header.run] = Runs(variable, axis, header.offsets, inside)
+            self._walks[header.run] = self._runs(variable, header, Symbol("i", header.span))
         return guard
 
     def _limit(self, counter: Symbol, body: ir.Body) -> Dim | None:
@@ -120,24 +117,32 @@ class Headers:
                         return self.formulas.sizes.resolved(extent.size)
         return None
 
-    def _ends(self, offsets: ir.Expr, run: Value) -> tuple[Value, Value]:
-        assert isinstance(offsets, ir.Var)
-        first, stop = (cast(algebra.load(offsets, [at]), Prim.USIZE) for at in (run, add(run, size(1))))
-        return first.called("first"), stop.called("stop")
-
     def _segments(self, header: ir.Segments) -> Mask:
         resolved = self.formulas.sizes.resolved
         run = Variable(header.run.fresh(), Kind.COUNTER, resolved(header.runs))
         self.formulas.values[header.run] = index(run)
         self.around.append(Loop(run, parallel=True))
-        first, stop = self._ends(header.offsets, index(run))
+        runs = self._runs(run, header, header.symbol.fresh())
         if header.size:
-            return self._counted_from(header.symbol, resolved(header.extent), header.size, first, stop, True)
-        axis = Variable(header.symbol.fresh(), Kind.FREE, resolved(header.extent))
-        inside = binary(">=", index(axis), first), binary("<", index(axis), stop)
-        self.runs.append(Runs(run, axis, header.offsets, inside))
-        self.formulas.axes[header.symbol] = Axis(axis, index(axis), index(axis), add(index(axis), size(1)), inside)
-        self.around.append(Loop(axis, parallel=True))
+            return self._within(header.symbol, runs, resolved(header.size), parallel=True)
+        self.runs.append(runs)
+        position = index(runs.axis)
+        self.formulas.axes[header.symbol] = Axis(runs.axis, position, position, add(position, size(1)), runs.inside)
+        self.around.append(Loop(runs.axis, parallel=True))
+        return ()
+
+    def _runs(self, run: Variable, header: ir.Runs | ir.Segments, symbol: Symbol) -> Runs:
+        assert isinstance(header.offsets, ir.Var)
+        axis = Variable(symbol, Kind.FREE, self.formulas.sizes.resolved(header.extent))
+        first, stop = algebra.run_ends(header.offsets, index(run))
+        return Runs(run, axis, header.offsets, (binary(">=", index(axis), first), binary("<", index(axis), stop)))
+
+    def _within(self, symbol: Symbol, runs: Runs, tile: Dim, parallel: bool, is_promised: bool = False) -> Mask:
+        assert runs.axis.extent
+        variable = self._variable(symbol, Kind.FIXED, runs.axis.extent, tile, is_promised, Run(runs.run, runs.offsets))
+        start, (_, stop) = make("start", (), variable, Prim.USIZE), algebra.run_ends(runs.offsets, index(runs.run))
+        self.formulas.axes[symbol] = Axis(variable, index(variable), start, apply("min", add(start, size(tile)), stop))
+        self.around.append(Loop(variable, parallel))
         return ()
 
     def _tiles(self, header: ir.Tiles, loop: ir.For | ir.ParFor, parallel: bool) -> Mask:
@@ -145,8 +150,8 @@ class Headers:
         extent = formulas.sizes.resolved(header.extent)
         tile = formulas.sizes.resolved(header.size) if header.size else None
         lo, hi = (formulas.position(end) if end else None for end in (header.lo, header.hi))
-        if header.parent in self._run_bounds:
-            lo, hi = self._run_bounds[header.parent]
+        if walk := header.parent and self._walks.get(header.parent):
+            lo, hi = algebra.run_ends(walk.offsets, index(walk.run))
         elif header.parent:
             return self._subdivided(header, formulas.axes[header.parent])
         lo = None if lo and algebra.is_zero(lo) else lo
@@ -155,10 +160,12 @@ class Headers:
             tile = dim(chunk)
         if any(end.axes for end in (lo, hi) if end and tile):
             raise NoDerivative("fixed tiles whose range depends on where a free tile lies", header.span)
+        if tile and walk:
+            return self._within(symbol, walk, tile, parallel, is_promised)
         if tile and lo:
             return self._counted_from(symbol, extent, tile, lo, hi or size(extent), parallel)
         variable = self._variable(symbol, Kind.FIXED if tile else Kind.FREE, extent, tile, is_promised and bool(tile))
-        if not tile and header.parent and (walk := self._walks.get(header.parent)):
+        if walk and not any(each.variable is walk.axis for each in self.around):
             variable = walk.axis
             if walk not in self.runs:
                 self.runs.append(walk)

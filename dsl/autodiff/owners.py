@@ -7,24 +7,30 @@
 | repeat, at indices that were loaded | is added by atomics |
 """
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import combinations
 
 from tgc.dsl import ir
 from tgc.dsl.autodiff import algebra
+from tgc.dsl.autodiff.absorbing import absorbed
+from tgc.dsl.autodiff.activity import is_float
 from tgc.dsl.autodiff.algebra import Mask, cast, masked
-from tgc.dsl.autodiff.graph import Kind, Value, Variable, Variables, contains, loops_of
+from tgc.dsl.autodiff.graph import Kind, Run, Value, Variable, Variables, contains, counters_of, loops_of, ordered
 from tgc.dsl.autodiff.indices import ONE, Digit, Indices, quotient
 from tgc.dsl.autodiff.inversion import Solution, solve
-from tgc.dsl.autodiff.rewriting import replaced, substituted, swapped
+from tgc.dsl.autodiff.rewriting import replaced, rewritten, substituted, swapped
 from tgc.dsl.autodiff.sizes import Sizes
 from tgc.dsl.autodiff.supports import support
-from tgc.dsl.autodiff.workspace import Output, Workspace
+from tgc.dsl.autodiff.workspace import Output, Workspace, layout
 from tgc.dsl.core.dims import Dim, dim, operate
 from tgc.dsl.core.elements import Prim, acc
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.core.types import Tensor
+
+_MOST_READS = 20
+"""For one element of a gradient, before a workspace is cheaper."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +48,11 @@ class Piece:
     @property
     def loops(self) -> Variables:
         return frozenset().union(*(each.loops for each in self.index))
+
+    @property
+    def variables(self) -> Variables:
+        """Those that tell its turns apart. A row lies in one run, so that needs no counter."""
+        return (self.axes | self.loops) - counters_of(self.axes)
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +80,8 @@ class Owners:
             for output in outputs:
                 self._workspace.add(output)
             return Gradient(tensor, is_zeroed=True)
-        added = [piece for piece in pieces if self._must_add(piece)]
+        are_in_step = self._are_in_step(pieces, shape)
+        added = [each for each in pieces if self._must_add(each) or (counters_of(each.loops) and not are_in_step)]
         inverted = [piece for piece in pieces if piece not in added]
         if not added:
             return self._fill([self._inverted(tensor, inverted, shape)], earlier)
@@ -88,7 +100,7 @@ class Owners:
 
     def _fill(self, outputs: list[Output], earlier: ir.Var | None) -> Gradient:
         """With stores that reach each element once, or each that lies in a run."""
-        tensor, earlier = outputs[0].tensor, None if any(each.runs for each in outputs) else earlier
+        tensor, earlier = outputs[0].tensor, None if any(map(_in_runs, outputs)) else earlier
         for output in outputs:
             if earlier:
                 terms = (
@@ -108,7 +120,7 @@ class Owners:
         guard = self._indices.unproven(each for pair in pairs for each in algebra.within(*pair))
         output = Output(tensor, piece.index, masked(piece.mask, piece.value), piece.loops, guard)
         owners = {form[0] for form in map(self._affine, piece.index) if form}
-        is_plain = {each.of or each for each in piece.axes | piece.loops} <= {each.of or each for each in owners}
+        is_plain = {each.of or each for each in piece.variables} <= {each.of or each for each in owners}
         output = self._by_runs(replace(output, unchecked=not is_plain or not piece.axes <= owners))
         return replace(output, value=cast(output.value, tensor.elem))
 
@@ -124,14 +136,27 @@ class Owners:
 
     def _clear_outside_runs(self, output: Output) -> None:
         """A store by runs misses the rows before the first and after the last."""
-        if runs := output.runs:
-            assert isinstance(runs.offsets, ir.Var) and runs.run.extent
-            ends = (cast(algebra.load(runs.offsets, [algebra.size(at)]), Prim.USIZE) for at in (0, runs.run.extent))
-            tests = (
-                algebra.binary(op, algebra.index(runs.axis), end) for op, end in zip(("<", ">="), ends, strict=True)
+        if (found := _in_runs(output)) is None:
+            return
+        axis, (counter, offsets) = found
+        assert counter.extent
+        row = Variable(axis.symbol.fresh(), Kind.FREE, axis.extent)
+        first, stop = (cast(algebra.load(offsets, [algebra.size(at)]), Prim.USIZE) for at in (0, counter.extent))
+        outside = algebra.binary(
+            "|", *(algebra.binary(op, algebra.index(row), end) for op, end in (("<", first), (">=", stop)))
+        )
+        index = tuple(replaced(each, {algebra.index(axis): algebra.index(row)}) for each in output.index)
+        loops = frozenset().union(*(each.loops for each in index))
+        self._workspace.add(
+            Output(
+                output.tensor,
+                index,
+                algebra.const(0, output.tensor.elem),
+                loops,
+                (outside,),
+                unchecked=output.unchecked,
             )
-            zero, guard = algebra.const(0, output.tensor.elem), (algebra.binary("|", *tests),)
-            self._workspace.add(replace(output, value=zero, loops=output.loops - {runs.run}, guard=guard, runs=None))
+        )
 
     def _affine(self, index: Value) -> tuple[Variable, Dim] | None:
         """The variable and the term of `c * n + e` or `c * k.tile() + e`."""
@@ -144,7 +169,7 @@ class Owners:
         return None
 
     def _solved(self, piece: Piece, targets: tuple[Value, ...]) -> Solution:
-        return solve(self._indices, piece.index, piece.axes | piece.loops, targets)
+        return solve(self._indices, piece.index, piece.variables, targets)
 
     def _is_distinct(self, piece: Piece) -> bool:
         """Whether no two turns read one element."""
@@ -181,6 +206,17 @@ class Owners:
             count, total = (rest, total) if rest else (count, total * extent)
         return self._sizes.are_equal(count, total)
 
+    def _are_in_step(self, pieces: list[Piece], shape: list[Dim]) -> bool:
+        """Whether the same tiles of a run cover one dimension of each read, so that they can own its gradient."""
+        for at, extent in enumerate(shape):
+            first, *others = {
+                each.index[at].detail.of or each.index[at].detail if each.index[at].op == "index" else None
+                for each in pieces
+            }
+            if first and first.within and not others and self._sizes.are_equal(first.extent, extent):
+                return all(each is first or not each.within for piece in pieces for each in piece.loops)
+        return False
+
     def _must_add(self, piece: Piece) -> bool:
         """Whether inverting it would search, or would repeat a product for positions that it does not reach."""
         if len({axis.of or axis for axis in piece.axes}) < len(piece.axes):
@@ -194,6 +230,7 @@ class Owners:
 
     def _inverted(self, tensor: ir.Var, pieces: list[Piece], shape: list[Dim]) -> Output:
         pieces = [_without_twins(self._spilled(each)) if any(a.of for a in each.axes) else each for each in pieces]
+        pieces = self._with_common_stored(pieces)
         variables = self._targets(pieces, shape)
         targets, terms = tuple(map(algebra.index, variables)), []
         for piece in pieces:
@@ -201,13 +238,25 @@ class Owners:
             if any(value is not algebra.index(variable) for variable, value in found.values.items()):
                 piece = self._spilled(piece)
             value, *mask = self._at_targets(piece, found, targets)
-            mask = list(self._indices.unproven([*found.conditions, *mask]))
+            value, conditions = absorbed(value, self._indices.unproven([*found.conditions, *mask]), self._sizes)
             axes = algebra.axes_among(found.rest) & piece.axes
             loops = frozenset(each for each in found.rest if each.is_loop)
-            total, rest = algebra.closed("sum", value, axes, loops, tuple(mask))
+            total, rest = algebra.closed("sum", value, axes, loops, conditions)
             terms.append(masked(rest, total))
         output = self._by_runs(Output(tensor, targets, reduce(algebra.add, terms), loops_of(variables)))
         return replace(output, value=cast(output.value, tensor.elem))
+
+    def _with_common_stored(self, pieces: list[Piece]) -> list[Piece]:
+        """Each read of a stencil would compute the whole stencil again, at its own neighbour."""
+        uses = Counter(node for piece in pieces for node in ordered([piece.value]) if node.variables == piece.variables)
+
+        def rule(node: Value) -> Value | None:
+            if uses[node] < 2 or not is_float(node) or not layout(node, self._workspace.runs):
+                return None
+            reads = sum(each.op == "load" and each.variables == node.variables for each in ordered([node]))
+            return self._workspace.store(node) if uses[node] * reads > _MOST_READS else node
+
+        return [replace(piece, value=rewritten(piece.value, rule)) for piece in pieces]
 
     def _at_targets(self, piece: Piece, found: Solution, targets: tuple[Value, ...]) -> list[Value]:
         """The value and the mask, in the turn that reads this element. There each index is its target."""
@@ -225,7 +274,7 @@ class Owners:
         numbered = [each for each in sorted(piece.loops - piece.axes) if each.size]
         offsets = [algebra.binary("%", algebra.index(each), algebra.size(each.size or 1)) for each in numbered]
         zeros = [algebra.size(0) for _ in offsets]
-        return solve(self._indices, [*offsets, *piece.index], piece.axes | piece.loops, [*zeros, *targets])
+        return solve(self._indices, [*offsets, *piece.index], piece.variables, [*zeros, *targets])
 
     def _spilled(self, piece: Piece) -> Piece:
         value, *mask = (self._workspace.spilled(each, piece.loops) for each in (piece.value, *piece.mask))
@@ -259,6 +308,13 @@ class Owners:
                 new = Variable(Symbol(name, self._indices.span), kind, extent)
                 found.append(self._positions.setdefault((at, extent, kind), new))
         return found
+
+
+def _in_runs(output: Output) -> tuple[Variable, Run] | None:
+    """The axis by which it stores only the rows that lie in runs."""
+    if runs := output.runs:
+        return runs.axis, Run(runs.run, runs.offsets)
+    return next(((axis, axis.within) for each in output.index for axis in each.axes if axis.within), None)
 
 
 def _is_rounded(value: Value) -> bool:

@@ -166,7 +166,8 @@ class Reader:
     def _write(self, place: ir.Access, value: Value, adds: bool, flaw: str | None) -> None:
         index = tuple(self.formulas.position(subscript.value) for subscript in place.subscripts)
         valid = (each for axis in sorted(place.axes) for each in self.formulas.axes[axis].valid)
-        guard = algebra.conjuncts(*self._guard, *valid)
+        in_runs = (each for axis in sorted(self.formulas.variables(place.axes)) for each in algebra.in_run(axis))
+        guard = algebra.conjuncts(*self._guard, *valid, *in_runs)
         write = Access(analysis.tensor_of(place), index, tuple(self.headers.around), place.span, value, guard, adds)
         if self._is_unsafe:
             flaw = "an `unsafe` write"

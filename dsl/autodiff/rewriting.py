@@ -4,9 +4,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tgc.dsl.autodiff import algebra
-from tgc.dsl.autodiff.graph import Carry, Kind, Value, Variable, Variables, ordered
+from tgc.dsl.autodiff.errors import NoDerivative
+from tgc.dsl.autodiff.graph import Carry, Kind, Run, Value, Variable, Variables, counters_of, ordered
 
-_POINTWISE_DETAIL = ("index", "tile", "broadcast", "fold")
+_POINTWISE_DETAIL = ("index", "tile", "start", "broadcast", "fold")
+_OTHER_RUN = "this value of a run's tile, which is needed outside that tile"
 
 
 def rewritten(root: Value, rule: Callable[[Value], Value | None]) -> Value:
@@ -49,6 +51,8 @@ def swapped(root: Value, first: Variable, second: Variable) -> Value:
 
     def other(item: Any) -> Any:
         match item:
+            case Variable(within=Run(counter)) if counter in pair:
+                raise NoDerivative(_OTHER_RUN, root.span)
             case Variable(of=Variable() as of) if of in pair and not are_twins:
                 return pair[of].twin(of.twins.index(item), item.symbol)
             case Variable():
@@ -61,7 +65,7 @@ def swapped(root: Value, first: Variable, second: Variable) -> Value:
 
     done: dict[Value, Value] = {}
     for node in ordered([root]):
-        detail = node.detail if are_twins and node.op in ("tile", "fold", "recur") else other(node.detail)
+        detail = node.detail if are_twins and node.op in ("tile", "start", "fold", "recur") else other(node.detail)
         done[node] = algebra.rebuilt(node, tuple(done[arg] for arg in node.args), detail)
     return done[root]
 
@@ -82,6 +86,8 @@ def substituted(root: Value, values: Mapping[Variable, Value], store: Callable[[
     def changed(node: Value) -> Value:
         if node.op == "index" and node.detail in values:
             return values[node.detail]
+        if node.op in ("index", "start") and node.detail.within:
+            raise NoDerivative(_OTHER_RUN, root.span)
         if node.op == "tile":
             return algebra.binary("/", values[node.detail], algebra.size(node.detail.size))
         if node.op == "broadcast":
@@ -113,6 +119,8 @@ def _binders(node: Value) -> list[Variable]:
 
 def _is_anchored(node: Value, values: Mapping[Variable, Value]) -> bool:
     if node.op in ("before", "final", "pin", "item"):
+        return True
+    if node.op == "fold" and counters_of([node.detail[1]]) & values.keys():
         return True
     scalars = node.args[1:] if node.op in ("fold", "at") else ()
     if any(values[each].axes for scalar in scalars for each in scalar.loops & values.keys()):

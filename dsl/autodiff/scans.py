@@ -64,7 +64,9 @@ def _at_next(like: Recurrence, values: list[Value]) -> list[Value]:
     """The values at the next position in a scan's order, if there is one. Those made of reads are just read there."""
     moved = {like.variable: add(algebra.index(like.variable), algebra.size(-1 if like.reverse else 1))}
     fixed = [
-        each for each in dict.fromkeys(values) if contains(each, *COSTLY, "carry", "before", "pin", "at", "rename")
+        each
+        for each in dict.fromkeys(values)
+        if contains(each, *COSTLY, "carry", "before", "pin", "at", "rename", "start")
     ]
     shifted = dict(zip(fixed, _shifted(like, fixed, not like.reverse)[0], strict=True)) if fixed else {}
     return [shifted.get(each) or substituted(each, moved, refuse_to_store) for each in values]

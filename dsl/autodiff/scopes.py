@@ -119,6 +119,8 @@ class Speller:
             case "tile" | "strip":
                 numbered = scope.chain()[-1].bound.get(detail) if node.op == "strip" else None
                 return ir.AxisQuery("tile", numbered or axis(detail), type=USIZE, span=span)
+            case "start":
+                return ir.AxisQuery("start", axis(detail), type=USIZE, span=span)
             case "neg" | "not":
                 return ir.Unary("-" if node.op == "neg" else "!", args[0], **typed)
             case "cast":

@@ -7,7 +7,7 @@ from tgc.dsl.autodiff import algebra
 from tgc.dsl.autodiff.activity import is_float
 from tgc.dsl.autodiff.algebra import TRUE, Mask
 from tgc.dsl.autodiff.errors import NoDerivative
-from tgc.dsl.autodiff.graph import Kind, Recurrence, Value, Variable, Variables, label, make, ordered
+from tgc.dsl.autodiff.graph import Kind, Recurrence, Value, Variable, Variables, counters_of, label, make, ordered
 from tgc.dsl.autodiff.loops import Runs
 from tgc.dsl.autodiff.rewriting import swapped
 from tgc.dsl.core.dims import Dim, operate
@@ -59,9 +59,16 @@ def layout(value: Value, all_runs: list[Runs]) -> Layout | None:
     runs = next((each for each in all_runs if each.run in value.loops and each.axis in value.axes), None)
     tiled = {axis.of or axis for axis in value.axes}
     index, shape, unchecked = [], [], False
-    for variable in sorted(value.loops - tiled - {runs and runs.run}):
+    for variable in sorted(value.loops - tiled - {runs and runs.run} - counters_of(value.loops)):
         if variable.kind is Kind.FREE or not variable.extent:
             return None
+        if variable.within and variable.size and (count := variable.within.counter.extent):
+            # Each run has at most one tile more than fit into it.
+            tiles = algebra.binary("/", make("start", (), variable, Prim.USIZE), algebra.size(variable.size))
+            index.append(algebra.add(tiles, algebra.index(variable.within.counter)).called("slot"))
+            shape.append(operate("/", variable.extent, variable.size) + count)
+            unchecked = True
+            continue
         index.append(algebra.tile_number(variable) if variable.size else algebra.index(variable))
         shape.append(operate("cdiv", variable.extent, variable.size) if variable.size else variable.extent)
     for axis in sorted(value.axes, key=lambda axis: (not axis.is_loop, axis)):

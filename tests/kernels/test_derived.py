@@ -27,6 +27,7 @@ ARGUMENTS = {
     "welford": [(3, 70)],
     "moe": [(7, 4), (5, 4), (5, 4)],
     "window_max": [(7, 6)],
+    "varlen_gated": [(9, 3), (9, 3), (9, 4), (9,), (3, 3, 4), torch.tensor([1, 4, 4, 8], dtype=torch.int32)],
     "decayed": [(3, 11), (3, 11)],
 }
 
