@@ -253,6 +253,8 @@ class Owners:
         def rule(node: Value) -> Value | None:
             if uses[node] < 2 or not is_float(node) or not layout(node, self._workspace.runs):
                 return None
+            if algebra.factored(node)[0] is not node:
+                return None
             reads = sum(each.op == "load" and each.variables == node.variables for each in ordered([node]))
             return self._workspace.store(node) if uses[node] * reads > _MOST_READS else node
 

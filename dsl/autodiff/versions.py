@@ -274,6 +274,7 @@ class _Builder:
             return
         changed = self._changed(node)
         starts = tuple(self._value(ir.Var(s, type=self._types[s], span=span), values, s.name) for s in changed)
+        starts = tuple(map(self._readable, starts))
         states = tuple(self._result(symbol.name, self._types[symbol], node) for symbol in changed)
         counter, turns, first = self._counter(node.over, values) if isinstance(node, ir.For) else (None, None, ())
         values.update(zip(changed, states, strict=True))
@@ -290,6 +291,12 @@ class _Builder:
             before = (*loop.beginning(), ir.Let(count.symbol, build.usize(0, span), True, span=span), counting)
             loop = replace(loop, turns=self._let("turns", build.block(before, count, span)))
         self._body.append(loop)
+
+    def _readable(self, start: ir.Expr) -> ir.Expr:
+        """Zeros in place of an `empty` tensor, since the backward pass copies the state of each turn."""
+        if isinstance(start, ir.Var) and (made := self._allocations.get(start.symbol)) and made.fill is None:
+            return self._let(start.symbol.name, replace(made, fill=build.zero(start.elem, start.span)))
+        return start
 
     def _counter(self, over: ir.Range | ir.Tiles, values: _Values) -> tuple[Symbol, ir.Expr, ir.Body]:
         """A variable that counts from 0, its end, and what binds the loop's own variable."""
