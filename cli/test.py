@@ -3,8 +3,9 @@
 It tries awkward and empty sizes, odd strides, tied and large values and every
 allowed element type, under several tile sizes and strategies. With no
 reference, those are compared with each other, which tests each
-#[any_tile_size]. A failure is shrunk, and printed as a script; the exit status
-is then 1. It needs tgc-lang[test].
+#[any_tile_size]. Gradients are compared with the reference's autograd, or else
+with finite differences. A failure is shrunk, and printed as a script; the exit
+status is then 1. It needs tgc-lang[test].
 
 examples:
   tgc test matmul.tg --against torch:matmul
@@ -33,6 +34,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--examples", type=int, metavar="N", help="the most calls to draw (default: 60; on a GPU, 24)")
     parser.add_argument("--seed", type=int, default=0, help="another seed draws other calls (default: 0)")
     parser.add_argument("--device", choices=["cpu", "cuda"], help="where to run (default: the GPU, if there is one)")
+    parser.add_argument("--no-gradients", dest="gradients", action="store_false", help="test the results alone")
 
 
 @plain_messages()
@@ -56,7 +58,7 @@ def run(arguments: Namespace) -> int:
     known = {name for subject in subjects for name in subject.names}
     if len(subjects) > 1 and (unknown := [name for name in (*dims, *inputs) if name not in known]):
         raise UsageError(f"no function of `{arguments.file}` has {listing(unknown)}")
-    settings = {name: getattr(arguments, name) for name in ("tolerance", "examples", "seed", "device")}
+    settings = {name: getattr(arguments, name) for name in ("tolerance", "examples", "seed", "device", "gradients")}
     passed = failed = 0
     for subject in subjects:
         given = (inputs, options.dims_for(subject, dims))

@@ -21,7 +21,7 @@ small ones, to show their size. A tolerance that the user gives has only the ter
 """
 
 import random
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,7 +58,7 @@ def error_bounds(
 
     `again` gives `want` for the arguments.
     """
-    floats = {name: value.dtype for name, value in arguments.items() if _is_float(value)}
+    floats = {name: value.dtype for name, value in arguments.items() if is_float(value)}
     relative = tolerance or 0.0
     if tolerance is None and dtype.is_floating_point:
         relative = max(_TOLERANCES.get(each, 0.0) for each in (dtype, want.dtype))
@@ -68,8 +68,8 @@ def error_bounds(
     allowed = relative * size
     if relative and dtype.is_floating_point:
         allowed += torch.finfo(dtype).smallest_normal * torch.finfo(dtype).eps
-    most = _root_mean_square(size)
-    least = min(_root_mean_square(size[size <= _ORDINARY]), most)
+    most = root_mean_square(size)
+    least = min(root_mean_square(size[size <= _ORDINARY]), most)
     yield allowed + relative * least
     if not floats:
         return
@@ -94,12 +94,22 @@ def error_bounds(
     yield allowed.maximum(share * probe.sensitivity(floats, _REPLACEMENTS).clamp(max=_ORDINARY))
 
 
+def tolerance_of(dtype: torch.dtype) -> float:
+    return _TOLERANCES[dtype]
+
+
+def coarsest_of(values: Iterable[Any], counts_fp8: bool = False) -> torch.dtype:
+    """Of the float tensors among these. An fp8 one otherwise counts as bf16, in which its products have gradients."""
+    dtypes = [value.dtype for value in values if is_float(value)]
+    return max((d if d.itemsize > 1 or counts_fp8 else torch.bfloat16 for d in dtypes), key=tolerance_of)
+
+
 def _tolerance_of_argument(dtype: torch.dtype) -> float:
     """The tensor cores add products of fp8 with about the precision of f16."""
     return _TOLERANCES.get(torch.float16 if dtype.itemsize == 1 else dtype, 0.0)
 
 
-def _root_mean_square(sizes: torch.Tensor) -> float:
+def root_mean_square(sizes: torch.Tensor) -> float:
     """Relative to the largest, whose own square may overflow."""
     largest = sizes.max().item() if sizes.numel() else 0.0
     return largest and largest * (sizes / largest).square().mean().sqrt().item()
@@ -174,5 +184,5 @@ def _rounding_errors() -> list[_Perturbation]:
     return [rounding_error(generator.randrange(_PRIME), generator.randrange(_PRIME)) for _ in range(_ROUNDING_RUNS)]
 
 
-def _is_float(value: Any) -> bool:
+def is_float(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.is_floating_point()

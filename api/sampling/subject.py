@@ -62,6 +62,12 @@ class Subject:
         return [name for name, of in types.items() if isinstance(of, Tensor) and of.borrow is Borrow.MUTABLE]
 
     @cached_property
+    def wrt(self) -> list[str]:
+        """The parameters that it has a gradient for."""
+        gradient = self.function.backward or self.function.derive
+        return [symbol.name for symbol in gradient.wrt] if gradient else []
+
+    @cached_property
     def reached(self) -> list[ir.Function]:
         """The function and all that it calls."""
         return reached([self.function], self.program)

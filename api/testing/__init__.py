@@ -15,6 +15,7 @@ from tgc.comparing.results import Reference
 from tgc.sampling.calls import Calls
 from tgc.sampling.limits import within_limits
 from tgc.sampling.subject import subject_of
+from tgc.testing._gradients import GradientTrial, training_of
 from tgc.testing._report import Report
 from tgc.testing._trial import Trial, preference_of
 
@@ -31,11 +32,16 @@ def check(
     examples: int | None = None,
     seed: int = 0,
     device: str | None = None,
+    gradients: bool = True,
 ) -> Report:
     """Calls `function` on many inputs, under several tile sizes and strategies, and compares it with `against`.
 
     With no reference, the schedules are compared with each other. A difference raises `AssertionError`, whose message
-    holds a script that repeats the smallest failing call. `ValueError` means that no call could be compared.
+    holds a script that repeats the smallest failing call. `ValueError` means that no call could be compared, or that
+    some gradient could not be tested.
+
+    A function with `#[derive(Backward)]` or `#[backward]` has its gradients tested too, unless `gradients` is false:
+    against the reference's autograd, or else against its own finite differences.
 
     `inputs` gives a parameter its value, or a function that makes one. That function takes, by name, any of the
     generics and scalar parameters, earlier tensors, and the `shape` and `dtype` that are wanted. `dims` holds a generic
@@ -49,7 +55,7 @@ def check(
     if examples is not None and examples < 1:
         raise ValueError(f"the number of examples is {examples}, but must be at least 1")
     choices = {name: list(v) if isinstance(v, list | range) else [v] for name, v in (dims or {}).items()}
-    search = Search(_trial(function, against, tolerance), inputs or {}, choices, device)
+    search = Search(_trial(function, against, tolerance), inputs or {}, choices, device, gradients)
     with within_limits():
         report, failure = search.run(examples, seed)
     if failure:
@@ -64,18 +70,25 @@ def compare(
     *,
     schedule: Mapping[str, Any] | None = None,
     tolerance: float | None = None,
+    gradients: bool | Mapping[str, Any] = True,
 ) -> None:
     """One call of `check`, on copies of these arguments. Raises `AssertionError` for a difference.
 
     `schedule` is as a reproducer prints it, such as `{"tile": 16, "strategy": "split"}`. With no reference, it is
-    compared with the direct strategy at the largest tile sizes.
+    compared with the direct strategy at the largest tile sizes. `gradients` may be as a reproducer prints it too, such
+    as `{"frozen": ["w"]}`. A gradient that this call cannot test raises `ValueError`.
     """
     __tracebackhide__ = True
     trial = _trial(function, against, tolerance)
-    if against is None and not schedule:
+    subject, preference, training = trial.calls.subject, preference_of(schedule), training_of(gradients)
+    if against is None and not schedule and not (training and subject.wrt):
         raise ValueError("there is nothing to compare: give a reference, or a schedule")
-    if found := trial.difference(arguments, trial.expected(arguments), preference_of(schedule)):
-        raise AssertionError(f"{trial.calls.subject.name}: {found}")
+    want, backward = trial.expected(arguments), training and GradientTrial(trial, arguments, preference, training)
+    if found := trial.difference(arguments, want, preference) or (backward and backward.difference(want)):
+        raise AssertionError(f"{subject.name}: {found}")
+    for name, (_, verdict) in backward.verdicts.items() if backward else ():
+        if verdict.doubt:
+            raise ValueError(f"{subject.name}: the gradient of `{name}` could not be tested, as {verdict.doubt}")
 
 
 def _trial(function: Callable[..., Any], against: Callable[..., Any] | None, tolerance: float | None) -> Trial:

@@ -7,9 +7,12 @@ import torch
 from hypothesis import strategies as st
 
 from tgc.comparing.results import Reference
+from tgc.dsl.core.types import Tuple
 from tgc.sampling.calls import Calls
 from tgc.sampling.signature import DEFAULT, Unknown
+from tgc.sampling.subject import Subject
 from tgc.sampling.tensors import LAYOUTS, Distribution
+from tgc.testing._gradients import WEIGHT_LAYOUTS
 
 _EDGE_SIZES = (1, 2, 3, 5, 7, 16, 17, 31, 32, 33, 48, 63, 64, 65, 100, 127, 128, 129, 130, 200, 257)
 _SCALARS: dict[str, Sequence[Any]] = {"bool": (False, True), "int": (1, 0, 2, 3, 7), "float": (1.0, 0.5, 2.5, -1.5)}
@@ -34,6 +37,8 @@ class Case(NamedTuple):
     seed: int
     schedule: dict[str, Any] | None
     """The fields of a `Preference`, or None to leave the choice to the runtime."""
+    training: dict[str, Any] | None
+    """The fields of a `Training`, with a flag for each parameter as `frozen`. None tests no gradient."""
 
 
 def plain_first(dtypes: Sequence[torch.dtype]) -> list[torch.dtype]:
@@ -41,7 +46,7 @@ def plain_first(dtypes: Sequence[torch.dtype]) -> list[torch.dtype]:
 
 
 def cases(
-    calls: Calls, dims: Mapping[str, Sequence[Any]], reference: Reference | None, empty: bool = False
+    calls: Calls, dims: Mapping[str, Sequence[Any]], reference: Reference | None, empty: bool, trains: bool
 ) -> st.SearchStrategy[Case]:
     """With `empty`, one size is 0 in each."""
     requested = {
@@ -66,6 +71,19 @@ def cases(
         st.fixed_dictionaries(layouts),
         st.integers(0, 99),
         st.none() | _schedules() | _schedules() if reference else _schedules(),
+        _trainings(calls.subject) if trains else st.none(),
+    )
+
+
+def _trainings(subject: Subject) -> st.SearchStrategy[dict[str, Any]]:
+    result, backward = subject.function.result, subject.function.backward
+    has_several = isinstance(result, Tuple) and len(result.items) - len(backward.saved if backward else ()) > 1
+    return st.fixed_dictionaries(
+        {
+            "frozen": st.fixed_dictionaries(dict.fromkeys(subject.wrt, st.sampled_from([False, False, True]))),
+            "layout": st.sampled_from(WEIGHT_LAYOUTS),
+            "unused": st.sampled_from([None] * 6 + [0, 1, 2]) if has_several else st.none(),
+        }
     )
 
 

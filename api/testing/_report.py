@@ -3,12 +3,14 @@
 import keyword
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from tgc.dsl.checker.errors import listing
 from tgc.sampling.calls import Arguments
 from tgc.sampling.subject import Subject
 from tgc.sampling.tensors import Sample, literal
+from tgc.testing._gradients import DIFFERENCES, Training
 
 
 @dataclass
@@ -27,12 +29,37 @@ class Report:
     """For each reason why calls were not compared: how many, and the first one's error."""
     blank: list[str] = field(default_factory=list)
     """The results that were NaN throughout in each call, while others were compared."""
+    gradients: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """For each parameter: in how many calls its gradient agreed, and how many tried it. The rest showed nothing."""
+    methods: set[str] = field(default_factory=set)
+    """What the gradients were compared with."""
+    notes: list[str] = field(default_factory=list)
+    """What else limits the test."""
 
     def __str__(self) -> str:
         covered = [", ".join(sorted(names)) for names in (self.dtypes, self.strategies) if names]
         head = "; ".join([f"{self.calls} calls, {self.empty} with an empty tensor", *covered])
         skips = [f"  skipped {n} as {why}: {first}" for why, (n, first) in self.skipped.items()]
-        return "\n".join([head, *skips, *(f"  {name} is always NaN, so it is not tested" for name in self.blank)])
+        blank = [f"  {name} is always NaN, so it is not tested" for name in self.blank]
+        counts = ", ".join(f"`{name}` in {agreed} of {tried}" for name, (agreed, tried) in self.gradients.items())
+        gradients = [f"  gradients agree with {' or '.join(sorted(self.methods))}: {counts}"] if counts else []
+        return "\n".join([head, *gradients, *skips, *blank, *(f"  {note}" for note in self.notes)])
+
+
+def described(training: Training) -> dict[str, Any]:
+    """As `compare` takes it."""
+    return {name: value for name, value in asdict(training).items() if value != getattr(Training(), name)}
+
+
+def training_lines(training: Training, found: str) -> list[str]:
+    """What a wrong gradient's message says of the backward pass."""
+    facts = [f"{listing(training.frozen)} needing no gradient"] if training.frozen else []
+    facts += [f"a result's gradient that is {training.layout}"] if training.layout != "contiguous" else []
+    facts += ["one result unused"] if training.unused is not None else []
+    lines = [f"  and with {fact}" for fact in facts]
+    if DIFFERENCES in found:
+        lines.append("  if it is meant to differ from the derivative, give a reference whose autograd says how")
+    return lines
 
 
 def reproducer(

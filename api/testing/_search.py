@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any, NoReturn
 
 import hypothesis
@@ -30,10 +31,12 @@ from tgc.sampling.indices import has_indirect_access
 from tgc.sampling.signature import Assignment, format_value
 from tgc.sampling.tensors import Sample, as_tensor, literal
 from tgc.testing._cases import Case, cases, plain_first
-from tgc.testing._report import Report, reproducer
+from tgc.testing._coverage import Coverage
+from tgc.testing._gradients import GradientTrial, Training, differentiable, forward_and_backward
+from tgc.testing._report import Report, described, reproducer, training_lines
 from tgc.testing._sizes import TARGET, Sizes
 from tgc.testing._trial import Trial, preference_of
-from tgc.testing._values import all_nan, is_in_range, widened, with_distribution
+from tgc.testing._values import all_nan, has_nan, is_in_range, widened, with_distribution
 
 _EXAMPLES = {"cpu": 60, "cuda": 24}
 """On a GPU each costs a compilation."""
@@ -49,7 +52,12 @@ _HINT = "  if such inputs are not valid for it, supply others: `inputs` from Pyt
 
 class Search:
     def __init__(
-        self, trial: Trial, inputs: Mapping[str, Any], dims: Mapping[str, Sequence[Any]], device: str | None
+        self,
+        trial: Trial,
+        inputs: Mapping[str, Any],
+        dims: Mapping[str, Sequence[Any]],
+        device: str | None,
+        gradients: bool,
     ) -> None:
         self._trial, self._calls, self._subject = trial, trial.calls, trial.calls.subject
         self._device = _usable(device)
@@ -71,15 +79,19 @@ class Search:
                 f"the signature of `{self._subject.name}` does not determine {listing(missing)}: supply inputs"
             )
         searched = any(function.launch and function.launch.searched for function in self._subject.reached)
+        self._report, self._trains = Report(), gradients and bool(self._subject.wrt)
         if not (trial.reference or searched or any(ir.find(self._subject.reached, ir.ParFor))):
-            raise UsageError(
-                f"`{self._subject.name}` has only one way to run, so it needs a reference to be compared with"
-            )
+            lonely = f"`{self._subject.name}` has only one way to run, so it needs a reference to be compared with"
+            if not self._trains:
+                raise UsageError(lonely)
+            self._report.notes.append(f"its results are not tested: {lonely}")
+        if self._subject.wrt and not gradients:
+            self._report.notes.append("its gradients are not tested, as asked")
+        self._coverage = Coverage(self._report)
         self._sizes = Sizes(self._calls, list(self._dims))
         self._is_indirect = has_indirect_access(self._subject.reached)
         self._latest: tuple[str, Outcome | None] | None = None
         self._all_nan: dict[str, bool] = {}
-        self._report = Report()
         self._failures: dict[str, str | None] = {}
         self._deadline = math.inf
 
@@ -92,7 +104,7 @@ class Search:
         for at, (dims, empty, share) in enumerate(rounds):
             if share < 1:
                 continue
-            strategy = cases(self._calls, dims, self._trial.reference, empty)
+            strategy = cases(self._calls, dims, self._trial.reference, empty, self._trains)
             settings = hypothesis.settings(
                 hypothesis.settings.get_profile("default"),
                 max_examples=share,
@@ -114,6 +126,7 @@ class Search:
         if report.calls == 0 or (report.calls == report.empty and report.skipped):
             reasons = "; ".join(f"{why}: {first}" for why, (_, first) in report.skipped.items())
             raise UsageError(f"no call of `{self._subject.name}` with any elements could be compared, as {reasons}")
+        self._coverage.conclude(self._subject)
         return report, None
 
     def _rows(self) -> list[dict[str, Sequence[Any]]]:
@@ -142,13 +155,18 @@ class Search:
             searches = launches(self._subject.call, arguments, TARGET)
         except LaunchError as error:
             self._skip("the function refused them", error)
+        if training := self._training(case, arguments):
+            with suppress(LaunchError):
+                searches = launches(partial(forward_and_backward, self._subject), arguments, TARGET)
         schedule = self._schedule(case.schedule, values, searches)
         arguments = self._with_values(arguments, case)
-        key = repr((arguments, schedule))
+        key = repr((arguments, schedule, training))
         if key not in self._failures:
             with allocating_on(self._device, arguments):
                 found = self._difference(arguments, schedule)
-            self._failures[key] = found and self._failure(found, values, arguments, schedule)
+                training = None if found else training
+                found = found or self._gradient_difference(arguments, schedule, training)
+            self._failures[key] = found and self._failure(found, values, arguments, schedule, training)
             tensors = [value for value in arguments.values() if isinstance(value, Sample)]
             self._report.calls += 1
             self._report.empty += _has_empty(arguments)
@@ -157,13 +175,36 @@ class Search:
                 self._report.strategies.add((schedule or {}).get("strategy", "direct"))
         return self._failures[key]
 
+    def _training(self, case: Case, arguments: Arguments) -> Training | None:
+        """A parameter is frozen only once its gradient has been tried, and never all are."""
+        if case.training is None:
+            return None
+        names = differentiable(self._subject, materialise(arguments, "meta"))
+        frozen = [name for name in names if case.training["frozen"][name] and self._coverage.has_tried(name)]
+        drawn = case.training["layout"], case.training["unused"], case.seed
+        return Training(() if frozen == names else tuple(frozen), *drawn) if names else None
+
+    def _gradient_difference(
+        self, arguments: Arguments, schedule: Mapping[str, Any] | None, training: Training | None
+    ) -> str | None:
+        if training is None or (want := self._cached_expected(arguments)) is None:
+            return None
+        trial = GradientTrial(self._trial, materialise(arguments, self._device), preference_of(schedule), training)
+        found = trial.difference(want)
+        self._coverage.add(trial)
+        return found
+
     def _with_values(self, usual: Arguments, case: Case) -> Arguments:
-        """The drawn values if they can be compared. Else the usual ones, or positive ones if those give only NaN."""
+        """The drawn values if they can be compared. Else the usual ones, or positive ones if those give only NaN.
+
+        Any NaN hides the gradients, so there half of the calls get positive values.
+        """
         drawn = with_distribution(usual, case.distribution, case.large, self._is_indirect)
         if drawn != usual and self._is_comparable(drawn):
             return drawn
         want = self._cached_expected(usual)
         is_wasted = want is not None and any(all_nan(want).values()) and not _has_empty(usual)
+        is_wasted |= self._trains and want is not None and has_nan(want) and case.seed % 2 == 0
         return with_distribution(usual, "positive", 0, self._is_indirect) if is_wasted else usual
 
     def _is_comparable(self, arguments: Arguments) -> bool:
@@ -281,23 +322,37 @@ class Search:
         plain = asdict(Preference())
         return {name: value for name, value in schedule.items() if value != plain[name]}
 
-    def _failure(self, found: str, values: Assignment, arguments: Arguments, schedule: dict[str, Any] | None) -> str:
+    def _failure(
+        self,
+        found: str,
+        values: Assignment,
+        arguments: Arguments,
+        schedule: dict[str, Any] | None,
+        training: Training | None,
+    ) -> str:
+        """`training` is given if the gradients are what failed."""
         trial, facts = self._trial, self._calls.describe(values)
         samples = {name: value for name, value in arguments.items() if isinstance(value, Sample)}
         for name, sample in samples.items():
             if words := [word for word in (sample.distribution, sample.layout) if word not in ("usual", "contiguous")]:
                 facts[name] = " and ".join(words)
         against = trial.reference.function if trial.reference else None
-        options = {"schedule": schedule if against else schedule or {"tile": 1}, "tolerance": trial.tolerance}
+        options: dict[str, Any] = {
+            "schedule": schedule if against else schedule or {"tile": 1},
+            "tolerance": trial.tolerance,
+        }
         lines = [f"{self._subject.name}: {found}", f"  with {format_values(facts) or 'its only inputs'}"]
-        differs = not found.startswith("it raises")
+        differs = not training and not found.startswith("it raises")
         if schedule:
             baseline = "the largest tiles" if "tile" in schedule else "the first configuration"
             compared = f", compared with {baseline}" if differs and not against else ""
             lines.append(f"  under {format_values(schedule)}{compared}")
+        if training:
+            options["gradients"] = described(training) or None
+            lines += training_lines(training, found)
         if schedule and differs and (against is None or self._passes_plainly(arguments)):
             lines += [f"  check the promise of `#[any_tile_size]` at {place}" for place in self._subject.promises]
-        if differs and any(sample.distribution in ("tied", "large") for sample in samples.values()):
+        if (differs or training) and any(sample.distribution in ("tied", "large") for sample in samples.values()):
             lines.append(_HINT)
         script = reproducer(self._subject, arguments, self._device, against, options)
         return "\n".join([*lines, "", "To repeat it:", "", script])

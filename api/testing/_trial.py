@@ -13,6 +13,9 @@ from tgc.runtime.strays import check_indices
 from tgc.sampling.calls import Calls
 from tgc.sampling.tensors import clone_with_storage
 
+PLAIN = Preference(configuration=0)
+"""The largest tiles, or a pointer kernel's first configuration."""
+
 
 @dataclass(frozen=True, slots=True)
 class Trial:
@@ -23,7 +26,7 @@ class Trial:
     def expected(self, arguments: Mapping[str, Any]) -> Outcome:
         if self.reference:
             return self.reference.run(arguments)
-        return self._run(arguments, Preference(configuration=0))[0]
+        return self._run(arguments, PLAIN)[0]
 
     def difference(self, arguments: Mapping[str, Any], want: Outcome, schedule: Preference | None) -> str | None:
         """With no schedule, the call runs as any other would."""

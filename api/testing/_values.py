@@ -45,6 +45,10 @@ def all_nan(want: Outcome) -> dict[str, bool]:
     return {name: bool(tensor.double().isnan().all()) for name, tensor in _tensors(want).items() if tensor.numel()}
 
 
+def has_nan(want: Outcome) -> bool:
+    return any(tensor.double().isnan().any() for tensor in _tensors(want).values())
+
+
 def widened(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """With the same values, on which a reference neither overflows nor rounds as it does in their own types."""
     return {n: v.double() if torch.is_tensor(v) and v.is_floating_point() else v for n, v in arguments.items()}
