@@ -70,6 +70,8 @@ class _Emitter:
         self.runs: dict[Variable, Symbol] = {}
         """By its counter, each `run` that the kernel's header binds."""
         self.is_promised = False
+        self.unfinished: list[Value] = []
+        """The folds whose loops are being written."""
 
     def par_for(self) -> ir.ParFor:
         kernel, root, strips = self.kernel, self.root, self.kernel.strips
@@ -245,10 +247,12 @@ class _Emitter:
             ):
                 is_alike = (other.loops, other.carries, other.args[1:]) == (node.loops, node.carries, node.args[1:])
                 is_alike = is_alike and set(support(other.args[0], other.detail[0])) == where
-                if is_alike and other not in ordered(group) and set(group).isdisjoint(ordered([other])):
+                if is_alike and other not in ordered(group) and {*group, *self.unfinished}.isdisjoint(ordered([other])):
                     group.append(other)
         totals = [self._total(label(each), each.detail[0], each, scope) for each in group]
+        self.unfinished += group
         self._sum_over([_Sum(total, each.detail[0], each) for total, each in zip(totals, group, strict=True)], scope)
+        del self.unfinished[-len(group) :]
         scope.known.update(zip(group, totals, strict=True))
         return totals[0]
 

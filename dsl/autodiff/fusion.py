@@ -113,6 +113,8 @@ def _with_shares(output: Output, all_outputs: list[Output], workspace: Workspace
                 break
             summed.append(term.detail[1])
             term = term.args[0]
+            if summed[-1] not in term.loops:
+                break
             sibling = next((each for each in siblings if _shares_work(each, _inside(each, term), summed)), None)
             if sibling and (found := _shared(output, _inside(sibling, term), summed, sibling, workspace)):
                 shares.append(found[0])

@@ -72,6 +72,7 @@ class Owners:
 
     def store(self, tensor: ir.Var, pieces: list[Piece], earlier: ir.Var | None) -> Gradient:
         shape = self._sizes.shape(tensor.type)
+        pieces = [piece for piece in pieces if algebra.FALSE not in self._in_range(tensor, piece)]
         if all(map(self._is_distinct, pieces)) and all(self._are_apart(*pair) for pair in combinations(pieces, 2)):
             outputs = [self._direct(tensor, piece) for piece in pieces]
             count = sum((self._count(piece) for piece in pieces), dim(0))
@@ -115,9 +116,12 @@ class Owners:
 
     # At the read's own indices
 
-    def _direct(self, tensor: ir.Var, piece: Piece) -> Output:
+    def _in_range(self, tensor: ir.Var, piece: Piece) -> Mask:
         pairs = zip(piece.index, self._sizes.shape(tensor.type), strict=True)
-        guard = self._indices.unproven(each for pair in pairs for each in algebra.within(*pair))
+        return self._indices.unproven(each for pair in pairs for each in algebra.within(*pair))
+
+    def _direct(self, tensor: ir.Var, piece: Piece) -> Output:
+        guard = self._in_range(tensor, piece)
         output = Output(tensor, piece.index, masked(piece.mask, piece.value), piece.loops, guard)
         owners = {form[0] for form in map(self._affine, piece.index) if form}
         is_plain = {each.of or each for each in piece.variables} <= {each.of or each for each in owners}

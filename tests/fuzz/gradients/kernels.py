@@ -76,7 +76,7 @@ class Kernel:
         return [*body, *self._stores(scope, term)]
 
     def _through_closure(self, scope, term, body):
-        b, name, axis = self._b, self._b.name("f"), self._b.random.choice(scope.axes)
+        b, name, axis = self._b, self._b.name("apply"), self._b.random.choice(scope.axes)
         text, applied = closure(b, scope, b.axis("counter", axis.size))
         b.types[name] = f"impl Fn({b.acc}, Index<{axis.size}>) -> {b.acc}"
         if b.chance(0.6):  # Where the kernel becomes a function, that is a skeleton.

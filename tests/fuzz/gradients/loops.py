@@ -177,7 +177,10 @@ def chunking(b, scope, store):
     ]
     header = f"for {axis} in tiles({axis.size}, size = {size}){'.rev()' if is_reversed else ''}"
     loop = _turns(header, axis, lambda run: _tiles(axis.size.of(run.sizes), size, is_reversed), body)
-    return [start, loop], [reduction("sum", state, *hidden) if hidden else state][: b.pick({0: 1, 1: 1})]
+    if b.chance(0.5):
+        return [start, loop], []
+    last, value = b.let(reduction("sum", state, *hidden) if hidden else state)
+    return [start, loop, last], [value]
 
 
 def promising(b, scope, store):

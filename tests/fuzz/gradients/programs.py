@@ -44,6 +44,8 @@ class Program:
         self.scalars = {name: value for name, value in self.scalars.items() if re.search(rf"\b{name}\b", code)}
         self.absent = {name for name in sorted(b.optional) if b.chance(0.3)}
         self.broadcast = b.broadcast
+        if all(param.below for param in self.params):
+            self.params.append(b.param([]))
         floats = [param.name for param in self.params if not param.below]
         chosen = b.some(floats, 2, 3)  # Each gradient is a kernel or two to compile.
         self.wrt = floats if b.chance(0.15) else [name for name in floats if name in chosen]
