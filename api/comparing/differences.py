@@ -51,15 +51,29 @@ class Differences:
         self._claim, self._points, self._run = claim, points, run
         self._steps: Sequence[float] = _FINE if coarsest.itemsize > 2 else _LADDERS.get(coarsest, _FP8)
         self._tolerance = max(claim.tolerance, tolerance_of(coarsest), _LEAST_TOLERANCE)
+        gradient, generator = claim.at(0), torch.Generator().manual_seed(0)
+        self._signs = (torch.randint(2, gradient.shape, generator=generator, device="cpu") * 2 - 1).to(gradient)
+        self._errors: dict[float, float] = {}
+        """Along those signs, for each step that has been tried."""
 
     def verdict(self) -> Verdict:
         gradient = self._claim.at(0)
         largest = int(gradient.abs().nan_to_num(torch.inf).argmax())
         found = self._of_element(largest)
-        if found.wrong or gradient.numel() == 1 or (suspect := self._suspect()) in (None, largest):
+        if found.wrong or gradient.numel() == 1:
             return found
-        other = self._of_element(suspect)
-        return other if other.wrong else found
+        if self.agrees_overall():
+            return Verdict()
+        other = self._of_element(suspect) if (suspect := self._suspect()) != largest else found
+        return other if other.wrong or found.doubt else found
+
+    def agrees_overall(self) -> bool:
+        """Whether it does along a random direction."""
+        for step in self._steps[1], self._steps[0], self._steps[2]:
+            self._errors[step] = self._slopes(0, self._signs, step).error
+            if abs(self._errors[step]) <= self._tolerance * size_of(self._claim.at(0)):
+                return True
+        return False
 
     def _slopes(self, point: int, direction: torch.Tensor, step: float) -> Slopes:
         """For a move of unit length. It is the move that is left after rounding to the parameter's type."""
@@ -73,15 +87,9 @@ class Differences:
         rise = _rise(self._run({**arguments, name: high}), self._run({**arguments, name: low}), weights)
         return Slopes(claimed / length, rise / length)
 
-    def _suspect(self) -> int | None:
-        """The element that is most to blame, if a random direction disagrees."""
-        gradient, generator = self._claim.at(0), torch.Generator().manual_seed(0)
-        signs = (torch.randint(2, gradient.shape, generator=generator, device="cpu") * 2 - 1).to(gradient)
-        errors = {}
-        for step in self._steps[1], self._steps[0], self._steps[2]:
-            errors[step] = self._slopes(0, signs, step).error
-            if abs(errors[step]) <= self._tolerance * size_of(gradient):
-                return None
+    def _suspect(self) -> int:
+        """The element that is most to blame for the error along the random direction."""
+        gradient, signs, errors = self._claim.at(0), self._signs, self._errors
         step = min(errors, key=lambda step: abs(errors[step]) if math.isfinite(errors[step]) else math.inf)
         numbers = torch.arange(gradient.numel(), device=gradient.device).reshape(gradient.shape)
         low, high, error = 0, gradient.numel(), errors[step] * math.sqrt(gradient.numel())

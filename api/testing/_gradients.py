@@ -156,12 +156,12 @@ class GradientTrial:
 
         results = self._wide_results or self._results
         coarsest = coarsest_of([points(0).arguments[claim.name], *(results[name] for name in self._weights)], True)
+        narrowest = max([coarsest, *_cast_types(self._subject)], key=tolerance_of)
         with forced(PLAIN):
-            verdict = Differences(claim, points, self._plain_results, coarsest).verdict()
-            # Short steps do not see a gradient that passes through a cast.
-            narrowest = max([coarsest, *_cast_types(self._subject)], key=tolerance_of)
-            if verdict != Verdict() and narrowest != coarsest:
-                verdict = Differences(claim, points, self._plain_results, narrowest).verdict()
+            # Short steps miss what passes through a narrowing cast, so beside one they can only bear a gradient out.
+            if narrowest != coarsest and Differences(claim, points, self._plain_results, coarsest).agrees_overall():
+                return Verdict()
+            verdict = Differences(claim, points, self._plain_results, narrowest).verdict()
         if verdict.wrong and narrowest.itemsize <= 2 and _has_stairs(self._subject):
             return Verdict(doubt="the function rounds to whole numbers, and is too coarse for steps between those")
         return verdict
