@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -96,18 +96,24 @@ class Subject:
 def subject_of(python: Callable[..., Any]) -> Subject:
     # Not `__module__`, which for a function of the library is `tgc.ops`.
     module = sys.modules.get(getattr(inspect.unwrap(python), "__globals__", {}).get("__name__", ""))
-    origin = module and _loader.origin(module)
-    if module and not origin and (path := getattr(module.__spec__, "origin", None) or "").endswith(".tg"):
-        files = Files()
-        origin = files.read(path), files
-    program = _pipeline.check(*origin).program if origin else None
+    source, program = _checked(module) if module else (None, None)
     for function in program.functions.values() if program else ():
-        if origin and program and function.exported and getattr(module, function.symbol.name, None) is python:
-            return Subject(python, function, program, origin[0])
+        if source and program and function.exported and getattr(module, function.symbol.name, None) is python:
+            return Subject(python, function, program, source)
     raise UsageError(
         f"{getattr(python, '__name__', python)!r} has no tg source here: "
         "pass a function from tgc.load, tgc.compile, tgc.install or tgc.ops"
     )
+
+
+@lru_cache(maxsize=1)
+def _checked(module: ModuleType) -> tuple[Source | None, ir.Program | None]:
+    """Each function of a file asks in turn, and a check derives the gradients of all."""
+    origin = _loader.origin(module)
+    if not origin and (path := getattr(module.__spec__, "origin", None) or "").endswith(".tg"):
+        files = Files()
+        origin = files.read(path), files
+    return (origin[0], _pipeline.check(*origin).program) if origin else (None, None)
 
 
 def module_of(file: str) -> ModuleType:
