@@ -24,6 +24,7 @@ from tgc.comparing.results import Outcome, Run
 from tgc.comparing.tolerance import tolerance_of
 
 _LEAST_TOLERANCE = 1e-2
+_FEW_POINTS = range(3)
 _FINE = (2**-16, 2**-12, 2**-8, 2**-5, 2**-3, 1.0)
 _FP8 = (2**-3, 2**-2, 2**-1, 1.0)
 _LADDERS = {torch.float16: (2**-8, 2**-6, 2**-4, 2**-2, 1.0), torch.bfloat16: (2**-5, 2**-4, 2**-3, 2**-2, 1.0)}
@@ -134,8 +135,8 @@ class Differences:
                 continue
             if any(abs(error) <= self._tolerance * claim.usual for error in errors):
                 return Verdict(doubt="it is lost in rounding")
-            shorter = (median(is_near(point, step) for point in range(3)) for step in steps if step < short)
-            longer = (fmean(slopes(point, step).error for point in range(POINTS)) for step in steps if step > long)
+            shorter = (median(is_near(point, step) for point in _FEW_POINTS) for step in steps if step < short)
+            longer = (fmean(slopes(point, step).error for point in _FEW_POINTS) for step in steps if step > long)
             if any(shorter) or any(abs(error) < abs(fmean(errors)) / 2 for error in longer):
                 return _UNSETTLED
             index = tuple(direction.nonzero()[0].tolist())

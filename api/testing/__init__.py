@@ -80,7 +80,8 @@ def compare(
     """
     __tracebackhide__ = True
     trial = _trial(function, against, tolerance)
-    subject, preference, training = trial.calls.subject, preference_of(schedule), training_of(gradients)
+    subject, preference = trial.calls.subject, preference_of(schedule)
+    training = training_of(gradients, subject)
     if against is None and not schedule and not (training and subject.wrt):
         raise ValueError("there is nothing to compare: give a reference, or a schedule")
     want, backward = trial.expected(arguments), training and GradientTrial(trial, arguments, preference, training)

@@ -46,7 +46,7 @@ class Training:
     seed: int = 0
 
 
-def training_of(gradients: bool | Mapping[str, Any]) -> Training | None:
+def training_of(gradients: bool | Mapping[str, Any], subject: Subject) -> Training | None:
     if not isinstance(gradients, Mapping):
         return Training() if gradients else None
     known = [field.name for field in fields(Training)]
@@ -55,6 +55,9 @@ def training_of(gradients: bool | Mapping[str, Any]) -> Training | None:
             raise ValueError(f"`gradients` has no `{name}`; it has {', '.join(known)}")
     if gradients.get("layout", "contiguous") not in WEIGHT_LAYOUTS:
         raise ValueError(f"the layout is {gradients['layout']!r}, but must be one of {', '.join(WEIGHT_LAYOUTS)}")
+    for name in gradients.get("frozen", ()):
+        if name not in subject.wrt:
+            raise ValueError(f"`{name}` is frozen, but `{subject.name}` has no gradient for it")
     return Training(**gradients)
 
 
