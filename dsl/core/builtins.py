@@ -155,7 +155,7 @@ FUNCTIONS = _table(
     Builtin("num_sms()", "The number of the device's multiprocessors."),
     Builtin("capability()", "The compute capability of an NVIDIA GPU, such as 90, or 0 on any other device."),
     Builtin("is_deterministic()", "Whether torch asks for deterministic algorithms, which rules out float atomics."),
-    Builtin("needs_grad(w)", "In a backward function, whether the gradient of a parameter is wanted."),
+    Builtin("needs_grad(w)", "Whether the gradient of a parameter is wanted, in either pass."),
     Builtin("Some(x)", "An `Option` that holds `x`."),
     Builtin(
         "tiles(M, size = 128, range = lo..hi)",
