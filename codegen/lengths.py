@@ -92,6 +92,8 @@ class _Guesser:
                 return Code(f"of.{interface.names[symbol]}")
             case ir.Var(symbol) if definition := self._definitions.of(symbol):
                 return self.value(definition)
+            case ir.IsSome(ir.Var(symbol)) if symbol in interface.values:
+                return infix(literal(interface.names[symbol]), "in", Code("of.GIVEN"))
             case ir.AxisQuery("start" | "end" as query, axis) if axis in self._parallel:
                 self.followed[axis] = None
                 start = Code(f"of.AT[{literal(self._name(axis))}]")

@@ -16,7 +16,7 @@ _CONDITIONAL, _NOT, _COMPARISON, _PREFIX, _ATOM = 0, 3, 4, 11, 12
 _PRECEDENCE = {
     "or": 1,
     "and": 2,
-    **dict.fromkeys(("==", "!=", "<", "<=", ">", ">=", "is", "is not"), _COMPARISON),
+    **dict.fromkeys(("==", "!=", "<", "<=", ">", ">=", "is", "is not", "in"), _COMPARISON),
     "|": 5,
     "^": 6,
     "&": 7,

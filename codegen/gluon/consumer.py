@@ -283,7 +283,8 @@ class Consumer(RolePrinter):
         tests: list[object] = [f"if {descriptor} is not None"]
         if route.adds:
             tests.append(f"{descriptor}.dtype.primitive_bitwidth == 16")  # A sum in f32 may lose its subnormals.
-        tests += [inside.code for inside in found.inside]
+        if inside := [each.code for each in found.inside]:  # The launch may have settled them.
+            tests.append(call("tg.hide_dead_code", chain("&", inside), next(self._numbers_of_tests)))
         planned, size = self.plan.axes[self.roles.rows], self.interface.shape(route)[route.descriptor.rows].size
         if route.staged and (planned.cut or planned.extent != size):
             rows = self.tiles[self.roles.rows]

@@ -13,6 +13,7 @@ from tgc.codegen.schedule.forwarding import forward_stores
 from tgc.codegen.schedule.gather import gather_atomics
 from tgc.codegen.schedule.jam import jam_tail
 from tgc.codegen.schedule.limits import solve_tests
+from tgc.codegen.schedule.options import select_options
 from tgc.codegen.schedule.peel import peel_loops
 from tgc.codegen.schedule.reads import name_indices, share_reads
 from tgc.codegen.schedule.roundings import keep_roundings
@@ -45,6 +46,7 @@ STAGES = [
         rewrites=[
             forward_stores,
             keep_roundings,
+            select_options,
             drop_idle_ranges,
             unguard_reads,
             share_reads,

@@ -27,6 +27,7 @@ from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.core.types import BOOL, Tile
 from tgc.dsl.ir import analysis, build
 from tgc.dsl.ir.build import binary
+from tgc.dsl.ir.definitions import Definitions
 from tgc.grammar.source import Span
 
 _LOG2E = math.log2(math.e)
@@ -34,9 +35,10 @@ _STEEP = 2.0**28
 
 
 def expand_softmax(kernel: ir.ParFor) -> ir.ParFor:
-    states = {made.symbol: _State(made, kernel) for made in ir.find(kernel, ir.NewSoftmax)}
-    if not states:
+    if not ir.contains(kernel, ir.NewSoftmax):
         return kernel
+    definitions = Definitions(kernel)
+    states = {made.symbol: _State(made, kernel, definitions) for made in ir.find(kernel, ir.NewSoftmax)}
     axes = {add.axis for add in ir.find(kernel, ir.SoftmaxAdd)}
     lets = {let.symbol: let.value for let in ir.find(kernel, ir.Let)}
 
@@ -69,7 +71,7 @@ def expand_softmax(kernel: ir.ParFor) -> ir.ParFor:
 class _State:
     """The variables of one accumulator. With a scale, `top` is the highest of the scores times the scale's sign."""
 
-    def __init__(self, made: ir.NewSoftmax, kernel: ir.ParFor) -> None:
+    def __init__(self, made: ir.NewSoftmax, kernel: ir.ParFor, definitions: Definitions) -> None:
         self.symbol, self.elem, self.span = made.symbol, made.type.elem, made.span
         self.moderate, self.is_scaled = made.moderate, made.scale is not None
         adds = [add for add in ir.find(kernel, ir.SoftmaxAdd) if add.symbol is made.symbol]
@@ -79,7 +81,8 @@ class _State:
         kinds = {add.values and not add.count and add.values.elem for add in adds}
         self.rounded = kinds.pop() or None if len(kinds) == 1 else None
         """The type to which all weights are rounded, if there is one."""
-        self.has_factor = any(add.factor for add in adds)
+        self.has_factor = any(add.factor and not _is_gate(add.factor, definitions) for add in adds)
+        """Whether a factor may change how a weight is rounded, or be NaN."""
         self.fused = self._may_fuse()
         self.is_empty = _is_added_to_next(made, kernel)
 
@@ -106,7 +109,9 @@ class _State:
         if not analysis.read(node).isdisjoint(variable.symbol for variable in self._state()):
             node = ir.map_operands(node, lambda operand: self._let("earlier", operand, body))
         score: ir.Expr = self._let("score", node.scores, body)
-        only = node.only and (self._let("only", node.only, body) if node.factor or _masks_values(node) else node.only)
+        only = node.only and (
+            self._let("only", node.only, body) if self.has_factor or _masks_values(node) else node.only
+        )
         if self.is_scaled:
             score = self._let("score", self._if_moderate(score, binary(score, "*", self.sign)), body)
         if only:
@@ -136,7 +141,8 @@ class _State:
         body.append(ir.Assign(self.top.symbol, top, span=self.span))
         if self.sum and (values := node.values):
             if factor := node.factor:
-                factor = _select(only, self._let("factor", factor, body), self._number(0)) if only else factor
+                if only and self.has_factor:
+                    factor = _select(only, self._let("factor", factor, body), self._number(0))
                 weights = self._let("weights", binary(weights, "*", factor), body)
             if only and _masks_values(node):
                 values = _select(only, self._let("values", values, body), build.zero(values.elem, self.span))
@@ -217,6 +223,20 @@ def _is_added_to_next(made: ir.NewSoftmax, kernel: ir.ParFor) -> bool:
     body = next(body for node in ir.walk(kernel) for body in ir.bodies(node).values() if made in body)
     first = next((statement for statement in body if made.symbol in analysis.assigned(statement)), None)
     return isinstance(first, ir.SoftmaxAdd)
+
+
+def _is_gate(factor: ir.Expr, definitions: Definitions) -> bool:
+    """Whether it is only ever 0 or 1."""
+    match factor:
+        case ir.Const(value):
+            return value in (0, 1)
+        case ir.Broadcast(operand):
+            return _is_gate(operand, definitions)
+        case ir.Select(_, then, otherwise):
+            return _is_gate(then, definitions) and _is_gate(otherwise, definitions)
+        case ir.Var(symbol) if definition := definitions.of(symbol):
+            return _is_gate(definition, definitions)
+    return False
 
 
 def _is_top(value: ir.Expr, lets: dict[Symbol, ir.Expr]) -> bool:

@@ -90,6 +90,10 @@ def _split(name: str, kernel: ir.ParFor, at: int, shared: ir.Stmt) -> Strategy |
 
     over = (parts.header(), *kernel.over)
     first = replace(kernel, over=over, body=(*needed, *parts.resets, parts.cut(loop, shared), *parts.stores))
+    # What the loop alone needs has run, and reported any error, in the first kernel.
+    others = [each for each in before if not isinstance(each, ir.Let) or each not in needed]
+    wanted = facts.needed(before, analysis.used((others, parts.combined(), after)))
+    before = tuple(each for each in before if each in others or each in wanted)
     second = replace(kernel, body=(*before, parts.combined(), *after), tuning=())
     if _may_share_rest(before, after):
         notes.applied("split", after[0], "programs also share the loops that write the results")

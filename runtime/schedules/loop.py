@@ -74,7 +74,8 @@ class Loop(Site):
             name: None if value is None else Passed(at, carrier or ("fp64" if isinstance(value, float) else "i64"))
             for at, ((name, carrier), value) in enumerate(zip(self.values.items(), values, strict=True))
         }
-        return LoopSearch(self, Problem(device, layouts, known), passed)
+        given = frozenset(name for name, value in passed.items() if value)
+        return LoopSearch(self, Problem(device, layouts, known, given), passed)
 
 
 class LoopSearch(Search[Config]):

@@ -120,6 +120,8 @@ class Problem:
     layouts: dict[str, Layout | None]
     known: dict[str, Any]
     """Sizes and constants as a kernel takes them, and `PRECISION`."""
+    given: frozenset[str] = frozenset()
+    """The scalars that are only passed on, less those that are `None`."""
 
     def __hash__(self) -> int:
         return hash((self.device, *self.layouts.values(), *self.known.values()))
@@ -127,7 +129,8 @@ class Problem:
     def rounded(self, sizes: Iterable[str], steps: int) -> "Problem":
         """The call that stands for all whose `sizes` and shapes round alike."""
         layouts = {name: layout and layout.rounded(steps) for name, layout in self.layouts.items()}
-        return Problem(self.device, layouts, self.known | {name: round_up(self.size(name), steps) for name in sizes})
+        known = self.known | {name: round_up(self.size(name), steps) for name in sizes}
+        return Problem(self.device, layouts, known, self.given)
 
     def size(self, size: Size) -> int:
         return size if isinstance(size, int) else max(self.known[size], 0)

@@ -38,7 +38,7 @@ def estimate(workload: Workload, config: KernelConfig) -> float:
         elements = workload.repeats(access.loops, blocks) * math.prod(blocks[name] for name in access.axes)
         copies += elements * layout.dtype.itemsize * (1 if layout.has_rows_on_sectors else 1.6) / _COPY_RATE
         epilogue += elements / _EPILOGUE_RATE if access.kind != "read" else 0
-        footprint += layout.elements * layout.dtype.itemsize
+        footprint += min(layout.elements, layout.span) * layout.dtype.itemsize
     between *= 0.55 if config.consumers == 3 else 0.65 if roles.overlaps else 1
     # Tiles of segments are not taken in groups, so fewer of their operands are found in L2.
     copies *= 1.35 if has_runs(workload) else 1

@@ -74,7 +74,10 @@ class Schedule:
         """Whether a survey, if it has one, can take the first kernel's tile sizes. It is in plain Triton."""
         if not self.strategy.tilings:
             return True
-        first = self.workloads[0]
+        first, survey, _ = self.workloads
+        reads = [self.call.layouts[access.tensor] for access in survey.kernel.accesses if access.kind == "read"]
+        if reads and not any(reads):
+            return False  # The mask is an `Option`, and absent.
         blocks, axes = first.blocks(sizes), [axis for axis, _, _ in self.strategy.tilings]
         space: float = sum(x.span * x.dtype.itemsize for x in self._workspaces.values())
         space *= math.prod(self.sizes[size] / blocks[axis] for axis, size, _ in self.strategy.tilings)

@@ -156,7 +156,9 @@ class Workload:
         lengths = []
         for halves in range(3):
             at = {name: (self.extents[name] - 1) * halves // 2 for name in axis.follows}
-            lo, hi, first, last, before, after = axis.ends(SimpleNamespace(**self.problem.known | {"AT": at}))
+            lo, hi, first, last, before, after = axis.ends(
+                SimpleNamespace(**self.problem.known | {"AT": at, "GIVEN": self.problem.given})
+            )
             lo, hi = max(lo, first, 0), min(hi, last, self.extents[axis.name])
             lengths.append(max(hi - lo - max(min(after, hi) - max(before, lo), 0), 0))
         return lengths
