@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tgc.codegen.schedule.barriers import place_barriers
 from tgc.codegen.schedule.bundle import bundle_iterations
 from tgc.codegen.schedule.copies import add_to_copies
+from tgc.codegen.schedule.counts import count_in_floats
 from tgc.codegen.schedule.defer import defer_reductions
 from tgc.codegen.schedule.exits import exit_early
 from tgc.codegen.schedule.forwarding import forward_stores
@@ -22,6 +23,7 @@ from tgc.codegen.schedule.softmax import expand_softmax
 from tgc.codegen.schedule.split import split_inner_loop, split_loop
 from tgc.codegen.schedule.strategy import Strategy, Workspace
 from tgc.codegen.schedule.survey import survey_mask
+from tgc.codegen.schedule.tables import tabulate_operands
 from tgc.codegen.schedule.tidy import tidy
 from tgc.codegen.schedule.unguard import unguard_reads
 from tgc.codegen.schedule.uniform import find_uniform_loads
@@ -51,9 +53,9 @@ STAGES = [
             unguard_reads,
             share_reads,
             name_indices,
-            widen_unpacking,
         ],
     ),
+    Stage(makers=[], rewrites=[tabulate_operands, widen_unpacking, count_in_floats]),
     Stage(
         makers=[split_loop, split_inner_loop, gather_atomics, add_to_copies, survey_mask],
         rewrites=[skip_tiles, expand_softmax, sum_vector_products, defer_reductions, place_barriers],

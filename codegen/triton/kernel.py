@@ -8,7 +8,7 @@ from tgc.codegen.plan.interface import OPTIONS, carrier, stride_name
 from tgc.codegen.plan.nodes import CheckedOffset, ClearMark, Merge, Merged, Nest, Product, Unmerged, Unrolled
 from tgc.codegen.schedule import facts
 from tgc.codegen.text import INDENT, WIDTH, Code, Lines, call, chain, citation, essence, infix, literal
-from tgc.codegen.triton import accesses, checks, grid, loops, merged, nests, reductions, sorting, windows
+from tgc.codegen.triton import accesses, checks, grid, loops, merged, nests, reductions, sorting, tables, windows
 from tgc.codegen.triton.elementwise import INDEX
 from tgc.codegen.triton.products import Products
 from tgc.codegen.triton.tiles import KernelNames, TilePrinter
@@ -194,6 +194,8 @@ class KernelPrinter(TilePrinter):
                 return sorting.argsort(self, node)
             case ir.Gather():
                 return sorting.gather(self, node)
+            case ir.Tabulated():
+                return tables.tabulated(self, node)
             case ir.Identity(op):
                 return reductions.identity(self, op, node.elem)
             case ir.Filled(operand):

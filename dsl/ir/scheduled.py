@@ -99,3 +99,20 @@ class TileDivides(Expr):
 
     axis: Symbol
     number: int
+
+
+@dataclass(frozen=True, slots=True)
+class Tabulated(Expr):
+    """`plain`, which equals `entry` where the scalar `symbol` is the lane's `code`. See Note [Tables].
+
+    Along `axis`, `entry` changes only at multiples of the `runs`, and the codes lie in that `dimension` of `packed`.
+    """
+
+    plain: Expr
+    code: Expr
+    symbol: Binder
+    entry: Expr
+    axis: Symbol
+    runs: tuple[Expr, ...]
+    packed: Symbol
+    dimension: int

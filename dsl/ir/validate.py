@@ -106,6 +106,10 @@ class _Typed:
                 with self.inside():
                     self.bind(node, analysis.binders(node))
                     self.visit(node.combine, node)
+            case ir.Tabulated():
+                with self.inside():
+                    self.bind(node, [node.symbol])
+                    self.visit_all(ir.children(node), node)
             case _ if ir.bodies(node) and not isinstance(node, self.unscoped):
                 with self.inside():
                     self.bind(node, analysis.binders(node))

@@ -74,6 +74,7 @@ from tgc.runtime.device.reductions import (
     reduce_min,
 )
 from tgc.runtime.device.sorting import argsort, gather
+from tgc.runtime.device.tables import look_up, suits_table
 from tgc.runtime.device.tiles import (
     INF,
     NAN,

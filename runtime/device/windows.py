@@ -34,14 +34,14 @@ def load_repeated(
         index = first // PER_WORD + lanes_along(COUNT // PER_WORD, axis, len(shape))
         words = _load(pointers.to(tl.pointer_type(tl.uint32)), mask, 0, index, size // PER_WORD, 1)
         place = lanes_along(shape[axis], axis, len(shape)) // TIMES % PER_WORD
-        return (_repeated(prevent_narrowing(words), shape, axis) >> (place * T.primitive_bitwidth).to(tl.uint32)).to(T)
+        return (repeated(prevent_narrowing(words), shape, axis) >> (place * T.primitive_bitwidth).to(tl.uint32)).to(T)
     else:
         run = _load(pointers, mask, other, first + lanes_along(COUNT, axis, len(shape)), size, stride)
-        return _repeated(run, shape, axis)
+        return repeated(run, shape, axis)
 
 
 @triton.jit
-def _repeated(x, shape: tl.constexpr, axis: tl.constexpr):
+def repeated(x, shape: tl.constexpr, axis: tl.constexpr):
     """Triton carries the layout of a read through a reshape, and not through `expand_dims`."""
     COLUMNS: tl.constexpr = stride_of(shape, axis)
     ROWS: tl.constexpr = x.numel // COLUMNS
@@ -68,10 +68,10 @@ def load_strided(
     index = first + lanes_along(STEP * shape[axis], axis, len(shape))
     run = _load(pointers, mask, other, index, size, 1)
     if SHIFT < STEP:
-        return _joined((_parted(run, axis, STEP)[SHIFT],), shape, axis)
+        return _joined((parted(run, axis, STEP)[SHIFT],), shape, axis)
     else:
         # The vector's last lanes come from the next one, which the cache holds already.
-        both = _parted(run, axis, WIDTH) + _parted(_load(pointers, mask, other, index + WIDTH, size, 1), axis, WIDTH)
+        both = parted(run, axis, WIDTH) + parted(_load(pointers, mask, other, index + WIDTH, size, 1), axis, WIDTH)
         chosen = tl.tuple([])
         for at in tl.static_range(SHIFT, SHIFT + WIDTH, STEP):
             chosen += (both[at],)
@@ -85,7 +85,7 @@ def store_interleaved(pointers, mask, values, first, size, real, axis: tl.conste
     STEP: tl.constexpr = len(values)
     parts = tl.tuple([])
     for at in tl.static_range(STEP):
-        parts += _parted(values[at], axis, 1)
+        parts += parted(values[at], axis, 1)
     lanes = lanes_along(STEP * shape[axis], axis, len(shape))
     inside = _inside(first + lanes, size, mask) & (lanes < STEP * tl.minimum(real, shape[axis]))
     tl.store(pointers + (first + lanes), _joined(parts, with_size(shape, axis, STEP * shape[axis]), axis), mask=inside)
@@ -103,7 +103,7 @@ def _inside(index, size, mask):
 
 
 @triton.jit
-def _parted(x, axis: tl.constexpr, COUNT: tl.constexpr):
+def parted(x, axis: tl.constexpr, COUNT: tl.constexpr):
     """Part `p` has the lanes `p`, `p + COUNT` and so on. Each is `[rows, columns, 1]`, with `axis` among the rows."""
     COLUMNS: tl.constexpr = stride_of(x.shape, axis)
     ROWS: tl.constexpr = x.numel // (COUNT * COLUMNS)
@@ -119,7 +119,7 @@ def _parted(x, axis: tl.constexpr, COUNT: tl.constexpr):
 
 @triton.jit
 def _joined(parts, shape: tl.constexpr, axis: tl.constexpr):
-    """The inverse of `_parted`."""
+    """The inverse of `parted`."""
     ROWS: tl.constexpr = parts[0].shape[0]
     COLUMNS: tl.constexpr = parts[0].shape[1]
     for level in tl.static_range(1, log2(len(parts)) + 1):

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 import tgc
 from tests.exact.candidates import small
-from tests.kernels.support import program
+from tests.kernels.support import DEVICE, program
 
 MXFP4 = Path(__file__).parents[2] / "benchmarks" / "kernels" / "mxfp4.tg"
 
@@ -20,6 +20,22 @@ def mxfp4_mm(n, rows):
     packed, scales = (codes[:, ::2] + 16 * codes[:, 1::2]).byte(), (127 + powers).byte()
     want = x.double() @ (w * 2 ** powers.double().repeat_interleave(32, 1)).T
     return partial(tgc.load(MXFP4).mxfp4_mm, x, packed, scales), want
+
+
+def with_levels(m, n, k):
+    x, codes = small(m, k), torch.randint(16, (n, k), device=DEVICE)
+    scales, levels = small(n, -(-k // 64), dtype=torch.float32), small(16, dtype=torch.float32, most=20)
+    w = levels[codes] * scales.repeat_interleave(64, 1)[:, :k]
+    args = x, (16 * codes[:, ::2] + codes[:, 1::2]).byte(), scales, levels
+    return partial(program("tables").with_levels, *args), x.double() @ w.double().T
+
+
+def with_zeros(m, n, k, group=32):
+    x, codes = small(m, k), torch.randint(16, (k, n), device=DEVICE)
+    scales, points = (small(-(-k // group), n, dtype=dtype) for dtype in (torch.float32, torch.int32))
+    packed = sum(codes[at::8] << 4 * at for at in range(8)).int().T.contiguous().T
+    w = (codes - points.repeat_interleave(group, 0)[:k]) * scales.repeat_interleave(group, 0)[:k]
+    return partial(program("tables").with_zeros, x, packed, scales, points, group), w.double().T @ x.double().T
 
 
 def causal_conv(n):
@@ -42,5 +58,7 @@ def topk(n):
 ARRANGED = {
     "mxfp4_mm few_rows": partial(mxfp4_mm, rows=16),
     "mxfp4_mm many_rows": partial(mxfp4_mm, rows=512),
+    "with_levels": lambda n: with_levels(16, n, n),
+    "with_zeros": lambda n: with_zeros(n // 8, n, n, 64),
     **{case.__name__: case for case in (causal_conv, interleaved_writes, topk)},
 }

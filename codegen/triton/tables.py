@@ -1,0 +1,28 @@
+"""An operand that is looked up by its codes. See Note [Tables]."""
+
+from tgc.codegen.plan.interface import stride_name
+from tgc.codegen.text import Code, call, tuple_of
+from tgc.codegen.triton.tiles import TilePrinter
+from tgc.codegen.triton.values import Value
+from tgc.dsl import ir
+from tgc.dsl.core.elements import Prim
+
+
+def tabulated(printer: TilePrinter, node: ir.Tabulated) -> Value:
+    if not printer.arranges:
+        return printer.expression(node.plain)
+    lines, order = printer.lines, printer.order(node.axes)
+    name, table, number = (Code(printer.names.fresh(wish)) for wish in ("decoded", "table", "number"))
+    runs = tuple_of(printer.expression(run).code for run in node.runs)
+    stride = printer.parameter(stride_name(printer.variable(node.packed).code.text, node.dimension))
+    suits = call("tg.suits_table", printer.type(node.elem), stride, printer.tiles[node.axis].block, runs)
+    with lines.block(f"if {suits}"):
+        lines.add(f"{table} = tl.tuple([])")
+        with lines.block(f"for {number} in tl.static_range(16)"):
+            printer.bind(node.symbol, Value(call("tg.const", number, printer.type(Prim.U32)), Prim.U32))
+            lines.add(f"{table} += {tuple_of([printer.spread(printer.expression(node.entry), order).code])}")
+        code = printer.spread(printer.expression(node.code), order).code
+        lines.add(f"{name} = {call('tg.look_up', table, code, order.index(node.axis))}")
+    with lines.block("else"):
+        lines.add(f"{name} = {printer.spread(printer.expression(node.plain), order).code}")
+    return Value(name, node.elem, order)
