@@ -128,7 +128,20 @@ class Indices:
                 facts = facts.assume(Claim(dim(symbol), ">=", dim(0)))
                 if extent := self.extent(digit):
                     facts = facts.assume(Claim(dim(symbol), "<", extent))
-        return facts.proves(claim)
+        return facts.proves(claim) or (relation == "<" and self._stays_below(left, dim(right), facts))
+
+    def _stays_below(self, left: Dim, right: Dim, facts: Facts) -> bool:
+        """For sums of digits times sizes, such as `g * (H / G) + member`, which are beyond the prover."""
+        greatest = {}
+        for symbol in sorted(left.symbols() & self.meanings.keys()):
+            digit = self.meanings[symbol]
+            factor = quotient(left - left.substitute({symbol: dim(0)}), dim(symbol))
+            if not isinstance(digit, Digit) or not (extent := self.extent(digit)) or not factor:
+                return False
+            if not self.is_uniform(factor) or not facts.proves(Claim(factor, ">=", dim(0))):
+                return False
+            greatest[symbol] = extent - 1
+        return bool(greatest) and self.is_uniform(right) and facts.proves(Claim(left.substitute(greatest), "<", right))
 
     def unproven(self, conditions: Iterable[Value]) -> Mask:
         """Those that may be false. One that never holds is `FALSE`."""

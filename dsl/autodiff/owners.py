@@ -271,7 +271,7 @@ class Owners:
             return substituted(value, found.values, self._workspace.store)
 
         pairs = zip(piece.index, targets, strict=True)
-        known = {moved(index): at for index, at in pairs if index.op in ("+", "-") and not contains(index, "load")}
+        known = {moved(index): at for index, at in pairs if index.op in ("+", "-", "/") and not contains(index, "load")}
         known = {index: at for index, at in known.items() if index.args and at.variables <= index.variables}
         return [replaced(moved(each), known) for each in (piece.value, *piece.mask)]
 
