@@ -17,6 +17,7 @@ from tgc.dsl.autodiff.pruning import pruned
 from tgc.dsl.autodiff.recurrences import with_carried_reads
 from tgc.dsl.autodiff.sizes import Sizes
 from tgc.dsl.autodiff.sources import needs_of
+from tgc.dsl.autodiff.spending import with_spending
 from tgc.dsl.autodiff.versions import versioned, written_by
 from tgc.dsl.core import types
 from tgc.dsl.core.dims import Dim, dim
@@ -88,11 +89,14 @@ class _Deriver:
         saved |= {
             each.tensor: replace(each.tensor, type=with_borrow(each.tensor.type, Borrow.SHARED)) for each in in_kernels
         }
+        body, spent = with_spending(body, [saved[each.tensor] for each in in_kernels])
+        saved |= {each.tensor: each.tensor for each in in_kernels if each.tensor.symbol in spent}
         extras = [
             replace(each, symbol=Symbol(f"out{at}", self.span)) for at, each in enumerate(saved.values(), len(outs))
         ]
         names = tuple(
-            ir.Let(each.symbol, extra, span=self.span) for each, extra in zip(saved.values(), extras, strict=True)
+            ir.Let(each.symbol, extra, each.symbol in spent, span=self.span)
+            for each, extra in zip(saved.values(), extras, strict=True)
         )
         taken = [*gradients.values(), *(each for each in outs if each.symbol in used), *extras]
         if len(outs) + len(extras) == 1 and not isinstance(self.function.result, types.Tuple):

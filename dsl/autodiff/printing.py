@@ -9,6 +9,7 @@ from tgc.dsl.autodiff.errors import NoDerivative
 from tgc.dsl.autodiff.hosts import Bind, is_tensor, tensor_type
 from tgc.dsl.autodiff.spelling import ANY, ATOM, Names, Speller, Text, string, tuple_text
 from tgc.dsl.core import elements, types
+from tgc.dsl.core.dims import Dim
 from tgc.dsl.core.elements import FLOAT, FP8, INT, Prim, possible
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.core.types import Borrow, Option, Tile
@@ -193,6 +194,8 @@ class Printer(Speller):
                 self.add(f"{text(value)};" if value.type == types.UNIT else f"let _ = {text(value)};", span)
             case ir.Return(value):
                 self.add(text(value), span)
+            case ir.Assert(ir.Binary("<", _, ir.Const(bound) | ir.Size(Dim(constant=bound)))) if bound == 2**63:
+                pass  # No literal spells it, and the checker adds it again.
             case ir.Assert(condition, message):
                 template = "".join(
                     part.replace("{", "{{").replace("}", "}}") if isinstance(part, str) else "{}" for part in message

@@ -1,7 +1,10 @@
 """`#[derive(Backward)]`: its gradients against finite differences, and the passes that it takes against an expert's."""
 
+from functools import partial
+
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 import tgc
 from tests.kernels.compiling import meta, searches
@@ -66,6 +69,24 @@ def test_gradients_match_finite_differences(name):
 )
 def test_layers_over_several_tiles(name, shapes):
     check(getattr(tgc.load(LAYERS), name), [randn(*shape).requires_grad_() for shape in shapes], 3e-3, 1e-2)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda f: f,
+        partial(torch.compile, backend="aot_eager", fullgraph=True),
+        lambda f: partial(checkpoint, f, use_reentrant=False),
+    ],
+    ids=["eager", "compiled", "checkpointed"],
+)
+def test_what_is_kept_is_overwritten_only_by_the_last_backward_pass(wrap):
+    x, gate, up, bias = leaves = [randn(*shape).requires_grad_() for shape in [(35, 5), (7, 5), (7, 5), (7,)]]
+    loss = wrap(tgc.load(LAYERS).gated)(*leaves).square().sum()
+    wanted = torch.autograd.grad((torch.tanh(x @ gate.T + bias) * (x @ up.T)).square().sum(), leaves)
+    for retains in True, False:
+        for found, exact in zip(torch.autograd.grad(loss, leaves, retain_graph=retains), wanted, strict=True):
+            assert_close(found, exact)
 
 
 def test_the_elements_of_a_window_that_tie_share_its_gradient():
