@@ -11,7 +11,7 @@ from time import time_ns
 from typing import TYPE_CHECKING
 
 __version__ = "0.2.0"
-__all__ = ["CompileError", "LaunchError", "check_indices", "compile", "install", "load", "pin", "tune"]
+__all__ = ["CompileError", "LaunchError", "check_indices", "compile", "install", "load", "patch", "pin", "tune"]
 
 IMPORTED_AT = time_ns()
 _HOMES = {
@@ -22,6 +22,7 @@ _HOMES = {
     "install": "tgc._hook",
     "load": "tgc._loader",
     "load_ipython_extension": "tgc._magic",
+    "patch": "tgc.patching",
     "pin": "tgc.runtime.tuning.deployment",
     "tune": "tgc.runtime.tuning.deployment",
 }
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from tgc._errors import CompileError
     from tgc._hook import install
     from tgc._loader import compile, load
+    from tgc.patching import patch
     from tgc.runtime.errors import LaunchError
     from tgc.runtime.strays import check_indices
     from tgc.runtime.tuning.deployment import pin, tune

@@ -1,0 +1,49 @@
+"""What torch, transformers and accelerate keep private about modules, configs and tensor subclasses."""
+
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.modules import module as shared
+
+
+def is_observed(module: nn.Module) -> bool:
+    """Whether a call of the module runs more than its class's `forward`, so that nothing may go around it."""
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or shared._global_forward_hooks
+        or shared._global_forward_pre_hooks
+        or shared._global_backward_hooks
+        or shared._global_backward_pre_hooks
+        or "forward" in module.__dict__
+    )
+
+
+def holder_of_forward(module: nn.Module) -> str:
+    """The attribute that computes the module's result. Accelerate's `forward` only moves tensors, and calls another."""
+    return "_old_forward" if hasattr(module, "_hf_hook") and hasattr(module, "_old_forward") else "forward"
+
+
+def attention_of(config: Any) -> str | None:
+    name: str | None = config._attn_implementation
+    return name
+
+
+def choose_attention(config: Any, name: str) -> None:
+    config._attn_implementation = name
+
+
+def choose_experts(config: Any, name: str) -> None:
+    config._experts_implementation = name
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def without_storage(kind: type[Any], shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Any:
+    """An instance of a tensor subclass, whose values only its `__torch_dispatch__` knows."""
+    return torch.Tensor._make_wrapper_subclass(kind, shape, dtype=dtype, device=device)

@@ -1,0 +1,113 @@
+"""The patch changes one instance, which can still be copied and saved, or it changes nothing."""
+
+import copy
+import inspect
+import pickle
+import weakref
+
+import pytest
+import torch
+from torch import nn
+
+import tgc
+from tests.models.pairs import FAMILIES, assert_close, batch, pair, stock_model, transformers
+
+
+def state(model):
+    return [(type(module), dict(vars(module))) for module in model.modules()], model.config._attn_implementation
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_only_the_one_instance_changes(family):
+    model = stock_model(family, "cpu")
+    twin = type(model)(model.config)
+    before, weights, text = state(twin), dict(model.named_parameters()), str(model)
+    summary = tgc.patch(model)
+    assert state(twin) == before and str(model) == text
+    assert all(weight is weights.pop(name) for name, weight in model.named_parameters()) and not weights
+    assert list(inspect.signature(model.forward).parameters) == list(inspect.signature(twin.forward).parameters)
+    assert not summary.left and {"", "model.embed_tokens", "model.norm"} < summary.replaced.keys()
+    assert {"model.layers.0.mlp", "model.layers.0.mlp.experts"} & summary.replaced.keys()
+    classes = list(map(type, model.modules()))
+    assert tgc.patch(model) == summary and list(map(type, model.modules())) == classes
+    alive = weakref.ref(model.lm_head.weight)
+    del model
+    assert alive() is None
+
+
+def test_the_summary_says_what_is_left():
+    model = stock_model("qwen2", "cpu", hidden_act="relu")
+    model.model.norm.forward = lambda x: x
+    model.loss_function = lambda **_: 0
+    lines = str(tgc.patch(model)).splitlines()
+    assert "replaced model.layers.*.input_layernorm (2): rms_norm" in lines
+    assert [line for line in lines if line.startswith("left")] == [
+        "left the model: it has a loss function of its own",
+        "left model.layers.*.mlp (2): the library has no gated ReLU",
+        "left model.norm: it runs other code than transformers'",
+    ]
+
+
+@torch.no_grad()
+def test_copies_are_patched_and_use_their_own_weights(device):
+    (ours, stock), given = pair("llama", device), batch("plain", device)
+    copies = copy.deepcopy(ours), pickle.loads(pickle.dumps(ours))
+    for weight in ours.parameters():
+        weight.zero_()
+    for each in copies:
+        assert list(map(type, each.modules())) == list(map(type, ours.modules()))
+        assert_close(each(**given).loss, stock(**given).loss)
+
+
+def test_what_is_saved_is_the_stock_model(tmp_path):
+    for name, model in zip(("ours", "stock"), pair("mixtral", "cpu"), strict=True):
+        model.save_pretrained(tmp_path / name)
+    ours, stock = ({file.name: file.read_bytes() for file in (tmp_path / name).iterdir()} for name in ("ours", "stock"))
+    assert ours == stock
+
+
+@torch.no_grad()
+def test_a_model_that_accelerate_has_offloaded(device):
+    accelerate = pytest.importorskip("accelerate")
+    stock, given = stock_model("llama", device), batch("packed", device)
+    ours = accelerate.cpu_offload(copy.deepcopy(stock), device)
+    assert not tgc.patch(ours).left
+    assert_close(ours(**given).logits, stock(**given).logits)
+
+
+def with_other_attention():
+    model = stock_model("qwen2", "cpu")
+    model.model.layers[1].self_attn.forward = lambda *args, **kwargs: None
+    return model
+
+
+@pytest.mark.parametrize(
+    ("make", "error", "cause"),
+    [
+        (lambda: stock_model("gpt2", "cpu"), TypeError, "not GPT2LMHeadModel"),
+        (lambda: stock_model("llama", "cpu").double(), NotImplementedError, "f64"),
+        (lambda: stock_model("gemma2", "cpu", use_bidirectional_attention=True), NotImplementedError, "bidirectional"),
+        (with_other_attention, NotImplementedError, "Qwen2Attention has been replaced"),
+    ],
+)
+def test_a_refusal_leaves_every_model_whole(make, error, cause):
+    models = stock_model("llama", "cpu"), make()
+    before = list(map(state, models))
+    with pytest.raises(error, match=cause):
+        tgc.patch(nn.ModuleList(models))
+    assert list(map(state, models)) == before
+
+
+def test_other_things_are_refused():
+    with pytest.raises(TypeError, match="Sequential holds none"):
+        tgc.patch(nn.Sequential(nn.Linear(2, 2)))
+    with pytest.raises(TypeError, match="takes a model, not str"):
+        tgc.patch("llama")
+
+
+def test_another_family_cannot_name_the_attention():
+    tgc.patch(stock_model("llama", "cpu"))
+    config = transformers.GPT2Config(n_embd=16, n_layer=1, n_head=1, vocab_size=9)
+    model = transformers.AutoModel.from_config(config, attn_implementation="tgc")
+    with pytest.raises(NotImplementedError, match="not GPT2Attention"):
+        model(torch.tensor([[1, 2]]))
