@@ -99,6 +99,26 @@ def _llama(figures: Figures) -> str:
     return _table(cells) + _failures(figures, "llama")
 
 
+def _models(figures: Figures) -> str:
+    """A row is named `WORK: CONTENDER`."""
+    works: dict[str, dict[str, Result]] = {}
+    for row in measured(figures, "models"):
+        work, _, name = row["name"].rpartition(": ")
+        works.setdefault(work, {})[name] = row
+    cells = []
+    for work, rows in works.items():
+        if (ours := rows.pop(OURS, None)) and rows:
+            peers = ", ".join(f"{name} {_cost(row)}" for name, row in rows.items())
+            ratio = min(row["milliseconds"] for row in rows.values()) / ours["milliseconds"]
+            cells.append({"Work": work, "tgc, ms": _cost(ours), "Peers, ms": peers, "Ratio": f"{ratio:.2f}"})
+    return _table(cells) + _failures(figures, "models")
+
+
+def _cost(row: Result) -> str:
+    memory = f" ({row['peak_gib']:.1f} GiB)" if "peak_gib" in row else ""
+    return f"{row['milliseconds']:.1f}{memory}"
+
+
 def _beside_torch(suite: str, figures: Figures) -> str:
     cells = [
         {"Figure": row["name"]} | {who: f"{row[who]:.3g}" if who in row else "" for who in (OURS, "torch")}
@@ -111,6 +131,7 @@ _BLOCKS: dict[str, Callable[[Figures], str]] = {
     "machine": _machine,
     "headline": _headline,
     "llama": _llama,
+    "models": _models,
     "overheads": partial(_beside_torch, "overheads"),
     "derived_memory": partial(_beside_torch, "derived_memory"),
     "layers_memory": partial(_beside_torch, "layers_memory"),

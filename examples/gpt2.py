@@ -1,18 +1,17 @@
-"""Runs GPT-2 with its linear layers, norms, GELU and attention on tgc kernels, and compares it with the stock model.
+"""GPT-2 written on tgc's library, and compared with the stock model whose weights it reads.
 
-Needs the `models` extra. It uses a GPU if there is one, and otherwise the CPU, where a token takes several seconds.
+`tgc.patch` does not serve this family, so this shows the library in a model of your own. Needs the `models` extra. It
+uses a GPU if there is one, and otherwise the CPU, where a token takes several seconds.
 """
 
 import argparse
-import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import AttentionInterface, AttentionMaskInterface, AutoTokenizer, GPT2Config, GPT2LMHeadModel
-from transformers.masking_utils import sdpa_mask
-from transformers.pytorch_utils import Conv1D
+from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel
 
 from tgc import ops
 
@@ -20,48 +19,48 @@ TOLERANCE = 1e-5
 """For the logits, by relative norm."""
 
 
-def with_tgc(stock: GPT2LMHeadModel) -> GPT2LMHeadModel:
-    """A copy of the model that runs on tgc kernels, for inference on sequences with no padding."""
-    if stock.config.activation_function not in ("gelu_new", "gelu_pytorch_tanh"):
-        raise ValueError(f"`linear_gelu` is GELU in its tanh form, not {stock.config.activation_function}")
-    model = copy.deepcopy(stock)
-    for module in model.modules():
-        if isinstance(module, Conv1D):
-            module.forward = partial(_conv1d, ops.linear, module)
-        elif isinstance(module, nn.Linear):
-            module.forward = partial(ops.linear, w=module.weight, bias=module.bias)
-        elif isinstance(module, nn.LayerNorm):
-            module.forward = partial(ops.layer_norm, w=module.weight, b=module.bias, eps=module.eps)
-    for block in model.transformer.h:
-        block.mlp.c_fc.forward = partial(_conv1d, ops.linear_gelu, block.mlp.c_fc)
-        block.mlp.act = nn.Identity()
-    AttentionInterface.register("tgc", _attention)
-    AttentionMaskInterface.register("tgc", sdpa_mask)
-    model.set_attn_implementation("tgc")
-    return model
+def forward(model: GPT2LMHeadModel, ids: Tensor, cache: Any) -> tuple[Tensor, Any]:
+    """The logits for tokens that follow those in `cache`, and the new cache. There is no padding."""
+    if model.config.activation_function not in ("gelu_new", "gelu_pytorch_tanh"):
+        raise ValueError(f"`linear_gelu` is GELU in its tanh form, not {model.config.activation_function}")
+    parts, kept = model.transformer, []
+    seen = cache[0][0].shape[2] if cache else 0
+    x = ops.embedding(ids, parts.wte.weight) + parts.wpe.weight[seen : seen + ids.shape[1]]
+    for at, block in enumerate(parts.h):
+        heads = _linear(block.attn.c_attn, _norm(block.ln_1, x)).unflatten(-1, (3, block.attn.num_heads, -1))
+        q, k, v = heads.permute(2, 0, 3, 1, 4)
+        if cache:
+            k, v = torch.cat([cache[at][0], k], 2), torch.cat([cache[at][1], v], 2)
+        kept.append((k, v))
+        o = ops.attention(q, k, v, causal=True, scale=block.attn.scaling, offset=seen)
+        x = x + _linear(block.attn.c_proj, o.transpose(1, 2).flatten(2))
+        x = x + _linear(block.mlp.c_proj, _linear(block.mlp.c_fc, _norm(block.ln_2, x), ops.linear_gelu))
+    return ops.linear(_norm(parts.ln_f, x), model.lm_head.weight), kept
 
 
-def _conv1d(linear, module: Conv1D, x: Tensor) -> Tensor:
-    return linear(x, module.weight.t(), module.bias)
+def _linear(layer: nn.Module, x: Tensor, function: Callable[..., Tensor] = ops.linear) -> Tensor:
+    """GPT-2 keeps its weights transposed."""
+    return function(x, layer.weight.t(), layer.bias)
 
 
-def _attention(module: nn.Module, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scaling: float, **_):
-    # transformers passes a mask only where `causal` is not enough.
-    if mask is not None:
-        raise ValueError("`attention` takes no mask: pass no padding, and one token at a time after the prompt")
-    # `causal` aligns the first query with the first key. A new token comes after the whole cache, and sees all of it.
-    return ops.attention(q, k, v, causal=q.shape[2] > 1, scale=scaling).transpose(1, 2), None
+def _norm(layer: nn.LayerNorm, x: Tensor) -> Tensor:
+    return ops.layer_norm(x, layer.weight, layer.bias, layer.eps)
+
+
+def stock_forward(model: GPT2LMHeadModel, ids: Tensor, cache: Any) -> tuple[Tensor, Any]:
+    output = model(ids, past_key_values=cache, use_cache=True)
+    return output.logits, output.past_key_values
 
 
 @torch.no_grad()
-def greedy(model: GPT2LMHeadModel, prompt: Tensor, count: int) -> tuple[list[int], Tensor]:
+def greedy(run: Callable[[Tensor, Any], tuple[Tensor, Any]], prompt: Tensor, count: int) -> tuple[list[int], Tensor]:
     """The next `count` tokens, decoded with a cache, and the logits of every position that the model read."""
     ids, cache, tokens, logits = prompt, None, [], []
     for _ in range(count):
-        output = model(ids, past_key_values=cache, use_cache=True)
-        ids, cache = output.logits[:, -1:].argmax(-1), output.past_key_values
+        scores, cache = run(ids, cache)
+        ids = scores[:, -1:].argmax(-1)
         tokens.append(int(ids))
-        logits.append(output.logits[0])
+        logits.append(scores[0])
     return tokens, torch.cat(logits)
 
 
@@ -90,9 +89,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     stock, prompt = stock.to(device, torch.float32).eval(), prompt.to(device)
 
-    wanted_tokens, wanted = greedy(stock, prompt, options.tokens)
-    tokens, logits = greedy(with_tgc(stock), prompt, options.tokens)
-    _, exact = greedy(stock.double(), prompt, options.tokens)
+    wanted_tokens, wanted = greedy(partial(stock_forward, stock), prompt, options.tokens)
+    tokens, logits = greedy(partial(forward, stock), prompt, options.tokens)
+    _, exact = greedy(partial(stock_forward, stock.double()), prompt, options.tokens)
     print(f"f32 on {torch.cuda.get_device_name() if device == 'cuda' else 'the CPU'}")
     print(f"stock: {show(wanted_tokens)!r}\ntgc:   {show(tokens)!r}")
     print(f"logits, tgc against stock: relative error {_error(logits, wanted):.1e}")

@@ -3,12 +3,17 @@
 Needs the `models` extra, and `liger-kernel` for that row. All contenders get the same weights, tokens and fused AdamW.
 Each runs in a process of its own, so that it inherits no memory or patch, and a failure costs only its own row.
 
-  eager       the stock model of transformers
-  tgc         norms, RoPE, attention, SiLU, embedding and loss on tgc kernels; torch's linear layers
-  tgc-sdpa    the same, but with torch's attention
-  tgc-linear  the same as tgc, but with tgc's linear layers too
-  liger       Liger's kernels, with its fused linear cross-entropy
-  compile     torch.compile of each layer, the last norm and the loss
+  eager    the stock model of transformers
+  tgc      the same after `tgc.patch(model)`
+  liger    Liger's kernels, with its fused linear cross-entropy
+  compile  torch.compile of each layer, the last norm and the loss
+
+The work is one of:
+
+  llama    two sequences of 2,048 tokens
+  packed   one row of 4,096 tokens, in which `position_ids` mark eight sequences
+  long     one sequence of 16,384 tokens
+  moe      as llama, on a model of 1.9B parameters shaped like Qwen3-MoE: four layers that choose 8 of 64 experts
 """
 
 import argparse
@@ -17,20 +22,19 @@ import statistics
 import sys
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
-from transformers import AutoModelForCausalLM, LlamaConfig, LlamaForCausalLM
-from transformers.models.llama.modeling_llama import LlamaAttention, LlamaMLP, LlamaRMSNorm
+from torch import Tensor
+from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedConfig, PreTrainedModel, Qwen3MoeConfig
 
-from tgc import ops
+import tgc
 
-IGNORED = -100
+SHAPES = {"llama": (2, 2048), "packed": (1, 4096), "long": (1, 16384), "moe": (2, 2048)}
+PACKED = (1400, 96, 700, 333, 811, 150, 402, 204)
 WARM_UP = 3
 """The steps that compile and tune. They count in neither time nor memory."""
 
@@ -44,79 +48,49 @@ class Figures:
     peak_bytes: int | None
 
 
-def use_tgc(model: LlamaForCausalLM, sdpa: bool = False, linear: bool = False) -> None:
-    """Moves the model onto tgc kernels, for training on whole sequences with no padding."""
-    for module in model.modules():
-        if isinstance(module, LlamaRMSNorm):
-            module.forward = partial(ops.rms_norm, w=module.weight, eps=module.variance_epsilon)
-        elif isinstance(module, nn.Embedding):
-            module.forward = partial(ops.embedding, weight=module.weight)
-        elif isinstance(module, nn.Linear) and linear:
-            module.forward = partial(ops.linear, w=module.weight, bias=module.bias)
-        elif isinstance(module, LlamaMLP):
-            module.forward = partial(_mlp, module)
-        elif isinstance(module, LlamaAttention):
-            module.forward = partial(_attention, module, sdpa)
-    model.loss_function = _loss
+def use_liger(model: PreTrainedModel) -> None:
+    from liger_kernel import transformers as liger
+
+    getattr(liger, f"apply_liger_kernel_to_{model.config.model_type}")(model=model)
 
 
-def _mlp(module: LlamaMLP, x: Tensor) -> Tensor:
-    return module.down_proj(ops.silu_mul(module.gate_proj(x), module.up_proj(x)))
-
-
-def _attention(module: LlamaAttention, sdpa: bool, hidden_states: Tensor, position_embeddings: Sequence[Tensor], **_):
-    q, k, v = (
-        project(hidden_states).unflatten(-1, (-1, module.head_dim)).transpose(1, 2)
-        for project in (module.q_proj, module.k_proj, module.v_proj)
-    )
-    cosines, sines = (table[0, :, : module.head_dim // 2] for table in position_embeddings)
-    q, k = ops.rope(q, cosines, sines), ops.rope(k, cosines, sines)
-    if sdpa:
-        o = F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
-    else:
-        o = ops.attention(q, k, v, causal=True)
-    return module.o_proj(o.transpose(1, 2).flatten(2)), None
-
-
-def _loss(logits: Tensor, labels: Tensor, **_) -> Tensor:
-    targets = F.pad(labels[:, 1:], (0, 1), value=IGNORED)
-    return ops.cross_entropy(logits, targets, IGNORED).sum() / (targets != IGNORED).sum()
-
-
-def use_liger(model: LlamaForCausalLM) -> None:
-    from liger_kernel.transformers import apply_liger_kernel_to_llama
-
-    apply_liger_kernel_to_llama(model=model)
-
-
-def use_compile(model: LlamaForCausalLM) -> None:
+def use_compile(model: PreTrainedModel) -> None:
     """The layers share one compilation, where the whole model would repeat it for each."""
     for module in (*model.model.layers, model.model.norm):
         module.compile()
     model.loss_function = torch.compile(model.loss_function)
 
 
-CONTENDERS: dict[str, Callable[[LlamaForCausalLM], None]] = {
+CONTENDERS: dict[str, Callable[[PreTrainedModel], object]] = {
     "eager": lambda model: None,
-    "tgc": use_tgc,
-    "tgc-sdpa": partial(use_tgc, sdpa=True),
-    "tgc-linear": partial(use_tgc, linear=True),
+    "tgc": tgc.patch,
     "liger": use_liger,
     "compile": use_compile,
 }
 
 
-def train(name: str, steps: int, tiny: bool, profile: bool = False) -> Figures:
-    on_gpu = torch.cuda.is_available()
+def build(name: str, work: str, tiny: bool, layers: int | None = None) -> PreTrainedModel:
     torch.manual_seed(0)
-    with torch.device("cuda" if on_gpu else "cpu"):
-        model = AutoModelForCausalLM.from_config(_config(tiny), dtype=torch.bfloat16).train()
-        batches = _tokens(model.config.vocab_size, (steps, 2, 12 if tiny else 2048))
+    with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
+        model = AutoModelForCausalLM.from_config(_config(work, tiny, layers), dtype=torch.bfloat16)
     CONTENDERS[name](model)
+    return model
+
+
+def train(
+    name: str, steps: int, tiny: bool, profile: bool = False, work: str = "llama", layers: int | None = None
+) -> Figures:
+    on_gpu = torch.cuda.is_available()
+    model = build(name, work, tiny, layers).train()
+    rows, length = SHAPES[work]
+    with torch.device(model.device):
+        batches = tokens(model.config.vocab_size, (steps, rows, 12 if tiny else length))
+        positions = torch.cat([torch.arange(each) for each in ((5, 7) if tiny else PACKED)])
+    given = {"position_ids": positions[None]} if work == "packed" else {}
     optimiser = torch.optim.AdamW(model.parameters(), lr=1e-2 if tiny else 1e-4, fused=True)
 
     def step(ids: Tensor) -> float:
-        loss = model(input_ids=ids, labels=ids, use_cache=False).loss
+        loss = model(input_ids=ids, labels=ids, use_cache=False, **given).loss
         loss.backward()
         optimiser.step()
         optimiser.zero_grad()
@@ -135,26 +109,40 @@ def train(name: str, steps: int, tiny: bool, profile: bool = False) -> Figures:
     return Figures(losses, times[0], statistics.median(times[WARM_UP:]), peak)
 
 
-def train_apart(name: str, steps: int, tiny: bool = False, profile: bool = False) -> Figures:
+def train_apart(name: str, steps: int, tiny: bool = False, profile: bool = False, work: str = "llama") -> Figures:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(train, name, steps, tiny, profile).result()
+        return process.submit(train, name, steps, tiny, profile, work).result()
 
 
-def _config(tiny: bool) -> LlamaConfig:
-    vocabulary, width, layers, heads = (99, 64, 1, 4) if tiny else (128256, 2048, 16, 32)
+def _config(work: str, tiny: bool, layers: int | None) -> PreTrainedConfig:
+    width, heads = (32, 2) if tiny else (2048, 32)
+    if work == "moe":
+        return Qwen3MoeConfig(
+            vocab_size=99 if tiny else 151936,
+            hidden_size=width,
+            num_hidden_layers=1 if tiny else layers or 4,
+            num_attention_heads=heads,
+            num_key_value_heads=1 if tiny else 4,
+            head_dim=16 if tiny else 128,
+            moe_intermediate_size=16 if tiny else 768,
+            num_experts=3 if tiny else 64,
+            num_experts_per_tok=2 if tiny else 8,
+            norm_topk_prob=True,
+        )
     return LlamaConfig(
-        vocab_size=vocabulary,
+        vocab_size=99 if tiny else 128256,
         hidden_size=width,
         intermediate_size=4 * width,
-        num_hidden_layers=layers,
+        num_hidden_layers=1 if tiny else layers or 16,
         num_attention_heads=heads,
-        num_key_value_heads=heads // 4,
+        num_key_value_heads=1 if tiny else 8,
+        max_position_embeddings=16384,
         rms_norm_eps=1e-5,
         tie_word_embeddings=True,
     )
 
 
-def _tokens(vocabulary: int, shape: tuple[int, ...]) -> Tensor:
+def tokens(vocabulary: int, shape: tuple[int, ...]) -> Tensor:
     """They follow Zipf's law, as words do, so there is something to learn."""
     return (vocabulary ** torch.rand(shape)).long() - 1
 
@@ -165,7 +153,7 @@ def _profile(name: str, step: Callable[[], float]) -> None:
     kernels = sorted(profiler.key_averages(), key=lambda kernel: -kernel.self_device_time_total)
     total = sum(kernel.self_device_time_total for kernel in kernels)
     print(f"\n| Kernel of {name}, of {total / 1e3:.1f} ms in all | Calls | ms |\n|---|---|---|")
-    for kernel in kernels[:25]:
+    for kernel in kernels[:30]:
         print(f"| {kernel.key[:80]} | {kernel.count} | {kernel.self_device_time_total / 1e3:.2f} |", flush=True)
 
 
@@ -189,6 +177,7 @@ def _markdown(rows: list[list[str]]) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=CONTENDERS, metavar="NAME", help="run only these contenders")
+    parser.add_argument("--work", choices=SHAPES, default="llama")
     parser.add_argument("--steps", type=int, default=20, metavar="N")
     parser.add_argument("--tiny", action="store_true", help="use a very small model, which also runs on the CPU")
     parser.add_argument("--profile", action="store_true", help="print the slowest kernels of one step with tgc")
@@ -200,9 +189,9 @@ def main() -> int:
 
     results, names = {}, dict.fromkeys(options.only or CONTENDERS)
     for name in names:
-        profile = options.profile and name.startswith("tgc")
+        profile = options.profile and name == "tgc"
         try:
-            results[name] = train_apart(name, options.steps, options.tiny, profile)
+            results[name] = train_apart(name, options.steps, options.tiny, profile, options.work)
         except ModuleNotFoundError as error:
             print(f"{name} needs the module {error.name}", file=sys.stderr)
         except Exception:
