@@ -39,10 +39,10 @@ def test_programs_compile_for_sm_90(seed):
     passes(draw_program(Random(seed)), seed, compile_for="sm_90")
 
 
-def without_masks(printer, route, found, address=accesses.address):
+def without_masks(printer, route, found, *window, address=accesses.address):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(printer, "masks", lambda axes: [])
-        return address(printer, route, found)
+        return address(printer, route, found, *window)
 
 
 def always_narrow(self, op, operands):
@@ -57,7 +57,7 @@ WITHOUT_BARRIERS = [stage._replace(rewrites=without("place_barriers", stage.rewr
 
 # What is replaced, by what, a text that a program needs to show it, and the complaint.
 SABOTAGE = {
-    "a mask": (accesses, "address", without_masks, "tiles", "wrong result|changed|outside"),
+    "a mask": (accesses, "address", without_masks, "tiles", "wrong result|changed|outside|two lanes"),
     "a padding fill": (Values, "filled", lambda self, known, axis, op: known, ".min(", "wrong result"),
     "a barrier": (schedule, "STAGES", WITHOUT_BARRIERS, "] += ", "no barrier"),
     "widening a sum": (pipeline, "REWRITES", without("widen_sums", pipeline.REWRITES), ") as i64)", "wrong result"),

@@ -122,11 +122,11 @@ def test_atomics(device):
 
 
 def test_random_numbers(device):
-    first, second = torch.empty(2, 3, 4000, device=device)
+    first, second = torch.empty(2, 4, 4000, device=device)
     kernels().random(first, 4000, 1)
     kernels().random(second, 4000, 2**40 + 1)
-    assert first.mean(1).tolist() == pytest.approx([0.5, 0, 0], abs=0.06)
-    assert first.std(1).tolist() == pytest.approx([12**-0.5, 1, 1], abs=0.06)
+    assert first.mean(1).tolist() == pytest.approx([0.5, 0, 0, 0.5], abs=0.06)
+    assert first.std(1).tolist() == pytest.approx([12**-0.5, 1, 1, 12**-0.5], abs=0.06)
     assert (first != second).float().mean() > 0.99
 
 
