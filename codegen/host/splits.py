@@ -23,13 +23,16 @@ def emit_splits(function: ir.Function, program: ir.Program, output: Output) -> C
 
 def _define(function: ir.Function, splits: Sequence[independence.Split], output: Output) -> str:
     host, name = HostStatements(function), output.names.fresh(f"{function.symbol.name}_splits")
-    labels = {generic.symbol: literal(_label(generic)) for generic in function.generics}
+    labels: dict[object, Code] = {generic.symbol: literal(_label(generic)) for generic in function.generics}
     params = [*map(host.generic, function.generics), *(host.names[param.symbol] for param in function.params)]
     with host.lines.block(f"def {call(name, *params)}"):
         for split in splits:
             dimensions = list_of(labels[symbol] for symbol in split.dimensions)
-            dynamic = _labels(split.dynamic) if split.dynamic else None
-            line = f"yield {call('rt.Split', dimensions, even=split.even or None, dynamic=dynamic)}"
+            dynamic = (
+                tuple_of(labels.get(e.size.symbol, literal("_")) for e in split.dynamic) if split.dynamic else None
+            )
+            made = call("rt.Split", dimensions, even=split.even or None, dynamic=dynamic, loose=split.loose or None)
+            line = f"yield {made}"
             if not split.unless:
                 host.lines.add(line)
                 continue

@@ -2,8 +2,8 @@
 
 Note [Independence]
 A dimension is independent if cutting all tensors along it, calling the function on each piece, and joining the results
-gives what one call gives. Each result and each written tensor must have it. The proof follows every value of the
-function and its callees, and looks for faults that reach those tensors or steer the host:
+gives what one call gives. Each written tensor, and each result but the `saved` ones, must have it. The proof follows
+every value of the function and its callees, and looks for faults that reach those or steer the host:
 
 - its size or one of its positions is used as a number;
 - a dimension that holds it is indexed by anything but the position of the loop that runs over it;
@@ -43,12 +43,14 @@ class Split(NamedTuple):
 
     It is independent in a call that does not meet all the conditions of any item of `unless`. If `even`, the pieces
     must have one size, which is not 0. `dynamic` is the shape that each result of `DynamicShape` then has.
+    If `loose`, some `saved` result does not have the dimension just once.
     """
 
     dimensions: Dimensions
     unless: list[tuple[ir.Expr, ...]]
     even: bool
-    dynamic: Sequence[Extent] | None
+    dynamic: Sequence[Extent] | None = None
+    loose: bool = False
 
 
 def splits(function: ir.Function, program: ir.Program) -> tuple[list[Split], list[Split]]:
@@ -71,7 +73,7 @@ def _is_kept_by_training(function: ir.Function, program: ir.Program, split: Spli
         return True
     training = program.functions[function.training]
     generics = {generic.symbol.name: generic.symbol for generic in training.generics}
-    own = Split(tuple(generics[symbol.name] for symbol in split.dimensions), [], split.even, None)
+    own = Split(tuple(generics[symbol.name] for symbol in split.dimensions), [], split.even)
     return bool(training.backward and _backward(training, training.backward, program, own)[0] == own)
 
 
@@ -87,8 +89,9 @@ def _forward(function: ir.Function, flows: Flows, dimensions: Dimensions) -> Spl
     if has_dynamic and _sizes(ledger.dynamic or (), dimensions) != [dim(dimensions[0])]:
         at.fault(ledger.course)
     unless = ledger.faults([cells[at.frame.result], *written, ledger.course])
+    loose = not all(_has_once(tensor, dimensions) for tensor in tensors_in(function.result))
     even = ledger.layouts.needs_positions or len(dimensions) > 1
-    return Split(dimensions, unless, even, ledger.dynamic if has_dynamic else None)
+    return Split(dimensions, unless, even, ledger.dynamic if has_dynamic else None, loose)
 
 
 def _backward(function: ir.Function, backward: ir.Backward, program: ir.Program, split: Split) -> tuple[Split, Split]:
@@ -111,7 +114,7 @@ def _backward(function: ir.Function, backward: ir.Backward, program: ir.Program,
     cut = [cell for cell, tensor in gradients if _sizes(declared(tensor), split.dimensions)]
     split = split._replace(even=split.even or ledger.layouts.needs_positions)
     # The backward function does not get the arguments that settle the shape of a dynamic result.
-    is_alone = len(cut) == len(wanted) and not split.dynamic
+    is_alone = len(cut) == len(wanted) and not split.dynamic and not split.loose
     alone = split._replace(unless=ledger.faults([*cut, ledger.course]) if is_alone else [()])
     more = [each for each in ledger.faults(cut) if each not in split.unless]
     return split._replace(unless=[*split.unless, *more]), alone
@@ -146,18 +149,24 @@ def _candidates(function: ir.Function) -> Iterator[Dimensions]:
     """What the signature allows."""
     params = {param.symbol: param.type for param in function.params}
     inputs = [tensor for of in params.values() for tensor in tensors_in(of)]
-    results, written = tensors_in(function.result), list(filter(_is_written, inputs))
-    if function.launch or not (results or written) or _has_optional_tuple(function.result):
+    results = function.result.items if isinstance(function.result, types.Tuple) else (function.result,)
+    shown = (of for at, of in enumerate(results) if not (function.backward and at in function.backward.saved))
+    written = [tensor for tensor in inputs if _is_written(tensor)]
+    outputs = [*written, *(tensor for of in shown for tensor in tensors_in(of))]
+    if function.launch or not outputs or any(map(is_dynamic, written)) or _has_optional_tuple(function.result):
         return
-    outputs = [*written, *(tensor for tensor in results if not is_dynamic(tensor))]
     certain = (each for each in function.inferences if isinstance(params[each.param], Tensor))
     inferred = list(dict.fromkeys(each.generic for each in certain if each.entry is not None))
     multiples = [pair for pair in map(_multiple, function.facts) if pair and {*pair} <= {*inferred}]
     for dimensions in [*((symbol,) for symbol in inferred), *multiples]:
-        plain = [[dim(symbol)] for symbol in dimensions]
-        is_owner = all(_sizes(declared(tensor), dimensions) in plain for tensor in outputs)
-        if is_owner and all(_sizes(declared(tensor), dimensions) in [[], *plain] for tensor in inputs):
+        holders = [tensor for tensor in inputs if _sizes(declared(tensor), dimensions)]
+        if all(_has_once(tensor, dimensions) for tensor in (*holders, *outputs)):
             yield dimensions
+
+
+def _has_once(tensor: Tensor, dimensions: Dimensions) -> bool:
+    """A dynamic shape is left to the proof."""
+    return is_dynamic(tensor) or _sizes(declared(tensor), dimensions) in [[dim(symbol)] for symbol in dimensions]
 
 
 def _sizes(shape: Sequence[Extent], dimensions: Dimensions) -> list[Dim]:

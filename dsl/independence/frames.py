@@ -72,10 +72,12 @@ class Frame:
     def keeps_in_place(self, view: ir.View) -> bool:
         """Whether each element of a view is in the same piece as it was."""
         source, target = self.shape(view.tensor.type), self.shape(view.type)
-        if view.op in ("permute", "contiguous", "to", "clone", "with_grad", "shaped"):
+        if view.op in ("permute", "contiguous", "to", "clone", "with_grad"):
             return True
         if is_dynamic(view.tensor.type):
-            return False
+            return view.op == "shaped"
+        if view.op == "shaped":
+            return source == target or not self.layouts.holders([*source, *target])
         if view.op == "narrow":
             cut = (declared(each.type)[view.dims[0]].size for each in (view, view.tensor))
             return not any(self.layouts.holds(self.size(size)) for size in cut)

@@ -9,7 +9,7 @@ from tgc.dsl.core.types import Extent
 from tgc.dsl.independence.graph import ALWAYS, Cell, Guard, faults_of
 from tgc.dsl.independence.layouts import Layouts, TooLargeError
 
-_MOST_STATEMENTS = 20_000
+_MOST_STATEMENTS = 10_000
 """A callee is followed once for each call, so a few functions may make very many."""
 
 

@@ -40,7 +40,7 @@ class Batching:
         if count == 0:
             return self._of_nothing(args, batched)
         cuts = self.cuts([arg[0] if at in batched else arg for at, arg in enumerate(args)])
-        usable = [cut for cut in cuts if {*batched} <= {*cut.args} and not (cut.even and 0 in cut.sizes)]
+        usable = [cut for cut in cuts if {*batched} <= {*cut.args} and _can_grow(cut)]
         if not usable:
             return self._in_turn(count, args, batched)
         return self._at_once(count, args, batched, min(usable, key=lambda cut: _cost(cut, args, batched)))
@@ -49,22 +49,25 @@ class Batching:
         joined, copies = list(args), []
         for at, spot in cut.args.items():
             if args[at] is not None:
-                joined[at] = wide = _widened(args[at], at in batched, count, cut, spot)
-                if not cut.is_pack and wide is not args[at]:
+                joined[at] = wide = _widened(args[at], at in batched, count, spot)
+                if not spot.is_pack and wide is not args[at]:
                     joined[at] = wide.flatten(spot.before, spot.before + 1)
                     if at in self.written and not _merges_in_place(wide, spot.before):
                         copies.append((wide, joined[at]))
         for at in cut.generics if self.takes_generics else ():
-            joined[at] = (count, *args[at]) if cut.is_pack else count * args[at]
+            joined[at] = (count, *args[at]) if isinstance(args[at], tuple) else count * args[at]
         results = self.call(joined)
         for wide, copy in copies:
             wide.copy_(copy.view(wide.shape))
 
         leaves, structure = tree_flatten(results)
-        dims = [dim if isinstance(leaf, torch.Tensor) else None for leaf, dim in zip(leaves, cut.results, strict=True)]
-        for at, dim in enumerate(dims):
-            if dim is not None and not cut.is_pack:
-                leaves[at] = leaves[at].unflatten(dim, (count, leaves[at].shape[dim] // count))
+        dims: list[int | None] = [None] * len(leaves)
+        for at, spot in cut.results.items():
+            if leaves[at] is not None:
+                dims[at] = spot.before
+                shape = leaves[at].shape
+                parted = (*shape[: spot.before], count, *spot.sizes, *shape[spot.before + 1 :])
+                leaves[at] = leaves[at] if spot.is_pack else leaves[at].view(parted)
         return structure.unflatten(leaves), structure.unflatten(dims)
 
     def _in_turn(self, count: int, args: list[Any], batched: list[int]) -> tuple[Any, Any]:
@@ -92,14 +95,14 @@ def _leading(results: Any) -> tuple[Any, Any]:
     return results, tree_map(lambda result: 0 if isinstance(result, torch.Tensor) else None, results)
 
 
-def _widened(tensor: torch.Tensor, is_batched: bool, count: int, cut: Cut, spot: Spot) -> torch.Tensor:
+def _widened(tensor: torch.Tensor, is_batched: bool, count: int, spot: Spot) -> torch.Tensor:
     """A view with the batch just before the dimension; or `tensor` itself, if it broadcasts along both."""
     wide = tensor if is_batched else tensor[None]
     while wide.ndim < 1 + spot.before + len(spot.sizes) + spot.after:
         wide = wide.unsqueeze(1)
     wide = wide.movedim(0, spot.before)
     shape = [*wide.shape[: spot.before], count, *wide.shape[spot.before + 1 :]]
-    if not cut.is_pack and shape[spot.before + 1] == 1 != spot.sizes[0]:
+    if not spot.is_pack and shape[spot.before + 1] == 1 != spot.sizes[0]:
         if not is_batched:
             return tensor
         shape[spot.before + 1] = spot.sizes[0]
@@ -110,10 +113,15 @@ def _merges_in_place(tensor: torch.Tensor, dim: int) -> bool:
     return 1 in tensor.shape[dim : dim + 2] or tensor.stride(dim) == tensor.shape[dim + 1] * tensor.stride(dim + 1)
 
 
+def _can_grow(cut: Cut) -> bool:
+    return not cut.split.loose and not (cut.split.even and 0 in cut.sizes)
+
+
 def _cost(cut: Cut, args: Sequence[Any], batched: Sequence[int]) -> int:
     """About how many elements of a sample are copied. A pack takes the batch as it lies."""
-    moved = (at for at, spot in cut.args.items() if args[at] is not None and (at not in batched or spot.before))
-    return -1 if cut.is_pack else sum(args[at][0].numel() if at in batched else args[at].numel() for at in moved)
+    merged = [at for at, spot in cut.args.items() if args[at] is not None and not spot.is_pack]
+    moved = (args[at][0] if at in batched else args[at] for at in merged if at not in batched or cut.args[at].before)
+    return len(merged) + sum(tensor.numel() for tensor in moved)
 
 
 def without_operator(batching: Batching, args: Sequence[Any]) -> Any:

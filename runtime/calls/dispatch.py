@@ -121,8 +121,8 @@ class Operation:
 
     def _autograd(self, *encoded: Any) -> Any:
         schema, does = self.schema, self._does
-        if does.spread and is_distributed(encoded):
-            return schema.encode_result(does.spread(schema.decode_arguments(encoded, False)))
+        if self._meets_dtensors(encoded):
+            return self._spread(encoded)
         pytorch.refuse_tangents(self._name, encoded)
         if not (does.differentiate and torch.is_grad_enabled() and any_requires_grad(*encoded)):
             return self._below(*encoded)
@@ -131,6 +131,16 @@ class Operation:
             return does.differentiate(self._below, marked)
         with pytorch.at_this_level(), hiding():
             return does.differentiate(pytorch.for_lower_levels()(self._below), marked)
+
+    def _meets_dtensors(self, encoded: Sequence[Any]) -> bool:
+        """`inference_mode` skips autograd's kernel, so from then on DTensor's own dispatch knows the operator too."""
+        if found := self._does.spread is not None and is_distributed(encoded):
+            pytorch.handle_dtensors(self.operator, self._spread)
+        return found
+
+    def _spread(self, encoded: Sequence[Any]) -> Any:
+        assert self._does.spread
+        return self.schema.encode_result(self._does.spread(self.schema.decode_arguments(encoded, False)))
 
     def _below(self, *encoded: Any) -> Any:
         if self._written:
@@ -145,6 +155,7 @@ class Operation:
             marked = schema.also_trained(schema.encode_arguments(args), schema.trained(encoded))
             return schema.decode_result(self.operator(*marked))
 
+        self._meets_dtensors(encoded)
         args = schema.decode_arguments(encoded, False)
         results, batched = self.batching(call).apply(info.batch_size, args, batch_dims(dims[: len(args)]))
         return schema.encode_result(results), schema.encode_beside_result(batched)

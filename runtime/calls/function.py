@@ -96,7 +96,7 @@ class Function:
         return binding
 
     def _unusual(self, *args: Any) -> Any:
-        if dispatch.is_distributed(args):
+        if dispatch.is_distributed(args) and not pytorch.is_transforming():
             return self._spread(args)
         if self._has_operator(args) and dispatch.is_watched(args):
             with dispatch.hiding():
@@ -136,7 +136,9 @@ class Function:
                 derivative.refuse_trained_writes(args)
             else:
                 return self._failing(lambda *args: self._spread(args), args)
-        return ranks.spread(self._signature, self._cuts(args), self._unusual, args)
+        owners = [at for at, result in enumerate(self._splits.results) for _ in result]
+        saved = [leaf for leaf, at in enumerate(owners) if self._shown is not None and at not in self._shown]
+        return ranks.spread(self._signature, self._cuts(args), self._unusual, args, saved)
 
     def _cuts(self, args: Sequence[Any]) -> list[Cut]:
         """Raises if the arguments do not fit the signature, in the terms in which the caller gave them."""

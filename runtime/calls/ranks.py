@@ -27,18 +27,20 @@ class _Share(NamedTuple):
     size: int
     even: bool
     args: dict[int, int]
-    results: list[int]
+    results: dict[int, int]
 
 
-def spread(signature: Signature, cuts: Sequence[Cut], call: Callable[..., Any], args: Sequence[Any]) -> Any:
-    """`call` takes and gives plain tensors."""
+def spread(
+    signature: Signature, cuts: Sequence[Cut], call: Callable[..., Any], args: Sequence[Any], saved: Sequence[int]
+) -> Any:
+    """`call` takes and gives plain tensors. The leaves of its results that are `saved` stay so."""
     mesh, tensors = _on_one_mesh(signature, args)
-    plan = _plan(mesh, [share for cut in cuts for share in _shares(cut, tensors)], tensors, signature.written)
+    plan = _plan(mesh, [share for cut in cuts for share in _shares(cut, tensors, saved)], tensors, signature.written)
     local, moved = list(args), {}
     for at, tensor in tensors.items():
         wanted = tuple(_placement(share, at) for share in plan)
         if tensor.placements != wanted:
-            tensor = moved[at] = tensor.redistribute(placements=wanted)
+            tensor = moved[at] = _redistributed(tensor, wanted)
         # Each rank finds its own share of the gradient of what it has whole.
         gradient = [Partial() if share and at not in share.args else _placement(share, at) for share in plan]
         local[at] = tensor.to_local(grad_placements=gradient)
@@ -49,7 +51,8 @@ def spread(signature: Signature, cuts: Sequence[Cut], call: Callable[..., Any], 
             _write_back(tensors[at], moved[at])
     leaves, structure = tree_flatten(results)
     return structure.unflatten(
-        _joined(leaf, at, mesh, plan) if isinstance(leaf, torch.Tensor) else leaf for at, leaf in enumerate(leaves)
+        _joined(leaf, at, mesh, plan) if isinstance(leaf, torch.Tensor) and at not in saved else leaf
+        for at, leaf in enumerate(leaves)
     )
 
 
@@ -77,7 +80,10 @@ def _on_one_mesh(signature: Signature, args: Sequence[Any]) -> tuple[DeviceMesh,
     return mesh, tensors
 
 
-def _shares(cut: Cut, tensors: dict[int, DTensor]) -> list[_Share]:
+def _shares(cut: Cut, tensors: dict[int, DTensor], saved: Sequence[int]) -> list[_Share]:
+    results = {at: spot for at, spot in cut.results.items() if at not in saved}
+    if any(len(spot.sizes) != len(cut.sizes) for spot in (*cut.args.values(), *results.values())):
+        return []  # A piece of a pack is no piece of the one dimension that it makes.
     shares = []
     for index, size in enumerate(cut.sizes):
         args = {}
@@ -86,7 +92,7 @@ def _shares(cut: Cut, tensors: dict[int, DTensor]) -> list[_Share]:
             dim = len(shape) - spot.after - len(spot.sizes) + index
             if dim >= 0 and shape[dim] == spot.sizes[index]:  # Or else it is broadcast.
                 args[at] = dim
-        shares.append(_Share(size, cut.even, args, [first + index for first in cut.results]))
+        shares.append(_Share(size, cut.split.even, args, {at: spot.before + index for at, spot in results.items()}))
     return shares
 
 
@@ -129,6 +135,13 @@ def _bytes_moved(tensor: DTensor, axis: int, wanted: Placement, is_written: bool
     if placement == wanted:
         return 0
     return (0 if placement.is_replicate() else size) + (size if is_written else 0)
+
+
+def _redistributed(tensor: DTensor, placements: Sequence[Placement]) -> DTensor:
+    if tensor.requires_grad and torch.is_inference_mode_enabled():  # Torch 2.10 cannot move a parameter in that mode.
+        own, mesh = tensor.to_local().detach(), tensor.device_mesh
+        tensor = DTensor.from_local(own, mesh, tensor.placements, shape=tensor.shape, stride=tensor.stride())
+    return tensor.redistribute(placements=placements)
 
 
 def _can_be_written(placement: Placement) -> bool:

@@ -3,7 +3,8 @@
 The compiler proves them. See Note [Independence] in `dsl/independence/`.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,6 +20,8 @@ class Split:
     even: bool = False
     """Whether all pieces must have one size, which is not 0."""
     dynamic: Labels = ()
+    loose: bool = False
+    """Whether the `saved` results cannot be cut, though each piece has its own."""
 
 
 class Spot(NamedTuple):
@@ -27,19 +30,20 @@ class Spot(NamedTuple):
     before: int
     sizes: tuple[int, ...]
     after: int
+    is_pack: bool
+    """A tensor may also have all of a pack as one dimension."""
 
 
 @dataclass(frozen=True, slots=True)
 class Cut:
     """A `Split` in one call. `sizes` are those of its first dimension, or of the pack."""
 
+    split: Split
     sizes: tuple[int, ...]
-    is_pack: bool
-    even: bool
     args: dict[int, Spot]
     """By position, the tensors that declare it. One that is `#[broadcast]` may lack it."""
-    results: list[int]
-    """The first dimension that it has in each leaf of the results that is a tensor. The others' mean nothing."""
+    results: dict[int, Spot]
+    """Likewise, among the leaves of the results."""
     generics: Sequence[int]
     """The positions of its sizes among the generics."""
 
@@ -63,20 +67,22 @@ class Splits:
         """For an operator whose arguments and results have these shapes."""
         values = dict(zip(self.generics, generics, strict=True))
 
+        values |= {name[2:]: math.prod(sizes) for name, sizes in values.items() if name.startswith("..")}
+        names = {*split.dimensions, split.dimensions[0].removeprefix("..")}
+
         def sizes(label: str) -> tuple[int, ...]:
             return tuple(values[label]) if label.startswith("..") else (values[label],)
 
-        def spot(shape: Labels) -> Spot:
-            [at] = (at for at, label in enumerate(shape) if label in split.dimensions)
-            ranks = [len(values[label]) if label.startswith("..") else 1 for label in shape]
-            return Spot(sum(ranks[:at]), sizes(shape[at]), sum(ranks[at + 1 :]))
+        def spots(shapes: Iterable[tuple[int, Labels]]) -> Iterator[tuple[int, Spot]]:
+            for position, shape in shapes:
+                ranks = [len(values[label]) if label.startswith("..") else 1 for label in shape]
+                for at, label in enumerate(shape):
+                    if label in names:
+                        yield (
+                            position,
+                            Spot(sum(ranks[:at]), sizes(label), sum(ranks[at + 1 :]), label.startswith("..")),
+                        )
 
-        name = split.dimensions[0]
-        return Cut(
-            sizes(name),
-            name.startswith(".."),
-            split.even,
-            {at: spot(shape) for at, shape in args.items() if not {*shape}.isdisjoint(split.dimensions)},
-            [0 if shape == () else spot(shape or split.dynamic).before for shape in results],
-            [self.generics.index(label) for label in split.dimensions],
-        )
+        shapes = enumerate(split.dynamic if shape is None else shape for shape in results)
+        positions = [self.generics.index(label) for label in split.dimensions]
+        return Cut(split, sizes(split.dimensions[0]), dict(spots(args.items())), dict(spots(shapes)), positions)

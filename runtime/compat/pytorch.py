@@ -84,6 +84,13 @@ def replicates_implicitly() -> bool:
     return DTensor._op_dispatcher._allow_implicit_replication
 
 
+def handle_dtensors(operator: Any, handler: Callable[[Any], Any]) -> None:
+    """Has DTensor's own dispatch give the operator's arguments to `handler`."""
+    from torch.distributed.tensor import DTensor
+
+    DTensor._op_dispatcher._custom_op_handlers[operator] = lambda _, args, __: handler(args)
+
+
 def dispatches_to_python(arg: object) -> bool:
     return isinstance(arg, torch.Tensor) and torch._C._dispatch_keys(arg).has(torch._C.DispatchKey.Python)
 

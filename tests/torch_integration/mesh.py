@@ -83,6 +83,7 @@ def packs_options_and_scalars(mesh):
     check(mesh, kernels.affine, [randn(4, 4), randn(4, 4)], [S0, P], S0, moves=1)
     check(mesh, lambda x, shift: kernels.powers(x, shift.detach()), [w, w], [S0, S0], S0)
     check(mesh, kernels.facts, [x[0].float(), 7], [S0, None], None, moves=1)
+    check(mesh, splits.by_sum, [x], [S1], S1, grads=[S1])
     check(mesh, splits.eager, [w, w], [S0, S0], S0, grads=[S0, S0])
 
 
@@ -125,24 +126,25 @@ def plain_tensors(mesh):
     assert_close(w.grad, x.sum(0))
     with torch.inference_mode():
         check(mesh, splits.project, [x, x], [S0, R], S0)
+        assert_close(
+            whole(torch.vmap(splits.project, (0, None))(placed(mesh, x[None], S1), placed(mesh, x, R)))[0], x @ x.T
+        )
     with pytest.raises(tgc.LaunchError, match="dimension 1 of `w` is 4, but must be `K`, which is 3"):
         splits.project(placed(mesh, x, S0), placed(mesh, x.T, S1))
 
 
 def compiled(mesh):
-    def step(x, w, total):
-        y = splits.project(x, w)
-        kernels.axpy(total, y.detach().float())
-        return y
-
-    x, w, total = randn(3, 2), randn(4, 2), torch.ones(3, 4)
-    args = placed(mesh, x, S0).requires_grad_(), placed(mesh, w, S1).requires_grad_(), placed(mesh, total.clone(), R)
-    function = torch.compile(step, backend="aot_eager", fullgraph=True)
-    y = function(*args)
+    project, axpy = (torch.compile(f, backend="aot_eager", fullgraph=True) for f in (splits.project, kernels.axpy))
+    x, w = randn(3, 2), randn(4, 2)
+    args = placed(mesh, x, S0).requires_grad_(), placed(mesh, w, S1).requires_grad_()
+    y, total = project(*args), placed(mesh, torch.ones(3, 4), R)
     y.full_tensor().sum().backward()
+    axpy(total, y.detach().float())
     assert y.placements == (S0,)
-    want = [x @ w.T, total + (x @ w.T).float(), w.sum(0).expand(3, 2), x.sum(0).expand(4, 2)]
-    assert_close(whole([y, args[2], args[0].grad, args[1].grad]), want)
+    want = [x @ w.T, 1 + (x @ w.T).float(), w.sum(0).expand(3, 2), x.sum(0).expand(4, 2)]
+    assert_close(whole([y, total, args[0].grad, args[1].grad]), want)
+    with torch.inference_mode():
+        assert_close(whole(splits.project.operators[0](*args)), want[0])
 
 
 def two_dimensions(mesh):

@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 
 import tgc
 from tests.kernels.support import EXAMPLES, assert_close, randn
@@ -123,3 +125,28 @@ def test_tuning_a_write_into_a_cache_that_fills_the_gpu(kernels, restart, gpu):
     del cache
     torch.cuda.empty_cache()
     assert is_right
+
+
+def test_the_profiler_gives_a_call_its_kernels(gpu):
+    x = torch.ones(64, 64, device=gpu)
+    tgc.ops.softmax(x)
+    with torch.profiler.profile() as profile:
+        tgc.ops.softmax(x)
+        torch.cuda.synchronize()
+    [call] = (event for event in profile.events() if event.name == "tgc::softmax")
+    assert call.device_time_total > 0
+
+
+def test_dtensors_on_nccl(gpu, splits, tmp_path):
+    torch.distributed.init_process_group("nccl", f"file://{tmp_path / 'store'}", rank=0, world_size=1)
+    try:
+        mesh = init_device_mesh("cuda", (1,))
+        x = torch.randn(6, 4, dtype=torch.float64, device=gpu)
+        for project in (splits.project, torch.compile(splits.project, fullgraph=True)):
+            rows, w = (distribute_tensor(x, mesh, [each]).requires_grad_() for each in (Shard(0), Replicate()))
+            y = project(rows, w)
+            y.sum().backward()
+            assert y.placements == (Shard(0),)
+            torch.testing.assert_close([y.full_tensor(), w.grad.full_tensor()], [x @ x.T, x.sum(0).expand(6, 4)])
+    finally:
+        torch.distributed.destroy_process_group()

@@ -117,6 +117,14 @@ def test_per_sample_gradients(kernels, splits, randn):
     assert_close(gradients(splits.project, kernels.affine), gradients(torch.nn.functional.linear, affine))
 
 
+def test_a_backward_function_takes_a_batch_at_once(splits, randn):
+    x = randn(2, 3, 4, 2)
+    with Calls() as calls:
+        got = vmap(grad(lambda x: splits.by_sum(x).sin().sum()), 1)(x)
+    assert calls.count == 2
+    assert_close(got, vmap(grad(lambda x: (x * x.sum(-1, keepdim=True)).sin().sum()), 1)(x))
+
+
 def test_a_backward_function_sees_one_sample(splits, randn):
     x = randn(3, 4, 2)
     with Calls() as calls:
