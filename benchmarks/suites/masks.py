@@ -26,9 +26,9 @@ def rows() -> Iterator[Row]:
     contests: dict[str, Callable[[], Contest]] = {
         "causal": partial(_contest, "causal", _causal),
         "causal, ALiBi": _alibi,
-        f"window of {WIDTH}": partial(_contest, "window", _window, WIDTH),
-        f"window of {WIDTH}, cap": partial(_contest, "capped_window", _window, WIDTH, CAP, score=_capped),
-        f"window of {WIDTH}, cap, by hand": partial(_contest, "by_hand", _window, WIDTH, CAP, score=_capped),
+        f"window of {WIDTH}": partial(_contest, "window", in_window, WIDTH),
+        f"window of {WIDTH}, cap": partial(_contest, "capped_window", in_window, WIDTH, CAP, score=capped),
+        f"window of {WIDTH}, cap, by hand": partial(_contest, "by_hand", in_window, WIDTH, CAP, score=capped),
         "prefix": _prefix,
         f"{DOCUMENTS} documents": _documents,
     }
@@ -51,11 +51,11 @@ def _causal(b: Tensor, h: Tensor, m: Tensor, n: Tensor) -> Tensor:
     return n <= m
 
 
-def _window(b: Tensor, h: Tensor, m: Tensor, n: Tensor) -> Tensor:
+def in_window(b: Tensor, h: Tensor, m: Tensor, n: Tensor) -> Tensor:
     return (n <= m) & (m - n < WIDTH)
 
 
-def _capped(score: Tensor, b: Tensor, h: Tensor, m: Tensor, n: Tensor) -> Tensor:
+def capped(score: Tensor, b: Tensor, h: Tensor, m: Tensor, n: Tensor) -> Tensor:
     return CAP * torch.tanh(score / CAP)
 
 
@@ -78,9 +78,9 @@ def _documents() -> Contest:
 def _band() -> Contest:
     """The peer has the same products, and a softmax."""
     (q, k), at = randn(2, 1, 1, BAND, SHAPE.width), torch.arange(BAND, device="cuda")
-    mask = create_block_mask(_window, None, None, BAND, BAND, device=q.device)
+    mask = create_block_mask(in_window, None, None, BAND, BAND, device=q.device)
     torch.compiler.reset()
     peer = partial(torch.compile(flex_attention, dynamic=False), q, k, k, block_mask=mask)
     q, k = q[0, 0], k[0, 0]
-    check = close_to(lambda: (q @ k.T * _window(at, at, at[:, None], at)).float() @ k.float(), 1e-2)
+    check = close_to(lambda: (q @ k.T * in_window(at, at, at[:, None], at)).float() @ k.float(), 1e-2)
     return Contest(partial(tgc.load(KERNELS).band, q, k, WIDTH), {"FlexAttention": peer}, check)

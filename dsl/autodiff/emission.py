@@ -78,6 +78,7 @@ class _Emitter:
         tiled = self._pointwise_wholes()
         places = [variable for each in kernel.outputs[0].index for variable in sorted(each.variables)]
         variables = [each for each in dict.fromkeys([*places, *sorted(kernel.loops)]) if each in kernel.loops | tiled]
+        self.spell.rows = self._chained_rows()
         outputs = [each for each in kernel.outputs if not each.sweep]
         has_rows = any(axis.kind is Kind.WHOLE and axis not in tiled for node in self.nodes for axis in node.axes)
         is_plain = not any(each.sweep or each.serial for each in kernel.outputs)
@@ -92,6 +93,12 @@ class _Emitter:
         once = ir.Range(Symbol("_", self.span), build.usize(0, self.span), build.usize(1, self.span), span=self.span)
         loop = ir.ParFor(tuple(headers) or (once,), tuple(root.body), self.is_promised, span=self.span)
         return tidying.tidied(tidying.with_bands(loop, self.bands), self.spell.named)
+
+    def _chained_rows(self) -> Variable | None:
+        """One product feeds another in registers only if both have their rows along the parallel axis."""
+        tiled = [each for each in self.kernel.loops if each.kind is Kind.FREE]
+        is_chained = any(contains(arg, "dot") for node in self.nodes if node.op == "dot" for arg in node.args)
+        return tiled[0] if len(tiled) == 1 and is_chained else None
 
     def _pointwise_wholes(self) -> frozenset[Variable]:
         """The whole axes that may as well be cut into tiles."""

@@ -24,6 +24,7 @@ from tgc.dsl.core.dims import Dim, dim
 from tgc.dsl.core.elements import REAL, possible
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.core.types import Borrow, Option, Tensor
+from tgc.dsl.flatten.scales import move_scales
 from tgc.dsl.ir import analysis, build
 
 
@@ -43,7 +44,10 @@ def derive(function: ir.Function, program: ir.Program, always_forward: bool = Fa
 class _Deriver:
     def __init__(self, function: ir.Function, program: ir.Program) -> None:
         self.function, self.program, self.span = function, program, function.span
-        self.code = versioned(with_carried_reads(calls.inlined(function, program)), program)
+        whole = ir.rewrite(
+            calls.inlined(function, program), lambda node: move_scales(node) if isinstance(node, ir.ParFor) else node
+        )
+        self.code = versioned(with_carried_reads(whole), program)
         self.sizes = self.signature = Sizes.of_signature(function)
         for statement in self.code.body:
             self.sizes = self.sizes.after(statement)

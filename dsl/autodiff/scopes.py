@@ -54,6 +54,8 @@ class Speller:
         self.indices, self.sizes, self.span, self._control = indices, sizes, indices.span, control
         self.named: set[Symbol] = set()
         """The variables that have a name from the source."""
+        self.rows: Variable | None = None
+        """An axis that stands in the left operand of each product."""
 
     def value(self, node: Value, scope: Scope) -> ir.Expr:
         if (known := scope.find(node)) is None:
@@ -136,6 +138,8 @@ class Speller:
             case "reduce":
                 return ir.Reduce(detail[0], args[0], axis(detail[1]), **typed)
             case "dot":
+                if self.rows in node.args[1].axes - node.args[0].axes:
+                    args.reverse()
                 return build.dot(args[0], args[1], map(axis, detail[0]), detail[1])
             case "cumsum":
                 return ir.Cumsum(args[0], axis(detail[0]), detail[1], **typed)
