@@ -222,6 +222,8 @@ class _KernelTable:
     def _access(self, route: Route) -> Code:
         def along(at: int, index: ir.Expr) -> Code:
             mover = index.symbol if isinstance(index, ir.Var) and not index.axes else sliding(index)
+            if isinstance(index, ir.Binary) and index.op == "+" and (own := sliding(index.right)):
+                mover = mover or (None if own in index.left.axes else own)
             mover = route.window.axis if route.window and route.window.at == at else mover
             mover = route.descriptor.along.get(at, mover) if route.descriptor else mover
             return literal(name if mover and (name := self._name(mover)) in self._axes else None)

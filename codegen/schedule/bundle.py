@@ -6,6 +6,7 @@ A GPU starts under two programs in a nanosecond, and holds few at once. So one f
 from dataclasses import replace
 
 from tgc.codegen.schedule import facts, notes
+from tgc.codegen.schedule.ragged import in_step
 from tgc.codegen.schedule.strategy import Strategy
 from tgc.dsl import ir
 from tgc.dsl.core import types
@@ -22,11 +23,17 @@ class _Scalar(Exception):
 
 
 def bundle_iterations(kernel: ir.ParFor) -> Strategy | None:
-    """The last two counters become axes, since the last alone may be short."""
+    """The last two counters become axes, since the last alone may be short.
+
+    But first come those along which neighbouring iterations read the same elements, which a bundle finds in its cache.
+    """
     counters = {over.symbol: size for over in kernel.over if type(over) is ir.Range and (size := facts.extent(over))}
+    counters = {counter: size for counter, size in counters.items() if counter not in analysis.read(kernel.over)}
     if not counters or ir.contains(kernel, ir.Dot):
         return None
-    for chosen in dict.fromkeys(frozenset(list(counters)[-count:]) for count in (2, 1)):
+    shifted = _shifted(kernel)
+    halo = frozenset([counter for counter in counters if counter in shifted][-2:])
+    for chosen in dict.fromkeys(filter(None, (halo, *(frozenset(list(counters)[-count:]) for count in (2, 1))))):
         try:
             body = _Lifting(chosen).settled(kernel.body)
         except _Scalar as error:
@@ -35,9 +42,16 @@ def bundle_iterations(kernel: ir.ParFor) -> Strategy | None:
         names = " and ".join(f"`{symbol.name}`" for symbol in sorted(chosen))
         notes.applied("bundle", kernel, f"a program takes several values of {names}")
         over = [ir.Tiles(x.symbol, counters[x.symbol], span=x.span) if x.symbol in chosen else x for x in kernel.over]
-        return Strategy("bundle", {"bundle": replace(kernel, over=tuple(over), body=body)}, thickens=True)
+        bundled = replace(kernel, over=tuple(over), body=body)
+        return Strategy("bundle", {"bundle": bundled}, thickens=chosen != halo)
     notes.refused("bundle", kernel, reason)
     return None
+
+
+def _shifted(kernel: ir.ParFor) -> set[Symbol]:
+    """The variables in indices such as `p + r - 1`."""
+    indices = (each.value for read in ir.find(kernel, ir.Load) for each in read.access.subscripts)
+    return analysis.read([x for x in indices if isinstance(x, ir.Binary) and x.op in ("+", "-") and not x.axes])
 
 
 class _Lifting:
@@ -46,6 +60,7 @@ class _Lifting:
     def __init__(self, axes: _Axes) -> None:
         self._axes = axes
         self._gained: dict[Symbol, _Axes] = {}
+        self._loops: dict[tuple[int, _Axes], ir.Body] = {}
 
     def settled(self, body: ir.Body) -> ir.Body:
         """A variable may gain an axis after its first use, in a later assignment."""
@@ -59,7 +74,16 @@ class _Lifting:
         return lifted
 
     def _body(self, body: ir.Body, guard: _Axes) -> ir.Body:
-        return tuple(self._statement(statement, guard) for statement in body)
+        return tuple(self._statement(step, guard) for statement in body for step in self._evened(statement))
+
+    def _evened(self, loop: ir.Stmt) -> ir.Body:
+        if not isinstance(loop, ir.For) or not (axes := self._varies(loop.over)):
+            return (loop,)
+        if (id(loop), axes) not in self._loops:
+            if not (evened := in_step(loop, axes)):
+                raise _Scalar("the ends of a loop depend on the last parallel counter")
+            self._loops[id(loop), axes] = evened
+        return self._loops[id(loop), axes]
 
     def _statement(self, node: ir.Stmt, guard: _Axes) -> ir.Stmt:
         match node:
@@ -76,8 +100,8 @@ class _Lifting:
                 return replace(
                     node, condition=test, then=self._body(then, inside), otherwise=self._body(otherwise, inside)
                 )
-            case ir.For(head) | ir.While(head) if self._varies(head):
-                raise _Scalar("the ends of a loop depend on the last parallel counter")
+            case ir.While(condition) if self._varies(condition):
+                raise _Scalar("the condition of a `while` depends on the last parallel counter")
         lifted = ir.map_children(node, lambda part: part if isinstance(part, ir.Stmt) else self._part(part, guard))
         return ir.map_bodies(lifted, lambda body: self._body(body, guard))
 
@@ -98,6 +122,9 @@ class _Lifting:
                 node = ir.with_operands(node, (test, self._value(then, inside), self._value(otherwise, inside)))
             case ir.At(_, _, position) | ir.Offset(position) if self._varies(position):
                 raise _Scalar("a position for `at`, or the offset of a run, depends on the last parallel counter")
+            case ir.Reduce(_, operand, axis) if axis in self._axes:
+                operand = self._value(operand, guard)
+                return replace(node, operand=operand, type=Tile(node.elem, operand.axes - {axis}))
             case ir.Scan(operands):
                 lifted = [self._value(operand, guard) for operand in operands]
                 node = replace(node, operands=tuple(lifted))
@@ -112,8 +139,9 @@ class _Lifting:
             raise _Scalar(f"{what} stands under a condition on the last parallel counter")
         return gained
 
-    def _varies(self, root: ir.Node) -> bool:
-        return any(symbol in self._axes or self._gained.get(symbol) for symbol in analysis.read(root))
+    def _varies(self, root: ir.Node) -> _Axes:
+        symbols = analysis.read(root)
+        return (self._axes & symbols).union(*(self._gained.get(symbol, _NONE) for symbol in symbols))
 
     def _in(self, held: types.Type) -> _Axes:
         if isinstance(held, types.Tuple):

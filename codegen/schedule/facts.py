@@ -3,8 +3,10 @@
 from dataclasses import replace
 
 from tgc.dsl import ir
-from tgc.dsl.core.dims import Dim
+from tgc.dsl.core.dims import Dim, dim
+from tgc.dsl.core.prover import Claim, Facts
 from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import Tensor
 from tgc.dsl.ir import analysis, build, effects
 
 
@@ -85,6 +87,23 @@ def part_of(over: ir.Range | ir.Tiles, part: Symbol, count: Symbol) -> ir.Range 
 def wholes(body: ir.Body) -> dict[Symbol, Dim]:
     """The `whole` axes that the statements of `body` themselves bind."""
     return {statement.axis: statement.extent for statement in body if isinstance(statement, ir.Whole)}
+
+
+def fits_everywhere(access: ir.Access, kernel: ir.ParFor) -> bool:
+    """Whether the indices lie in range by the kernel's own extents, with no further fact."""
+    extents = wholes(kernel.body) | {over.symbol: extent(over) for over in kernel.over}
+    tensor = access.tensor.type
+    assert isinstance(tensor, Tensor)
+
+    def fits(index: ir.Expr, size: Dim) -> bool:
+        match index:
+            case ir.Positions(symbol) | ir.Var(symbol) if own := extents.get(symbol):
+                return Facts().assume(Claim(own, ">=", dim(0))).proves(Claim(own, "<=", size))
+            case ir.Const(int(number)):
+                return 0 <= number < (size.constant or 0)
+        return False
+
+    return all(fits(each.value, entry.size) for each, entry in zip(access.subscripts, tensor.shape or (), strict=True))
 
 
 def needed(statements: ir.Body, wanted: set[Symbol]) -> ir.Body:

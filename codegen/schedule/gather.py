@@ -10,10 +10,8 @@ from dataclasses import dataclass, replace
 from tgc.codegen.schedule import facts, notes
 from tgc.codegen.schedule.strategy import Strategy
 from tgc.dsl import ir
-from tgc.dsl.core.dims import Dim, dim
-from tgc.dsl.core.prover import Claim, Facts
 from tgc.dsl.core.symbols import Symbol
-from tgc.dsl.core.types import UNIT, Tensor, Tile
+from tgc.dsl.core.types import UNIT, Tile
 from tgc.dsl.ir import analysis, build
 
 _COMBINE: dict[ir.AtomicOp, ir.Combine] = {"add": "sum", "max": "max", "min": "min"}
@@ -84,25 +82,8 @@ def _is_movable(candidate: _Candidate, kernel: ir.ParFor, inner: set[Symbol]) ->
         count == sum(other.op == atomic.op for other in alike)
         and all(subscript.proven for subscript in atomic.access.subscripts)
         and not analysis.used(atomic.access) & inner
-        and (not candidate.nested or _fits_everywhere(atomic.access, kernel))
+        and (not candidate.nested or facts.fits_everywhere(atomic.access, kernel))
     )
-
-
-def _fits_everywhere(access: ir.Access, kernel: ir.ParFor) -> bool:
-    """Whether the indices lie in range by the kernel's own extents, with no further fact."""
-    extents = facts.wholes(kernel.body) | {over.symbol: facts.extent(over) for over in kernel.over}
-    tensor = access.tensor.type
-    assert isinstance(tensor, Tensor)
-
-    def fits(index: ir.Expr, size: Dim) -> bool:
-        match index:
-            case ir.Positions(symbol) | ir.Var(symbol) if extent := extents.get(symbol):
-                return Facts().assume(Claim(extent, ">=", dim(0))).proves(Claim(extent, "<=", size))
-            case ir.Const(int(number)):
-                return 0 <= number < (size.constant or 0)
-        return False
-
-    return all(fits(each.value, entry.size) for each, entry in zip(access.subscripts, tensor.shape or (), strict=True))
 
 
 def _gathered(kernel: ir.ParFor, walked: ir.Range | ir.Tiles, candidates: list[_Candidate]) -> Strategy:

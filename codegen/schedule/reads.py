@@ -35,7 +35,7 @@ def share_reads(kernel: ir.ParFor) -> ir.ParFor:
                     continue
                 case ir.Let(symbol, ir.Load() as read, mutable=False) if read in known:
                     known[ir.Var(symbol, type=read.type, span=read.span)] = known[read]
-            for made in () if isinstance(statement, ir.While) else _certain(statement):
+            for made in () if isinstance(statement, ir.While) else certain(statement):
                 if left[made] > 1 and made not in known:
                     known[made] = build.spill(Symbol(_name(made), made.span), ir.map_children(made, reused), result)
             result.append(ir.map_bodies(ir.map_children(statement, reused), lambda inner: shared(inner, dict(known))))
@@ -48,7 +48,7 @@ def name_indices(kernel: ir.ParFor) -> ir.ParFor:
     """In `x[pages[i], m, k]`, the scalar is read ahead of its statement, so that TMA can copy the matrix."""
 
     def named(statement: ir.Stmt) -> list[ir.Stmt]:
-        made = () if isinstance(statement, ir.While) else _certain(statement)
+        made = () if isinstance(statement, ir.While) else certain(statement)
         matrices = (read.access for read in made if isinstance(read, ir.Load) and len(read.access.axes) > 1)
         scalars = (each.value for access in matrices for each in access.subscripts if not each.value.axes)
         lets: list[ir.Stmt] = []
@@ -75,10 +75,10 @@ def _name(read: _Read) -> str:
     return f"{analysis.tensor_of(read.access).name}_{'tile' if read.axes else 'value'}"
 
 
-def _certain(node: ir.Node) -> Iterator[_Read]:
+def certain(node: ir.Node) -> Iterator[_Read]:
     """The reads that `node` itself makes whenever it runs, inner ones first."""
     for part in [node.condition] if isinstance(node, ir.Select) else ir.children(node):
         if not isinstance(part, ir.Stmt):
-            yield from _certain(part)
+            yield from certain(part)
     if isinstance(node, _Read):
         yield node

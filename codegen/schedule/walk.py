@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from tgc.codegen.schedule import facts, notes
 from tgc.codegen.schedule.strategy import Strategy
+from tgc.codegen.schedule.vectors import sum_vector_products
 from tgc.dsl import ir
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.core.types import Tile
@@ -26,7 +27,8 @@ def walk_batches(kernel: ir.ParFor) -> Strategy | None:
         notes.refused("walk", kernel, "no batch is a free parallel axis whose positions are independent")
         return None
     notes.applied("walk", kernel, f"a program takes one position of {', '.join(f'`{x.name}`' for x in sorted(walked))}")
-    return Strategy("walk", {"walk": ir.rewrite(kernel, lambda node: _without(node, walked))})
+    # One product's batch may be a side of another, which is then a vector.
+    return Strategy("walk", {"walk": sum_vector_products(ir.rewrite(kernel, lambda node: _without(node, walked)))})
 
 
 def _without(node: ir.Node, walked: set[Symbol]) -> ir.Node:

@@ -30,6 +30,8 @@ _HALF_FLOPS = 5.8e6
 """Operations on f16 in a microsecond, on one multiprocessor's tensor cores."""
 _LANE_RATE = 2.0e4
 """Elements in a microsecond that one multiprocessor can do some ten operations on."""
+_TURN = 128
+"""The elements that a warp could do in the time that a loop's turn itself takes."""
 _BETWEEN_RATE = 4.0e4
 """The same, between two products."""
 _EPILOGUE_RATE = 4.5e4
@@ -58,6 +60,7 @@ class Model(Occupancy):
         self._each = math.ceil(count / program.device.sms)
         self._turns = max((t.turns or 0 for t in transfers), default=0)
         self._restarts = max((t.restarts for t in transfers), default=1)
+        self._waits = max((t.restarts if t.is_unrolled else t.turns or 0 for t in transfers), default=0)
         self._has_tma = any(t.tma_steps for t in transfers)
         self._traffic = traffic = sum(t.moved * t.dtype.itemsize * t.waste for t in transfers)
         self._waste = traffic / max(sum(t.moved * t.dtype.itemsize for t in transfers), 1)
@@ -79,9 +82,10 @@ class Model(Occupancy):
         together = 1 if persistent else min(each, self.resident(warps, stages, False)) or 1
         rounds, stages = math.ceil(each / together), self.depth(stages)
         spill = max(1.0, self.registers(warps) / register_limit(warps)) ** 2
-        waiting = rounds * _LATENCY * (self._restarts + self._turns * _LOADED / max(stages - 1, 0.85))
+        waiting = rounds * _LATENCY * (self._restarts + self._waits * _LOADED / max(stages - 1, 0.85))
         if not program.products:
-            lanes = (program.largest + program.comparisons) * max(self._turns, 1) / _LANE_RATE
+            elements = program.largest + program.comparisons + (_TURN * warps if self._turns > 1 else 0)
+            lanes = elements * max(self._turns, 1) / _LANE_RATE
             work = _blend(self._moving, lanes) * spill + _PROGRAM * warps / 8
             # Middling programs keep the memory busier than a large one, which waits at barriers, or many tiny ones.
             words = (program.largest + program.sorted) / (32 * warps)

@@ -22,6 +22,7 @@ class Occupancy:
         stores = [t for t in program.transfers if t.kind == "store"]
         self.looped = looped = [t for t in loads if t.turns is not None]
         self._addresses = sum(t.size // 16 if t.is_aligned else t.block for t in looped if not t.tma_steps)
+        self._scattered = sum(t.block for t in loads if t.is_scattered)
 
         # The rest are bytes of shared memory.
         self._stage = sum(t.size for t in looped)
@@ -50,7 +51,7 @@ class Occupancy:
         keys = 6 * self.program.sorted // (32 * warps)
         if self.program.products:
             return 40 + keys + (self.held + self.program.unpacked + 2 * self._addresses) // (32 * warps)
-        return 24 + keys + 3 * self.program.largest // (64 * warps)
+        return 24 + keys + (6 * self.program.largest + 5 * self._scattered) // (128 * warps)
 
     def depth(self, stages: int) -> int:
         """How many of the stages hold tiles."""

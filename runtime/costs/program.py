@@ -36,6 +36,10 @@ class Transfer:
     """How often the whole launch meets each address."""
     restarts: int = 1
     """How often outer loops start its own anew, with an empty pipeline."""
+    is_unrolled: bool = False
+    """Whether its own is so short that all its reads start at once."""
+    is_scattered: bool = False
+    """Whether each element has an instruction and an address of its own."""
 
     @property
     def size(self) -> int:

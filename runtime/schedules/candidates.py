@@ -21,6 +21,7 @@ _FEWEST = 8
 _CANDIDATES = max(_FEWEST, min(28, 2 * len(os.sched_getaffinity(0))))
 """They compile side by side, so a machine with more cores can afford more."""
 _POOL = 400
+_SHARES = [("share", elements) for elements in (4, 8, 16, 32)]
 _THICK = 2048
 """Elements. A program that can take so many gains nothing from more."""
 _WORST_RATIO = 1.6
@@ -70,7 +71,7 @@ def _without_products(problem: Problem, strategies: Sequence[Strategy], ranked: 
     def families(config: Config) -> list[object]:
         kernel, workload = config.kernels[0], workloads[config.strategy]
         size = workload.largest(workload.blocks(kernel.blocks))
-        return [("share", size // kernel.num_warps), ("size", size), *_families(config)]
+        return [("share", size // (32 * kernel.num_warps)), ("size", size), *_families(config)]
 
     distinct: dict[object, tuple[float, Config]] = {}
     for time, config in ranked:
@@ -81,7 +82,11 @@ def _without_products(problem: Problem, strategies: Sequence[Strategy], ranked: 
             distinct.setdefault(
                 (thick, config.parts > 1 and config.strategy, config.parts, config.repack), (time, config)
             )
-    leaders = {config.strategy: config for _, config in reversed(distinct.values())}
+    leaders: dict[object, Config] = {}
+    for _, config in list(distinct.values()):
+        leaders.setdefault(config.strategy, config)
+        if (share := families(config)[0]) in _SHARES:
+            leaders.setdefault(share, config)
     chosen = shortlist(list(distinct.values())[:_POOL], count, families)
     return list(dict.fromkeys([*chosen[:1], *leaders.values(), *chosen]))[:count]
 
@@ -90,7 +95,8 @@ def rank(problem: Problem, strategies: Sequence[Strategy], read_only: Set[str]) 
     """All configurations that the search meets, with their estimates, the best first."""
     direct = Workload(strategies[0].kernels[0], problem)
     helped = tuple(repackable(direct, read_only))
-    if direct.largest(direct.blocks((name, direct.extents[name]) for name in direct.free)) >= _THICK:
+    least = direct.blocks(direct.in_order(()))
+    if direct.largest(direct.blocks((name, direct.steps(name, least)) for name in direct.free)) >= _THICK:
         strategies = [strategy for strategy in strategies if not strategy.thickens]
     repacks = dict.fromkeys([(), helped, *((one,) for one in helped)])
     found = [item for s in strategies for repack in repacks for item in _Growth(Schedule(problem, s, repack)).search()]

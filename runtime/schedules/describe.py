@@ -13,6 +13,8 @@ from tgc.runtime.schedules.problem import Layout, cdiv
 from tgc.runtime.schedules.table import Access, Dot
 from tgc.runtime.schedules.workload import Blocks, Workload
 
+_UNROLLED = 8
+
 
 def estimate(workload: Workload, config: KernelConfig) -> float:
     if workload.kernel.roles:
@@ -67,8 +69,14 @@ def _transfer(workload: Workload, access: Access, layout: Layout, config: Kernel
         is_aligned=layout.has_aligned_rows,
         is_matrix=len(layout.shape) == 2,
         tma_steps=(2 if access.kind == "write" and config.tma == "halves" else 1) if by_tma else 0,
+        is_unrolled=not workload.dots and any(_is_short(workload, name) for name in access.loops[-1:]),
+        is_scattered=_contiguous_axis(access, layout) not in access.axes,
         restarts=1 if workload.dots else max(workload.repeats(access.loops[:-1], blocks), 1),
     )
+
+
+def _is_short(workload: Workload, loop: str) -> bool:
+    return workload.axes[loop].size == 1 and workload.extents[loop] <= _UNROLLED
 
 
 def _repeats(workload: Workload, access: Access, name: str) -> int:

@@ -1,0 +1,52 @@
+"""The strategies for kernels with little work in each iteration: bundles, nests in parts, and private copies."""
+
+import pytest
+import torch
+
+from tests.exact.candidates import try_all
+from tests.exact.light import LIGHT, light
+from tests.kernels.compiling import meta, searches
+from tgc.runtime.launch.recipe import Described
+from tgc.runtime.schedules.loop import Loop
+from tgc.runtime.schedules.preference import Preference, forced
+
+F32, I32 = torch.float32, torch.int32
+
+
+@pytest.mark.parametrize(
+    ("name", "strategy"),
+    [("ragged_sums", "bundle"), ("centred", "split"), ("centred", "split_inner"), ("class_sums", "copies")],
+)
+@pytest.mark.parametrize("tile", [4, 64])
+def test_a_strategy_is_exact(name, strategy, tile):
+    [loop] = (x for key, x in vars(light()).items() if isinstance(x, Loop) and key.startswith(f"_{name}"))
+    assert strategy in loop.by_name
+    with forced(Preference(strategy, tile=tile)):
+        assert try_all(*LIGHT[name](128))[1] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "args", "strategies"),
+    [
+        ("ragged_sums", (meta(2**18, dtype=I32), meta(2**23, dtype=torch.int64), meta(2**18, 1, dtype=F32)), "bundle"),
+        ("centred", (meta(64, 8, 2**16, dtype=F32),), "split split_inner"),
+        ("class_sums", (meta(2**22, 4, dtype=F32), meta(2**22, dtype=I32), meta(16, 8, dtype=F32)), "copies"),
+    ],
+)
+def test_the_model_prefers_it(name, args, strategies):
+    [search] = searches("sm_90", getattr(light(), name), *args)
+    assert search.candidates()[0].strategy in strategies.split()
+
+
+def test_a_stray_sum_names_the_tensor_and_not_its_copies():
+    with forced(Preference("copies")), pytest.raises(IndexError, match="dimension 0 of `y`: index 7 is out of range"):
+        light().class_sums(torch.ones(1, 2), torch.tensor([7], dtype=I32), torch.zeros(7, 4))
+
+
+@pytest.mark.parametrize(("rows", "blocks"), [(2, set()), (4, {(1, 4, 16)})])
+def test_tma_takes_no_block_that_would_misalign_the_next(rows, blocks):
+    with forced(Preference(tile=(rows, 16), tma="loads")):
+        [search] = searches("sm_90", light().steps, meta(64, 16, 64), meta(64, 16, dtype=F32), meta(64, 16, 16))
+        [launch] = search.recipe(search.settled()).launches
+    halves = [arg for arg in launch.args if isinstance(arg, Described) and arg.dtype is torch.bfloat16]
+    assert {arg.block for arg in halves} == blocks
