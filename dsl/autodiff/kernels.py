@@ -19,7 +19,7 @@ from tgc.dsl.autodiff.regrouping import regrouped
 from tgc.dsl.autodiff.reverse import Flow, Term, gradients
 from tgc.dsl.autodiff.rewriting import evaluable, rewritten
 from tgc.dsl.autodiff.sizes import Sizes
-from tgc.dsl.autodiff.workspace import Workspace
+from tgc.dsl.autodiff.workspace import Workspace, rounded_states
 from tgc.dsl.core.dims import Dim
 from tgc.dsl.core.elements import acc
 from tgc.dsl.core.symbols import Symbol
@@ -63,7 +63,8 @@ def derive_kernel(
         pieces: dict[ir.Var, list[Piece]] = defaultdict(list)
         for load, piece in zip(reversed(leaves), regrouped(of_reads), strict=True):
             pieces[load.detail].append(piece)
-        workspace = Workspace(kernel.span, reader.headers.runs, frozenset(each.symbol for each in given.values()))
+        rounded = rounded_states(piece.value for own in pieces.values() for piece in own)
+        workspace = Workspace(kernel.span, reader.headers.runs, frozenset(g.symbol for g in given.values()), rounded)
         owners = Owners(reader.indices, sizes, workspace)
         stored = {t: owners.store(gradient_of(t), own, earlier.get(t.symbol)) for t, own in pieces.items()}
         body, found = _host_code(reader, sizes, workspace, stored, needs)

@@ -1,5 +1,6 @@
 """The stores of a backward pass, and the tensors that hold what several of them would otherwise each compute."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from tgc.dsl import ir
@@ -11,7 +12,7 @@ from tgc.dsl.autodiff.graph import Kind, Recurrence, Value, Variable, Variables,
 from tgc.dsl.autodiff.loops import Runs
 from tgc.dsl.autodiff.rewriting import swapped
 from tgc.dsl.core.dims import Dim, operate
-from tgc.dsl.core.elements import Elem, Prim, acc
+from tgc.dsl.core.elements import FP8, Elem, Prim, acc, possible
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.core.types import Borrow, Extent, Tensor
 from tgc.grammar.source import Span
@@ -71,7 +72,7 @@ def layout(value: Value, all_runs: list[Runs]) -> Layout | None:
             continue
         index.append(algebra.tile_number(variable) if variable.size else algebra.index(variable))
         shape.append(operate("cdiv", variable.extent, variable.size) if variable.size else variable.extent)
-    for axis in sorted(value.axes, key=lambda axis: (not axis.is_loop, axis)):
+    for axis in sorted(value.axes, key=lambda axis: (axis.kind is Kind.WHOLE, axis)):
         assert axis.extent
         is_paired = axis.of and any((other.of or other) is axis.of and other < axis for other in value.axes)
         position = algebra.index(axis)
@@ -92,6 +93,8 @@ class Workspace:
     runs: list[Runs]
     given: frozenset[Symbol]
     """The gradients of the forward kernel's results."""
+    rounded: dict[Value, Value]
+    """The states that a product takes in a narrower type. Only that copy is stored."""
     outputs: list[Output] = field(default_factory=list)
     """Each comes after those that it reads."""
     tensors: dict[ir.Var, bool] = field(default_factory=dict)
@@ -145,6 +148,12 @@ class Workspace:
         return value.elem
 
 
+def rounded_states(roots: Iterable[Value]) -> dict[Value, Value]:
+    operands = (arg for node in ordered(roots) if node.op == "dot" for arg in node.args if arg.op == "cast")
+    narrow = (each for each in operands if each.args[0].elem == acc(each.elem) and not possible(each.elem) & FP8)
+    return {each.args[0]: each for each in narrow if each.args[0].op == "before"}
+
+
 def _own_sweep(output: Output) -> Value | None:
     """The last recurrence at each of whose turns the output has a part. It then needs no copy of those states."""
     nodes = ordered(output.roots, lambda node: node.op != "recur")
@@ -176,7 +185,7 @@ class _Spill:
             if state.args[0] is self._sweep and len(inner) == 1:
                 return algebra.cast(algebra.rebuilt(state, (workspace.sweep(state.args[0]),), state.detail), node.elem)
             if layout(node, workspace.runs):
-                return workspace.store(node)
+                return algebra.cast(workspace.store(workspace.rounded.get(node, node)), node.elem)
             return algebra.cast(self.value(_replayed(state), inner), node.elem)
         if node.op == "final" and not node.carries and self._loops == node.loops and not inner:
             return algebra.rebuilt(node, (workspace.sweep(node.args[0]),), node.detail)
