@@ -13,10 +13,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tgc.patching.projections import autocast_dtype
-from tgc.runtime.compat.modules import version_of, without_storage
+from tgc.runtime.compat.modules import COPIES, version_of, without_storage
 from tgc.runtime.compat.pytorch import tree_map_only, without_autocast
 
-aten = torch.ops.aten
 _SAMPLED_ROWS = 64
 
 
@@ -42,11 +41,11 @@ class Logits(Tensor):
     @classmethod
     def __torch_dispatch__(cls, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         first, kwargs = args[0], kwargs or {}
-        if operator is aten.detach.default:
+        if operator is torch.ops.aten.detach.default:
             alias = Logits(first.compute, first.shape, first.dtype, first.device)
             alias.read = first.read
             return alias
-        if operator in (aten.clone.default, aten._to_copy.default) and not first.read.cache_info().currsize:
+        if operator in COPIES and not first.read.cache_info().currsize:
             compute, dtype = first.compute, kwargs.get("dtype") or first.dtype
             if kwargs.get("device") in (None, first.device):
                 return Logits(lambda: compute().to(dtype), first.shape, dtype, first.device)

@@ -6,6 +6,9 @@ import torch
 from torch import nn
 from torch.nn.modules import module as shared
 
+COPIES = (torch.ops.aten.clone.default, torch.ops.aten._to_copy.default)
+"""What the dispatcher sees of `clone` and `to`."""
+
 
 def is_observed(module: nn.Module) -> bool:
     """Whether a call of the module runs more than its class's `forward`, so that nothing may go around it."""

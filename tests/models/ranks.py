@@ -32,6 +32,9 @@ def run(rank, folder):
     wrapped = DistributedDataParallel(replicated, find_unused_parameters=True)
     loss_of(wrapped, batches[rank]).backward()
     assert_close(gradients(replicated), gradients(stock))
+    outputs = wrapped(**batches[rank])
+    outputs.loss.backward()
+    assert not outputs.logits.read.cache_info().currsize
 
     tgc.patch(sharded)
     for module in *sharded.model.layers, sharded:

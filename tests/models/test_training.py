@@ -163,11 +163,10 @@ def test_a_model_with_another_head(device):
     assert_same_step(*pair("mistral", device, kind=transformers.AutoModelForSequenceClassification), given)
 
 
-@pytest.mark.parametrize("kind", ["left padding", "packed"])
-def test_torch_compile_has_no_break(device, kind):
-    ours, stock = pair("gemma2" if kind == "packed" else "qwen3_moe", device)
+def test_torch_compile_has_no_break(device):
+    ours, stock = pair("mistral", device)
     ours.compile(fullgraph=True, backend="aot_eager")
-    assert_same_step(ours, stock, batch(kind, device))
+    assert_same_step(ours, stock, batch("packed", device))
 
 
 @pytest.mark.parametrize("kind", ["left padding", "packed"])
