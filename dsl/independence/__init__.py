@@ -10,7 +10,8 @@ every value of the function and its callees, and looks for faults that reach tho
 - something is reduced or carried along it, or a tensor that lacks it is written in such a loop;
 - a view or a call moves it where the proof cannot follow.
 
-A fault under a condition on scalar arguments, such as a causal mask, counts only in calls that meet the condition.
+A fault under a condition on scalar arguments, such as a causal mask, counts only in calls that meet the condition. To
+compare strides with each other, 0 or 1 is no fault: results are taken not to depend on how a tensor lies in memory.
 
 By the chain rule, gradients can be cut in the same way, and that of a tensor which lacks the dimension is the sum of
 the pieces'. An author's backward function need not be a derivative, so it must keep the positions apart too. It may
@@ -23,7 +24,7 @@ from typing import NamedTuple
 
 from tgc.dsl import ir
 from tgc.dsl.core import types
-from tgc.dsl.core.dims import Dim, Opaque, dim
+from tgc.dsl.core.dims import Dim, Opaque, dim, operate
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.core.types import USIZE, Borrow, Extent, Tensor, Type, unwrapped
 from tgc.dsl.independence.flows import Flows
@@ -116,7 +117,7 @@ def _backward(function: ir.Function, backward: ir.Backward, program: ir.Program,
     # The backward function does not get the arguments that settle the shape of a dynamic result.
     is_alone = len(cut) == len(wanted) and not split.dynamic and not split.loose
     alone = split._replace(unless=ledger.faults([*cut, ledger.course]) if is_alone else [()])
-    more = [each for each in ledger.faults(cut) if each not in split.unless]
+    more = [each for each in ledger.faults(cut) if not any({*known} <= {*each} for known in split.unless)]
     return split._replace(unless=[*split.unless, *more]), alone
 
 
@@ -137,6 +138,7 @@ def _start(function: ir.Function, dimensions: Dimensions) -> Place:
     for multiple in dimensions[1:]:
         members = dim(multiple.fresh())
         frame.sizes[multiple] = dim(dimensions[0]) * members
+        ledger.layouts.ratios[members] = operate("/", dim(multiple), dim(dimensions[0]))
         ledger.layouts.link(dim(dimensions[0]), members, frame.sizes[multiple])
     return Place(ledger, frame, Cell())
 

@@ -12,6 +12,7 @@ from tgc.dsl.independence.frames import Frame, Position, declared, is_dynamic, t
 from tgc.dsl.independence.graph import Cell
 from tgc.dsl.independence.places import Place
 from tgc.dsl.ir import analysis, effects
+from tgc.dsl.ir.evaluate import literal
 
 
 class Flows:
@@ -107,11 +108,13 @@ class Flows:
         if extent and frame.layouts.holds(extent) and at.on_device and parent is at.axis:
             frame.positions[over.symbol] = Position(over.symbol, extent)
             return replace(at, axis=over.symbol)
-        self._parts(over, control := Cell(), at)
+        control = Cell()
+        if extent and not frame.layouts.holds(extent) and not parent:
+            frame.bounds[over.symbol] = extent
+        else:
+            self._parts(over, control, at)
         for symbol in analysis.binders(over):
             at.define(symbol, control, USIZE)
-        if extent and not frame.layouts.holds(extent):
-            frame.bounds[over.symbol] = extent
         return at.under(control)
 
     def value(self, node: ir.Expr, at: Place) -> Cell:
@@ -178,6 +181,8 @@ class Flows:
                 self.flow(first, into, at)
                 if inside := at.assuming(first, op == "&"):
                     self.flow(second, into, inside)
+            case ir.Binary(op, left, right) if op in ir.COMPARISONS and _is_layout(left) and _is_layout(right):
+                pass
             case ir.Block(body, value):
                 self.body(body, at)
                 self.flow(value, into, at)
@@ -278,6 +283,11 @@ def _extent(over: ir.Header, at: Place) -> Dim | None:
         stop = at.frame.size_of(over.stop)
         return stop and at.ledger.as_shape(stop, at.guard)
     return None
+
+
+def _is_layout(value: ir.Expr) -> bool:
+    """To compare these is to ask how a tensor lies in memory, which a rank's piece may answer in its own way."""
+    return (isinstance(value, ir.TensorQuery) and value.query == "stride") or literal(value) in (0, 1)
 
 
 def _holds_in_pieces(condition: ir.Expr, at: Place) -> bool:

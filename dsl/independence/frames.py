@@ -9,11 +9,11 @@ from tgc.dsl.core.elements import Prim
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.core.types import USIZE, Extent, Tensor, Tile, Type, unwrapped
 from tgc.dsl.independence.graph import Cell
-from tgc.dsl.independence.layouts import Layouts, quotient, size_of
+from tgc.dsl.independence.layouts import Layouts, TooLargeError, quotient, size_of
 from tgc.dsl.ir import build
 from tgc.dsl.ir.evaluate import as_arithmetic, as_dim
 
-_MOST_NODES = 32
+_MOST_NODES = 64
 _PLAIN = (ir.Const, ir.IsSome, ir.Unary, ir.Binary, ir.Cast, ir.Select)
 
 
@@ -45,7 +45,10 @@ class Frame:
 
     def size_of(self, value: ir.Expr) -> Dim | None:
         found = as_dim(value, lambda symbol: dim(symbol) if symbol in self.sizes else None)
-        return found and self.size(found)
+        try:
+            return found and self.size(found)
+        except TooLargeError:
+            return None
 
     def entries(self, shape: tuple[Extent, ...]) -> list[Extent]:
         """With the entries of each pack in its place."""
@@ -124,10 +127,14 @@ class Frame:
         match value:
             case ir.Var(symbol) | ir.Positions(symbol):
                 return self.bounds.get(symbol)
+            case ir.Binary("/", left, right) if (bound := self.bound(left)) and (divisor := self.size_of(right)):
+                return quotient(bound, divisor)
         return None
 
     def argument(self, value: ir.Expr) -> ir.Expr | None:
         """`value` in terms of the scalar arguments of the function under proof, if it depends on no more."""
+        if self.layouts.ratios and (size := self.size_of(value)) in self.layouts.ratios:
+            return build.usize(self.layouts.ratios[size], value.span)
         if isinstance(value, ir.Broadcast):
             return self.argument(value.operand)
         if isinstance(value, ir.Size) and value.type == USIZE:

@@ -26,6 +26,8 @@ class Layouts:
     def __init__(self, dimension: Symbol) -> None:
         self._dimension = dimension
         self._steps = {dim(dimension): ONE}
+        self.ratios: dict[Dim, Dim] = {}
+        """For the size that stands for the heads of a group, how a call computes it."""
         self.needs_positions = False
         """Whether the proof has assumed that no piece is empty."""
 

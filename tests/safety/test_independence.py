@@ -1,10 +1,14 @@
 """The dimensions that are proven independent. Each function of `independence.tg` states its own."""
 
+import re
 from pathlib import Path
 
 from tests.checker.support import check_text
+from tgc._files import Files
+from tgc._pipeline import check
 from tgc.dsl.independence import ledger, splits
 from tgc.dsl.ir.show import show
+from tgc.ops._library import FOLDER
 
 
 def described(function, program):
@@ -34,3 +38,12 @@ def test_a_proof_gives_up_on_very_many_calls(monkeypatch):
     lines = [f"fn f{n + 1}{signature} {{ f{n}(&f{n}(x)) }}" for n in range(40)]
     text = "\n".join([f"fn f0{signature} {{ x.clone() }}", *lines, f"pub fn f{signature} {{ f40(x) }}"])
     assert proven(text) == {"f": ("none", "")}
+
+
+def test_the_library_keeps_the_dimensions_that_the_docs_promise():
+    text = "pub use attention_backward::attention; pub use ops::{embedding, linear, rms_norm, softmax};"
+    files = Files()
+    program = check(files.add(str(FOLDER / "ops.some"), text), files).program
+    found = {each.symbol.name: described(each, program) for each in program.functions.values() if each.exported}
+    assert re.fullmatch(r"B unless dropout > 0.0, G with H evenly unless .*", found.pop("attention"))
+    assert found == {"embedding": "B, D", "linear": "B, N", "rms_norm": "B", "softmax": "B"}
