@@ -16,6 +16,7 @@ from tgc.dsl.core.dims import Dim, dim
 from tgc.dsl.core.elements import Prim
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.core.types import USIZE, Borrow, Extent, Tensor, Tile
+from tgc.dsl.flatten.hoisting import inlined
 from tgc.dsl.ir import analysis, build
 from tgc.dsl.ir.bands import EVERYWHERE, Band
 from tgc.dsl.ir.build import binary
@@ -57,11 +58,13 @@ def survey_mask(kernel: ir.ParFor) -> Strategy | None:
     notes.applied("survey", loop, f"a first kernel may list the tiles of `{loop.over.symbol.name}` that `only` leaves")
 
     survey = _Survey(keys, loop.over)
-    lets, over = survey.walk(first, last)
+    # Only the cost model reads these ends, so they get no statements.
+    named = {let.symbol: let for let in ir.find(band.before((first, last)), ir.Let)}
+    lets, over = survey.walk(first and inlined(first, named), last and inlined(last, named))
     marked = replace(add, only=ir.Surveyed(only, type=only.type, span=only.span))
     listed = replace(loop, over=over, body=tuple(marked if each is add else each for each in loop.body))
     kernels = {
-        "listed": replace(kernel, body=(*kernel.body[:at], *band.before(over), *lets, listed, *kernel.body[at + 1 :])),
+        "listed": replace(kernel, body=(*kernel.body[:at], *lets, listed, *kernel.body[at + 1 :])),
         "survey": survey.classifying(outer, inner, only, meets),
         "list": survey.listing(),
     }

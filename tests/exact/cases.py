@@ -462,14 +462,46 @@ def attention_with_gradients(n, causal, features):
     return partial(with_gradients, partial(ops.attention, causal=causal, scale=8.0), (q, k, v), grad), want
 
 
+@case(padding={"kind": "padding"}, full_mask={"kind": "full"}, bias={"kind": "bias"}, derived={"kind": "derived"})
+def attention_options(n, kind):
+    """The queries are the last of the tokens. Masks hide only keys that their queries do not look up."""
+    q, k, v, which = (x[None] for x in _lookups(max(n // 256, 1), n, 128))
+    first = 0 if kind == "derived" else n // 4 + 3
+    q, which = q[:, :, first:], which[:, :, first:]
+    mask = (small(n - first, n, dtype=F32) > 0).scatter(1, which[0, :, :, 0].T, True)
+    options = {
+        "padding": {"mask": torch.zeros_like(mask[0]).scatter(0, which[..., 0].flatten(), True)},
+        "full": {"mask": mask, "window": n},
+        "bias": {"bias": mask.to(BF16).log()},
+    }
+    ours = partial(ops.attention, causal=True, scale=8.0, offset=first, **options.get(kind, {}))
+    if kind == "derived":
+        ours = tgc.load(Path(__file__).with_name("masks.tg")).trained
+    grad, zeros = small(*q.shape, most=1), torch.zeros_like(k, dtype=torch.float64)
+    want = (v.gather(2, which), zeros[:, :, first:], zeros, zeros.scatter_add(2, which, grad.double()))
+    return partial(with_gradients, ours, (q, k, v), grad), want
+
+
+@case()
+def decoding(n):
+    """Four heads share the keys, and each has two queries."""
+    q, k, v, which = (x[:, None] for x in _lookups(2, n, 128))
+    q, want = (x[:, :, n // 2 : n // 2 + 8].reshape(2, 4, 2, 128) for x in (q, v.gather(2, which)))
+    k[:, :, n - 9 :] = v[:, :, n - 9 :] = torch.nan
+    return partial(ops.attention, q, k, v, causal=True, scale=8.0, offset=n - 11), want
+
+
 @case()
 def varlen_attention(n):
     lengths = [n, n // 3, 7, n // 2 + 1]
     sequences = [_lookups(max(n // 256, 1), length, 128) for length in lengths]
     q, k, v = (torch.cat([each[at] for each in sequences], 1).transpose(0, 1).contiguous() for at in range(3))
-    want = torch.cat([values.gather(1, which) for _, _, values, which in sequences], 1).transpose(0, 1)
     offsets = torch.tensor([0, *lengths], device=q.device).cumsum(0)
-    return partial(ops.varlen_attention, q, k, v, offsets, causal=True, scale=8.0), want
+    which = torch.cat([each[3] + first for each, first in zip(sequences, offsets, strict=False)], 1).transpose(0, 1)
+    grad, zeros = small(*v.shape, most=1), torch.zeros_like(q, dtype=torch.float64)
+    want = (v.gather(0, which), zeros, zeros, zeros.scatter_add(0, which, grad.double()))
+    ours = partial(ops.varlen_attention, offsets=offsets, causal=True, scale=8.0)
+    return partial(with_gradients, ours, (q, k, v), grad), want
 
 
 @case()
