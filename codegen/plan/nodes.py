@@ -99,6 +99,10 @@ class Route(ir.Access):
     marks: tuple[Mark, ...]
     """Those that a read sets, or that turn what is written to NaN."""
     window: Window | None = None
+    steps: tuple[tuple[int, Symbol | None], ...] | None = None
+    """Unless it runs along its last dimension: the others along which it may count up, each with its factor."""
+    masks_to_nan: bool = False
+    """Whether it reads NaN in every lane that is masked, and so in those that stray."""
     adds: bool = False
     """Whether it writes what was there plus a term, which its `staged` descriptor would add."""
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any, Literal, TypeVar
 
+from tgc.codegen.plan.adjacency import Adjacency
 from tgc.codegen.plan.checks import Bounds, Check
 from tgc.codegen.plan.interface import Interface
 from tgc.codegen.plan.marks import MarkedRead, marked_reads
@@ -25,6 +26,7 @@ from tgc.codegen.plan.values import Known, Values
 from tgc.codegen.plan.windows import Windows
 from tgc.dsl import ir
 from tgc.dsl.core.dims import Dim
+from tgc.dsl.core.elements import REAL, possible
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.ir import analysis, build
 
@@ -39,6 +41,7 @@ class Planner(Values):
         self.routes: list[Route] = []
         self.products: list[Product] = []
         self.checks: dict[Check, int] = {}
+        self._adjacency = None if ir.contains(kernel, ir.Dot) else Adjacency(kernel)
         self._bounds = Bounds(kernel, interface, self.axes.parts)
         self._homes: dict[int, list[MarkedRead]] = defaultdict(list)
         for read in marked_reads(kernel):
@@ -189,6 +192,10 @@ class Planner(Values):
         if block := route.descriptor:
             spans, access = zip(order, block.sides, strict=True), self.tma.spelt_out(node.access)
             zero = tuple(axis for axis, side in spans if all(self.tma.fills(access, at) for at in side))
+        # Where each lane has a load of its own, that is cheaper than to choose NaN afterwards.
+        is_checked = any(check is not None for check in route.checks)
+        if route.steps == () and is_checked and not route.window and possible(node.elem) <= REAL:
+            route, zero = replace(route, masks_to_nan=True), ()
         if route.window:
             zero = tuple(axis for axis in zero if axis is not route.window.axis)
         return Known(replace(node, access=route, fill=fill), order, zero=frozenset(zero))
@@ -226,6 +233,7 @@ class Planner(Values):
             marks=tuple(dict.fromkeys(marks)),
             window=self.windows.of(access, kind) if set(order) == access.axes else None,
             adds=adds,
+            steps=self._adjacency.steps(access) if self._adjacency and set(order) == access.axes else None,
             span=access.span,
         )
         if self._is_counted:

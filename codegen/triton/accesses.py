@@ -1,5 +1,6 @@
 """Reads, writes and atomics. One function builds every address and mask."""
 
+import math
 from typing import NamedTuple
 
 from tgc.codegen.plan.interface import stride_name
@@ -30,6 +31,8 @@ def load(printer: TilePrinter, node: ir.Load, name: str | None = None) -> Value:
     pointer, mask = address(printer, route, found)
     zero = literal(0.0 if possible(node.elem) & FP8 or not possible(node.elem) & INTEGRAL else 0)
     other = printer.exact(fill).aligned(order) if fill else zero
+    if route.masks_to_nan:
+        other = printer.exact(printer.literal(math.nan, node.elem)).code
     name = name or printer.names.fresh(f"{analysis.tensor_of(route).name}_{'tile' if order else 'value'}")
     read = call("tl.load", pointer, mask=mask, other=mask and other)
     window = windows.window_of(printer, route)
@@ -47,7 +50,8 @@ def load(printer: TilePrinter, node: ir.Load, name: str | None = None) -> Value:
     else:
         printer.lines.add(f"{name} = {read}")
     value = Value(Code(name), node.elem, order)
-    checks.after_read(printer, route, found.strays, value)
+    if not route.masks_to_nan:
+        checks.after_read(printer, route, found.strays, value)
     return value
 
 
@@ -123,6 +127,10 @@ def address(
         pointer = call("tl.broadcast_to", pointer, printer.shape(order))
     elif order and not route.axes:
         pointer = printer.full(Value(pointer, Prim.I64), order)
+    if route.steps is not None and not without:
+        strides = ((printer.parameter(stride_name(base.text, at)), factor) for at, factor in route.steps)
+        steps = [tuple_of((x, printer.variable(factor).code) if factor else (x,)) for x, factor in strides]
+        pointer = call("tg.along_last_axis", pointer, *steps)
     return pointer, printer.conjunction(conditions, order)
 
 

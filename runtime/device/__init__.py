@@ -92,6 +92,7 @@ from tgc.runtime.device.tiles import (
 from tgc.runtime.device.windows import load_repeated, load_strided, store_interleaved
 from tgc.runtime.device.workarounds import (
     add_positions,
+    along_last_axis,
     hide_contiguity,
     hide_contiguity_from_sum,
     hide_dead_code,

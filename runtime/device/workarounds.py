@@ -6,9 +6,12 @@ Each has a case in `tests/kernels/test_workarounds.py`, which shows when it can 
 import triton
 import triton.language as tl
 
+from tgc.runtime.compat.compiler import builtin
+from tgc.runtime.constexpr import plain
 from tgc.runtime.device.constants import capability, const, is_amd
 
 _MISJUDGES_SUMS = tl.constexpr(triton.__version__.startswith("3.6."))
+_SPREADS_ROWS = triton.__version__.startswith("3.6.")
 
 
 @triton.jit
@@ -71,6 +74,22 @@ def prevent_narrowing(x):
         elif capability() > 0:
             x = tl.inline_asm_elementwise("mov.b16 $0, $1;", "=h,h", [x], x.dtype, is_pure=True, pack=1)
     return x
+
+
+@builtin
+def along_last_axis(pointers, *steps, _semantic=None):
+    """`pointers`, for which the lanes of a warp follow the last axis. It may count up by the product of each step.
+
+    Where Triton 3.6 sees no adjacent elements, it gives the lanes different rows, so that a resampling touches 32 lines
+    where one would do. It is told of adjacent pairs, which decide its order, and that none is aligned, so that it
+    still moves each element alone.
+    """
+    is_adjacent = any(all(isinstance(plain(x), int) and plain(x) == 1 for x in step) for step in steps)
+    *rows, columns = map(plain, pointers.shape)
+    if _SPREADS_ROWS and not is_adjacent and columns > 1 and plain(capability(_semantic=_semantic)) > 0:
+        _semantic.multiple_of(pointers, [1] * len(pointers.shape))
+        _semantic.max_contiguous(pointers, [*[1] * len(rows), 2])
+    return pointers
 
 
 # Note [Sums of positions]

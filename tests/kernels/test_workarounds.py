@@ -97,6 +97,17 @@ def rounds_a_product():
     return torch.equal(y, x[0] * x[1] + x[2])
 
 
+def reads_along_rows():
+    """Whether neighbouring lanes read from one row, and each element alone, though every one starts on 16 bytes."""
+    f = tgc.compile("""pub fn f<M>(x: &DenseTensor<[M, 1024], f32>, y: &mut DenseTensor<[M, 64], f32>) {
+        par for (m, n) in (tiles(M, size = 32), tiles(64, size = 64)) { y[m, n] = x[m, 16 * n]; }
+    }""").f
+    x, y = torch.arange(32 * 1024.0).view(32, 1024), torch.zeros(32, 64)
+    with on_ptx("sm_90") as launched, forced(Preference()):
+        f(x, y)
+    return torch.equal(y, x[:, ::16]) and "order = [0, 1]" not in launched[0].asm["ttgir"]
+
+
 TRANSPOSING_LOOP = """#[jit] #[grid(1)]
 pub fn f(x: &mut DenseTensor<[1024], i32>, turns: usize) {
     let i = triton::arange(0, 32);
@@ -138,6 +149,7 @@ CASES = {
         partial(compiles, DEAD_ARM, meta(128, dtype=torch.float32), meta(dtype=torch.int32)),
         (3, 7),
     ),
+    "along_last_axis": (unchanged, reads_along_rows, (3, 7)),
     "prevent_narrowing": (unchanged, rounds_a_product, None),
     "hide_contiguity": (unchanged, divides_positions, None),
     "hide_contiguity_from_sum": (unchanged, reads_unaligned_rows, (3, 7)),
