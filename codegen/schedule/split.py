@@ -69,11 +69,12 @@ def _split(name: str, kernel: ir.ParFor, at: int, shared: ir.Stmt) -> Strategy |
     parts = _Parts(grid, facts.wholes(before), loop.span)
     needed = facts.needed(before, analysis.used((loop, *mixes.values())).union(*held) - set(carried))
     # A sum in a narrow type rounds or wraps at each step, which parts that are added in 32 bits would not.
-    narrow = any(prim.bits < 32 for tile in sums.values() for prim in possible(tile.elem))
+    added = (tile for variable, tile in sums.items() if facts.accumulation(loop, variable) == "sum")
+    narrow = any(prim.bits < 32 for tile in added for prim in possible(tile.elem))
     least = [tile.axes for tile in sums.values()] + [made.type.rows for made in mixes.values()]
     fitting = all(tiled <= axes for axes in least) and all(axes <= parts.extents.keys() for axes in held)
     obstacles = {
-        "the loop accumulates in fewer than 32 bits": narrow,
+        "the loop sums in fewer than 32 bits": narrow,
         "an accumulator lacks a parallel axis, or has one that is neither parallel nor `whole`": not fitting,
         "the loop needs an accumulator's first value": not analysis.bound(needed).isdisjoint(carried),
     }

@@ -21,6 +21,7 @@ _FEWEST = 8
 _CANDIDATES = max(_FEWEST, min(28, 2 * len(os.sched_getaffinity(0))))
 """They compile side by side, so a machine with more cores can afford more."""
 _POOL = 400
+_SHARED = 8
 _SHARES = [("share", elements) for elements in (4, 8, 16, 32)]
 _THICK = 2048
 """Elements. A program that can take so many gains nothing from more."""
@@ -87,6 +88,9 @@ def _without_products(problem: Problem, strategies: Sequence[Strategy], ranked: 
         leaders.setdefault(config.strategy, config)
         if (share := families(config)[0]) in _SHARES:
             leaders.setdefault(share, config)
+        # What does not vary along an axis, such as a rotation's angle along the heads, is computed once for a tile.
+        for name in (name for name, size in config.kernels[0].blocks if size >= _SHARED):
+            leaders.setdefault((config.strategy, name), config)
     chosen = shortlist(list(distinct.values())[:_POOL], count, families)
     return list(dict.fromkeys([*chosen[:1], *leaders.values(), *chosen]))[:count]
 
