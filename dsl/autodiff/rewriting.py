@@ -125,5 +125,8 @@ def _is_anchored(node: Value, values: Mapping[Variable, Value]) -> bool:
     scalars = node.args[1:] if node.op in ("fold", "at") else ()
     if any(values[each].axes for scalar in scalars for each in scalar.loops & values.keys()):
         return True
+    crossing = {axis for each in node.variables & values.keys() for axis in values[each].axes}
+    if crossing & node.axes & set(named_variables(node)):
+        return True  # Each position along its axis would lie in another row.
     along = {each.of or each for each in named_variables(node)}
     return bool(along & node.variables & values.keys())
