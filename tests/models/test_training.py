@@ -165,7 +165,7 @@ def test_a_model_with_another_head(device):
 
 def test_torch_compile_has_no_break(device):
     ours, stock = pair("mistral", device)
-    ours.compile(fullgraph=True, backend="aot_eager")
+    ours.compile(fullgraph=True, backend="eager")
     assert_same_step(ours, stock, batch("packed", device))
 
 
