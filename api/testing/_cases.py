@@ -32,7 +32,7 @@ class Case(NamedTuple):
     """Picks the size that is long, if any."""
     distribution: Distribution
     large: int
-    """Picks the tensor that a large distribution applies to."""
+    """Picks the tensor that a large distribution applies to, and those that get finite differences."""
     layouts: dict[str, str]
     seed: int
     schedule: dict[str, Any] | None

@@ -1,6 +1,6 @@
 """The gradients of one call, compared with the reference's autograd or with the function's own finite differences."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, fields
 from functools import cache, cached_property
@@ -82,7 +82,7 @@ class GradientTrial:
         self._trial, self._subject, self._arguments = trial, trial.calls.subject, arguments
         self._schedule, self._training = schedule, training
         self._all = differentiable(self._subject, arguments)
-        self._names = [name for name in self._all if name not in training.frozen]
+        self.names = [name for name in self._all if name not in training.frozen]
         self._weights: dict[str, torch.Tensor] = {}
         self._results: Outcome = {}
         self._point, self._ours = cache(self._nearby), cache(self._differentiated)
@@ -91,35 +91,30 @@ class GradientTrial:
         self.obstacle: str | None = None
         """Why the reference's autograd did not serve."""
 
-    def difference(self, want: Outcome) -> str | None:
-        """The first, in words. `want` is what the call should give."""
-        if not self._names:
-            return None
+    def difference(self, want: Outcome, spared: Collection[str] = ()) -> str | None:
+        """The first, in words. `want` is what the call should give. `spared` parameters get no finite differences."""
         try:
-            found = self._difference(want)
+            return self._difference(want, spared) if self.names else None
         except (LaunchError, IndexError, ArithmeticError) as error:
-            if not self._results:
-                return self._doubt_all(f"the function refuses a call that needs it: {error}", error)
-            found = f"its backward pass raises {type(error).__name__}: {error}"
-        return found
+            if not self._results and isinstance(error, LaunchError):
+                self._doubt_all(f"the function refuses a call that needs it: {error}")
+                return None
+            where = "its backward pass" if self._results else "when it needs a gradient, it"
+            return f"{where} raises {type(error).__name__}: {error}"
 
-    def _doubt_all(self, why: str, error: Exception | None = None) -> str | None:
-        if error and not isinstance(error, LaunchError):
-            return f"when it needs a gradient, it raises {type(error).__name__}: {error}"
-        self.verdicts = {name: ("", Verdict(doubt=why)) for name in self._names if self._arguments[name].numel()}
-        return None
+    def _doubt_all(self, why: str) -> None:
+        self.verdicts = {name: ("", Verdict(doubt=why)) for name in self.names if self._arguments[name].numel()}
 
-    def _difference(self, want: Outcome) -> str | None:
+    def _difference(self, want: Outcome, spared: Collection[str]) -> str | None:
         trial, _ = self._trial, self._ours(0)
         if found := difference(self._results, want, self._arguments, trial.expected, trial.tolerance):
             return f"when it needs a gradient, {found}"
-        if not self._weights:
-            return self._doubt_all("no result has a gradient")
-        if any(self._results[name].double().isnan().any() for name in self._weights):
-            return self._doubt_all("the results hold NaN")
-        for name in self._names:
-            if self._arguments[name].numel():
-                self.verdicts[name] = _, verdict = self._judged(self._claim(name))
+        if not self._weights or any(self._results[name].double().isnan().any() for name in self._weights):
+            self._doubt_all("the results hold NaN" if self._weights else "no result has a gradient")
+            return None
+        for name in self.names:
+            if self._arguments[name].numel() and (judged := self._judged(self._claim(name), name in spared)):
+                self.verdicts[name] = _, verdict = judged
                 if verdict.wrong:
                     return verdict.wrong
         return None
@@ -131,7 +126,7 @@ class GradientTrial:
         at = cache(lambda point: _or_zeros(self._ours(point)[name], param))
         return Claim(name, at, tolerance, usual_size(param, self._results, self._weights))
 
-    def _judged(self, claim: Claim) -> tuple[str, Verdict]:
+    def _judged(self, claim: Claim, is_spared: bool) -> tuple[str, Verdict] | None:
         name = claim.name
         if self._may_overflow and not claim.at(0).isfinite().all():
             return "", Verdict(doubt="large values overflow f16")
@@ -145,11 +140,11 @@ class GradientTrial:
             self.obstacle = f"its gradient of `{name}` is not finite"
         elif self._trial.reference:
             self.obstacle = self.obstacle or f"it gives `{name}` no gradient"
-        if self._schedule or self._names != self._all:
+        if self._schedule or self.names != self._all:
             others = "with all gradients wanted and the largest tiles, it"
             if (verdict := compared(claim, lambda point: self._plain(point).get(name), others)).wrong:
                 return "", verdict
-        return DIFFERENCES, self._by_differences(claim)
+        return None if is_spared else (DIFFERENCES, self._by_differences(claim))
 
     def _by_differences(self, claim: Claim) -> Verdict:
         @cache
@@ -178,7 +173,7 @@ class GradientTrial:
         point = self._point(number)
         with forced(self._schedule) if self._schedule else nullcontext():
             try:
-                results, leaves = _forward(self._subject.call, point.arguments, self._names)
+                results, leaves = _forward(self._subject.call, point.arguments, self.names)
             except (LaunchError, IndexError, ArithmeticError):
                 if number:  # Its floats may decide an index.
                     return self._unknown
@@ -186,11 +181,11 @@ class GradientTrial:
             if not number:
                 self._results = results | outcome(None, {name: leaves.get(name) for name in self._subject.written})
                 self._weights |= self._drawn_weights(results)
-            return _backward(results, leaves, point.weights, self._names)
+            return _backward(results, leaves, point.weights, self.names)
 
     @property
     def _unknown(self) -> Gradients:
-        return {name: torch.full_like(self._arguments[name], torch.nan, dtype=torch.float64) for name in self._names}
+        return {name: torch.full_like(self._arguments[name], torch.nan, dtype=torch.float64) for name in self.names}
 
     def _drawn_weights(self, results: Outcome) -> dict[str, torch.Tensor]:
         names, training = _live(results), self._training
@@ -218,11 +213,11 @@ class GradientTrial:
         assert reference
         try:
             given = widened(arguments) if is_wide else arguments
-            results, leaves = _forward(lambda own: reference.call(reference.completed(own)), given, self._names)
+            results, leaves = _forward(lambda own: reference.call(reference.completed(own)), given, self.names)
             if lost := [name for name in weights if name not in _live(results)]:
                 self.obstacle = f"{lost[0]} does not require a gradient"
                 return {}
-            return _backward(results, leaves, weights, self._names)
+            return _backward(results, leaves, weights, self.names)
         except torch.OutOfMemoryError:
             raise
         except Exception as error:  # The reference is the user's, and may hold anything that autograd cannot follow.

@@ -32,7 +32,7 @@ from tgc.sampling.signature import Assignment, format_value
 from tgc.sampling.tensors import Sample, as_tensor, literal
 from tgc.testing._cases import Case, cases, plain_first
 from tgc.testing._coverage import Coverage
-from tgc.testing._gradients import GradientTrial, Training, differentiable, forward_and_backward
+from tgc.testing._gradients import GradientTrial, Training, forward_and_backward
 from tgc.testing._report import Report, described, reproducer, training_lines
 from tgc.testing._sizes import TARGET, Sizes
 from tgc.testing._trial import Trial, preference_of
@@ -87,7 +87,7 @@ class Search:
             self._report.notes.append(f"its results are not tested: {lonely}")
         if self._subject.wrt and not gradients:
             self._report.notes.append("its gradients are not tested, as asked")
-        self._coverage = Coverage(self._report)
+        self._coverage = Coverage(self._subject, self._report)
         self._sizes = Sizes(self._calls, list(self._dims))
         self._is_indirect = has_indirect_access(self._subject.reached)
         self._latest: tuple[str, Outcome | None] | None = None
@@ -126,7 +126,7 @@ class Search:
         if report.calls == 0 or (report.calls == report.empty and report.skipped):
             reasons = "; ".join(f"{why}: {first}" for why, (_, first) in report.skipped.items())
             raise UsageError(f"no call of `{self._subject.name}` with any elements could be compared, as {reasons}")
-        self._coverage.conclude(self._subject)
+        self._coverage.conclude()
         return report, None
 
     def _rows(self) -> list[dict[str, Sequence[Any]]]:
@@ -155,17 +155,18 @@ class Search:
             searches = launches(self._subject.call, arguments, TARGET)
         except LaunchError as error:
             self._skip("the function refused them", error)
-        if training := self._training(case, arguments):
+        if training := self._coverage.training(case, arguments):
             with suppress(LaunchError):
                 searches = launches(partial(forward_and_backward, self._subject), arguments, TARGET)
         schedule = self._schedule(case.schedule, values, searches)
         arguments = self._with_values(arguments, case)
-        key = repr((arguments, schedule, training))
+        key = repr((arguments, schedule, training, training and case.large))
         if key not in self._failures:
             with allocating_on(self._device, arguments):
                 found = self._difference(arguments, schedule)
                 training = None if found else training
-                found = found or self._gradient_difference(arguments, schedule, training)
+                if training:
+                    found = self._gradient_difference(arguments, schedule, training, case.large)
             self._failures[key] = found and self._failure(found, values, arguments, schedule, training)
             tensors = [value for value in arguments.values() if isinstance(value, Sample)]
             self._report.calls += 1
@@ -175,24 +176,14 @@ class Search:
                 self._report.strategies.add((schedule or {}).get("strategy", "direct"))
         return self._failures[key]
 
-    def _training(self, case: Case, arguments: Arguments) -> Training | None:
-        """A parameter is frozen only once its gradient has been tried, and never all are."""
-        if case.training is None:
-            return None
-        names = differentiable(self._subject, materialise(arguments, "meta"))
-        frozen = [name for name in names if case.training["frozen"][name] and self._coverage.has_tried(name)]
-        drawn = case.training["layout"], case.training["unused"], case.seed
-        return Training(() if frozen == names else tuple(frozen), *drawn) if names else None
-
     def _gradient_difference(
-        self, arguments: Arguments, schedule: Mapping[str, Any] | None, training: Training | None
+        self, arguments: Arguments, schedule: Mapping[str, Any] | None, training: Training, pick: int
     ) -> str | None:
-        if training is None or (want := self._cached_expected(arguments)) is None:
-            return None
         trial = GradientTrial(self._trial, materialise(arguments, self._device), preference_of(schedule), training)
-        found = trial.difference(want)
+        want = self._cached_expected(arguments)
+        found = want and trial.difference(want, self._coverage.spared(trial.names, pick))
         self._coverage.add(trial)
-        return found
+        return found or None
 
     def _with_values(self, usual: Arguments, case: Case) -> Arguments:
         """The drawn values if they can be compared. Else the usual ones, or positive ones if those give only NaN.
