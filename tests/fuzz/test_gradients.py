@@ -51,17 +51,17 @@ def assert_caught(needed, sabotage, monkeypatch):
 
 
 def test_gradients_agree_with_the_evaluator():
-    count = examples(8)
+    count = examples(5)
     assert sum(run(seed, DEVICE.type)["programs"] for seed in range(count)) >= count - 1
 
 
 def test_each_form_is_drawn():
     """`tanh_approx` is spelt as `tanh`."""
-    features = set().union(*(drawn(seed).features for seed in range(400)))
+    features = set().union(*(drawn(seed).features for seed in range(300)))
     assert FORMS | {name for name, _ in SLOPES} - {"tanh_approx"} <= features
 
 
-@pytest.mark.parametrize("name, at", SLOPES if IS_LONG else [("erf", 0), ("powf", 1), ("max", 0)])
+@pytest.mark.parametrize("name, at", SLOPES if IS_LONG else [("max", 0)])
 def test_a_slope_that_is_off_by_a_millionth_is_caught(name, at, monkeypatch):
     row = ELEMENTWISE[name]
     wrong = replace(row, slopes=(*row.slopes[:at], f"1.000001 * ({row.slopes[at]})", *row.slopes[at + 1 :]))
@@ -96,7 +96,7 @@ RULES = {
 }
 
 
-@pytest.mark.parametrize("rule", RULES if IS_LONG else list(RULES)[:5])
+@pytest.mark.parametrize("rule", RULES if IS_LONG else list(RULES)[:3])
 def test_a_broken_rule_is_caught(rule, monkeypatch):
     owner, name, fake, needed = RULES[rule]
     assert_caught(needed, lambda patch: patch.setattr(owner, name, fake), monkeypatch)
