@@ -143,7 +143,10 @@ class _State:
             if factor := node.factor:
                 if only and self.has_factor:
                     factor = _select(only, self._let("factor", factor, body), self._number(0))
-                weights = self._let("weights", binary(weights, "*", factor), body)
+                weights = binary(weights, "*", factor)
+                if not self.has_factor:
+                    weights = ir.KnownFilled(weights, axis, "sum", type=weights.type, span=self.span)
+                weights = self._let("weights", weights, body)
             if only and _masks_values(node):
                 values = _select(only, self._let("values", values, body), build.zero(values.elem, self.span))
             product = build.dot(build.cast(weights, values.elem), values, (axis,))
