@@ -1,7 +1,5 @@
 """What is known before a function runs: `const` items, defaults, and values that a kernel needs when it is compiled."""
 
-from itertools import islice
-
 from tgc.dsl import ir
 from tgc.dsl.checker import limits
 from tgc.dsl.checker.context import Context
@@ -38,8 +36,11 @@ def default(cx: Context, node: syntax.Expr, type: Type, because: Label) -> ir.Ex
 def _flat(cx: Context, node: syntax.Expr, type: Type, because: Label) -> ir.Expr:
     with cx.block():
         value = cx.expect(node, type, because)
-    if next(islice(ir.walk(value), limits.CONSTANT_NODES, None), None):
-        raise items.too_complex("this constant", node.span)
+    parts: list[ir.Node] = [value]
+    for part in parts:  # A `walk` would list them all, and shared constants can make very many.
+        parts += ir.children(part)
+        if len(parts) > limits.CONSTANT_NODES:
+            raise items.too_complex("this constant", node.span)
     return value
 
 

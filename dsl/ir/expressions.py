@@ -22,8 +22,14 @@ Binder = Annotated[Symbol, "binds"]
 """The type of a field in which a node binds a symbol. Any other symbol is one that it uses."""
 
 
+class _Walked:
+    __slots__ = ("descendants",)
+    descendants: tuple["Node", ...]
+    """Set by the first `walk` that enters a node. It is no field, so a changed copy lacks it."""
+
+
 @dataclass(frozen=True, slots=True)
-class Node:
+class Node(_Walked):
     span: Span = field(kw_only=True, compare=False, repr=False)
 
 

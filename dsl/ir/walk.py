@@ -38,18 +38,27 @@ _BODIES = Fields(lambda type: type == Body)
 
 def walk(root: object) -> Iterator[Node]:
     """Each node in `root`, a node or a sequence of nodes, parents first and in source order."""
-    stack: list[Any] = [root]
-    while stack:
-        item = stack.pop()
-        kind = type(item)
-        if kind is tuple or kind is list:
-            stack += item[::-1]
-        elif kind is Subscript:
-            stack.append(item.value)
-        elif isinstance(item, Node):
-            yield item
-            for name in reversed(_CHILDREN[kind]):
-                stack.append(getattr(item, name))
+    found: list[Node] = []
+    _gather(root, found)
+    return iter(found)
+
+
+def _gather(item: Any, found: list[Node]) -> None:
+    """Passes walk the same nodes many times, and share most of them, so each remembers what lies inside it."""
+    if isinstance(item, Node):
+        found.append(item)
+        if (descendants := getattr(item, "descendants", None)) is not None:
+            found += descendants
+            return
+        first = len(found)
+        for name in _CHILDREN[type(item)]:
+            _gather(getattr(item, name), found)
+        object.__setattr__(item, "descendants", tuple(found[first:]))
+    elif type(item) in (tuple, list):
+        for part in item:
+            _gather(part, found)
+    elif type(item) is Subscript:
+        _gather(item.value, found)
 
 
 def find(root: object, kind: type[T]) -> Iterator[T]:

@@ -88,7 +88,7 @@ def handle_dtensors(operator: Any, handler: Callable[[Any], Any]) -> None:
     """Has DTensor's own dispatch give the operator's arguments to `handler`."""
     from torch.distributed.tensor import DTensor
 
-    DTensor._op_dispatcher._custom_op_handlers[operator] = lambda _, args, __: handler(args)
+    DTensor._op_dispatcher._custom_op_handlers[operator] = lambda op_call, args, kwargs: handler(args)
 
 
 def dispatches_to_python(arg: object) -> bool:
