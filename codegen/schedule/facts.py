@@ -58,9 +58,9 @@ def update(assign: ir.Assign) -> tuple[ir.Combine, ir.Expr] | None:
 
 
 def accumulation(loop: ir.For, variable: Symbol) -> ir.Combine | None:
-    """The one operation by which `loop` updates `variable`, if it does not otherwise read it."""
+    """The one operation by which `loop` updates `variable`, if it does not otherwise read it, in its header either."""
     updates = [update(assign) for assign in ir.find(loop.body, ir.Assign) if assign.symbol is variable]
-    reads = sum(var.symbol is variable for var in ir.find(loop.body, ir.Var))
+    reads = sum(var.symbol is variable for var in ir.find(loop, ir.Var))
     ops = {found and found[0] for found in updates}
     return ops.pop() if len(ops) == 1 and reads == len(updates) else None
 

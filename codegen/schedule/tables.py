@@ -27,13 +27,14 @@ class _Unsuited(Exception):
 
 
 def tabulate_operands(kernel: ir.ParFor) -> ir.ParFor:
-    changing = analysis.assigned(kernel)
+    changing = analysis.assigned(kernel) | {analysis.tensor_of(write.access) for write in analysis.writes(kernel)}
 
     def rule(loop: ir.Stmt) -> list[ir.Stmt]:
         if not isinstance(loop, ir.For) or not isinstance(loop.over, ir.Tiles) or not facts.plain_tiles(loop.over):
             return [loop]
-        lets = {step.symbol: step.value for step in loop.body if isinstance(step, ir.Let)}
-        fixed = {symbol: value for symbol, value in lets.items() if symbol not in changing}
+        lets = (step for step in loop.body if isinstance(step, ir.Let) and step.symbol not in changing)
+        # A table computes these again, later.
+        fixed = {let.symbol: let.value for let in lets if changing.isdisjoint(analysis.read(let.value))}
         body = [new for step in loop.body for new in _with_tables(step, loop.over.symbol, fixed)]
         return [replace(loop, body=tuple(body))]
 

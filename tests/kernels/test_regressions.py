@@ -368,3 +368,17 @@ def test_zeros_with_no_memory_are_refused_on_a_warm_call():
     tgc.ops.softmax(torch.ones(2, 4, device=DEVICE))
     with pytest.raises(tgc.LaunchError, match="no memory"):
         tgc.ops.softmax(torch._efficientzerotensor((2, 4), device=DEVICE))
+
+
+@pytest.mark.parametrize(
+    ("strategy", "nest"),
+    [
+        ("split", "for k in tiles(N, range = ..s as usize) { ADD }"),
+        ("split_inner", "for _ in 0..s { for k in tiles(N) { ADD } }"),
+    ],
+)
+def test_a_split_loop_keeps_a_bound_that_is_its_own_sum(strategy, nest):
+    f = for_each("s = 2; " + nest.replace("ADD", "s += x[k].sum(k);"))
+    with forced(Preference(strategy, tile=2)):
+        got = f(torch.ones(3, dtype=torch.int64, device=DEVICE))
+    assert got.tolist() == [4 if strategy == "split" else 8] * 3

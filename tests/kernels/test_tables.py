@@ -38,6 +38,24 @@ def test_a_table_gives_the_plain_values(case, has_table):
     assert ("0x7531" in sass.disassemble(kernel.kernel)) == has_table
 
 
+def test_a_table_sees_no_later_assignment():
+    source = """pub fn f<M, K>(x: &DenseTensor<[M, K], f16>, y: &mut DenseTensor<[M, M], f32>) {
+        par for (m, n) in tiles(M, M) {
+            for k in tiles(K, size = 32) {
+                let mut gain = x[n, 0];
+                let w = (x[n, k] as u8 & 15) as f16 * gain;
+                gain = 0.0;
+                let product = dot(x[m, k], w);
+                y[m, n] = product;
+            }
+        }
+    }"""
+    x, y = torch.ones(16, 32, dtype=torch.float16, device=DEVICE), torch.zeros(16, 16, device=DEVICE)
+    with forced(Preference(tile=16)), as_on_a_gpu():
+        tgc.compile(source).f(x, y)
+    assert (y == 32).all()
+
+
 def test_conditions_are_counted():
     source = """pub fn f<N>(x: &DenseTensor<[N], f32>, y: &mut DenseTensor<[N], i8>) {
         par for n in tiles(N) { y[n] = (x[n] > 0.0) as i8 + (x[n] >= 1.0) as i8 + (x[n] != 2.0) as i8; }
