@@ -35,8 +35,10 @@ class ProductLoop(NamedTuple):
 class MachineCode:
     def __init__(self, kernel: CompiledKernel) -> None:
         self._kernel, function = kernel, kernel.src.fn.fn
-        self._file = function.__code__.co_filename
-        self._lines = linecache.getlines(self._file, function.__globals__)
+        self._lines = linecache.getlines(function.__code__.co_filename, function.__globals__)
+        # Triton's cache may have it from another file that had the same kernel at the same line.
+        cited = re.search(r'\.file\s+1 "(.*?)"', kernel.asm["ptx"])
+        self._file = cited[1] if cited else function.__code__.co_filename
 
     def place(self, line: int) -> str | None:
         """The statement of the source that the last comment before a line cites, such as `matmul.tg:9`."""
@@ -54,7 +56,7 @@ class MachineCode:
         calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
         for call in calls:
             if ast.unparse(call.func).endswith(".load") and call.lineno <= at <= (call.end_lineno or 0):
-                return re.split(r"\W", ast.unparse(call.args[0]))[0]
+                return re.split(r"\W", ast.unparse(call.args[0]).removeprefix("tg.along_last_axis("))[0]
         return None
 
     def reads(self) -> list[Reads]:

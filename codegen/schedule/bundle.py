@@ -49,8 +49,8 @@ def bundle_iterations(kernel: ir.ParFor) -> Strategy | None:
 
 
 def _shifted(kernel: ir.ParFor) -> set[Symbol]:
-    """The variables in indices such as `p + r - 1`."""
-    indices = (each.value for read in ir.find(kernel, ir.Load) for each in read.access.subscripts)
+    """The variables in a tile's indices such as `p + r - 1`."""
+    indices = (each.value for read in ir.find(kernel, ir.Load) if read.axes for each in read.access.subscripts)
     return analysis.read([x for x in indices if isinstance(x, ir.Binary) and x.op in ("+", "-") and not x.axes])
 
 

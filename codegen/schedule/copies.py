@@ -55,7 +55,8 @@ def add_to_copies(kernel: ir.ParFor) -> Strategy | None:
 
 def _summing(space: Workspace, target: ir.Access) -> ir.ParFor:
     span, elem = target.span, space.type.elem
-    each, *over = (ir.Tiles(Symbol(f"i{at}", span), x.size, span=span) for at, x in enumerate(space.type.shape or ()))
+    shape = enumerate(space.type.shape or ())
+    each, *over = (ir.Tiles(Symbol(f"i{at}" if at else "parts", span), x.size, span=span) for at, x in shape)
     subscripts = tuple(ir.Subscript(build.positions(tiles.symbol, span), proven=True) for tiles in (each, *over))
     read = ir.Access(ir.Var(space.symbol, type=space.type, span=span), subscripts, span=span)
     written = replace(target, subscripts=subscripts[1:])

@@ -14,6 +14,8 @@ from tgc.runtime.costs.program import Product, Program
 LAUNCH = 1.5
 MEMORY_RATE = 2.8e6
 """Bytes in a microsecond, between memory and the chip."""
+_DRAW = 4.5e4
+"""How many of those one program can move with its own loads and stores."""
 _L2_RATE = 1.9e7
 _SM_RATE = 1.5e5
 """Bytes in a microsecond that one multiprocessor can take from L2."""
@@ -67,7 +69,7 @@ class Model(Occupancy):
         self._moving = traffic / min(_SM_RATE, _L2_RATE / min(count, program.device.sms))
         atomics = [t for t in transfers if t.kind == "atomic"]
         self._memory = _blend(
-            program.footprint / MEMORY_RATE,
+            program.footprint / (MEMORY_RATE if products else min(MEMORY_RATE, count * _DRAW)),
             sum(t.moved for t in atomics) * count / _ATOMIC_RATE,
             max((t.collisions for t in atomics), default=0) * _SAME_ADDRESS,
         )
