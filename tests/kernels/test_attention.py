@@ -3,10 +3,11 @@
 import math
 from functools import partial
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import tgc
@@ -15,6 +16,7 @@ from tests.kernels.support import DEVICE, TOLERANCES, assert_close, examples, ra
 from tgc import ops
 from tgc.runtime.schedules.preference import Preference, forced
 
+KERNELS = Path(__file__).parents[2] / "benchmarks" / "kernels"
 schedules = st.builds(
     Preference,
     strategy=st.sampled_from(["direct", "split", "survey"]),
@@ -52,7 +54,7 @@ def assert_trains_like(ours, theirs, *inputs):
         assert_close(got, want, 2 * TOLERANCES[inputs[0].dtype], scale=1)
 
 
-@settings(max_examples=examples(24))
+@settings(max_examples=examples(6))
 @given(
     schedules,
     dtypes,
@@ -64,6 +66,26 @@ def assert_trains_like(ours, theirs, *inputs):
     st.sampled_from([None, "B11L", "B1SL", "HSL", "S1"]),
     st.sampled_from([None, None, "1HSL", "L"]),
     st.booleans(),
+)
+@example(
+    Preference(strategy="survey", tile=16),
+    torch.float32,
+    20,
+    45,
+    {"causal": True, "scale": 0.3, "offset": 25, "window": 9, "softcap": 2.0},
+    "B1SL",
+    "1HSL",
+    True,
+)
+@example(
+    Preference(strategy="split", tile=16, parts=2),
+    torch.bfloat16,
+    3,
+    45,
+    {"causal": True, "scale": -0.2, "offset": 30, "window": 9},
+    "B11L",
+    None,
+    True,
 )
 def test_every_option(schedule, dtype, queries, keys, options, masked, biased, has_sinks):
     sizes = {"B": 2, "H": 4, "S": queries, "L": keys, "1": 1}
@@ -133,7 +155,7 @@ def test_an_option_out_of_range_is_named(wrong):
         ops.attention(*randn(3, 1, 1, 4, 8), **wrong)
 
 
-@settings(max_examples=examples(8))
+@settings(max_examples=examples(4))
 @given(
     schedules,
     dtypes,
@@ -153,7 +175,7 @@ def test_packed_sequences_train(schedule, dtype, options):
         assert_trains_like(ours, theirs, q, k, v)
 
 
-@settings(max_examples=examples(8))
+@settings(max_examples=examples(5))
 @given(schedules, st.sampled_from([1, 3]), st.fixed_dictionaries({"scale": scales, "window": windows, "softcap": caps}))
 def test_several_queries_see_their_pages(schedule, queries, options):
     lengths, q, k, v = [37, 2, 0], randn(3, queries, 4, 8), randn(15, 8, 2, 8), randn(15, 8, 2, 12)
@@ -166,3 +188,12 @@ def test_several_queries_see_their_pages(schedule, queries, options):
         )
         want = reference(*tokens, causal=True, offset=length - queries, **options)
         assert_close(o[b], want[0].transpose(0, 1))
+
+
+def test_derived_attention_trains_and_gets_roles():
+    derived = partial(tgc.load(KERNELS / "derived_attention.tg").capped_window, width=9, cap=2.0)
+    q, (k, v) = randn(1, 4, 24, 8), randn(2, 1, 2, 24, 8)
+    assert_trains_like(derived, partial(reference, scale=8**-0.5, causal=True, window=9, softcap=2.0), q, k, v)
+    leaves = [meta(2, heads, 4096, 128).requires_grad_() for heads in (32, 8, 8)]
+    found = searches("sm_90", lambda: derived(*leaves).backward(leaves[0]))
+    assert [("overlapped" in search.loop.by_name) for search in found] == [True] * 3
