@@ -22,6 +22,8 @@ from tgc.sampling.tensors import clone_with_storage
 
 POINTS = 12
 _JITTER, _STEADINESS, _GARBAGE = 0.1, 3, 4
+_NOISE = 2e-2
+"""An error that is not steady hides a fault only if most elements have this much."""
 _LARGEST_RESULT = 256
 """A mask's -1e9 says nothing of the size of a gradient."""
 
@@ -89,7 +91,8 @@ def compared(claim: Claim, want: Callable[[int], torch.Tensor | None], source: s
     for error, allowed in _errors(claim, want):
         errors.append(error)
         beyond = ~(error.abs() <= allowed)
-        suspects, is_near = suspects.to(beyond.device) & beyond, is_near or bool(beyond.double().mean() < 0.5)
+        suspects = suspects.to(beyond.device) & beyond
+        is_near |= bool((error.abs() <= allowed * max(_NOISE / claim.tolerance, 1)).double().mean() > 0.5)
         if not suspects.any():
             break
     if suspects.any() and len(errors) < POINTS:
@@ -121,11 +124,11 @@ def _apart(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _moved(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
-    """A 0 moves by a tenth of the tensor's size. What would leave its type's range stays as it is."""
+    """A 0 moves by a tenth of the tensor's size, or of 1. What would leave its type's range stays as it is."""
     copy: torch.Tensor = clone_with_storage(tensor)
     memory = torch.empty(0, dtype=copy.dtype, device=copy.device).set_(copy.untyped_storage())
     old = memory.double()
     shares = torch.empty(old.shape, dtype=old.dtype, device="cpu").uniform_(-_JITTER, _JITTER, generator=generator)
-    new = old + shares.to(old.device) * torch.where(old == 0, size_of(tensor) or 1.0, old)
+    new = old + shares.to(old.device) * torch.where(old == 0, min(size_of(tensor), 1) or 1.0, old)
     memory.copy_(torch.where(new.abs() <= torch.finfo(copy.dtype).max, new, old))
     return copy

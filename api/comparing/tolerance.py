@@ -21,7 +21,7 @@ small ones, to show their size. A tolerance that the user gives has only the ter
 """
 
 import random
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -96,12 +96,6 @@ def error_bounds(
 
 def tolerance_of(dtype: torch.dtype) -> float:
     return _TOLERANCES[dtype]
-
-
-def coarsest_of(values: Iterable[Any], counts_fp8: bool = False) -> torch.dtype:
-    """Of the float tensors among these. An fp8 one otherwise counts as bf16, in which its products have gradients."""
-    dtypes = [value.dtype for value in values if is_float(value)]
-    return max((d if d.itemsize > 1 or counts_fp8 else torch.bfloat16 for d in dtypes), key=tolerance_of)
 
 
 def _tolerance_of_argument(dtype: torch.dtype) -> float:

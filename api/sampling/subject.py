@@ -20,9 +20,11 @@ from tgc.codegen.text import place
 from tgc.dsl import ir
 from tgc.dsl.checker.errors import listing
 from tgc.dsl.checker.functions import python_can_give
+from tgc.dsl.core.elements import FLOATING, INTEGRAL, possible
 from tgc.dsl.core.types import Borrow, Option, Tensor
 from tgc.dsl.ir.analysis import reached
 from tgc.grammar import Source
+from tgc.runtime.dtypes import NAMES
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,19 @@ class Subject:
     def reached(self) -> list[ir.Function]:
         """The function and all that it calls."""
         return reached([self.function], self.program)
+
+    @cached_property
+    def cast_types(self) -> list[torch.dtype]:
+        """The float types that its casts name."""
+        named = {str(cast.elem) for cast in ir.find(self.reached, ir.Cast) if cast.elem in FLOATING}
+        return [dtype for dtype, name in NAMES.items() if name in named]
+
+    @cached_property
+    def has_stairs(self) -> bool:
+        """Whether it rounds a float to a whole number."""
+        casts = (cast for cast in ir.find(self.reached, ir.Cast) if possible(cast.operand.elem) & FLOATING)
+        rounds = (each.name in ("floor", "ceil", "round") for each in ir.find(self.reached, ir.Apply))
+        return any(rounds) or any(possible(cast.elem) <= INTEGRAL for cast in casts)
 
     @property
     def promises(self) -> list[str]:

@@ -62,7 +62,9 @@ class Coverage:
             if agreed[name] < _LEAST_SHARE * (agreed[name] + len(doubts))
         ]
         if untested:
-            advice = "Give a reference that autograd can go through, or other inputs; or leave the gradients out"
+            advice = (
+                "Give a reference that autograd can go through, other inputs or more examples; or leave gradients out"
+            )
             raise UsageError(
                 f"the results of `{subject.name}` agree in {report.calls} calls, but {'; '.join(untested)}. "
                 f"{advice}: `gradients=False` from Python, `--no-gradients` from the shell"

@@ -7,17 +7,15 @@ from functools import cache, cached_property
 from typing import Any
 
 import torch
+from triton import OutOfResources
 
 from tgc.comparing.differences import Differences
 from tgc.comparing.gradients import Claim, Point, Verdict, compared, nearby, usual_size
 from tgc.comparing.results import Outcome, difference, outcome
-from tgc.comparing.tolerance import coarsest_of, is_float, tolerance_of
-from tgc.dsl import ir
-from tgc.dsl.core.elements import FLOATING, INTEGRAL, possible
+from tgc.comparing.tolerance import is_float, tolerance_of
 from tgc.runtime.errors import LaunchError
 from tgc.runtime.schedules.preference import Preference, forced
 from tgc.runtime.strays import check_indices
-from tgc.sampling.signature import TYPES
 from tgc.sampling.subject import Subject
 from tgc.sampling.tensors import LAYOUTS, Sample, clone_with_storage
 from tgc.testing._trial import PLAIN, Trial
@@ -28,6 +26,7 @@ WEIGHT_LAYOUTS = tuple(layout for layout in LAYOUTS if layout != "broadcast")
 _FIRST_SEED = 1000
 """No argument is drawn with it."""
 _ORDINARY = 16
+_REFUSALS = (LaunchError, IndexError, ArithmeticError)
 
 Gradients = dict[str, torch.Tensor | None]
 Call = Callable[[dict[str, Any]], Any]
@@ -95,7 +94,7 @@ class GradientTrial:
         """The first, in words. `want` is what the call should give. `spared` parameters get no finite differences."""
         try:
             return self._difference(want, spared) if self.names else None
-        except (LaunchError, IndexError, ArithmeticError) as error:
+        except _REFUSALS as error:
             if not self._results and isinstance(error, LaunchError):
                 self._doubt_all(f"the function refuses a call that needs it: {error}")
                 return None
@@ -121,8 +120,10 @@ class GradientTrial:
 
     def _claim(self, name: str) -> Claim:
         param = self._arguments[name]
-        coarsest = coarsest_of([*self._arguments.values(), *self._weights.values()])
-        tolerance = max(tolerance_of(coarsest), tolerance_of(param.dtype), self._trial.tolerance or 0)
+        floats = [value.dtype for value in (*self._arguments.values(), *self._weights.values()) if is_float(value)]
+        # The gradients of a product of fp8 are products of bf16.
+        dtypes = [dtype if dtype.itemsize > 1 else torch.bfloat16 for dtype in (*floats, *self._subject.cast_types)]
+        tolerance = max(*map(tolerance_of, [*dtypes, param.dtype]), self._trial.tolerance or 0)
         at = cache(lambda point: _or_zeros(self._ours(point)[name], param))
         return Claim(name, at, tolerance, usual_size(param, self._results, self._weights))
 
@@ -153,14 +154,15 @@ class GradientTrial:
             return Point(_in_f32(arguments) if self._wide_results else arguments, weights)
 
         results = self._wide_results or self._results
-        coarsest = coarsest_of([points(0).arguments[claim.name], *(results[name] for name in self._weights)], True)
-        narrowest = max([coarsest, *_cast_types(self._subject)], key=tolerance_of)
+        tensors = points(0).arguments[claim.name], *(results[name] for name in self._weights)
+        coarsest = max((tensor.dtype for tensor in tensors), key=tolerance_of)
+        narrowest = max([coarsest, *self._subject.cast_types], key=tolerance_of)
         with forced(PLAIN):
             # Short steps miss what passes through a narrowing cast, so beside one they can only bear a gradient out.
             if narrowest != coarsest and Differences(claim, points, self._plain_results, coarsest).agrees_overall():
                 return Verdict()
             verdict = Differences(claim, points, self._plain_results, narrowest).verdict()
-        if verdict.wrong and narrowest.itemsize <= 2 and _has_stairs(self._subject):
+        if verdict.wrong and narrowest.itemsize <= 2 and self._subject.has_stairs:
             return Verdict(doubt="the function rounds to whole numbers, and is too coarse for steps between those")
         return verdict
 
@@ -174,7 +176,7 @@ class GradientTrial:
         with forced(self._schedule) if self._schedule else nullcontext():
             try:
                 results, leaves = _forward(self._subject.call, point.arguments, self.names)
-            except (LaunchError, IndexError, ArithmeticError):
+            except _REFUSALS:
                 if number:  # Its floats may decide an index.
                     return self._unknown
                 raise
@@ -203,7 +205,7 @@ class GradientTrial:
         with forced(PLAIN):
             try:
                 results, leaves = _forward(self._subject.call, point.arguments, self._all)
-            except (LaunchError, IndexError, ArithmeticError):
+            except _REFUSALS:
                 return {}
             found = _backward(results, leaves, point.weights, self._all)
         return {name: _or_zeros(gradient, leaves[name]) for name, gradient in found.items()}
@@ -232,7 +234,7 @@ class GradientTrial:
             with torch.no_grad():
                 results = self._subject.call({**arguments, **written})
             check_indices()
-        except (LaunchError, IndexError, ArithmeticError):
+        except (*_REFUSALS, OutOfResources):  # A tile that fits in 16 bits may not in f32.
             return {}
         return outcome(results, {})
 
@@ -283,16 +285,3 @@ def _or_zeros(gradient: torch.Tensor | None, param: torch.Tensor) -> torch.Tenso
 
 def _in_f32(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {name: v.float() if is_float(v) and v.itemsize == 2 else v for name, v in arguments.items()}
-
-
-def _cast_types(subject: Subject) -> list[torch.dtype]:
-    """The float types that it names in casts."""
-    named = (cast.elem for cast in ir.find(subject.reached, ir.Cast) if cast.elem in FLOATING)
-    return [TYPES[str(elem)] for elem in named]
-
-
-def _has_stairs(subject: Subject) -> bool:
-    """Whether it rounds a float to a whole number."""
-    casts = (cast for cast in ir.find(subject.reached, ir.Cast) if possible(cast.operand.elem) & FLOATING)
-    rounds = (each.name in ("floor", "ceil", "round") for each in ir.find(subject.reached, ir.Apply))
-    return any(rounds) or any(possible(cast.elem) <= INTEGRAL for cast in casts)
