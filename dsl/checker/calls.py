@@ -268,6 +268,10 @@ def _disagrees(instance: Instance, generic: Symbol, found: Type) -> bool:
 
 
 def _broadcast(cx: Context, value: ir.Expr, wanted: Type) -> ir.Expr:
+    if isinstance(value.type, Option) and isinstance(wanted, Option) and not isinstance(value, ir.Const):
+        inner = replace(value, type=value.type.of)
+        wide = _broadcast(cx, inner, wanted.of)
+        return value if wide is inner else replace(wide, type=Option(wide.type))
     if isinstance(value.type, Tensor) and isinstance(wanted, Tensor) and wanted.shape is not None:
         fits = same_shape(cx, value.type.shape, wanted.shape)
         return value if fits else tensors.expanded(cx, value, wanted.shape, value.span)

@@ -75,6 +75,8 @@ def test_a_promise_covers_the_branches_of_its_header(tensor):
 def test_defaults_named_arguments_and_broadcasting(tensor):
     calls = program("calls")
     assert calls.rows(tensor([2, 4]), tensor([0, 0, 0])).tolist() == [[5, 10]] * 3
+    x, row = tensor([[1, 1]] * 2), tensor([2, 4])
+    assert [calls.plus_rows(x, row, other).tolist() for other in (None, x[:1])] == [[[3, 5]] * 2, [[4, 6]] * 2]
     assert calls.first_half(tensor([1, 2, 3, 4, 5])).tolist() == [1, 2]
     assert [y.tolist() for y in calls.options(tensor([1, 2]))] == [[2.5, 3.5], [1, 2]]
 

@@ -14,6 +14,7 @@ import tgc
 from tests.kernels.compiling import meta, searches
 from tests.kernels.support import DEVICE, TOLERANCES, assert_close, examples, randn
 from tgc import ops
+from tgc.cli import main
 from tgc.runtime.schedules.preference import Preference, forced
 
 KERNELS = Path(__file__).parents[2] / "benchmarks" / "kernels"
@@ -197,3 +198,17 @@ def test_derived_attention_trains_and_gets_roles():
     leaves = [meta(2, heads, 4096, 128).requires_grad_() for heads in (32, 8, 8)]
     found = searches("sm_90", lambda: derived(*leaves).backward(leaves[0]))
     assert [("overlapped" in search.loop.by_name) for search in found] == [True] * 3
+
+
+def test_a_derived_function_may_call_attention(tmp_path):
+    (tmp_path / "mixed.tg").write_text("""
+    use ops::attention;
+
+    type Heads<S> = DenseTensor<[1, 2, S, 8], f32>;
+
+    #[derive(Backward)]
+    pub fn mixed<S>(x: &Heads<S>, mask: &DenseTensor<[S], bool>) -> Heads<S> {
+        attention(x, x, x, mask = Some(mask))
+    }
+    """)
+    assert main(["check", str(tmp_path / "mixed.tg")]) == 0
