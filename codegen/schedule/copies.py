@@ -26,6 +26,7 @@ def add_to_copies(kernel: ir.ParFor) -> Strategy | None:
     obstacles = {
         "a parallel variable has a `range` or `segments`": not all(map(facts.extent, kernel.over)),
         f"`{tensor.name}` has other accesses than atomic sums": len(own) != len(analysis.accesses(kernel, tensor)),
+        f"`{tensor.name}` may be `None`": tensor in analysis.read(list(ir.find(kernel, ir.IsSome))),
         f"`{tensor.name}` has a pack of dimensions": any(entry.pack for entry in held.shape),
     }
     if notes.forbids("copies", scattered, obstacles):

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+import tgc
 from tests.exact.candidates import try_all
 from tests.exact.light import LIGHT, light
 from tests.kernels.compiling import meta, searches
@@ -41,6 +42,17 @@ def test_the_model_prefers_it(name, args, strategies):
 def test_a_stray_sum_names_the_tensor_and_not_its_copies():
     with forced(Preference("copies")), pytest.raises(IndexError, match="dimension 0 of `y`: index 7 is out of range"):
         light().class_sums(torch.ones(1, 2), torch.tensor([7], dtype=I32), torch.zeros(7, 4))
+
+
+def test_a_tensor_that_may_be_absent_gets_no_copies():
+    count = tgc.compile("""
+    pub fn count<E>(at: &DenseTensor<[E], i32>, counts: Option<&mut DenseTensor<[4], i32>>) {
+        par for e in tiles(E) { if let Some(counts) = counts { counts[at[e]].atomic_add(1); } }
+    }""").count
+    with forced(Preference("copies")):
+        count(torch.ones(5, dtype=I32), None)
+        count(torch.ones(5, dtype=I32), counts := torch.zeros(4, dtype=I32))
+    assert counts.tolist() == [0, 5, 0, 0]
 
 
 @pytest.mark.parametrize(("rows", "blocks"), [(2, set()), (4, {(1, 4, 16)})])
