@@ -127,6 +127,9 @@ def _saturate(x, dtype: tl.constexpr):
     if capability() > 0 and x.dtype == tl.float32 and dtype.primitive_bitwidth <= 32:
         # For these types alone, the instruction both saturates and turns NaN into 0.
         y = tl.inline_asm_elementwise(_truncation(dtype), "=r,r", [x], tl.int32, is_pure=True, pack=1).to(dtype)
+    elif capability() > 0 and x.dtype == tl.float32:
+        number = tl.where(x != x, 0.0, x)
+        y = tl.inline_asm_elementwise(_truncation(dtype), "=l,r", [number], tl.int64, is_pure=True, pack=1).to(dtype)
     else:
         low = tl.where(x != x, const(0, dtype), lowest(dtype))
         y = tl.where(x > const(dtype.get_int_min_value(), x.dtype), x.to(dtype), low)
