@@ -13,7 +13,7 @@ import triton.language as tl
 
 from tgc.runtime.compat.compiler import get_int_dtype
 from tgc.runtime.costs.sorting import goes_by_rounds
-from tgc.runtime.device.constants import const
+from tgc.runtime.device.constants import const, is_amd
 from tgc.runtime.device.shapes import lanes_along, log2, stride_of, with_size
 
 _MOST_GATHERED_BYTES = tl.constexpr(2**15)
@@ -103,7 +103,11 @@ def _by_network(items, axis: tl.constexpr):
         falls = (lanes >> (phase + 1)) & 1 != 0
         items = _complemented(items, falls)
         for level in tl.static_range(LEVELS - 1, -1, -1):
-            if phase >= level:
+            if is_amd() and len(items) == 2:
+                # There, Triton 3.6 cannot compile a branch that gives both.
+                key, lane = _ordered_pairs(items, axis, 1 << level)
+                items = tl.where(phase >= level, key, items[0]), tl.where(phase >= level, lane, items[1])
+            elif phase >= level:
                 items = _ordered_pairs(items, axis, 1 << level)
         items = _complemented(items, falls)
     return items

@@ -114,6 +114,10 @@ def test_after_the_optimisers():
         assert_sorted(program("sorting").greatest(y.to(DEVICE), 3), y, True, 3)
 
 
+def test_keys_of_64_bits_compile_for_amd():
+    assert compiled("gfx942", program("sorting").sorted, meta(2, 33, dtype=torch.float64), False)
+
+
 def test_routing_stays_in_registers():
     [kernel] = compiled("sm_90", tgc.load(EXAMPLES / "routing.tg").route, meta(16384, 256, dtype=torch.float32), 8)
     assert "STL" not in sass.disassemble(kernel.kernel)
