@@ -12,10 +12,11 @@ TORCH ?= $(if $(shell nvidia-smi -L 2>/dev/null | grep GPU),torch,torch==2.13.0)
 
 # The two ends of the range of Triton that pyproject.toml allows.
 TRITON_ENDS := 3.6 3.8
-ON_BOTH_ENDS := tests/kernels tests/runtime tests/ptx tests/fuzz/test_ptx.py
-# These are slow, and are about the library or the tuner more than about Triton.
-ON_BOTH_ENDS += $(patsubst %,--ignore=tests/%.py,runtime/test_tuning runtime/test_agreement)
-ON_BOTH_ENDS += $(patsubst %,--ignore=tests/kernels/test_%.py,extreme_values gradients optimisers ragged)
+# The tests that compile for a GPU, or that lean on Triton's front end. The others are about tgc more than about Triton.
+ON_BOTH_ENDS := tests/ptx tests/fuzz/test_ptx.py tests/warps/test_machine_code.py
+ON_BOTH_ENDS += $(patsubst %,tests/runtime/test_%.py,casts checks cpu hopper launching numbers reductions targets workers)
+ON_BOTH_ENDS += $(patsubst %,tests/kernels/test_%.py,emulation library meanings pointer_faults pointers ranks regressions)
+ON_BOTH_ENDS += $(patsubst %,tests/kernels/test_%.py,roles roundings softmax sorting tables targets windows workarounds)
 PYTEST := $(BIN)/python -m pytest -n 2
 
 .PHONY: demo test lint links

@@ -15,6 +15,8 @@ _HEADLINES = [
     (f"{_ATTENTION}, head sizes 64 to 256", "attention", "2x32", None),
     (f"{_ATTENTION}, lengths 512 to 16,384", "attention_lengths", "", None),
     (f"{_ATTENTION}, causal, forward and backward", "gradients", "causal attention", None),
+    ("`ops::flex_attention` under masks", "masks", "4x16", None),
+    ("Everyday kernels, written the obvious way", "everyday", "", "the faster of torch and `torch.compile`"),
     ("Softmax, RMS norm and layer norm", "rows", ("softmax ", "rms_norm ", "layer_norm "), "the fastest peer"),
 ]
 
@@ -74,9 +76,11 @@ def _headline(figures: Figures) -> str:
             mean, spread = statistics.geometric_mean(ratios), f"{min(ratios):.2f} to {max(ratios):.2f}"
             rows.append((work, peer or first_peer, f"{mean:.2f}x", f"{spread} over {len(ratios)} cases"))
     steps = {row["name"]: row["milliseconds"] for row in measured(figures, "llama")}
-    for name, peer in (("eager", "eager torch"), ("compile", "`torch.compile`")):
-        if {OURS, name} <= steps.keys():
-            rows.append(("A training step of a Llama-shaped model", peer, f"{steps[name] / steps[OURS]:.2f}x", ""))
+    if (ours := steps.pop(OURS, None)) and steps:
+        ratio = f"{min(steps.values()) / ours:.2f}x"
+        rows.append(
+            ("A training step of a Llama-shaped model", "the fastest of torch, `torch.compile` and Liger", ratio, "")
+        )
     columns = ("Work, in bf16", "Against", "Speed (geometric mean)", "Range")
     table = _table([dict(zip(columns, row, strict=True)) for row in rows])
     failures = _failures(figures, *dict.fromkeys(suite for _, suite, _, _ in _HEADLINES), "llama")
