@@ -16,7 +16,6 @@ _HEADLINES = [
     (f"{_ATTENTION}, lengths 512 to 16,384", "attention_lengths", "", None),
     (f"{_ATTENTION}, causal, forward and backward", "gradients", "causal attention", None),
     ("`ops::flex_attention` under masks", "masks", "4x16", None),
-    ("Everyday kernels, written the obvious way", "everyday", "", "the faster of torch and `torch.compile`"),
     ("Softmax, RMS norm and layer norm", "rows", ("softmax ", "rms_norm ", "layer_norm "), "the fastest peer"),
 ]
 
