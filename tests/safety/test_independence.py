@@ -41,7 +41,7 @@ def test_a_proof_gives_up_on_very_many_calls(monkeypatch):
 
 
 def test_the_library_keeps_the_dimensions_that_the_docs_promise():
-    text = "pub use attention_backward::attention; pub use ops::{embedding, linear, rms_norm, softmax};"
+    text = "pub use attention_saving::attention; pub use ops::{embedding, linear, rms_norm, softmax};"
     files = Files()
     program = check(files.add(str(FOLDER / "ops.some"), text), files).program
     found = {each.symbol.name: described(each, program) for each in program.functions.values() if each.exported}
