@@ -9,8 +9,10 @@ A builtin with no function here is the one of that name in libdevice, as kernels
 
 import builtins
 import math
+import struct
 from collections.abc import Callable
 from fractions import Fraction
+from functools import cache
 from typing import Any, TypeVar
 
 import torch
@@ -23,6 +25,7 @@ N = TypeVar("N", int, float)
 
 _INTEGERS = {dtype: formats.limits(own) for dtype, own in TRITON.items() if own.is_int() and not own.is_bool()}
 _FLOATS = {dtype: formats.FLOATS[own] for dtype, own in TRITON.items() if own in formats.FLOATS}
+_F32 = struct.Struct("f")
 _WORD = 2**32 - 1
 
 
@@ -40,6 +43,8 @@ def __getattr__(name: str) -> Callable[..., Any]:
 
 def fit(value: Any, dtype: torch.dtype) -> Any:
     """`value` as a number of type `dtype`: an integer wraps, and a float rounds to nearest even (fp8 saturates)."""
+    if dtype is torch.float32 and type(value) is float and -3e38 < value < 3e38:  # Host code asks at each call.
+        return _F32.unpack(_F32.pack(value))[0]
     if dtype in _FLOATS:
         return formats.nearest(int(value) if isinstance(value, torch.SymInt) else value, _FLOATS[dtype])
     if dtype is torch.bool:
@@ -60,11 +65,13 @@ def bitcast(value: float, source: torch.dtype, target: torch.dtype) -> Any:
     return torch.tensor([value], dtype=source, device="cpu").view(target).item()
 
 
+@cache
 def lowest(dtype: torch.dtype) -> Any:
     """`T::MIN`: the least finite value."""
     return formats.limits(TRITON[dtype])[0]
 
 
+@cache
 def highest(dtype: torch.dtype) -> Any:
     """`T::MAX`: the greatest finite value."""
     return formats.limits(TRITON[dtype])[1]

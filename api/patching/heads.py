@@ -14,6 +14,7 @@ from tgc import ops
 from tgc.patching.classes import Replacement
 from tgc.patching.logits import capped, lazy_logits
 from tgc.patching.projections import is_plain
+from tgc.runtime.compat.pytorch import is_transforming
 
 
 def causal_loss(logits: Tensor, labels: Tensor, vocab_size: int, **options: Any) -> Any:
@@ -67,7 +68,7 @@ class Head(Replacement):
 
     def can_fuse(self: Any) -> bool:
         """Evaluation reads the logits, and a compiled graph must compute all that it returns."""
-        if not self.fuses_loss or not torch.is_grad_enabled() or torch.compiler.is_compiling():
+        if not self.fuses_loss or not torch.is_grad_enabled() or torch.compiler.is_compiling() or is_transforming():
             return False
         return self.loss_function is causal_loss and is_plain(self.lm_head) and self.lm_head.bias is None
 

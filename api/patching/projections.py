@@ -5,10 +5,10 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 
+from tgc.runtime.calls.gradients import node, own
 from tgc.runtime.compat.modules import is_observed
-from tgc.runtime.compat.pytorch import without_autocast
+from tgc.runtime.compat.pytorch import is_transforming, without_autocast
 
 
 def is_plain(layer: Any) -> bool:
@@ -25,35 +25,35 @@ def autocast_dtype(x: Tensor) -> torch.dtype | None:
 def project(x: Tensor, *layers: Any) -> tuple[Tensor, ...]:
     """Each layer's result. Their gradients for `x` are summed by the products that compute them, where that can be."""
     is_training = x.requires_grad and torch.is_grad_enabled()
-    if not is_training or torch.compiler.is_compiling() or type(x) is not Tensor or not all(map(is_plain, layers)):
+    is_eager = not torch.compiler.is_compiling() and not is_transforming() and type(x) is Tensor
+    if not (is_training and is_eager and all(map(is_plain, layers))):
         return tuple([layer(x) for layer in layers])
     tensors = [x, *(layer.weight for layer in layers), *(layer.bias for layer in layers)]
     if dtype := autocast_dtype(x):
         tensors = [tensor if tensor is None else tensor.to(dtype) for tensor in tensors]
-    rows, *parameters = tensors
-    results = _Projections.apply(rows.flatten(0, -2), *parameters)  # type: ignore[no-untyped-call]
-    return tuple([result.unflatten(0, x.shape[:-1]) for result in results])
+    return _project(*tensors)  # type: ignore[no-any-return]
 
 
-class _Projections(torch.autograd.Function):
-    """Takes a matrix, the weights, and as many biases."""
+def _forward(ctx: Any, x: Tensor, *parameters: Tensor) -> tuple[Tensor, ...]:
+    """Takes the weights, and then as many biases."""
+    count = len(parameters) // 2
+    weights, biases = parameters[:count], parameters[count:]
+    ctx.save_for_backward(x if any(ctx.needs_input_grad[1 : 1 + count]) else None, *weights)
+    return tuple([own(F.linear(x, weight, bias)) for weight, bias in zip(weights, biases, strict=True)])
 
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, *parameters: Tensor) -> tuple[Tensor, ...]:
-        count = len(parameters) // 2
-        weights, biases = parameters[:count], parameters[count:]
-        ctx.save_for_backward(x if any(ctx.needs_input_grad[1 : 1 + count]) else None, *weights)
-        return tuple([F.linear(x, weight, bias) for weight, bias in zip(weights, biases, strict=True)])
 
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        x, *weights = ctx.saved_tensors
-        with without_autocast():
-            dx = grads[0] @ weights[0]
-            for grad, weight in zip(grads[1:], weights[1:], strict=True):
-                torch.addmm(dx, grad, weight, out=dx)
-            wanted = iter(ctx.needs_input_grad[1:])
-            d_weights = [grad.T @ x if next(wanted) else None for grad in grads]
-            d_biases = [grad.sum(0) if next(wanted) else None for grad in grads]
-        return dx, *d_weights, *d_biases
+def _backward(ctx: Any, *given: Tensor) -> tuple[Tensor | None, ...]:
+    x, *weights = ctx.saved_tensors
+    rows: Any = None if x is None else x.flatten(0, -2)
+    grads = [grad.flatten(0, -2) for grad in given]
+    wanted = iter(ctx.needs_input_grad[1:])
+    with without_autocast():
+        dx = torch.mm(grads[0], weights[0])
+        for grad, weight in zip(grads[1:], weights[1:], strict=True):
+            dx = torch.addmm(dx, grad, weight, out=None if torch.is_grad_enabled() else dx)
+        d_weights = [grad.T @ rows if next(wanted) else None for grad in grads]
+        d_biases = [grad.sum(0) if next(wanted) else None for grad in grads]
+    return dx.view(*given[0].shape[:-1], dx.shape[1]), *d_weights, *d_biases
+
+
+_project = node("project", _forward, _backward)

@@ -44,6 +44,10 @@ class Entry:
         }
         self.run = self._names["run"] = define("run", ["binding", *self._args], self._running(""), {**self._names})
         """Takes a `Binding` and the arguments, and gives all results."""
+        passed = [self._passed(at, param) for at, param in enumerate(signature.params)]
+        converted = "".join(f"{each}, " for each in (*passed, *self._args[len(passed) :]))
+        self.convert = define("passed", ["binding", *self._args], [f"return ({converted})"], {**self._names})
+        """Takes a `Binding` and the arguments, and gives them as host code takes them."""
         self.find = define("find", self._args, [*self._finding(), "return key, binding"], {**self._names})
         """Gives the arguments' key, if they have one, and what the table holds for it."""
 
@@ -150,6 +154,8 @@ class Entry:
         if param.dtype is None:
             return f"binding.scalars[{self._signature.bound.index(at)}]"
         slow = f"convert(binding, {at}, {arg})"
+        if param.optional:
+            slow = f"None if {arg} is None else {slow}"
         if param.dtype is torch.float32:
             return f"unpack(pack({arg}))[0] if type({arg}) is float and -3e38 < {arg} < 3e38 else {slow}"
         if param.dtype is torch.float64:

@@ -52,7 +52,7 @@ class Function:
         self._signature, self._schema = Signature(name, bind, params), schema
         self._table: dict[object, Binding] = {}
         entry = Entry(self._signature, len(params) + len(given), body, self._table)
-        self._run, self._find = entry.run, entry.find
+        self._run, self._find, self._convert = entry.run, entry.find, entry.convert
         does = dispatch.Behaviour(
             self._run_below, self._differentiate_operator, self._cuts, run_on=self._run_on, spread=self._spread
         )
@@ -195,7 +195,7 @@ class Function:
         assert self._derivative
         self._derivative.refuse_trained_writes(args)
         before = searched[0]
-        result = self._run(binding, *args)
+        result, args = self._run(binding, *args), self._convert(binding, *args)
         result = tuple(map(own, result)) if isinstance(result, tuple) else own(result)
         results = result if isinstance(result, tuple) else (result,)
         self._derivative.keep(ctx, binding, args, results, direct=True)
@@ -212,7 +212,8 @@ class Function:
         args, result = self._schema.decode_arguments((*encoded, *extras), False), self._schema.decode_result(tensors)
         results = result if isinstance(result, tuple) else (result,)
         nested = [leaf for each in results if isinstance(each, tuple) for leaf in tree_leaves(each)]
-        self._derivative.keep(ctx, self._signature.bind(args, traced=True), args, [*results, *nested], direct=False)
+        binding = self._signature.bind(args, traced=True)
+        self._derivative.keep(ctx, binding, self._convert(binding, *args), [*results, *nested], direct=False)
         ctx.transformed = pytorch.is_transforming()
         return tensors
 

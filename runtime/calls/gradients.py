@@ -77,7 +77,7 @@ class Derivative:
                 raise TrainedWrite(f"{name}: `{param}` is written in place, but requires a gradient: detach it")
 
     def keep(self, ctx: Any, binding: Binding, args: Sequence[Any], results: Sequence[Any], direct: bool) -> None:
-        """Saves what the backward function takes, and no more.
+        """Saves what the backward function takes, and no more. The scalars in `args` are as host code takes them.
 
         `saved` results that are hidden from callers stay in the graph, so that a second derivative finds its error.
         Only a `direct` call, which passes no dispatcher, is sure that nothing else holds them.
@@ -85,7 +85,7 @@ class Derivative:
         """
         taken: list[Any] = [None] * len(self._backward.takes)
         for at, param in self._scalars:
-            taken[at] = self._signature.scalar(binding, param, args[param])
+            taken[at] = args[param]
         for at, result in self._outs:
             if not isinstance(results[result], torch.Tensor):
                 taken[at] = results[result]
@@ -106,9 +106,7 @@ class Derivative:
     def compile_ahead(self, binding: Binding, args: Sequence[Any], results: Sequence[Any]) -> None:
         """Guesses that each gradient will lie in memory as its result does."""
         taken: list[Any] = [None] * len(self._backward.takes)
-        for at, param in self._scalars:
-            taken[at] = self._signature.scalar(binding, param, args[param])
-        for at, param in self._tensors:
+        for at, param in (*self._scalars, *self._tensors):
             taken[at] = args[param]
         for at, result in (*self._outs, *self._grads):
             taken[at] = results[result]
