@@ -22,7 +22,8 @@ _STEPS = {"llama": 12, "packed": 9, "long": 6, "moe": 9}
 
 def training(work: str, name: str, tiny: bool = False) -> Result:
     own = _trained(work, name, tiny)
-    result = {"milliseconds": 1e3 * own["step"], "peak_gib": (own["peak_bytes"] or 0) / 2**30}
+    result = {"milliseconds": 1e3 * own["step"], "host_milliseconds": 1e3 * own["host"]}
+    result["peak_gib"] = (own["peak_bytes"] or 0) / 2**30
     if name != "eager":
         pairs = zip(own["losses"], _trained(work, "eager", tiny)["losses"], strict=True)
         result["loss_gap"] = torch.tensor([ours - theirs for ours, theirs in pairs]).abs().max().item()

@@ -45,6 +45,8 @@ class Figures:
     first_step: float
     step: float
     """The median, in seconds."""
+    host: float
+    """The median time until a step's last launch. Where it nears `step`, the GPU waits for Python."""
     peak_bytes: int | None
 
 
@@ -89,24 +91,26 @@ def train(
     given = {"position_ids": positions[None]} if work == "packed" else {}
     optimiser = torch.optim.AdamW(model.parameters(), lr=1e-2 if tiny else 1e-4, fused=True)
 
-    def step(ids: Tensor) -> float:
+    def step(ids: Tensor) -> Tensor:
         loss = model(input_ids=ids, labels=ids, use_cache=False, **given).loss
         loss.backward()
         optimiser.step()
         optimiser.zero_grad()
-        return loss.item()  # It waits for the GPU.
+        return loss.detach()
 
-    losses, times = [], []
+    losses, times, launches = [], [], []
     for ids in batches:
         if on_gpu and len(losses) == WARM_UP:
             torch.cuda.reset_peak_memory_stats()
         start = time.perf_counter()
-        losses.append(step(ids))
+        loss = step(ids)
+        launches.append(time.perf_counter() - start)
+        losses.append(loss.item())  # It waits for the GPU.
         times.append(time.perf_counter() - start)
     peak = torch.cuda.max_memory_allocated() if on_gpu else None
     if profile:
         _profile(name, partial(step, batches[0]))
-    return Figures(losses, times[0], statistics.median(times[WARM_UP:]), peak)
+    return Figures(losses, times[0], statistics.median(times[WARM_UP:]), statistics.median(launches[WARM_UP:]), peak)
 
 
 def train_apart(name: str, steps: int, tiny: bool = False, profile: bool = False, work: str = "llama") -> Figures:
@@ -147,24 +151,28 @@ def tokens(vocabulary: int, shape: tuple[int, ...]) -> Tensor:
     return (vocabulary ** torch.rand(shape)).long() - 1
 
 
-def _profile(name: str, step: Callable[[], float]) -> None:
+def _profile(name: str, step: Callable[[], Tensor], count: int = 8) -> None:
+    """The mean of several steps. One alone runs at a clock that the GPU's power limit does not sustain."""
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
-        step()
+        for _ in range(count):
+            step().item()
     kernels = sorted(profiler.key_averages(), key=lambda kernel: -kernel.self_device_time_total)
-    total = sum(kernel.self_device_time_total for kernel in kernels)
+    total = sum(kernel.self_device_time_total for kernel in kernels) / count
     print(f"\n| Kernel of {name}, of {total / 1e3:.1f} ms in all | Calls | ms |\n|---|---|---|")
     for kernel in kernels[:30]:
-        print(f"| {kernel.key[:80]} | {kernel.count} | {kernel.self_device_time_total / 1e3:.2f} |", flush=True)
+        milliseconds = kernel.self_device_time_total / count / 1e3
+        print(f"| {kernel.key[:80]} | {kernel.count // count} | {milliseconds:.2f} |", flush=True)
 
 
 def tables(results: dict[str, Figures]) -> str:
     eager = results.get("eager")
-    rows = [["Contender", "Step, ms", "Speed over eager", "Peak, GiB", "First step, s", "Largest gap to eager's loss"]]
+    titles = "Step, ms", "Host, ms", "Speed over eager", "Peak, GiB", "First step, s", "Largest gap to eager's loss"
+    rows = [["Contender", *titles]]
     for name, own in results.items():
         speed = f"{eager.step / own.step:.2f}" if eager else ""
         gap = f"{(torch.tensor(own.losses) - torch.tensor(eager.losses)).abs().max():.4f}" if eager else ""
         peak = f"{own.peak_bytes / 2**30:.2f}" if own.peak_bytes else ""
-        rows.append([name, f"{1e3 * own.step:.1f}", speed, peak, f"{own.first_step:.1f}", gap])
+        rows.append([name, f"{1e3 * own.step:.1f}", f"{1e3 * own.host:.1f}", speed, peak, f"{own.first_step:.1f}", gap])
     steps = enumerate(zip(*(own.losses for own in results.values()), strict=True), 1)
     losses = [["Loss at step", *results], *([str(at), *(f"{loss:.4f}" for loss in row)] for at, row in steps)]
     return f"{_markdown(losses)}\n\n{_markdown(rows)}"
@@ -180,7 +188,7 @@ def main() -> int:
     parser.add_argument("--work", choices=SHAPES, default="llama")
     parser.add_argument("--steps", type=int, default=20, metavar="N")
     parser.add_argument("--tiny", action="store_true", help="use a very small model, which also runs on the CPU")
-    parser.add_argument("--profile", action="store_true", help="print the slowest kernels of one step with tgc")
+    parser.add_argument("--profile", action="store_true", help="print the slowest kernels of each contender")
     options = parser.parse_args()
     if options.steps <= WARM_UP:
         parser.error(f"--steps must be more than the {WARM_UP} that warm up")
@@ -189,9 +197,8 @@ def main() -> int:
 
     results, names = {}, dict.fromkeys(options.only or CONTENDERS)
     for name in names:
-        profile = options.profile and name == "tgc"
         try:
-            results[name] = train_apart(name, options.steps, options.tiny, profile, options.work)
+            results[name] = train_apart(name, options.steps, options.tiny, options.profile, options.work)
         except ModuleNotFoundError as error:
             print(f"{name} needs the module {error.name}", file=sys.stderr)
         except Exception:
