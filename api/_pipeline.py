@@ -2,7 +2,7 @@
 
 import gc
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -38,6 +38,14 @@ def generate(program: Program, carried: "Carried | None" = None) -> str:
 
     with _deep_stack():
         return codegen.generate(program, carried)
+
+
+def generate_in_parts(program: Program) -> tuple[str, list[Callable[[], str]]]:
+    from tgc import codegen
+
+    with _deep_stack():
+        hosts, sites = codegen.generate_in_parts(program)
+    return hosts, [_deep_stack()(site) for site in sites]
 
 
 def derived_text(checked: Checked, name: str) -> tuple[str | None, list[Diagnostic]]:

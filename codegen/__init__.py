@@ -4,6 +4,6 @@ The same program always gives the same text.
 """
 
 from tgc.codegen.module import FORMAT, MARKER, Carried
-from tgc.codegen.pipeline import generate
+from tgc.codegen.pipeline import generate, generate_in_parts
 
-__all__ = ["FORMAT", "MARKER", "Carried", "generate"]
+__all__ = ["FORMAT", "MARKER", "Carried", "generate", "generate_in_parts"]

@@ -1,7 +1,7 @@
 """The kernel library, written in tg: `tgc.ops.mm(a, b)` from Python, and `use ops::mm;` from a `.tg` file.
 
 `ops.tg` names the file behind each function, and `saving.tg` overrides it for Python. A function is compiled when it is
-first asked for.
+first asked for, and each of its kernels when that is first launched.
 """
 
 from typing import Any as _Any
@@ -11,7 +11,7 @@ from tgc.ops import _library
 
 def __getattr__(name: str) -> _Any:
     if name == "__all__":
-        return [name for name in _library.homes() if hasattr(_library.module_of(name), name)]
+        return [name for name in _library.homes() if hasattr(_library.module_of(name, whole=True), name)]
     if name.startswith("_") or (module := _library.module_of(name)) is None:
         raise AttributeError(f"module 'tgc.ops' has no attribute {name!r}")
     if not hasattr(module, name):

@@ -41,6 +41,7 @@ from tgc.runtime.calls.tensors import (
 )
 from tgc.runtime.dtypes import FP8, NAMES, acc_type, promote
 from tgc.runtime.errors import compile_command
+from tgc.runtime.launch.site import Deferred
 from tgc.runtime.pointers.grids import Grid, Launchable
 from tgc.runtime.pointers.site import PointerKernel
 from tgc.runtime.pointers.table import Setup
@@ -76,6 +77,7 @@ __all__ = [
     "Backward",
     "Check",
     "Choice",
+    "Deferred",
     "Descriptor",
     "Dot",
     "Function",

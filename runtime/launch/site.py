@@ -2,7 +2,7 @@
 
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
@@ -85,6 +85,19 @@ class Site(ABC):
         if final:
             remember(self._plans, key, plan)
         return plan
+
+
+class Deferred:
+    """Stands for the site that `load(number)` gives, until that is first launched."""
+
+    def __init__(self, name: str, load: Callable[[int], Site], number: int) -> None:
+        def first_launch(device: Device, *args: Any) -> None:
+            if not device.traced:
+                self.launch = load(number).launch
+                self.launch(device, *args)
+
+        self.launch: Callable[..., None] = first_launch
+        pins.deferred.add(name)
 
 
 def _nothing(*args: object) -> None:

@@ -27,6 +27,8 @@ Results = dict[Key, list[Timing]]
 
 loaded: set[str] = set()
 """The digest of each site that this process has loaded."""
+deferred: set[str] = set()
+"""The name of each site that it loads only once that is launched."""
 _recordings: list[Results] = []
 _chosen: list["Pinned | None"] = []
 """What `pin` last gave, if it has been called."""
@@ -154,7 +156,8 @@ def _function(key: Key) -> str:
 
 def _is_stale(old: Key, new: Key) -> bool:
     """Whether `old` is for earlier code of the function of `new`, and not for another of its loops."""
-    replaced = old.site == new.site or (_function(old) == _function(new) and old.digest not in loaded)
+    is_gone = old.digest not in loaded and old.site not in deferred
+    replaced = old.site == new.site or (_function(old) == _function(new) and is_gone)
     return replaced and old.digest != new.digest
 
 

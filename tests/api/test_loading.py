@@ -14,7 +14,7 @@ import pytest
 import torch
 
 import tgc
-from tgc import _format2, _loader
+from tgc import _format2
 from tgc.cli import main
 from tgc.ops import _library
 
@@ -150,8 +150,8 @@ def test_the_library_compiles_only_what_is_asked_for():
 
 
 def test_the_library_keeps_its_code_until_anything_changes(tmp_path, monkeypatch):
-    built, build = [], _loader.build
-    monkeypatch.setattr(_loader, "build", lambda *args: built.append(args) or build(*args))
+    built, build = [], _library._compile
+    monkeypatch.setattr(_library, "_compile", lambda name: built.append(name) or build(name))
     monkeypatch.setattr(_library, "KEPT", tmp_path)
     module, kept = _library.module_of("silu_mul"), tmp_path / "silu_mul.tgc"
     whole = kept.read_bytes()
@@ -168,3 +168,15 @@ def test_the_library_keeps_its_code_until_anything_changes(tmp_path, monkeypatch
     assert (_library.module_of("silu_mul"), len(built)) == (module, 6)
     monkeypatch.setattr(_library, "KEPT", kept / "unwritable")
     assert _library.module_of("silu_mul") is module
+
+
+def test_the_library_generates_a_kernel_at_its_first_launch(tmp_path, monkeypatch):
+    monkeypatch.setattr(_library, "KEPT", tmp_path)
+    loader = _library.module_of("silu_mul").__loader__
+    assert "@triton.jit" not in loader.code
+    site = loader.site(0)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["silu_mul.0.tgc", "silu_mul.tgc"]
+    monkeypatch.setattr(_library, "_compile", lambda name: ("the code of another version", []))
+    assert loader.site(0) is site
+    with pytest.raises(ImportError, match="restart"):
+        loader.site(1)
