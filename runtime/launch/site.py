@@ -91,13 +91,14 @@ class Deferred:
     """Stands for the site that `load(number)` gives, until that is first launched."""
 
     def __init__(self, name: str, load: Callable[[int], Site], number: int) -> None:
-        def first_launch(device: Device, *args: Any) -> None:
-            if not device.traced:
-                self.launch = load(number).launch
-                self.launch(device, *args)
-
-        self.launch: Callable[..., None] = first_launch
+        self._load, self._number = load, number
+        self.launch: Callable[..., None] = self._first_launch
         pins.deferred.add(name)
+
+    def _first_launch(self, device: Device, *args: Any) -> None:
+        if not device.traced:
+            self.launch = self._load(self._number).launch
+            self.launch(device, *args)
 
 
 def _nothing(*args: object) -> None:

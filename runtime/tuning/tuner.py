@@ -44,6 +44,8 @@ searched = [0]
 """How many size classes this process has met that no cache knew."""
 
 _untimed: dict[store.Key, list[dict[str, Any]]] = {}
+_foreseen: dict[store.Key, list[Any]] = {}
+"""The candidates that were compiled ahead for a size class, until it is tuned."""
 
 
 def choose_plan(search: Search[C], tensors: Sequence[Any], values: Sequence[Any]) -> tuple[Plan, bool]:
@@ -61,7 +63,7 @@ def choose_plan(search: Search[C], tensors: Sequence[Any], values: Sequence[Any]
         return _first_that_fits(search, search.untimed()), pins.is_tuning_forbidden()
     backend.prepare(to_tune=True)
     searched[0] += 1
-    candidates = search.candidates()
+    candidates = _foreseen.pop(key, None) or search.candidates()
     if len(few := _worth_timing(search, candidates)) < 2:
         _untimed[key] = [search.encode(config) for config in candidates]
         return _first_that_fits(search, candidates), True
@@ -71,9 +73,10 @@ def choose_plan(search: Search[C], tensors: Sequence[Any], values: Sequence[Any]
 
 def launches_to_compile(search: Search[C]) -> list[Launch]:
     """Those that `choose_plan` would compile to tune this call."""
-    if search.settled() is not None or _key(search) in _untimed or store.read(_key(search)):
+    if search.settled() is not None or (key := _key(search)) in _untimed or key in _foreseen or store.read(key):
         return []
-    few = _worth_timing(search, search.candidates())
+    _foreseen[key] = search.candidates()
+    few = _worth_timing(search, _foreseen[key])
     launches = [launch for config in few for launch in search.recipe(config).launches]
     return launches if len(few) < 2 else [*launches, *_without_pipelines(search.recipe(search.plainest()[0])).launches]
 
