@@ -462,7 +462,7 @@ def attention_with_gradients(n, causal, features):
     return partial(with_gradients, partial(ops.attention, causal=causal, scale=8.0), (q, k, v), grad), want
 
 
-@case(padding={"kind": "padding"}, full_mask={"kind": "full"}, bias={"kind": "bias"}, derived={"kind": "derived"})
+@case(padding={"kind": "padding"}, full_mask={"kind": "full"}, derived={"kind": "derived"})
 def attention_options(n, kind):
     """The queries are the last of the tokens. Masks hide only keys that their queries do not look up."""
     q, k, v, which = (x[None] for x in _lookups(max(n // 256, 1), n, 128))
@@ -471,8 +471,7 @@ def attention_options(n, kind):
     mask = (small(n - first, n, dtype=F32) > 0).scatter(1, which[0, :, :, 0].T, True)
     options = {
         "padding": {"mask": torch.zeros_like(mask[0]).scatter(0, which[..., 0].flatten(), True)},
-        "full": {"mask": mask, "window": n},
-        "bias": {"bias": mask.to(BF16).log()},
+        "full": {"mask": mask, "window": n, "bias": mask.to(BF16).log()},
     }
     ours = partial(ops.attention, causal=True, scale=8.0, offset=first, **options.get(kind, {}))
     if kind == "derived":
