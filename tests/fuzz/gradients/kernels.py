@@ -29,6 +29,8 @@ class Kernel:
     def __init__(self, b, tensors, source=None, shape=None, loop_count=0):
         self._b, self._is_single = b, shape is not None
         self.outputs, self._before = [], []
+        self.closures = []
+        """The statements that name its closures, which must come first."""
         b.slots, b.wholes = 0, []
         if shape is None:
             is_alike = source and source.shape and b.chance(0.7)
@@ -79,14 +81,9 @@ class Kernel:
         b, name, axis = self._b, self._b.name("apply"), self._b.random.choice(scope.axes)
         text, applied = closure(b, scope, b.axis("counter", axis.size))
         b.types[name] = f"impl Fn({b.acc}, Index<{axis.size}>) -> {b.acc}"
-        if b.chance(0.6):  # Where the kernel becomes a function, that is a skeleton.
-            self.closure = Statement(f"let {name} = {text};")
-        else:
-            body.append(Statement(f"let {name} = {text};"))
+        # One that host code names makes a skeleton of the kernel, where that becomes a function.
+        (self.closures if b.chance(0.6) else body).append(Statement(f"let {name} = {text};"))
         return applied(name, term, axis)
-
-    closure = None
-    """The statement that names a closure for it, which must come first."""
 
     def _allocated(self, shape, value=None, fill=None):
         """A new result, which starts with no values, zeros or those of a tensor."""

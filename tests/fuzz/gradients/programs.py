@@ -71,9 +71,9 @@ class Program:
         return [run[result.name] for result in self._results]
 
     def _made(self, source, loop_count, shape=None):
-        """The statements of a kernel, which hold its closure, and the tensors that it writes."""
+        """A kernel's closures, its statements, and the tensors that it writes."""
         kernel = Kernel(self._b, self._tensors, source, shape, loop_count)
-        return [kernel.closure] if kernel.closure else [], kernel.statements, kernel.outputs
+        return kernel.closures, kernel.statements, kernel.outputs
 
     def _keep(self, outputs):
         self._tensors += outputs
