@@ -50,6 +50,11 @@ class Piece:
         return frozenset().union(*(each.loops for each in self.index))
 
     @property
+    def pairs_twins(self) -> bool:
+        """Whether it has two axes over one tile, and so reads only blocks along a diagonal."""
+        return len({axis.of or axis for axis in self.axes}) < len(self.axes)
+
+    @property
     def variables(self) -> Variables:
         """Those that tell its turns apart. A row lies in one run, so that needs no counter."""
         return (self.axes | self.loops) - counters_of(self.axes)
@@ -76,7 +81,8 @@ class Owners:
         if all(map(self._is_distinct, pieces)) and all(self._are_apart(*pair) for pair in combinations(pieces, 2)):
             outputs = [self._direct(tensor, piece) for piece in pieces]
             count = sum((self._count(piece) for piece in pieces), dim(0))
-            if not any(each.guard for each in outputs) and self._is_all(count, shape):
+            has_gaps = any(each.guard for each in outputs) or any(piece.pairs_twins for piece in pieces)
+            if not has_gaps and self._is_all(count, shape):
                 return self._fill(outputs, earlier)
             for output in outputs:
                 self._workspace.add(output)
@@ -223,7 +229,7 @@ class Owners:
 
     def _must_add(self, piece: Piece) -> bool:
         """Whether inverting it would search, or would repeat a product for positions that it does not reach."""
-        if len({axis.of or axis for axis in piece.axes}) < len(piece.axes):
+        if piece.pairs_twins:
             return True
         is_bare = all(each.op == "index" for each in piece.index)
         if self._is_distinct(piece):

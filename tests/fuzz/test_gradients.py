@@ -6,7 +6,9 @@ from functools import cache
 from random import Random
 
 import pytest
+import torch
 
+import tgc
 from tests.fuzz.gradients.harness import check
 from tests.fuzz.gradients.programs import Program
 from tests.kernels.support import DEVICE, examples
@@ -53,6 +55,24 @@ def assert_caught(needed, sabotage, monkeypatch):
 def test_gradients_agree_with_the_evaluator():
     count = examples(5)
     assert sum(run(seed, DEVICE.type)["programs"] for seed in range(count)) >= count - 1
+
+
+def test_reads_that_few_random_programs_make():
+    """A window along the axis of a scan, and blocks along a diagonal."""
+    kernels = tgc.compile("""
+        #[derive(Backward)]
+        pub fn rare<N>(x: &DenseTensor<[N], f32>, w: &DenseTensor<[N, N], f32>) -> DenseTensor<[N], f32> {
+            let mut y = empty_like(x);
+            par for n in tiles(N, size = 2) {
+                let j = n.twin();
+                let k = whole(3);
+                y[n] = x.get([n + k], 0.0).cumsum(k).sum(k) + w[n, j].sum(j);
+            }
+            y
+        }""")
+    x, w = torch.ones(4, requires_grad=True), torch.ones(4, 4, requires_grad=True)
+    kernels.rare(x, w).sum().backward()
+    assert x.grad.tolist() == [3, 5, 6, 6] and torch.equal(w.grad, torch.block_diag(*[torch.ones(2, 2)] * 2))
 
 
 def test_each_form_is_drawn():
