@@ -89,6 +89,9 @@ class Builder:
         return tensor
 
     def param(self, shape, below=None):
+        for size in shape:
+            if "*" in size.text:  # An empty product would not tell its factors.
+                self.keep_filled(size)
         self.params.append(tensor := self.tensor(shape, "ids" if below else "x", below))
         return tensor
 
