@@ -205,6 +205,11 @@ def _producer(consumer: ir.Body, kernel: ir.ParFor) -> ir.Body:
                 kept.append(replace(nodes.header_of(loop), body=skeleton(nodes.turns_of(loop)[0])))
             elif isinstance(step, ir.Let | ir.Whole):
                 kept.append(step)
+        for fill in [step for step in kept if isinstance(step, Fill)]:
+            # A ring is filled for its first operand, which may come before the `let` that places another.
+            places = analysis.dependencies([route.corner for route in fill.ring.routes], consumer)
+            at = next(at for at, step in enumerate(kept) if step is fill)
+            kept[at:] = sorted(kept[at:], key=lambda step: not (isinstance(step, ir.Let) and step.symbol in places))
         return tuple(kept)
 
     def sliced(body: ir.Body) -> ir.Body:
