@@ -7,11 +7,17 @@ to nine tenths of a result is then wrong. Whether it happens depends on how regi
 code of every such kernel is searched. One that has the fault is assembled again, with each turn waiting for its
 products, and searched again. No binary with the fault is ever loaded.
 
+Note [Lost operands]
+Where no turn of a loop changes such an operand, as in attention with a scaled query, ptxas 12.8 and 12.9 may give its
+registers to a later product's operand, so that the next turn reads that. So the search also compares the two codes: an
+operand that its loop does not carry must not have several sources in the machine code. The remedy is a copy in each
+turn that ptxas cannot see through: an `xor` with the top bit of the clock, which stays 0 for a century.
+
 Note [Added waits]
-The only edit of PTX is to add `wgmma.wait_group 0`. That writes no register and no memory, and can only make a product
-end sooner than the program required. Its one demand is that all threads of a warp run it together, so it goes only
-where they are known to: straight after a `wgmma.commit_group`, which makes the same demand, or on the way out of a loop
-that they all leave in the same turn. A wait does change how ptxas allocates registers, so the search comes last.
+The only other edit of PTX is to add `wgmma.wait_group 0`. That writes no register and no memory, and can only make a
+product end sooner than the program required. Its one demand is that all threads of a warp run it together, so it goes
+only where they are known to: straight after a `wgmma.commit_group`, which makes the same demand, or on the way out of a
+loop that they all leave in the same turn. A wait does change how ptxas allocates registers, so the search comes last.
 """
 
 import re
@@ -25,9 +31,12 @@ from tgc.runtime.compat import sass
 
 _WAIT = "wgmma.wait_group.sync.aligned 0;"
 _COMMIT = "wgmma.commit_group.sync.aligned;"
+_FENCE = "wgmma.fence.sync.aligned;"
+_ZERO = "mov.u32 %tgc0, %clock_hi;\n\tshr.u32 %tgc0, %tgc0, 31;\n\t"
 _LABEL = r"\$L__BB\w+"
 _BLOCK_START = re.compile(rf"^(?={_LABEL}:)", re.M)
-_REGISTER_OPERAND = re.compile(r"wgmma\.mma_async\S*\s+\{[^}]*\},\s*\{")
+_REGISTER_OPERAND = re.compile(r"(?P<head>wgmma\.mma_async\S*\s+\{[^}]*\},\s*\{)(?P<operand>[^}]*)")
+_DEFINITION = re.compile(r"^[\s{]*(?:@\S+\s+)?(?!st\.)([a-z][\w.:]*)\s+(%\w+|\{[^}]*\})\s*,([^;]*);", re.M)
 SEARCHED = "tgc_searched"
 """The mark in the metadata of a kernel that `Backend` assembled."""
 
@@ -51,15 +60,90 @@ class Backend(CUDABackend):  # type: ignore[misc]
         assembler = CUDABackend(GPUTarget("cuda", 100 if loses_descriptors else 90, 32))
         for edited in _edits(ptx):
             binary: bytes = assembler.make_cubin(edited, metadata, options, capability)
-            if not _REGISTER_OPERAND.search(ptx) or not sass.overwritten_operands(sass.disassemble(binary)):
+            if not _REGISTER_OPERAND.search(ptx) or keeps_operands(ptx, sass.disassemble(binary)):
                 return binary
-        raise UnsoundBinary("ptxas overwrites the operand of a product in flight")
+        raise UnsoundBinary("ptxas overwrites the operand of a product")
+
+
+def keeps_operands(ptx: str, machine_code: str) -> bool:
+    if sass.overwritten_operands(machine_code):
+        return False
+    found, allowed = sass.merged_operands(machine_code), _carried_operands(ptx)
+    if len(found) != len(allowed):  # ptxas has copied or dropped a product, so none can be told from another.
+        return all(allowed) or not any(found)
+    return all(may or not merged for merged, may in zip(found, allowed, strict=True))
+
+
+def _carried_operands(ptx: str) -> list[bool]:
+    """For each product with an operand in registers, whether that has several definitions, and its loop has one."""
+    blocks = re.split(rf"(?m)^(?={_LABEL}:|// %bb)", ptx)
+    # LLVM's comments name the innermost loops. For a product in no such loop, any definition counts.
+    inner = {block.partition(":")[0].removeprefix("$L__") for block in blocks if "Inner Loop Header" in block}
+    names = (re.findall(r"(?:^\$L__|Header=)(BB\w+)", block) for block in blocks)
+    loops = [next((name for name in own if name in inner), None) for own in names]
+    scopes = {
+        loop: _definitions("".join(block for block, own in zip(blocks, loops, strict=True) if loop in (own, None)))
+        for loop in {None, *loops}
+    }
+
+    def is_merged(register: str, loop: str | None) -> bool:
+        own = scopes[loop].get(register)
+        return bool(own and (len(scopes[None][register]) > 1 or any(is_merged(source, loop) for source in own[0])))
+
+    return [
+        any(is_merged(register, loop) for register in _registers(operand))
+        for block, loop in zip(blocks, loops, strict=True)
+        for _, operand in _REGISTER_OPERAND.findall(block)
+    ]
+
+
+def _definitions(ptx: str) -> dict[str, list[list[str]]]:
+    """For each definition of each register, the registers that it copies."""
+    found: dict[str, list[list[str]]] = {}
+    for operation, results, operands in _DEFINITION.findall(ptx):
+        for register in _registers(results):
+            found.setdefault(register, []).append(_registers(operands) if operation.startswith("mov.") else [])
+    return found
+
+
+def _registers(text: str) -> list[str]:
+    return re.findall(r"%\w+", text)
 
 
 def _edits(ptx: str) -> Iterator[str]:
     """The fastest first."""
     yield with_waits_on_exits(ptx) if "wgmma" in ptx else ptx
     yield with_waits_ending_turns(ptx)
+    yield with_waits_ending_turns(with_operands_copied(ptx))
+
+
+def with_operands_copied(ptx: str) -> str:
+    """Each operand that an earlier block defines is copied just ahead of the fence that its product follows."""
+    definitions, blocks = _definitions(ptx), _BLOCK_START.split(ptx)
+    copies: list[str] = []
+
+    def origin(register: str) -> str:
+        match definitions[register] if register in local else None:
+            case [[source]] if re.fullmatch(r"%r\d+", source):
+                return origin(source)
+        return register
+
+    def copied(register: re.Match[str]) -> str:
+        if (source := origin(register[0])) in local:
+            return register[0]
+        copies.append(f"xor.b32 %tgc{len(copies) + 1}, {source}, %tgc0;\n\t")
+        return f"%tgc{len(copies)}"
+
+    for at, block in enumerate(blocks):
+        local, (edited, *fenced) = _definitions(block), block.split(_FENCE)
+        for text in fenced:
+            first = len(copies)
+            text = _REGISTER_OPERAND.sub(lambda found: found["head"] + re.sub(r"%\w+", copied, found["operand"]), text)
+            edited += "".join([_ZERO, *copies[first:]]) if copies[first:] else ""
+            edited += _FENCE + text
+        blocks[at] = edited
+    declared = f".reg .b32 %tgc<{len(copies) + 1}>;\n\t.reg "
+    return "".join(blocks).replace(".reg ", declared, 1) if copies else ptx
 
 
 def with_waits_ending_turns(ptx: str) -> str:

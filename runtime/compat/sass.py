@@ -1,4 +1,4 @@
-"""Finds, in Hopper's machine code, the writes to registers that a product in flight still reads.
+"""Finds, in Hopper's machine code, the writes to registers that a product still needs.
 
 A `wgmma` runs behind the instructions that follow it, and reads a left operand in registers until it has been waited
 for. Nothing in the hardware holds those registers meanwhile. The search follows every path, and errs only towards
@@ -55,6 +55,28 @@ def overwritten_operands(sass: str) -> list[Instruction]:
                 before[following] = merged
                 pending.append(following)
     return [code[at] for at in sorted(before) if not _written_quads(code[at].text).isdisjoint(before[at])]
+
+
+def merged_operands(sass: str) -> list[bool]:
+    """For each product with an operand in registers, whether different writes give it on different paths."""
+    code, labels = _parse(sass)
+    sources: dict[int, list[int]] = {}
+    for at in range(len(code)):
+        for following in _successors(at, code, labels):
+            sources.setdefault(following, []).append(at)
+    written = [_written_quads(instruction.text) for instruction in code]
+
+    def is_merged(product: int, quad: int) -> bool:
+        seen, pending = set[int](), [product]
+        while pending:
+            for at in set(sources.get(pending.pop(), ())) - seen:
+                seen.add(at)
+                if quad not in written[at] or code[at].is_conditional:
+                    pending.append(at)
+        return sum(quad in written[at] and not code[at].is_conditional for at in seen) > 1
+
+    products = ((at, _PRODUCT.match(instruction.text)) for at, instruction in enumerate(code))
+    return [is_merged(at, int(found["operand"]) // 4) for at, found in products if found and found["operand"]]
 
 
 def _parse(sass: str) -> tuple[list[Instruction], dict[str, int]]:

@@ -15,7 +15,7 @@ def groups(workload: Workload) -> list[list[str]]:
     found = [[name] for name in workload.free]
     for parts in workload.merged.values():
         joined = {name for group in found if not set(group).isdisjoint(parts) for name in group}
-        found = [group for group in found if group[0] not in joined] + [sorted(joined, key=workload.free.index)]
+        found = [group for group in found if joined.isdisjoint(group)] + [sorted(joined, key=workload.free.index)]
     return sorted(filter(None, found), key=lambda group: workload.free.index(group[0]))
 
 

@@ -115,6 +115,14 @@ def chained(n):
 
 
 @case()
+def scaled_queries(n):
+    """Each query is a key, whose score beats all others by so much that they weigh 0."""
+    k, v = 2 * (small(n, 128) > 0).to(BF16) - 1, small(n, 128)
+    chosen = torch.randint(n, (8 * n,), device=k.device)
+    return partial(operands().scaled_queries, k[chosen], k, v + 4), v[chosen] + 4
+
+
+@case()
 def squared_by_pointers(n):
     a, b = small(2, n, n)
     return partial(operands().squared_by_pointers, a, b), product(a * a, b)

@@ -76,6 +76,8 @@ def test_two_products_merge_an_axis_differently(device, ranks, middle):
     want = einsum("pqn,qnf->pf", einsum("pqk,kn->pqn", x, w) + 1, u)
     want[1::2] = 0
     assert same(ranks.overlapping(x, w, u), want)
+    [search] = searches("sm_90", ranks.overlapping, *(each.to("meta") for each in (x, w, u)))
+    assert search.candidates()
 
 
 def test_a_stray_row_spoils_only_itself(device, ranks):

@@ -91,8 +91,10 @@ def test_positions_in_a_huge_literal_dimension_widen():
     source = """pub fn f(x: &mut DenseTensor<[1500000000], i64>) {
         par for i in 0..1500000000 { x[i] = (i * 4) as i64; }
     }"""
-    [kernel] = compiled("sm_90", tgc.compile(source).f, meta(1_500_000_000, dtype=torch.int64))
-    assert any("c4_i64 : i64" in line for line in kernel.asm["ttir"].splitlines() if "arith.muli" in line)
+    for strategy, four in ("direct", r"muli .*c4_i64 : i64"), ("bundle", r"dense<4> : tensor<\d+xi64>"):
+        with forced(Preference(strategy)):
+            [kernel] = compiled("sm_90", tgc.compile(source).f, meta(1_500_000_000, dtype=torch.int64))
+        assert re.search(four, kernel.asm["ttir"])
 
 
 @pytest.mark.parametrize("test", ["n <= m + shift", "n - shift <= m"])

@@ -66,6 +66,34 @@ def test_the_fastest_binary_still_has_the_fault():
     assert faults(assembled(kernel, hopper.with_waits_on_exits(kernel.asm["ptx"])))
 
 
+def test_an_operand_that_no_turn_changes_keeps_its_registers():
+    [search] = searches("sm_90", operands().scaled_queries, *[meta(4096, 128)] * 3)
+    [launch] = search.recipe(Config("direct", (KernelConfig((("m", 128), ("n", 128)), 8, 3, "all"),))).launches
+    kernel = backend.compile_launch(launch, search.device)
+    ptx = kernel.asm["ptx"]
+    assert any(sass.merged_operands(sass.disassemble(assembled(kernel, ptx)))), "`with_operands_copied` may go"
+    assert sass.merged_operands(sass.disassemble(kernel.kernel)) == [False] * 16
+
+
+def test_only_operands_from_earlier_blocks_are_copied():
+    ptx = """\t.reg .b32 %r<9>;
+\tld.param.b32 %r1, [x];
+$L__BB0_1:
+\tmov.b32 %r2, %r1;
+\tadd.s32 %r3, %r1, 1;
+\twgmma.fence.sync.aligned;
+\twgmma.mma_async.sync {%r8}, {%r1,%r2,%r3}, %rd1;
+"""
+    lines = [line.strip() for line in hopper.with_operands_copied(ptx).splitlines()]
+    assert lines[0] == ".reg .b32 %tgc<3>;"
+    assert lines[-4:] == [
+        "xor.b32 %tgc1, %r1, %tgc0;",
+        "xor.b32 %tgc2, %r1, %tgc0;",
+        "wgmma.fence.sync.aligned;",
+        "wgmma.mma_async.sync {%r8}, {%tgc1,%tgc2,%r3}, %rd1;",
+    ]
+
+
 def test_a_kernel_that_cannot_be_mended_is_refused(monkeypatch, tmp_path):
     monkeypatch.setattr(sass, "overwritten_operands", lambda code: ["an instruction"])
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
