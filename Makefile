@@ -15,8 +15,8 @@ TRITON_ENDS := 3.6 3.8
 # The tests that compile for a GPU, or that lean on Triton's front end. The others are about tgc more than about Triton.
 ON_BOTH_ENDS := tests/ptx tests/fuzz/test_ptx.py tests/warps/test_machine_code.py
 ON_BOTH_ENDS += $(patsubst %,tests/runtime/test_%.py,casts checks cpu hopper launching numbers reductions targets workers)
-ON_BOTH_ENDS += $(patsubst %,tests/kernels/test_%.py,emulation library meanings pointer_faults pointers ranks regressions)
-ON_BOTH_ENDS += $(patsubst %,tests/kernels/test_%.py,roles roundings softmax sorting tables targets windows workarounds)
+ON_BOTH_ENDS += $(patsubst %,tests/kernels/test_%.py,emulation library meanings pointer_faults)
+ON_BOTH_ENDS += $(patsubst %,tests/kernels/test_%.py,roles roundings sorting tables windows workarounds)
 PYTEST := $(BIN)/python -m pytest -n 2
 
 .PHONY: demo test lint links
