@@ -31,7 +31,8 @@ def _define(function: ir.Function, splits: Sequence[independence.Split], output:
             dynamic = (
                 tuple_of(labels.get(e.size.symbol, literal("_")) for e in split.dynamic) if split.dynamic else None
             )
-            made = call("rt.Split", dimensions, even=split.even or None, dynamic=dynamic, loose=split.loose or None)
+            flags = {"even": split.even or None, "loose": split.loose or None, "held": split.held or None}
+            made = call("rt.Split", dimensions, dynamic=dynamic, **flags)
             line = f"yield {made}"
             if not split.unless:
                 host.lines.add(line)

@@ -15,7 +15,8 @@ compare strides with each other, 0 or 1 is no fault: results are taken not to de
 
 By the chain rule, gradients can be cut in the same way, and that of a tensor which lacks the dimension is the sum of
 the pieces'. An author's backward function need not be a derivative, so it must keep the positions apart too. It may
-choose its kernels by the size.
+choose its kernels by the size, and add up the gradient of such a tensor in any way. But no float in that sum may be made
+from the size or a position, as in a mean.
 """
 
 from collections.abc import Iterator, Sequence
@@ -44,7 +45,8 @@ class Split(NamedTuple):
 
     It is independent in a call that does not meet all the conditions of any item of `unless`. If `even`, the pieces
     must have one size, which is not 0. `dynamic` is the shape that each result of `DynamicShape` then has.
-    If `loose`, some `saved` result does not have the dimension just once.
+    If `loose`, some `saved` result does not have the dimension just once. If `held`, a program takes all of it in
+    one tile, so it may be cut but not lengthened.
     """
 
     dimensions: Dimensions
@@ -52,6 +54,7 @@ class Split(NamedTuple):
     even: bool
     dynamic: Sequence[Extent] | None = None
     loose: bool = False
+    held: bool = False
 
 
 def splits(function: ir.Function, program: ir.Program) -> tuple[list[Split], list[Split]]:
@@ -74,7 +77,7 @@ def _is_kept_by_training(function: ir.Function, program: ir.Program, split: Spli
         return True
     training = program.functions[function.training]
     generics = {generic.symbol.name: generic.symbol for generic in training.generics}
-    own = Split(tuple(generics[symbol.name] for symbol in split.dimensions), [], split.even)
+    own = Split(tuple(generics[symbol.name] for symbol in split.dimensions), [], split.even, held=split.held)
     return bool(training.backward and _backward(training, training.backward, program, own)[0] == own)
 
 
@@ -92,7 +95,7 @@ def _forward(function: ir.Function, flows: Flows, dimensions: Dimensions) -> Spl
     unless = ledger.faults([cells[at.frame.result], *written, ledger.course])
     loose = not all(_has_once(tensor, dimensions) for tensor in tensors_in(function.result))
     even = ledger.layouts.needs_positions or len(dimensions) > 1
-    return Split(dimensions, unless, even, ledger.dynamic if has_dynamic else None, loose)
+    return Split(dimensions, unless, even, ledger.dynamic if has_dynamic else None, loose, ledger.is_held)
 
 
 def _backward(function: ir.Function, backward: ir.Backward, program: ir.Program, split: Split) -> tuple[Split, Split]:
@@ -111,13 +114,14 @@ def _backward(function: ir.Function, backward: ir.Backward, program: ir.Program,
     wanted = tuple(unwrapped(given[symbol]) for symbol in backward.wrt)
     of = types.Tuple(wanted) if isinstance(program.functions[backward.callee].result, types.Tuple) else wanted[0]
     call = ir.Call(backward.callee, backward.generics, tuple(args), type=of, span=backward.span)
-    gradients = zip(Flows(program).value(call, at).leaves(), wanted, strict=True)
+    gradients = list(zip(Flows(program).value(call, at).leaves(), wanted, strict=True))
     cut = [cell for cell, tensor in gradients if _sizes(declared(tensor), split.dimensions)]
-    split = split._replace(even=split.even or ledger.layouts.needs_positions)
+    sums = [cell for cell, _ in gradients if cell not in cut]
+    split = split._replace(even=split.even or ledger.layouts.needs_positions, held=split.held or ledger.is_held)
     # The backward function does not get the arguments that settle the shape of a dynamic result.
     is_alone = len(cut) == len(wanted) and not split.dynamic and not split.loose
     alone = split._replace(unless=ledger.faults([*cut, ledger.course]) if is_alone else [()])
-    more = [each for each in ledger.faults(cut) if not any({*known} <= {*each} for known in split.unless)]
+    more = [each for each in ledger.faults(cut, sums) if not any({*known} <= {*each} for known in split.unless)]
     return split._replace(unless=[*split.unless, *more]), alone
 
 

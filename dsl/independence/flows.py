@@ -5,7 +5,7 @@ from dataclasses import replace
 from tgc.dsl import ir
 from tgc.dsl.core import types
 from tgc.dsl.core.dims import Dim, dim
-from tgc.dsl.core.elements import Prim
+from tgc.dsl.core.elements import FLOATING, Prim, possible
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.core.types import USIZE, Borrow, Tensor, unwrapped
 from tgc.dsl.independence.frames import Frame, Position, declared, is_dynamic, tensors_in
@@ -68,6 +68,7 @@ class Flows:
             case ir.Whole(axis, extent):
                 if frame.layouts.holds(size := at.size(extent)):
                     frame.positions[axis] = Position(None, size)
+                    at.ledger.is_held |= frame.layouts.scales(size)
                 else:
                     frame.bounds[axis] = size
             case ir.Assert(condition):
@@ -183,6 +184,10 @@ class Flows:
                     self.flow(second, into, inside)
             case ir.Binary(op, left, right) if op in ir.COMPARISONS and _is_layout(left) and _is_layout(right):
                 pass
+            case ir.Cast(operand) if operand.elem == Prim.USIZE and possible(node.elem) & FLOATING:
+                at.ledger.floats.add(number := Cell())
+                self.flow(operand, number, at)
+                into.take(number, at.guard)
             case ir.Block(body, value):
                 self.body(body, at)
                 self.flow(value, into, at)

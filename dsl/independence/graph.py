@@ -40,7 +40,12 @@ class Cell:
 
 
 def faults_of(cells: Iterable[Cell]) -> set[Guard]:
-    """When faults reach these cells. Of several ways to a cell, it keeps the conditions that all have."""
+    """When faults reach these cells."""
+    return {guard | own for cell, guard in sources_of(cells).items() for own in cell.faults}
+
+
+def sources_of(cells: Iterable[Cell]) -> dict[Cell, Guard]:
+    """All that these cells depend on, and when. Of several ways to a cell, it keeps the conditions that all have."""
     reached: dict[Cell, Guard] = {}
     waiting = [(cell, ALWAYS) for cell in cells]
     while waiting:
@@ -48,4 +53,4 @@ def faults_of(cells: Iterable[Cell]) -> set[Guard]:
         if cell not in reached or not reached[cell] <= guard:
             reached[cell] = guard = guard & reached.get(cell, guard)
             waiting += [(source, guard | own) for source, own in cell.sources]
-    return {guard | own for cell, guard in reached.items() for own in cell.faults}
+    return reached

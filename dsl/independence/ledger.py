@@ -6,7 +6,7 @@ from tgc.dsl import ir
 from tgc.dsl.core.dims import Dim, dim
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.core.types import Extent
-from tgc.dsl.independence.graph import ALWAYS, Cell, Guard, faults_of
+from tgc.dsl.independence.graph import ALWAYS, Cell, Guard, faults_of, sources_of
 from tgc.dsl.independence.layouts import Layouts, TooLargeError
 
 _MOST_STATEMENTS = 10_000
@@ -20,6 +20,10 @@ class Ledger:
         """Depends on all that steers the host, or may raise."""
         self.shapes = Cell()
         """A fault here spoils every tensor."""
+        self.floats: set[Cell] = set()
+        """Each `usize` that is cast to a float."""
+        self.is_held = False
+        """Whether some `whole` axis grows with the dimension."""
         self._unknowns: dict[Symbol, Cell] = {}
         self._conditions: dict[ir.Expr, int] = {}
         self._erased: list[tuple[Sequence[Extent] | None, Guard]] = []
@@ -61,10 +65,13 @@ class Ledger:
         """The shape that each tensor of `DynamicShape` is taken to have. Any other is a fault."""
         return next((shape for shape, _ in self._erased if shape and self.layouts.holders(shape)), None)
 
-    def faults(self, cells: Iterable[Cell]) -> list[tuple[ir.Expr, ...]]:
-        """The conditions of each fault that reaches these cells."""
+    def faults(self, cells: Iterable[Cell], sums: Iterable[Cell] = ()) -> list[tuple[ir.Expr, ...]]:
+        """The conditions of each fault that reaches `cells`, or that reaches `sums` through one of `floats`."""
         if dynamic := self.dynamic:
             self.shapes.faults.update(guard for shape, guard in self._erased if shape != dynamic)
         guards, conditions = faults_of([*cells, self.shapes]), list(self._conditions)
+        for cell, guard in sources_of(sums).items():
+            if cell in self.floats:
+                guards |= {guard | own for own in faults_of([cell])}
         weakest = sorted(sorted(guard) for guard in guards if not any(other < guard for other in guards))
         return [tuple(conditions[number] for number in guard) for guard in weakest]

@@ -114,7 +114,7 @@ def _merges_in_place(tensor: torch.Tensor, dim: int) -> bool:
 
 
 def _can_grow(cut: Cut) -> bool:
-    return not cut.split.loose and not (cut.split.even and 0 in cut.sizes)
+    return not (cut.split.loose or cut.split.held or (cut.split.even and 0 in cut.sizes))
 
 
 def _cost(cut: Cut, args: Sequence[Any], batched: Sequence[int]) -> int:

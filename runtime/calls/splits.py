@@ -22,6 +22,8 @@ class Split:
     dynamic: Labels = ()
     loose: bool = False
     """Whether the `saved` results cannot be cut, though each piece has its own."""
+    held: bool = False
+    """Whether a program takes all of it in one tile, which a batch would make too large."""
 
 
 class Spot(NamedTuple):

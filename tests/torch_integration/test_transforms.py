@@ -59,6 +59,14 @@ def test_a_batch_joins_the_rows_or_the_columns_of_a_product(splits, randn, in_di
     assert_close(*(torch.autograd.grad(y.square().sum(), args) for y in (got, want)))
 
 
+def test_a_batch_does_not_lengthen_a_whole_axis(splits, randn):
+    x, w = randn(3, 2, 4), randn(3, 4)
+    with Calls() as calls:
+        got = vmap(splits.gained)(x, w)
+    assert calls.count == 3
+    assert_close(got, x * w[:, None])
+
+
 def test_nested_batches_make_one_call(kernels, randn):
     x, w = randn(2, 5, 3), randn(3, 4)
     with Calls() as calls:
