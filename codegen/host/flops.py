@@ -1,7 +1,8 @@
 """The operations of a kernel's products, as Python for the host.
 
 As in torch, a multiplication with its addition counts 2, and nothing is taken off for a mask. So a range that only the
-GPU knows counts as its whole dimension, and of two arms that only the GPU chooses between, the larger counts.
+GPU knows counts as its whole dimension, and of two arms that only the GPU chooses between, the larger counts. Ranges
+from `offsets[e]` to `offsets[e + 1]` follow each other, and count as the dimension together.
 """
 
 from collections.abc import Sequence
@@ -9,9 +10,10 @@ from collections.abc import Sequence
 from tgc.codegen.host.expressions import HostExpressions, shape_of
 from tgc.codegen.text import Code, call, chain, conditional, infix, literal, place
 from tgc.dsl import ir
-from tgc.dsl.core.dims import Dim
+from tgc.dsl.core.dims import Dim, dim
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.ir import analysis
+from tgc.dsl.ir.evaluate import as_dim
 
 _MOST_NODES = 64
 _ON_HOST = (ir.Const, ir.Size, ir.TypeValue, ir.IsSome, ir.Unary, ir.Binary, ir.Cast, ir.Select, ir.TensorQuery)
@@ -65,7 +67,7 @@ class _Counter:
     def _product(self, axes: frozenset[Symbol], loops: Sequence[ir.Header]) -> Code:
         factors = [literal(2), *(self._span(axis) for axis in sorted(axes & self._others.keys()))]
         divided = {over.parent for over in loops if isinstance(over, ir.Tiles)}
-        divided |= {over.among for over in loops if isinstance(over, ir.RunTiles)}
+        divided |= {self._among(over) for over in loops if isinstance(over, ir.Tiles)}
         for over in loops:
             if over.symbol in divided:
                 factors += [self._span(over.symbol)] if over.symbol in axes else []
@@ -76,6 +78,22 @@ class _Counter:
             elif over.size:  # What free tiles repeat depends on the schedule, and counts once.
                 factors.append(call("scalars.cdiv", self._length(over), self._size(over.size), self._where()))
         return chain("*", factors)
+
+    def _among(self, over: ir.Tiles) -> Symbol | None:
+        """The counter whose values divide the dimension into this loop's ranges."""
+        if isinstance(over, ir.RunTiles):
+            return over.among
+        match self._source(over.lo), self._source(over.hi):
+            case ir.Load(ir.Access(one, [first])), ir.Load(ir.Access(other, [second])) if one == other:
+                at, after = as_dim(first.value, dim), as_dim(second.value, dim)
+                return at.symbol if at and after == at + dim(1) else None
+        return None
+
+    def _source(self, value: ir.Expr | None) -> ir.Expr | None:
+        """What a value is a copy or a cast of."""
+        while isinstance(value, ir.Cast) or (isinstance(value, ir.Var) and value.symbol in self._lets):
+            value = value.operand if isinstance(value, ir.Cast) else self._lets[value.symbol]
+        return value
 
     def _span(self, axis: Symbol) -> Code:
         """The positions of one tile."""

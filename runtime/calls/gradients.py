@@ -66,7 +66,9 @@ class Derivative:
         self._differentiable = {result for _, result in self._grads}
         self._others = [at for at in signature.tensors if at not in (*backward.wrt, *signature.written)]
         self._no_second = f"`{signature.name}` has no second derivative: its `#[backward]` function has no gradient"
-        does = dispatch.Behaviour(self._run_below, self._failing, self._cuts, takes_generics=True, run_on=self._launch)
+        does = dispatch.Behaviour(
+            self._run_below, self._failing, self._cuts, takes_generics=True, run_on=self._launch, spread=self._refuse
+        )
         self._operation = dispatch.Operation(f"{signature.name}_backward", digest, backward.schema, does)
 
     def refuse_trained_writes(self, args: Sequence[Any]) -> None:
@@ -168,6 +170,11 @@ class Derivative:
 
     def _failing(self, call: Callable[..., Any], args: Sequence[Any]) -> Any:
         return without_gradient(self._no_second, call, args, {})
+
+    def _refuse(self, _: Sequence[Any]) -> Any:
+        """Only torch.func hands DTensors to a backward function, since its wrappers hide them in the forward pass."""
+        name = self._signature.name
+        raise NotImplementedError(f"`torch.func` cannot differentiate `{name}` on DTensors: use `torch.autograd`")
 
     def _cuts(self, args: Sequence[Any]) -> list[Cut]:
         splits, params, takes = self._splits, self._signature.tensors, self._backward.takes

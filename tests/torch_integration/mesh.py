@@ -133,6 +133,12 @@ def plain_tensors(mesh):
         splits.project(placed(mesh, x, S0), placed(mesh, x.T, S1))
 
 
+def transformed(mesh):
+    x = placed(mesh, randn(4, 3), S0)
+    with pytest.raises(NotImplementedError, match="cannot differentiate `project` on DTensors"):
+        torch.func.grad(lambda w: splits.project(x, w).sum())(x)
+
+
 def compiled(mesh):
     project, axpy = (torch.compile(f, backend="aot_eager", fullgraph=True) for f in (splits.project, kernels.axpy))
     x, w = randn(3, 2), randn(4, 2)
@@ -161,6 +167,7 @@ def run(rank, count, store):
         line = init_device_mesh("cpu", (2,))
         for each in (products, packs_options_and_scalars, what_depends_on_positions, heads, writes, plain_tensors):
             each(line)
+        transformed(line)
         compiled(line)
     for shape in [(2, 2)] if count == 4 else [(2, 1), (1, 2)]:
         two_dimensions(init_device_mesh("cpu", shape))

@@ -72,6 +72,12 @@ def test_flops_of_a_product_and_its_gradients_are_torchs(splits, device, trained
     assert ours == torchs > 0
 
 
+def test_flops_count_each_row_of_a_grouped_product_once():
+    x, w = (torch.ones(shape, device="meta", requires_grad=True) for shape in [(6, 3), (5, 3, 4)])
+    offsets = torch.zeros(6, dtype=torch.int32, device="meta")
+    assert flops(lambda: tgc.ops.grouped_mm(x, w, offsets).sum().backward()) == 3 * (2 * 6 * 3 * 4)
+
+
 def test_flops_follow_loops_and_branches():
     with FlopCounterMode(display=False) as counter:
         module = tgc.compile(PRODUCTS)
