@@ -20,6 +20,7 @@ from triton.runtime.jit import JITFunction
 
 from tgc.runtime.compat import gluon, sources, workers
 from tgc.runtime.compat.caches import despite_cache
+from tgc.runtime.compat.digests import digest_of
 from tgc.runtime.devices import Device
 from tgc.runtime.dtypes import SIGNATURE
 from tgc.runtime.launch.recipe import Described, Integer, Launch, Passed, Pointer
@@ -46,7 +47,7 @@ _launchers: set[str] = set()
 _locks: dict[object, threading.Lock] = {}
 """One for each piece of work that threads should not repeat side by side."""
 _lock = threading.RLock()
-"""Triton hashes a function on first use, which is not safe among threads."""
+"""Under this a kernel is first read, so that threads do not all read it."""
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 os.register_at_fork(after_in_child=_locks.clear)
 
@@ -118,7 +119,7 @@ def _variant(launch: Launch, device: Device) -> tuple[object, sources.Variant]:
         options["supported_fp8_dtypes"] = ("fp8e4nv", "fp8e5")
     variant = sources.Variant(signature, constants, divisors, options, device.target)
     with _lock:
-        return (launch.kernel.cache_key, device, repr(variant)), variant
+        return (digest_of(launch.kernel), device, repr(variant)), variant
 
 
 def _compile(kernel: JITFunction, variant: sources.Variant, device: Device) -> CompiledKernel:

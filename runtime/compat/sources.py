@@ -1,12 +1,13 @@
 """Has Triton compile a kernel for an explicit signature. It needs no torch, so a worker process runs it too."""
 
+import copy
 import hashlib
 import inspect
 import os
 import threading
 from collections.abc import Callable
 from functools import cache
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import triton
@@ -18,6 +19,7 @@ from triton.runtime.cache import triton_key
 from tgc.runtime import device as helpers
 from tgc.runtime import formats
 from tgc.runtime.compat import gluon, hopper, sass
+from tgc.runtime.compat.digests import digest_of
 from tgc.runtime.device import copies
 
 Signature = dict[str, str | tuple[str, ...]]
@@ -62,7 +64,9 @@ class _Source(ASTSource):  # type: ignore[misc]
 
     def hash(self) -> str:
         """Triton's cache sees the source of `@triton.jit` functions alone, but more of tgc's code shapes a binary."""
-        return hashlib.sha256(f"{super().hash()}{_own_code()}".encode()).hexdigest()
+        hashed = copy.copy(self)
+        hashed.fn = SimpleNamespace(cache_key=digest_of(self.fn) + _own_code())
+        return str(ASTSource.hash(hashed))
 
     def make_ir(self, *args: Any) -> Any:
         if self.only_cached:

@@ -32,8 +32,16 @@ class Code(NamedTuple):
     imports: tuple[tuple[str, str], ...] = ()
 
 
-@cache
+_codes: dict[object, Code] = {}
+
+
 def code_of(kernel: triton.JITFunction) -> Code:
+    if kernel.fn not in _codes:
+        _codes[kernel.fn] = _extracted(kernel)
+    return _codes[kernel.fn]
+
+
+def _extracted(kernel: triton.JITFunction) -> Code:
     """Only what the kernel names is taken, since the rest of a generated module would import torch."""
     if kernel.__module__.startswith("tgc."):
         return Code(kernel.__module__, kernel.__name__)

@@ -40,6 +40,19 @@ process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
 process.start()
 os.waitpid(process.pid, 0)
 """
+CALLS = """
+import triton, triton.language as tl
+STEP = tl.constexpr({})
+@triton.jit
+def inner(x):
+    return x {} STEP
+@triton.jit
+def outer(x):
+    return inner(x)
+@triton.jit
+def kernel(x):
+    tl.store(x, outer(1))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -116,6 +129,16 @@ def test_a_forward_pass_that_tunes_has_its_backward_pass_compiled(cold, monkeypa
     monkeypatch.setattr(workers, "are_ready", lambda: False)
     [launch] = backward.recipe(backward.candidates()[0]).launches
     assert backend.compile_launch(launch, backward.device).kernel and not cold
+
+
+def test_a_key_follows_what_a_kernel_calls_and_not_what_was_met_before(tmp_path):
+    def key(step, sign, first):
+        (path := tmp_path / f"{len(list(tmp_path.iterdir()))}.py").write_text(CALLS.format(step, sign))
+        exec(compile(path.read_text(), path, "exec"), names := {"__name__": "calls"})
+        return [sources._Source(names[name], {"x": "*i32"}).hash() for name in (first, "kernel")][1]
+
+    assert key(1, "+", "inner") == key(1, "+", "outer") == key(1, "+", "kernel")
+    assert len({key(1, "+", "kernel"), key(2, "+", "kernel"), key(1, "-", "kernel")}) == 3
 
 
 def test_a_dead_worker_costs_only_time(server, cold):
