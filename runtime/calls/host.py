@@ -9,6 +9,7 @@ from tgc.runtime import scalars
 from tgc.runtime.devices import Device
 from tgc.runtime.dtypes import NAMES
 from tgc.runtime.errors import LaunchError
+from tgc.runtime.launch import dry
 
 
 def failure(where: str, *parts: object) -> LaunchError:
@@ -36,11 +37,17 @@ def carried(value: Any) -> Any:
 
 
 def num_sms(device: Device) -> int:
-    return device.sms
+    return _meant(device).sms
 
 
 def capability(device: Device) -> int:
-    return device.capability
+    return _meant(device).capability
+
+
+def _meant(device: Device) -> Device:
+    """A dry run takes the branches that its GPU would."""
+    run = dry.current.get()
+    return run.device if run else device
 
 
 def is_deterministic(_: Device) -> bool:
