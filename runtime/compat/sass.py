@@ -23,6 +23,7 @@ _PRODUCT = re.compile(r"\wGMMA\.\d+x(?P<columns>\d+)x\S+ R(?P<sum>\d+|Z)\S*, (?:
 # An instruction that writes a register names it first, after any predicates. A store's address is in brackets.
 _RESULT = re.compile(r"\S+ (?:!?U?P\w+, )*R(\d+)")
 _ONLY_READS = re.compile(r"\w*SETP|FCHK|R2P")
+_TARGETS = re.compile(r'"BRANCH_TARGETS ([^"]*)"')
 _OLDEST = 64
 
 
@@ -116,7 +117,8 @@ def _successors(at: int, code: list[Instruction], labels: dict[str, int]) -> lis
     name = re.split(r"[. ]", instruction.text)[0]
     found: list[int] = []
     if name in ("BRX", "JMX"):
-        found += labels.values()
+        listed = _TARGETS.search(instruction.text)
+        found += [labels[label] for label in listed[1].split(",")] if listed else labels.values()
     elif name in ("BRA", "JMP", "CALL"):
         found += [labels[label] for label in re.findall(r"`\((.*?)\)", instruction.text)]
     always_leaves = name in ("EXIT", "RET") or instruction.text.startswith("BRA `")

@@ -6,9 +6,9 @@ from functools import cache
 import pytest
 import triton
 
-from tests.kernels.compiling import compiled, meta
+from tests.kernels.compiling import compiled, meta, searches
 from tgc import ops
-from tgc.runtime.compat import sass
+from tgc.runtime.compat import backend, sass
 from tgc.runtime.schedules.preference import Preference, forced
 
 CALLS = {
@@ -65,3 +65,13 @@ def test_the_exponentials_of_attention_run_under_a_product():
     """Each thread has at least 32 scores."""
     between = re.findall("1(e*)0", outline("attention"))
     assert between and min(map(len, between)) >= 32
+
+
+def test_the_search_of_a_binary_lets_the_backward_pass_of_attention_keep_its_roles():
+    """One role's code must not be taken for a source of the other's operands."""
+    q = meta(4, 32, 4096, 128).requires_grad_()
+    *_, fused, _ = searches("sm_90", lambda: ops.attention(q, q, q, causal=True).backward(q))
+    config = fused.candidates()[0]
+    assert config.kernels[0].consumers
+    kernel = backend.compile_launch(fused.recipe(config).launches[0], fused.device)
+    assert "cp.reduce.async.bulk" in kernel.asm["ptx"]
