@@ -63,14 +63,6 @@ def plain_name(node: s.Spanned | None) -> str | None:
     return None
 
 
-def last_name(callee: s.Expr) -> str | None:
-    """The name at the end of a path, or of a method."""
-    match callee:
-        case s.Path(segments=(*_, name)) | s.Member(name=name):
-            return name.text
-    return None
-
-
 def names_in(pattern: s.Pattern) -> list[s.NamePattern]:
     return [node for node in s.walk(pattern) if isinstance(node, s.NamePattern)]
 

@@ -12,8 +12,6 @@ from tgc.runtime.device.casts import cast, widen
 from tgc.runtime.device.constants import capability, const, like, typed
 from tgc.runtime.device.workarounds import prevent_narrowing
 
-_COUNT = tl.constexpr("mov.b32 $0, $1; @$2 add.s32 $0, $0, 1;")
-
 
 @triton.jit
 def minimum(a, b):
@@ -125,18 +123,6 @@ def shift_right(x, AMOUNT: tl.constexpr):
 @triton.constexpr_function
 def _paired_shift(amount):
     return f"shr.u32 $0, $1, {amount}; and.b32 $0, $0, {(0xFFFF >> amount) * 0x10001};"
-
-
-@triton.jit
-def count_true(flags):
-    """How many of a tuple of blocks are true, as an i32. LLVM would gather them into a word, and count its bits."""
-    count = flags[0].to(tl.int32)
-    for at in tl.static_range(1, len(flags)):
-        if capability() > 0:
-            count = tl.inline_asm_elementwise(_COUNT, "=r,r,b", [count, flags[at]], tl.int32, is_pure=True, pack=1)
-        else:
-            count += flags[at].to(tl.int32)
-    return count
 
 
 @triton.jit

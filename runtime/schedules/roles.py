@@ -235,10 +235,6 @@ def is_triangular(workload: Workload) -> bool:
     return any(axis.bounds and (axis.bounded_if is None or known[axis.bounded_if]) for axis in workload.kernel.axes)
 
 
-def is_listed(workload: Workload) -> bool:
-    return any(axis.listed for axis in workload.kernel.axes)
-
-
 def has_masks(workload: Workload) -> bool:
     banded = any(min(lengths) < workload.extents[name] for name, lengths in workload.lengths.items())
     return banded or is_triangular(workload) or has_runs(workload)
