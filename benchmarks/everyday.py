@@ -168,6 +168,16 @@ def transposed(m, n):
     return (torch.randn(m, n),), lambda x: x.t().to(BF16, memory_format=torch.contiguous_format)
 
 
+@kind("training.tg", (4095, 4097), tiny=(5, 21))
+def gated_residual(m, n):
+    return (normal(m, n), normal(m, n), normal(m, n)), lambda x, update, gate: x + update * gate.sigmoid()
+
+
+@kind("training.tg", (1024, 50257), tiny=(5, 21))
+def biased_logits(m, v):
+    return (normal(m, v), normal(v), 0.7), lambda logits, bias, scale: (logits + bias) * scale
+
+
 @kind("training.tg", (4096, 4096, 16), tiny=(20, 24, 16), compiles=False)
 def lora(m, n, rank):
     args = (normal(m, n), normal(n, n), normal(rank, n), normal(n, rank))

@@ -104,6 +104,12 @@ def _strategy(strategy: Strategy, kernels: list[Code], interface: Interface, own
         for workspace in strategy.workspaces
     ]
     tilings = [tuple_of(map(literal, (own.axes[t.axis], names[t.size], names[t.count]))) for t in strategy.tilings]
+    join = strategy.join and call(
+        "rt.Join",
+        literal(names[strategy.join.size]),
+        tuple_of(_size(extent, interface) for extent in strategy.join.extents),
+        tuple_of(literal(names[tensor]) for tensor in strategy.join.tensors),
+    )
     return call(
         "rt.Strategy",
         literal(strategy.name),
@@ -112,6 +118,7 @@ def _strategy(strategy: Strategy, kernels: list[Code], interface: Interface, own
         workspaces=list_of(workspaces) if workspaces else None,
         tilings=list_of(tilings) if tilings else None,
         thickens=strategy.thickens or None,
+        join=join,
     )
 
 
@@ -214,6 +221,7 @@ class _KernelTable:
                 follows=self._listed(follows) if follows else None,
                 ends=ends and _late(ends),
                 listed=isinstance(over, ir.Listed) or None,
+                unmasked=isinstance(over, ir.Joined) or None,
             )
         elif (extent := as_dim(replace(over.stop, type=USIZE), dim)) and self._interface.knows(extent):
             in_parts = isinstance(over.step, ir.Var) and over.step.symbol is self._interface.parts
@@ -228,6 +236,7 @@ class _KernelTable:
             mover = route.descriptor.along.get(at, mover) if route.descriptor else mover
             return literal(name if mover and (name := self._name(mover)) in self._axes else None)
 
+        counts = route.counter is not None
         units = [literal(self._interface.names[x]) for x in sorted(route.descriptor.units if route.descriptor else ())]
         tma = route.descriptor and call(
             "rt.Descriptor",
@@ -247,6 +256,7 @@ class _KernelTable:
             loops=self._listed(route.loops) if route.loops else None,
             tma=tma,
             repeats=self._repeats(route.window),
+            bins=tuple_of(at for at, x in enumerate(route.subscripts) if x.value.axes) if counts else None,
         )
 
     def _dot(self, product: Product) -> Code:

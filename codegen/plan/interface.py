@@ -20,7 +20,7 @@ from tgc.grammar.source import Span
 _WORDS = {"+": "plus", "-": "minus", "*": "x", "/": "div", "%": "mod"}
 _CARRIERS = {Prim.F32: "fp32", Prim.F64: "fp64", Prim.I32: "i32", Prim.I64: "i64", Prim.USIZE: "i64"}
 OPTIONS: tuple[str, ...] = ("INDEX", "PERSISTENT", "FLATTEN", "GROUP", "STAGES", "PRECISION", "CHECKS")
-OPTIONS += ("VECTORS", "CONSUMERS", "SHARERS", "OUTER_STAGES", "FOLLOWS")
+OPTIONS += ("VECTORS", "BINS", "CONSUMERS", "SHARERS", "OUTER_STAGES", "FOLLOWS")
 """The constants that the runtime gives to any kernel that names them."""
 
 
@@ -52,6 +52,9 @@ class Interface:
         own.is_one_of_several = len(strategy.kernels) > 1
         for workspace in strategy.workspaces:
             own.add_tensor(workspace.symbol, workspace.type)
+        if join := strategy.join:
+            shape = (Extent(dim(join.size), pack=True),)
+            own.tensors |= {symbol: replace(self.tensors[symbol], shape=shape) for symbol in join.tensors}
         for size in strategy.sizes:
             own.names.bind(size)
             own.sizes.append(size)

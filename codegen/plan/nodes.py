@@ -105,6 +105,8 @@ class Route(ir.Access):
     """Whether it reads NaN in every lane that is masked, and so in those that stray."""
     adds: bool = False
     """Whether it writes what was there plus a term, which its `staged` descriptor would add."""
+    counter: int | None = None
+    """Its place in `BINS`, if it adds one number at computed indices. See Note [Counting]."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

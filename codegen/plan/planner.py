@@ -24,10 +24,12 @@ from tgc.codegen.plan.nodes import (
 from tgc.codegen.plan.tma import Tma, at_start, reads_zeros, sums_in_place
 from tgc.codegen.plan.values import Known, Values
 from tgc.codegen.plan.windows import Windows
+from tgc.codegen.schedule import notes
 from tgc.dsl import ir
 from tgc.dsl.core.dims import Dim
 from tgc.dsl.core.elements import REAL, possible
 from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import UNIT
 from tgc.dsl.ir import analysis, build
 
 Header = TypeVar("Header", bound=ir.Node)
@@ -41,7 +43,8 @@ class Planner(Values):
         self.routes: list[Route] = []
         self.products: list[Product] = []
         self.checks: dict[Check, int] = {}
-        self._adjacency = None if ir.contains(kernel, ir.Dot) else Adjacency(kernel)
+        self._has_products = ir.contains(kernel, ir.Dot)
+        self._adjacency = None if self._has_products else Adjacency(kernel)
         self._bounds = Bounds(kernel, interface, self.axes.parts)
         self._homes: dict[int, list[MarkedRead]] = defaultdict(list)
         for read in marked_reads(kernel):
@@ -150,7 +153,7 @@ class Planner(Values):
                 return self._read(node, self.axes.order(node.axes))
             case ir.Atomic(op, access, value):
                 order, planned = self.axes.order(access.axes.union(*self.guards)), self.value(value).node
-                route = self._route(access, op, order, self._spoiling(value))
+                route = self._route(access, op, order, self._spoiling(value), counts=self._counts(node))
                 return Known(replace(node, value=planned, access=route), order if node.axes else ())
             case ir.Dot():
                 return self._product(node, None)
@@ -174,6 +177,16 @@ class Planner(Values):
                 gather = CheckedGather(*fields, check=self._numbered(test), type=node.type, span=node.span)
                 return Known(gather, self.axes.order(node.axes))
         return super().own(node)
+
+    def _counts(self, node: ir.Atomic) -> bool:
+        """See Note [Counting]. A kernel with a `dot` may turn single lanes of what it writes to NaN."""
+        addend = node.value.operand if isinstance(node.value, ir.Broadcast) else node.value
+        scatters = any(each.value.axes and not each.proven for each in node.access.subscripts)
+        is_count = node.op == "add" and node.type == UNIT and scatters and not addend.axes
+        if not is_count or self._has_products or not self._is_counted:
+            return False
+        notes.applied("count", node, "where the table is small, a tile is counted first, and adds once to each element")
+        return True
 
     def _lies_inside(self, node: ir.At) -> bool:
         match node.position:
@@ -208,6 +221,7 @@ class Planner(Values):
         marks: list[Mark],
         fill: ir.Expr | None = None,
         adds: bool = False,
+        counts: bool = False,
     ) -> Route:
         subscripts, checks = [], []
         for at, each in enumerate(access.subscripts):
@@ -233,6 +247,7 @@ class Planner(Values):
             marks=tuple(dict.fromkeys(marks)),
             window=self.windows.of(access, kind) if set(order) == access.axes else None,
             adds=adds,
+            counter=sum(route.counter is not None for route in self.routes) if counts else None,
             steps=self._adjacency.steps(access) if self._adjacency and set(order) == access.axes else None,
             span=access.span,
         )

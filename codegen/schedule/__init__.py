@@ -14,6 +14,7 @@ from tgc.codegen.schedule.forwarding import forward_stores
 from tgc.codegen.schedule.gather import gather_atomics
 from tgc.codegen.schedule.invariants import hoist_reads
 from tgc.codegen.schedule.jam import jam_tail
+from tgc.codegen.schedule.join import join_dimensions
 from tgc.codegen.schedule.limits import solve_tests
 from tgc.codegen.schedule.options import select_options
 from tgc.codegen.schedule.peel import peel_loops
@@ -63,7 +64,7 @@ STAGES = [
     ),
     # Jamming and peeling copy statements, and come after the barriers: the copies need none between them.
     Stage(
-        makers=[jam_tail, walk_batches, bundle_iterations],
+        makers=[jam_tail, walk_batches, bundle_iterations, join_dimensions],
         rewrites=[hoist_reads, share_reads, exit_early, find_uniform_loads, peel_loops, solve_tests, tidy],
     ),
 ]

@@ -48,6 +48,11 @@ def bundle_iterations(kernel: ir.ParFor) -> Strategy | None:
     return None
 
 
+def as_axes(body: ir.Body, counters: _Axes) -> ir.Body:
+    """An element-wise `body`, each of whose writes has these counters, with axes in their place."""
+    return _Lifting(counters).settled(body)
+
+
 def _shifted(kernel: ir.ParFor) -> set[Symbol]:
     """The variables in a tile's indices such as `p + r - 1`."""
     indices = (each.value for read in ir.find(kernel, ir.Load) if read.axes for each in read.access.subscripts)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from tgc.dsl import ir
+from tgc.dsl.core.dims import Dim
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.core.types import Tensor
 
@@ -26,6 +27,15 @@ class Tiling:
 
 
 @dataclass(frozen=True, slots=True)
+class Join:
+    """The runtime gives `size`, the product of `extents`, and each of `tensors` as one pack of that size."""
+
+    size: Symbol
+    extents: tuple[Dim, ...]
+    tensors: tuple[Symbol, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Strategy:
     """Kernels that run one after another. But with `tilings` the first runs last, and the others prepare for it.
 
@@ -40,8 +50,10 @@ class Strategy:
     may_specialise: bool = field(default=True, kw_only=True)
     thickens: bool = field(default=False, kw_only=True)
     tilings: tuple[Tiling, ...] = field(default=(), kw_only=True)
+    join: Join | None = field(default=None, kw_only=True)
 
     @property
     def sizes(self) -> list[Symbol]:
         """Those that its kernels take beside the call's."""
-        return [*filter(None, [self.parts]), *(size for each in self.tilings for size in (each.size, each.count))]
+        tiled = (size for each in self.tilings for size in (each.size, each.count))
+        return [*filter(None, [self.parts]), *tiled, *([self.join.size] if self.join else [])]

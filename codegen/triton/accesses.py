@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tgc.codegen.plan.interface import stride_name
 from tgc.codegen.plan.nodes import Route, Window, route_of
-from tgc.codegen.text import Code, call, citation, conditional, infix, literal, tuple_of
+from tgc.codegen.text import Code, call, chain, citation, conditional, infix, literal, tuple_of
 from tgc.codegen.triton import checks, numbers, windows
 from tgc.codegen.triton.tiles import TilePrinter
 from tgc.codegen.triton.values import Value
@@ -79,6 +79,8 @@ def store(printer: TilePrinter, node: ir.Store) -> None:
 def atomic(printer: TilePrinter, node: ir.Atomic) -> Value:
     printer.lines.comment(citation(node.span))
     route = route_of(node)
+    if route.counter is not None:
+        return _count(printer, node)
     value = printer.spread(checks.written(printer, node), route.order)
     pointer, mask = address(printer, route, indices(printer, route))
     old = Value(call(f"tg.atomic_{node.op}", pointer, value.code, mask), value.elem, route.order)
@@ -86,6 +88,30 @@ def atomic(printer: TilePrinter, node: ir.Atomic) -> Value:
         return printer.named(old, "old")
     printer.lines.add(old.code)
     return Value(literal(None), Prim.BOOL, constant=True)
+
+
+def _count(printer: TilePrinter, node: ir.Atomic) -> Value:
+    """The scalar indices choose a table, and the others an offset in it. See Note [Counting]."""
+    route = route_of(node)
+    addend = printer.exact(
+        printer.expression(node.value.operand if isinstance(node.value, ir.Broadcast) else node.value)
+    )
+    found = indices(printer, route)
+    table, offsets = [printer.variable(analysis.tensor_of(route)).code], []
+    for at, (subscript, index) in enumerate(zip(route.subscripts, found.values, strict=True)):
+        (offsets if subscript.value.axes else table).append(_offset(printer, route, at, index))
+    mask = printer.conjunction([*printer.guards, *printer.masks(route.order), *found.inside], route.order)
+    bins = printer.parameter("BINS").then(f"[{route.counter}]")
+    printer.lines.add(call("tg.atomic_count", chain("+", table), chain("+", offsets), addend.code, mask, bins))
+    return Value(literal(None), Prim.BOOL, constant=True)
+
+
+def _offset(printer: TilePrinter, route: Route, at: int, index: Value) -> Code:
+    """How many elements an index leads along the dimension `at`."""
+    stride = printer.parameter(stride_name(printer.variable(analysis.tensor_of(route)).code.text, at))
+    if printer.interface.shape(route)[at].pack:
+        return call("tg.pack_offset", printer.tensor(index).aligned(route.order), stride)
+    return infix(index.aligned(route.order), "*", stride)
 
 
 def indices(printer: TilePrinter, route: Route) -> Indices:
@@ -116,13 +142,8 @@ def address(
     for at, (entry, index) in enumerate(zip(printer.interface.shape(route), found.values, strict=True)):
         if without and at == without.at:
             conditions = [condition for condition in conditions if without.axis not in condition.axes]
-        elif entry.pack:
-            stride = printer.parameter(stride_name(base.text, at))
-            pointer = infix(pointer, "+", call("tg.pack_offset", printer.tensor(index).aligned(order), stride))
-        elif index.number != 0:
-            pointer = infix(
-                pointer, "+", infix(index.aligned(order), "*", printer.parameter(stride_name(base.text, at)))
-            )
+        elif entry.pack or index.number != 0:
+            pointer = infix(pointer, "+", _offset(printer, route, at, index))
     if route.axes and route.axes != set(order):
         pointer = call("tl.broadcast_to", pointer, printer.shape(order))
     elif order and not route.axes:

@@ -6,7 +6,7 @@ from tgc.codegen.plan.interface import stride_name
 from tgc.codegen.plan.nodes import CheckedSegments
 from tgc.codegen.text import Code, call, chain, infix, literal
 from tgc.codegen.triton import checks, loops
-from tgc.codegen.triton.tiles import TilePrinter
+from tgc.codegen.triton.tiles import CurrentTile, TilePrinter
 from tgc.codegen.triton.values import Value
 from tgc.dsl import ir
 from tgc.dsl.core.elements import Prim
@@ -28,7 +28,19 @@ def one_tile(
     if ranged:
         with printer.lines.block(f"if {chain('&', (infix(tile.start, '<', tile.stop) for tile in ranged))}"):
             printer.body(body)
+    elif isinstance(grid.over[0], ir.Joined):
+        _full_or_partial(printer, printer.tiles[grid.over[0].symbol], body)
     else:
+        printer.body(body)
+
+
+def _full_or_partial(printer: TilePrinter, tile: CurrentTile, body: ir.Body) -> None:
+    """The planned body assumes nothing about padding that a full tile would break."""
+    mask, tile.mask, tile.masked = tile.mask, None, False
+    with printer.lines.block(f"if {infix(infix(tile.start, '+', tile.block), '<=', tile.stop)}"):
+        printer.body(body)
+    tile.mask, tile.masked = mask, True
+    with printer.lines.block("else"):
         printer.body(body)
 
 

@@ -43,6 +43,11 @@ class Jammed(Tiles):
 
 
 @dataclass(frozen=True, slots=True)
+class Joined(Tiles):
+    """A kernel's only axis. All its tiles but a partial last one run with no mask. See Note [Joined dimensions]."""
+
+
+@dataclass(frozen=True, slots=True)
 class Skipping(Tiles):
     """Those of the tiles that meet `first..last`, less those inside the two ends of `gap`. The others do nothing."""
 

@@ -113,6 +113,6 @@ class Program:
     sorted: int = 0
     """The elements of the largest value that it sorts."""
     comparisons: int = 0
-    """How many its sorts make."""
+    """How many its sorts and counts make."""
     unpacked: int = 0
     """The elements of the largest operand that it makes, in each turn, from fewer that it read."""

@@ -68,6 +68,7 @@ from tgc.runtime.device.reductions import (
     argmax,
     argmin,
     atomic_add,
+    atomic_count,
     atomic_max,
     atomic_min,
     reduce_max,

@@ -76,6 +76,17 @@ def atomic_add(pointer, value, mask=None):
 
 
 @triton.jit
+def atomic_count(table, offsets, value, mask, BINS: tl.constexpr):
+    """Adds the scalar `value` at each offset where `mask` holds. With `BINS`, those offsets lie under it."""
+    if BINS:
+        offsets, mask = tl.broadcast(offsets.to(tl.int32), mask)
+        counts = tl.histogram(tl.ravel(offsets), BINS, mask=tl.ravel(mask))
+        atomic_add(table + tl.arange(0, BINS), counts.to(value.dtype) * value, counts != 0)
+    else:
+        atomic_add(table + offsets, tl.broadcast_to(value, offsets.shape), mask)
+
+
+@triton.jit
 def atomic_max(pointer, value, mask=None):
     """Assumes that, while it runs, nothing but `atomic_max` changes the elements."""
     new = _element(pointer, value)

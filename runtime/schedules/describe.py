@@ -9,11 +9,14 @@ from tgc.runtime.costs.program import Product, Program, Transfer
 from tgc.runtime.costs.sorting import passes
 from tgc.runtime.schedules import role_times
 from tgc.runtime.schedules.config import KernelConfig
+from tgc.runtime.schedules.counts import bins_of, work_of
 from tgc.runtime.schedules.problem import Layout, cdiv
 from tgc.runtime.schedules.table import Access, Dot
 from tgc.runtime.schedules.workload import Blocks, Workload
 
 _UNROLLED = 8
+_ONE_BY_ONE = 1.2
+"""How much longer memory takes for a run of elements that are moved one at a time."""
 
 
 def estimate(workload: Workload, config: KernelConfig) -> float:
@@ -26,18 +29,22 @@ def model_of(workload: Workload, config: KernelConfig) -> Model:
     """Only the tile sizes of `config` matter, and its use of TMA."""
     blocks = workload.blocks(config.blocks)
     tiles = max(workload.tiles(blocks), 1)
-    transfers = []
+    transfers, counting = [], 0
     footprints: dict[tuple[str, str], float] = {}
     for access, layout in workload.accesses:
         transfer = _transfer(workload, access, layout, config, blocks)
+        if bins := bins_of(access, layout, blocks):
+            counting += transfer.block * work_of(bins)
+            transfer.block, transfer.moved, transfer.waste = bins, bins * (transfer.turns or 1), 1.0
         transfer.collisions = transfer.moved * tiles / max(layout.elements, 1)
         transfers.append(transfer)
-        key, size = (access.tensor, access.kind), layout.dtype.itemsize
+        key = (access.tensor, access.kind)
+        size = layout.dtype.itemsize * (_ONE_BY_ONE if _is_narrow(workload, access, layout) else 1)
         footprints[key] = min(footprints.get(key, 0) + transfer.moved * tiles * size, layout.span * size)
     products = [_product(workload, dot, dtype, transfers, blocks) for dot, dtype in workload.dots]
     largest, footprint = workload.largest(blocks), sum(footprints.values())
     program = Program(workload.device, tiles, transfers, products, largest, footprint, workload.flattens)
-    program.indirect = workload.kernel.indirect
+    program.indirect, program.comparisons = workload.kernel.indirect, counting
     program.is_uneven = any(axis.uneven and axis.role == "loop" for axis in workload.kernel.axes)
     for access, _ in workload.accesses:
         if access.repeats and products and all(blocks[name] > 1 for name in access.axes):
@@ -73,6 +80,15 @@ def _transfer(workload: Workload, access: Access, layout: Layout, config: Kernel
         is_scattered=_contiguous_axis(access, layout) not in access.axes,
         restarts=1 if workload.dots else max(workload.repeats(access.loops[:-1], blocks), 1),
     )
+
+
+def _is_narrow(workload: Workload, access: Access, layout: Layout) -> bool:
+    """Whether a run starts off 16 bytes, or has a mask that may end there."""
+    name = _contiguous_axis(access, layout)
+    if workload.dots or name is None or name not in access.axes:
+        return False
+    ends_inside = workload.extents[name] * layout.dtype.itemsize % 16 and not workload.axes[name].unmasked
+    return bool(ends_inside) or not layout.has_aligned_rows
 
 
 def _is_short(workload: Workload, loop: str) -> bool:

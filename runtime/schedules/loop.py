@@ -27,7 +27,7 @@ from tgc.runtime.schedules.problem import (
     size_class,
 )
 from tgc.runtime.schedules.recipes import make_recipe
-from tgc.runtime.schedules.schedule import Schedule
+from tgc.runtime.schedules.schedule import Schedule, widened
 from tgc.runtime.schedules.space import smallest
 from tgc.runtime.schedules.table import Strategy, Tensor
 from tgc.runtime.schedules.untimed import Untimed
@@ -105,6 +105,10 @@ class LoopSearch(Search[Config]):
         parts += [
             f"{name} off sectors" for name, x in layouts if x and x.has_aligned_rows and not x.has_rows_on_sectors
         ]
+        # The size of a scatter's table decides whether it can be counted or copied.
+        tables = {a.tensor: x for a, x in workload.accesses if a.kind == "add" and None in a.along}
+        parts += [f"{name} holds <= {size_class(x.elements)}" for name, x in tables.items()]
+        parts += [f"{name} joined" for strategy in self.loop.strategies for name in widened(self.problem, strategy)]
         return ", ".join(parts + [f"no {name}" for name, value in self._passed.items() if value is None])
 
     def settled(self) -> Config | None:

@@ -96,6 +96,11 @@ class Layout:
                 strides[at], step = step, step * self.shape[at]
         return Layout(self.dtype, self.shape, tuple(strides[at] for at in range(len(self.shape))))
 
+    def joined(self) -> "Layout":
+        """The same elements, with all dimensions as one pack."""
+        pairs = [pair for size, stride in zip(self.shape, self.strides, strict=True) for pair in steps(size, stride)]
+        return Layout(self.dtype, (self.elements,), (merged(pairs),), self.aligned)
+
     def rounded(self, steps: int) -> "Layout":
         """A plain layout with the same order and alignment, whose sizes are rounded as by `round_up`."""
         shape, inner = tuple(round_up(size, steps) for size in self.shape), self.contiguous

@@ -15,6 +15,7 @@ from tgc.runtime.scalars import fit
 from tgc.runtime.schedules import roles
 from tgc.runtime.schedules.bounds import may_fail
 from tgc.runtime.schedules.config import Config, KernelConfig
+from tgc.runtime.schedules.counts import bins_of
 from tgc.runtime.schedules.problem import NARROW, Layout, Problem
 from tgc.runtime.schedules.repack import repack_launch
 from tgc.runtime.schedules.schedule import Schedule
@@ -97,6 +98,8 @@ def _launch(
     args |= {"CONSUMERS": config.consumers, "SHARERS": config.sharers}
     args |= {"OUTER_STAGES": config.outer_stages, **_checks(workload)}
     args["VECTORS"] = tuple(_vector(run, problem.layouts[run.tensor], blocks) for run in workload.kernel.runs)
+    counts = (access for access in workload.kernel.accesses if access.bins)
+    args["BINS"] = tuple(bins_of(x, problem.layouts[x.tensor], blocks, 32 * config.num_warps) for x in counts)
     # What is left out belongs to a tensor that is `None`, or to a descriptor that is not used.
     taken = tuple(map(args.get, function.arg_names))
     return Launch(function, (programs, 1, 1), taken, config.num_warps, config.num_stages, registers=config.registers)

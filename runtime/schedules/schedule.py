@@ -43,6 +43,8 @@ class Schedule:
             for axis, size, count in strategy.tilings:
                 self.sizes |= {size: blocks[axis], count: cdiv(first.extents[axis], blocks[axis])}
                 self.parts = max(self.sizes[count], 1)  # The last is the loop's, which a survey cuts into single tiles.
+        if strategy.join:
+            self.sizes[strategy.join.size] = math.prod(map(call.size, strategy.join.extents))
         own = replace(call, known=call.known | self.sizes)
         self._copies = {name: x.repacked(inner) for name, inner in repack if (x := call.layouts[name])}
         self._workspaces = {}
@@ -52,7 +54,10 @@ class Schedule:
             strides = tuple(math.prod(shape[at + 1 :]) for at in range(len(shape)))
             self._workspaces[workspace.name] = Layout(dtype, shape, strides)
         self.temporaries = self._copies | self._workspaces
-        own = replace(own, layouts=call.layouts | self.temporaries)
+        layouts = call.layouts | self.temporaries
+        if strategy.join:
+            layouts |= {name: x.joined() for name in strategy.join.tensors if (x := layouts[name])}
+        own = replace(own, layouts=layouts)
         self.workloads = [Workload(kernel, own, self.parts, extents) for kernel in strategy.kernels]
         self.copying = sum(
             LAUNCH + 1 + 2.6 * x.elements * x.dtype.itemsize / MEMORY_RATE for x in self._copies.values()
@@ -86,6 +91,8 @@ class Schedule:
 
     def part_counts(self, sizes: Sizes) -> list[int]:
         """For a schedule of one part: the counts that give each multiprocessor a whole number of programs."""
+        if self.strategy.join:
+            return [1] if widened(self.call, self.strategy) else []
         if self.strategy.parts is None:
             return [1] if self.admits(sizes) else []
         whole = self.workloads[0]
@@ -97,3 +104,13 @@ class Schedule:
         wanted = (whole.device.sms * n // tiles for n in waves)
         even = {cdiv(steps, cdiv(steps, parts)) for parts in wanted if parts and steps}
         return sorted(parts for parts in even if parts > 1 and parts * each <= _MOST_WORKSPACE)
+
+
+def widened(call: Problem, strategy: Strategy) -> list[str]:
+    """The tensors that a strategy with joined dimensions moves 16 bytes at a time, if the direct kernel cannot."""
+    if not strategy.join:
+        return []
+    layouts = {name: x for name in strategy.join.tensors if (x := call.layouts[name])}
+    dense = {name: x for name, x in layouts.items() if x.aligned and x.joined().strides == (1,)}
+    row = call.size(strategy.join.extents[-1])
+    return list(dense) if any(row * x.dtype.itemsize % 16 for x in dense.values()) else []

@@ -4,8 +4,8 @@ A size is a number or the name of a kernel parameter. A function of `of` compute
 constants, which are the attributes of `of`. A kernel takes, of the following, those that its parameters name: each
 tensor `x` and its strides `x_stride0`, ...; the call's values, sizes and constants; `BLOCK_M` and `EVEN_M` for an axis
 `m`; each descriptor `d` and whether it is transposed, `d_T`; `INDEX`, `PERSISTENT`, `FLATTEN`, `GROUP`, `STAGES` and
-`PRECISION`; `FOLLOWS`; for its runs, `VECTORS`; for its checks, `CHECKS` and `STRAYS`; and for its roles, `CONSUMERS`,
-`SHARERS` and `OUTER_STAGES`.
+`PRECISION`; `FOLLOWS`; for its runs, `VECTORS`; for its counts, `BINS`; for its checks, `CHECKS` and `STRAYS`; and for
+its roles, `CONSUMERS`, `SHARERS` and `OUTER_STAGES`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -70,6 +70,8 @@ class Axis:
     """Whether a survey of its mask leaves only some of those."""
     tail: str | None = None
     """An axis with smaller tiles, one of which the program takes with each of this axis's."""
+    unmasked: bool = False
+    """Whether its full tiles run with no mask, in a kernel with no product."""
     parts: tuple[str, ...] = ()
     """The axes that a `merged` one stands for. Its extent and its tile size are the products of theirs."""
 
@@ -112,6 +114,8 @@ class Access:
     tma: Descriptor | None = None
     repeats: tuple[str, Size] | None = None
     """An axis along which each element fills so many lanes."""
+    bins: tuple[int, ...] = ()
+    """If it adds one number in each lane, the dimensions in which the lanes differ. See Note [Counting]."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -215,6 +219,15 @@ class Workspace:
     zeroed: bool = False
 
 
+@dataclass(frozen=True, slots=True)
+class Join:
+    """The size named `size` is the product of `extents`. Each of `tensors` has that shape, and is indexed as one."""
+
+    size: str
+    extents: tuple[Size, ...]
+    tensors: tuple[str, ...]
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Strategy:
     """Kernels that run in order. `parts` names the size that says into how many parts a loop is cut."""
@@ -227,3 +240,4 @@ class Strategy:
     """Axes of the first kernel, with the names of their tile size and number of tiles. That kernel then runs last."""
     thickens: bool = False
     """Whether it only offers larger tiles than the direct kernel can have."""
+    join: Join | None = None

@@ -11,12 +11,13 @@ import torch
 import tgc
 from tests.exact.arranged import ARRANGED
 from tests.exact.candidates import small, try_all
+from tests.exact.lanes import LANES
 from tests.exact.light import LIGHT
 from tgc import ops
 
 BF16, F16, F32, E4M3 = torch.bfloat16, torch.float16, torch.float32, torch.float8_e4m3fn
 EXAMPLES = Path(__file__).parents[2] / "examples"
-CASES = ARRANGED | LIGHT
+CASES = ARRANGED | LANES | LIGHT
 
 
 def operands():

@@ -104,6 +104,7 @@ _HANDLERS = {
     "atom": accesses.atomic,
     "red": accesses.atomic,
     "shfl": warps.shuffle,
+    "vote": warps.vote,
     "redux": warps.reduce,
     "ldmatrix": warps.load_matrices,
     "stmatrix": warps.store_matrices,

@@ -34,6 +34,14 @@ def reduce(threads, instruction):
     threads.set(target, encode(totals[threads.warp], instruction.type))
 
 
+def vote(threads, instruction):
+    target, source, members = instruction.operands
+    if "ballot" not in instruction.modifiers or (decode(threads.get(members), "u32") != ones(WARP)).any():
+        raise Unsupported(instruction.text)
+    bits = (threads.get(source) & Bits(1)) << threads.lane.astype(Bits)
+    threads.set(target, np.bitwise_or.reduce(bits.reshape(-1, WARP), axis=1)[threads.warp])
+
+
 def load_matrices(threads, instruction):
     for register, (rows, addresses, row, column) in _matrices(threads, instruction, 0, 1):
         held = np.zeros((threads.count, 8), Bits)
