@@ -4,6 +4,7 @@ Each replacement takes and gives what the stock module does, so any mix of the t
 module only while nothing observes it, which each call checks: hooks and adapters may come after the patch.
 """
 
+import warnings
 from importlib import metadata
 from typing import TYPE_CHECKING
 
@@ -28,8 +29,14 @@ def patch(model: "nn.Module", *, fuse_loss: bool = True) -> "Summary":
     except metadata.PackageNotFoundError:
         message = "tgc.patch needs transformers: pip install 'transformers>=5.17,<6'"
         raise ModuleNotFoundError(message, name="transformers") from None
-    if not (5, 17) <= tuple(map(int, installed.split(".")[:2])) < (6, 0):
+    release = tuple(map(int, installed.split(".")[:2]))
+    if not (5, 17) <= release < (6, 0):
         raise ImportError(f"tgc.patch needs transformers 5.17 or a later 5.x, and {installed} is installed")
+    if release > (5, 27):
+        message = (
+            f"tgc.patch was tested up to transformers 5.27: under {installed}, compare a step with the stock model's"
+        )
+        warnings.warn(message, stacklevel=2)
     # Transformers is optional, and naming `tgc.patch` must not need it.
     from tgc.patching.apply import apply
 

@@ -22,11 +22,11 @@ class Attention(Replacement):
         hidden_states: Tensor,
         position_embeddings: Any = None,
         attention_mask: Any = None,
-        past_key_values: Any = None,
+        *args: Any,
         **kwargs: Any,
     ) -> Any:
-        if attention_of(self.config) != NAME:
-            return super().forward(hidden_states, position_embeddings, attention_mask, past_key_values, **kwargs)
+        if args or attention_of(self.config) != NAME:
+            return super().forward(hidden_states, position_embeddings, attention_mask, *args, **kwargs)
         batch, length, _ = hidden_states.shape
         q, k, v = [
             each.view(batch, length, -1, self.head_dim)
@@ -36,8 +36,8 @@ class Attention(Replacement):
             q, k = self.q_norm(q), self.k_norm(k)
         q, k = ops.rope_qk(q.transpose(1, 2), k.transpose(1, 2), *position_embeddings)
         v = v.transpose(1, 2)
-        if past_key_values is not None:
-            k, v = past_key_values.update(k, v, self.layer_idx)
+        if (cache := cache_in(kwargs)) is not None:
+            k, v = cache.update(k, v, self.layer_idx)
         dropout = self.attention_dropout if self.training else 0.0
         softcap = self.attn_logit_softcapping if self.has_cap else None
         o, _ = attend(self, q, k, v, attention_mask, self.scaling, dropout, softcap, **kwargs)
@@ -50,6 +50,11 @@ class AttentionWithNorms(Attention):
 
 class AttentionWithCap(Attention):
     has_cap = True
+
+
+def cache_in(given: dict[str, Any]) -> Any:
+    """Transformers has renamed the argument."""
+    return given.get("past_key_values", given.get("cache"))
 
 
 def attend(

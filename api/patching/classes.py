@@ -5,6 +5,7 @@ a deleted model on the GPU. The subclass has the stock names, which transformers
 which it looks up what to record, wrap and convert.
 """
 
+import inspect
 from functools import cache
 from importlib import import_module
 from types import MethodType
@@ -14,12 +15,17 @@ from torch import nn
 
 from tgc.runtime.compat.modules import holder_of_forward
 
+_LIBRARIES = ("transformers.", "kernels.", "torch.")
+"""Whose code and decorators make up a stock `forward`."""
+
 
 class Replacement(nn.Module):
     """Comes before the stock class, so `super().forward` is the stock code."""
 
     does: ClassVar[str]
     """For the summary."""
+    takes_keywords: ClassVar[bool] = False
+    """Whether callers see the stock signature, which `generate` and `Trainer` read, and which differs by release."""
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         """Pickle finds a class by its name, which is the stock one's."""
@@ -46,21 +52,44 @@ def runs_code_of(module: nn.Module, stock: type[nn.Module]) -> bool:
     if not isinstance(module, stock):
         return False
     # Other libraries replace the class or its method for the whole process, perhaps under `functools.wraps`.
-    homes = stock.__module__, stock.forward.__module__, getattr(stock.forward, "__globals__", {}).get("__name__", "")
-    if not all(home.startswith(("transformers.", "torch.")) for home in homes):
+    written = _undecorated(stock.forward)
+    if not all(home.startswith(_LIBRARIES) for home in (stock.__module__, _home(written))):
         return False
     own = vars(module).get(holder_of_forward(module))
     if own is not None and own != MethodType(type(module).forward, module):
         return False
-    writer = next(each for each in type(module).__mro__ if "forward" in vars(each))
-    return writer is stock or (issubclass(writer, Replacement) and not issubclass(writer, stock))
+    used = _undecorated(type(module).forward)
+    return used is written or _home(used).startswith("tgc.patching.")
+
+
+def _undecorated(function: Any) -> Any:
+    return inspect.unwrap(function, stop=lambda each: not _home(each).startswith(_LIBRARIES))
+
+
+def _home(function: Any) -> str:
+    name: str = getattr(function, "__globals__", {}).get("__name__", "")
+    return name
 
 
 @cache
-def _joined(replacement: type, stock: type) -> Any:
+def _joined(replacement: Any, stock: Any) -> Any:
     _used.add(replacement)
-    names = {"__module__": stock.__module__, "__qualname__": stock.__qualname__, "__doc__": stock.__doc__}
-    return type(stock.__name__, (replacement, stock), names)
+    members = {"__module__": stock.__module__, "__qualname__": stock.__qualname__, "__doc__": stock.__doc__}
+    if replacement.takes_keywords:
+        members["forward"] = _with_signature(replacement.forward, inspect.signature(stock.forward))
+    return type(stock.__name__, (replacement, stock), members)
+
+
+def _with_signature(function: Any, signature: inspect.Signature) -> Any:
+    """A method that passes all its arguments on to `function` by name, but for those left at None."""
+    names = tuple(name for name, each in signature.parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD)[1:]
+
+    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
+        given = dict(**dict(zip(names[: len(args)], args, strict=True)), **kwargs)
+        return function(self, **{name: each for name, each in given.items() if each is not None or name not in names})
+
+    forward.__signature__ = signature  # type: ignore[attr-defined]
+    return forward
 
 
 def _blank(replacement: type, stock: type) -> Any:

@@ -5,10 +5,10 @@ from importlib import import_module
 from typing import Any
 
 from torch import nn
-from transformers import AttentionInterface, AttentionMaskInterface
+from transformers import AttentionMaskInterface
 from transformers.integrations.moe import ExpertsInterface
 
-from tgc.patching import attention, heads, layers, masks
+from tgc.patching import attention, backbone, heads, layers, masks
 from tgc.patching.classes import Replacement
 
 
@@ -33,7 +33,7 @@ class Family:
 
 _DENSE: dict[str, type[Replacement]] = {
     "ForCausalLM": heads.Head,
-    "Model": masks.Backbone,
+    "Model": backbone.Backbone,
     "DecoderLayer": layers.Layer,
     "Attention": attention.Attention,
     "RMSNorm": layers.Norm,
@@ -71,6 +71,6 @@ def _guarded(function: Any) -> Any:
     return call
 
 
-AttentionInterface.register(masks.NAME, _guarded(attention.attend))
+backbone.register_attention(_guarded(attention.attend))
 AttentionMaskInterface.register(masks.NAME, masks.make_mask)
 ExpertsInterface.register(masks.NAME, _guarded(layers.run_experts))

@@ -12,59 +12,26 @@ from transformers.utils.generic import can_return_tuple
 
 from tgc import ops
 from tgc.patching.classes import Replacement
-from tgc.patching.logits import capped, lazy_logits
+from tgc.patching.logits import lazy_logits
 from tgc.patching.projections import is_plain
 from tgc.runtime.compat.pytorch import is_transforming
 
 
-def causal_loss(logits: Tensor, labels: Tensor, vocab_size: int, **options: Any) -> Any:
+def causal_loss(logits: Tensor, labels: Tensor, vocab_size: int, *args: Any, **options: Any) -> Any:
     """A model's `loss_function`."""
-    return _loss(ops.cross_entropy, [logits.reshape(-1, vocab_size)], labels, None, **options)
+    return _loss(ops.cross_entropy, [logits.reshape(-1, vocab_size)], labels, None, *args, **options)
 
 
 class Head(Replacement):
-    """The signatures are the stock ones, which `generate` and `Trainer` read."""
-
     does = "linear_cross_entropy, cross_entropy"
+    takes_keywords = True
     fuses_loss = True
 
-    @can_return_tuple
-    def forward(
-        self: Any,
-        input_ids: Tensor | None = None,
-        attention_mask: Any = None,
-        position_ids: Tensor | None = None,
-        past_key_values: Any = None,
-        inputs_embeds: Tensor | None = None,
-        labels: Tensor | None = None,
-        use_cache: bool | None = None,
-        logits_to_keep: int | Tensor = 0,
-        **kwargs: Any,
-    ) -> Any:
-        outputs = self.model(
-            input_ids=input_ids,
-            attention_mask=attention_mask,
-            position_ids=position_ids,
-            past_key_values=past_key_values,
-            inputs_embeds=inputs_embeds,
-            use_cache=use_cache,
-            **kwargs,
-        )
-        return CausalLMOutputWithPast(**self.finish(outputs, labels, logits_to_keep, kwargs))
-
-    def finish(self: Any, outputs: Any, labels: Tensor | None, keep: Any, options: dict[str, Any]) -> dict[str, Any]:
-        hidden, head, softcap = outputs.last_hidden_state, self.lm_head, self.softcap()
-        hidden = hidden[:, slice(-keep, None) if isinstance(keep, int) else keep]
-        loss = None
-        if labels is not None and self.can_fuse():
-            loss = _loss(ops.linear_cross_entropy, [hidden.flatten(0, 1), head.weight], labels, softcap, **options)
-            logits = lazy_logits(hidden, head.weight, softcap)
-        else:
-            logits = capped(head(hidden), softcap)
-            if labels is not None:
-                loss = self.loss_function(logits=logits, labels=labels, vocab_size=self.config.vocab_size, **options)
-        kept = {name: getattr(outputs, name) for name in ("past_key_values", "hidden_states", "attentions")}
-        return {"loss": loss, "logits": logits, **kept}
+    def forward(self: Any, **given: Any) -> Any:
+        keep = given.get("logits_to_keep", 0)
+        if "labels" in given and (isinstance(keep, int) or keep.ndim == 1) and self.can_fuse():
+            return self.with_fused_loss(**given)
+        return super().forward(**given)
 
     def can_fuse(self: Any) -> bool:
         """Evaluation reads the logits, and a compiled graph must compute all that it returns."""
@@ -72,8 +39,20 @@ class Head(Replacement):
             return False
         return self.loss_function is causal_loss and is_plain(self.lm_head) and self.lm_head.bias is None
 
+    @can_return_tuple
+    def with_fused_loss(self: Any, labels: Tensor, logits_to_keep: int | Tensor = 0, **given: Any) -> Any:
+        results = dict(self.model(**given, return_dict=True))
+        kept = slice(-logits_to_keep, None) if isinstance(logits_to_keep, int) else logits_to_keep
+        hidden, weight, softcap = results.pop("last_hidden_state")[:, kept], self.lm_head.weight, self.softcap()
+        results["loss"] = _loss(ops.linear_cross_entropy, [hidden.flatten(0, 1), weight], labels, softcap, **given)
+        results["logits"] = lazy_logits(hidden, weight, softcap)
+        return self.output(results, given.get("attention_mask"))
+
     def softcap(self) -> float | None:
         return None
+
+    def output(self, results: dict[str, Any], mask: Tensor | None) -> Any:
+        return CausalLMOutputWithPast(**results)
 
 
 class GemmaHead(Head):
@@ -82,38 +61,12 @@ class GemmaHead(Head):
 
 
 class MoeHead(Head):
-    @can_return_tuple
-    def forward(
-        self: Any,
-        input_ids: Tensor | None = None,
-        attention_mask: Any = None,
-        position_ids: Tensor | None = None,
-        past_key_values: Any = None,
-        inputs_embeds: Tensor | None = None,
-        labels: Tensor | None = None,
-        use_cache: bool | None = None,
-        output_router_logits: bool | None = None,
-        logits_to_keep: int | Tensor = 0,
-        **kwargs: Any,
-    ) -> Any:
-        routed = self.config.output_router_logits if output_router_logits is None else output_router_logits
-        outputs = self.model(
-            input_ids=input_ids,
-            attention_mask=attention_mask,
-            position_ids=position_ids,
-            past_key_values=past_key_values,
-            inputs_embeds=inputs_embeds,
-            use_cache=use_cache,
-            output_router_logits=routed,
-            **kwargs,
-        )
-        results = self.finish(outputs, labels, logits_to_keep, kwargs)
-        if routed:
-            balance = self.balance(outputs.router_logits, self.num_experts, self.num_experts_per_tok, attention_mask)
-            results["aux_loss"] = balance
-            if (loss := results["loss"]) is not None:
-                results["loss"] = loss + self.router_aux_loss_coef * balance.to(loss.device)
-        return MoeCausalLMOutputWithPast(**results, router_logits=outputs.router_logits)
+    def output(self: Any, results: dict[str, Any], mask: Tensor | None) -> Any:
+        if "router_logits" in results:
+            balance = self.balance(results["router_logits"], self.num_experts, self.num_experts_per_tok, mask)
+            loss = results["loss"]
+            results |= {"aux_loss": balance, "loss": loss + self.router_aux_loss_coef * balance.to(loss.device)}
+        return MoeCausalLMOutputWithPast(**results)
 
 
 class MixtralHead(MoeHead):

@@ -24,10 +24,6 @@ def lazy_logits(hidden: Tensor, weight: Tensor, softcap: float | None) -> Any:
     return _Head.apply(hidden, weight, dtype, softcap)  # type: ignore[no-untyped-call]
 
 
-def capped(logits: Tensor, softcap: float | None) -> Tensor:
-    return logits if softcap is None else torch.tanh(logits / softcap) * softcap
-
-
 class Logits(Tensor):
     compute: Callable[[], Tensor]
     read: Any
@@ -108,7 +104,8 @@ def _compute(
             "earlier, or use `tgc.patch(model, fuse_loss=False)`"
         )
     with without_autocast():
-        return capped(F.linear(hidden.to(dtype), weight.to(dtype)), softcap)
+        logits = F.linear(hidden.to(dtype), weight.to(dtype))
+        return logits if softcap is None else torch.tanh(logits / softcap) * softcap
 
 
 def _sample(weight: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Decides what a patch replaces, and refuses what it cannot serve. Nothing here changes the model."""
 
+import inspect
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +17,7 @@ from tgc.runtime.compat.modules import attention_of
 
 _OTHER_CODE = "it runs other code than transformers'"
 _KNOWN_ATTENTION = ("eager", "sdpa", "flex_attention", "tgc")
+_ATTENTION_PARAMETERS = {"hidden_states", "position_embeddings", "attention_mask", "past_key_values", "cache"}
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,10 @@ def _check(model: Any, family: Family) -> None:
     for problem, is_found in problems.items():
         if is_found:
             raise NotImplementedError(f"tgc.patch cannot serve this {type(model).__name__}: {problem}")
+    # Any other argument, such as the cache under another name, would be dropped.
+    taken = set(inspect.signature(family.stock("Attention").forward).parameters)
+    if unknown := taken - _ATTENTION_PARAMETERS - {"self", "kwargs"}:
+        raise NotImplementedError(f"tgc.patch cannot serve this transformers: its attention takes `{min(unknown)}`")
     # These pass the mask and the rotary tables on, so what they do with them must be known.
     parts = [("Model", model), ("RotaryEmbedding", model.rotary_emb)]
     parts += [(role, layer) for layer in model.layers for role in ("DecoderLayer", "Attention")]

@@ -9,6 +9,9 @@ from torch.nn.modules import module as shared
 COPIES = (torch.ops.aten.clone.default, torch.ops.aten._to_copy.default)
 """What the dispatcher sees of `clone` and `to`."""
 
+assume = torch._check
+"""Tells a tracer a fact about a size that depends on data."""
+
 
 def is_observed(module: nn.Module) -> bool:
     """Whether a call of the module runs more than its class's `forward`, so that nothing may go around it."""
@@ -28,6 +31,12 @@ def is_observed(module: nn.Module) -> bool:
 def holder_of_forward(module: nn.Module) -> str:
     """The attribute that computes the module's result. Accelerate's `forward` only moves tensors, and calls another."""
     return "_old_forward" if hasattr(module, "_hf_hook") and hasattr(module, "_old_forward") else "forward"
+
+
+def is_context_parallel() -> bool:
+    """Torch's `context_parallel` puts a function of its own in the place of SDPA while it lasts."""
+    used = nn.functional.scaled_dot_product_attention
+    return used is not torch._C._nn.scaled_dot_product_attention and used.__module__.startswith("torch.distributed.")
 
 
 def attention_of(config: Any) -> str | None:

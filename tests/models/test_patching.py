@@ -4,6 +4,7 @@ import copy
 import inspect
 import pickle
 import weakref
+from importlib import metadata
 
 import pytest
 import torch
@@ -96,6 +97,29 @@ def test_a_refusal_leaves_every_model_whole(make, error, cause):
     with pytest.raises(error, match=cause):
         tgc.patch(nn.ModuleList(models))
     assert list(map(state, models)) == before
+
+
+def test_code_that_spreads_a_sequence_over_ranks_is_refused(monkeypatch):
+    def spread(*args, **kwargs):
+        raise AssertionError("the patched attention calls neither function")
+
+    spread.__module__ = "torch.distributed.tensor.experimental"
+    ours, given = pair("llama", "cpu")[0], batch("plain", "cpu")
+    with monkeypatch.context() as patches, pytest.raises(NotImplementedError, match="context_parallel"):
+        patches.setattr(nn.functional, "scaled_dot_product_attention", spread)
+        ours(**given)
+    monkeypatch.setitem(transformers.AttentionInterface._global_mapping, "tgc", spread)
+    with pytest.raises(NotImplementedError, match="sequence parallelism"):
+        ours(**given)
+
+
+def test_a_later_release_gets_a_warning_or_a_refusal(monkeypatch):
+    model = stock_model("llama", "cpu")
+    monkeypatch.setattr(metadata, "version", lambda _: "5.99.0")
+    forward = type(model.model.layers[0].self_attn).forward
+    monkeypatch.setattr(forward, "__signature__", inspect.signature(lambda self, memory: None), raising=False)
+    with pytest.warns(match="tested up to"), pytest.raises(NotImplementedError, match="takes `memory`"):
+        tgc.patch(model)
 
 
 def test_other_things_are_refused():

@@ -78,6 +78,17 @@ def test_positions_pack_sequences_where_they_did_before(device):
     assert_close(flash(**given).logits, stock(**given, use_cache=False).logits)
 
 
+@torch.no_grad()
+def test_for_flash_attention_a_gap_in_the_positions_starts_no_sequence(device):
+    stock = stock_model("llama", device)
+    flash = copy.deepcopy(stock)
+    flash.config._attn_implementation = "flash_attention_2"
+    tgc.patch(flash)
+    given = {"input_ids": batch("plain", device)["input_ids"][:1]}
+    given["position_ids"] = torch.tensor([[0, 1, 2, 9, 10, 11, 12]], device=device)
+    assert_close(flash(**given, use_cache=False).logits, stock(**given).logits)
+
+
 @pytest.mark.parametrize(("family", "reentrant"), [("qwen3", False), ("mixtral", True)])
 def test_autocast_with_checkpointing(device, family, reentrant):
     given, results = batch("packed", device), []
@@ -163,10 +174,22 @@ def test_a_model_with_another_head(device):
     assert_same_step(*pair("mistral", device, kind=transformers.AutoModelForSequenceClassification), given)
 
 
-def test_torch_compile_has_no_break(device):
-    ours, stock = pair("mistral", device)
-    ours.compile(fullgraph=True, backend="eager")
-    assert_same_step(ours, stock, batch("packed", device))
+def test_torch_compile_packs_with_no_break_and_no_mask(device):
+    (ours, stock), graphs = pair("mistral", device), []
+    ours.compile(fullgraph=True, backend=lambda graph, _: graphs.append(graph.code) or graph)
+    given = batch("packed", device)
+    for positions in given["position_ids"], given["position_ids"] % 2:
+        assert_same_step(ours, stock, given | {"position_ids": positions})
+    [code] = graphs
+    assert "tgc.varlen_attention" in code
+
+
+def test_arguments_by_position(device):
+    given = batch("right padding", device)
+    args = given["input_ids"], given["attention_mask"], None, None, None, given["labels"], False
+    got, wanted = (model(*args) for model in pair("mixtral", device))
+    assert list(got) == list(wanted)
+    assert_close(got.loss, wanted.loss)
 
 
 @pytest.mark.parametrize("kind", ["left padding", "packed"])
