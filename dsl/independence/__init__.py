@@ -15,8 +15,8 @@ compare strides with each other, 0 or 1 is no fault: results are taken not to de
 
 By the chain rule, gradients can be cut in the same way, and that of a tensor which lacks the dimension is the sum of
 the pieces'. An author's backward function need not be a derivative, so it must keep the positions apart too. It may
-choose its kernels by the size, and add up the gradient of such a tensor in any way. But no float in that sum may be
-made from the size or a position, as in a mean.
+choose its kernels by the size, and add up the gradient of such a tensor in any way. But that sum may not compute
+with the size or a position, as a mean does.
 """
 
 from collections.abc import Iterator, Sequence

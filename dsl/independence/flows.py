@@ -184,8 +184,8 @@ class Flows:
                     self.flow(second, into, inside)
             case ir.Binary(op, left, right) if op in ir.COMPARISONS and _is_layout(left) and _is_layout(right):
                 pass
-            case ir.Cast(operand) if operand.elem == Prim.USIZE and possible(node.elem) & FLOATING:
-                at.ledger.floats.add(number := Cell())
+            case ir.Cast(operand) if _is_amount(node, at):
+                at.ledger.amounts.add(number := Cell())
                 self.flow(operand, number, at)
                 into.take(number, at.guard)
             case ir.Block(body, value):
@@ -288,6 +288,12 @@ def _extent(over: ir.Header, at: Place) -> Dim | None:
         stop = at.frame.size_of(over.stop)
         return stop and at.ledger.as_shape(stop, at.guard)
     return None
+
+
+def _is_amount(cast: ir.Cast, at: Place) -> bool:
+    """Whether it makes a number to compute with from a `usize`. A kernel's cast to an integer may only compare."""
+    is_compared = at.on_device and not at.frame.size_of(cast.operand) and not possible(cast.elem) & FLOATING
+    return cast.operand.elem == Prim.USIZE and not is_compared
 
 
 def _is_layout(value: ir.Expr) -> bool:

@@ -20,8 +20,8 @@ class Ledger:
         """Depends on all that steers the host, or may raise."""
         self.shapes = Cell()
         """A fault here spoils every tensor."""
-        self.floats: set[Cell] = set()
-        """Each `usize` that is cast to a float."""
+        self.amounts: set[Cell] = set()
+        """Each `usize` that is cast, to compute with."""
         self.is_held = False
         """Whether some `whole` axis grows with the dimension."""
         self._unknowns: dict[Symbol, Cell] = {}
@@ -66,12 +66,12 @@ class Ledger:
         return next((shape for shape, _ in self._erased if shape and self.layouts.holders(shape)), None)
 
     def faults(self, cells: Iterable[Cell], sums: Iterable[Cell] = ()) -> list[tuple[ir.Expr, ...]]:
-        """The conditions of each fault that reaches `cells`, or that reaches `sums` through one of `floats`."""
+        """The conditions of each fault that reaches `cells`, or that reaches `sums` through one of `amounts`."""
         if dynamic := self.dynamic:
             self.shapes.faults.update(guard for shape, guard in self._erased if shape != dynamic)
         guards, conditions = faults_of([*cells, self.shapes]), list(self._conditions)
         for cell, guard in sources_of(sums).items():
-            if cell in self.floats:
+            if cell in self.amounts:
                 guards |= {guard | own for own in faults_of([cell])}
         weakest = sorted(sorted(guard) for guard in guards if not any(other < guard for other in guards))
         return [tuple(conditions[number] for number in guard) for guard in weakest]
