@@ -124,6 +124,8 @@ class Windows:
             value = subscript.value
             if entry.pack or value.elem != Prim.USIZE or isinstance(value, ir.Positions) or not value.axes:
                 continue
+            if not self._interface.knows(entry.size):  # A bundled counter, which is proven to fit, needs no size.
+                continue
             terms = self._sums.terms(value) if self._sums.is_steady(value) else {}
             tiles = [term for term in terms if term and term.axes]
             if not tiles or any(abs(factor) > _LARGEST_FACTOR for factor in terms.values()):

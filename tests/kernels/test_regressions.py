@@ -384,3 +384,13 @@ def test_a_split_loop_keeps_a_bound_that_is_its_own_sum(strategy, nest):
     with forced(Preference(strategy, tile=2)):
         got = f(torch.ones(3, dtype=torch.int64, device=DEVICE))
     assert got.tolist() == [4 if strategy == "split" else 8] * 3
+
+
+@pytest.mark.parametrize(("counter", "taken"), [("1..N", slice(1, None)), ("(0..N).step_by(2)", slice(0, None, 2))])
+def test_a_bundled_counter_indexes_a_dimension_whose_size_the_kernel_lacks(counter, taken):
+    text = f"pub fn f<N>(x: &mut DenseTensor<[N], f32>) {{ par for n in {counter} {{ x[n] += 1.0; }} }}"
+    got, want = torch.zeros(2, 9, device=DEVICE)
+    with forced(Preference("bundle", tile=4)):
+        tgc.compile(text).f(got)
+    want[taken] = 1
+    assert torch.equal(got, want)
