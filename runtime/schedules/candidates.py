@@ -1,5 +1,6 @@
 """Finds the few configurations worth timing, over all strategies, by the cost model."""
 
+import heapq
 import math
 import os
 from collections.abc import Sequence, Set
@@ -9,7 +10,7 @@ from tgc.runtime.schedules import roles
 from tgc.runtime.schedules.config import Config, KernelConfig, Sizes
 from tgc.runtime.schedules.describe import estimate
 from tgc.runtime.schedules.merged import best_splits
-from tgc.runtime.schedules.problem import Problem, size_class
+from tgc.runtime.schedules.problem import Problem, cdiv, size_class
 from tgc.runtime.schedules.repack import repackable
 from tgc.runtime.schedules.schedule import Schedule
 from tgc.runtime.schedules.space import best_variant, grow, variants
@@ -32,6 +33,10 @@ _TOO_SHORT = 12.0
 """Microseconds. A shorter kernel does not repay the start of its roles."""
 _WORTH_ANOTHER = 1.04
 """How much faster a candidate must be for some other call of the size class, to be tried for its sake."""
+_LIKELY = 16
+_LONG = 120.0
+"""Microseconds. In so long a product what the model leaves out counts little, and the winner is among its first few."""
+_FEW = 4
 
 Ranked = list[tuple[float, Config]]
 
@@ -48,7 +53,11 @@ def candidates(problem: Problem, strategies: Sequence[Strategy], read_only: Set[
     if first.chained and specialised:
         # These are slow to compile, and a plain one seldom wins from far behind.
         most = _FEWEST // 2 if lead > _FAR_AHEAD else _FEWEST + 1
-    others = _plain_candidates(first, [s for s in strategies if not s.kernels[0].roles], plain, most)
+    if specialised and not first.chained and ranked[0][0] >= _LONG and not specialised[0].repack:
+        specialised = specialised[:_FEW]
+        others = _beside_roles(first, strategies, plain, specialised, is_behind=lead > 1)
+    else:
+        others = _plain_candidates(first, [s for s in strategies if not s.kernels[0].roles], plain, most)
     return [*specialised, *others] if lead > 1 else [*others[:1], *specialised, *others[1:]]
 
 
@@ -63,6 +72,15 @@ def _plain_candidates(first: Workload, strategies: Sequence[Strategy], ranked: R
     chosen = shortlist(close, count, _families)
     others = _for_class(first, strategies, ranked, chosen[: count // 2]) if len(chosen) > 1 else []
     return list(dict.fromkeys([*chosen[: count // 2], *others, *chosen]))[: max(count, _FEWEST + len(others))]
+
+
+def _beside_roles(
+    first: Workload, strategies: Sequence[Strategy], ranked: Ranked, specialised: list[Config], is_behind: bool
+) -> list[Config]:
+    """For a long product: a few unlike configurations, and unless roles lead, the model's very best, however alike."""
+    best = [] if is_behind else [config for _, config in ranked[:_FEW]]
+    chosen = list(dict.fromkeys([*shortlist(ranked[:_POOL], _FEW, _families), *best]))
+    return chosen and [*chosen, *_for_class(first, strategies, ranked, [*chosen, *specialised])]
 
 
 def _without_products(problem: Problem, strategies: Sequence[Strategy], ranked: Ranked, count: int) -> list[Config]:
@@ -112,20 +130,39 @@ def _for_class(first: Workload, strategies: Sequence[Strategy], ranked: Ranked, 
     """What suits the largest call of the size class, and those with other numbers of rows, better than `kept` does."""
     problem, repack, rows = first.problem, kept[0].repack, first.dots[0][0].rows
     whole = {strategy.name: strategy for strategy in strategies if not strategy.parts}
+
+    def workloads_at(extents: Sizes) -> dict[str, Workload]:
+        return {name: Schedule(problem, s, repack, extents=extents).workloads[0] for name, s in whole.items()}
+
     largest = tuple((name, size_class(first.extents[name])) for name in first.free)
-    pool = best_of_each_tiling([item for item in ranked if item[1].strategy in whole and item[1].repack == repack])
-    if dict(largest).items() - first.extents.items():
-        schedules = [Schedule(problem, s, repack, extents=largest) for s in whole.values()]
-        pool += best_of_each_tiling([item for schedule in schedules for item in _Growth(schedule).search()])
+    paces = _paces(
+        [item for item in ranked if item[1].strategy in whole and item[1].repack == repack], workloads_at(())
+    )
+    if any(16 * first.extents[name] < 15 * size for name, size in largest):
+        schedules = [Schedule(problem, s, repack, extents=largest) for s in whole.values() if not s.kernels[0].roles]
+        paces += _paces([item for each in schedules for item in _Growth(each).search()], workloads_at(largest))
     samples = [((rows, size_class(first.extents[rows]) * n // 16),) for n in range(9, 17) if rows in first.free]
     found: list[Config] = []
     for extents in [*samples, largest]:
-        workloads = {name: Schedule(problem, s, repack, extents=extents).workloads[0] for name, s in whole.items()}
+        workloads = workloads_at(extents)
+        likely = heapq.nsmallest(_LIKELY, paces, key=lambda item: item[0] * _waves(workloads, item[1]))
         have = [config for config in (*kept, *found) if config.strategy in whole]
-        times = {config: estimate(workloads[config.strategy], config.kernels[0]) for config in (*have, *pool)}
-        if pool and min(times.values()) * _WORTH_ANOTHER < min(map(times.__getitem__, have), default=math.inf):
+        pool = dict.fromkeys([*have, *(config for _, config in likely)])
+        times = {config: estimate(workloads[config.strategy], config.kernels[0]) for config in pool}
+        if likely and min(times.values()) * _WORTH_ANOTHER < min(map(times.__getitem__, have), default=math.inf):
             found.append(min(times, key=times.__getitem__))
     return found
+
+
+def _paces(ranked: Ranked, workloads: dict[str, Workload]) -> Ranked:
+    """The best of each tiling, with its time for one wave. That gives a quick guess at its time for another call."""
+    best = set(best_of_each_tiling(ranked))
+    return [(time / _waves(workloads, config), config) for time, config in ranked if config in best]
+
+
+def _waves(workloads: dict[str, Workload], config: Config) -> int:
+    workload = workloads[config.strategy]
+    return max(cdiv(workload.tiles(workload.blocks(config.kernels[0].blocks)), workload.device.sms), 1)
 
 
 def best_of_each_tiling(ranked: Ranked) -> list[Config]:

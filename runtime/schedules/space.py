@@ -19,6 +19,7 @@ T = TypeVar("T")
 _BEAM = 10
 _LARGEST_TILE = 2**15
 _LARGEST_DOT_SIDE = 256
+_WIDE_SIDE = 64
 _GROUP = 8
 _TAILS = (2, 4, 8)
 """How many times narrower than its tile a tail may be."""
@@ -141,10 +142,23 @@ def _limits(workload: Workload, name: str) -> tuple[int, int]:
     if name in workload.merged:
         most = math.prod(max(next_power_of_two(workload.extents[x]), workload.least[x]) for x in workload.merged[name])
     if any(name in (dot.rows, dot.columns, dot.inner) for dot, _ in workload.dots):
-        least, most = max(least, 16), min(most, _LARGEST_DOT_SIDE)
+        least, most = max(least, _WIDE_SIDE if name in _long_sides(workload) else 16), min(most, _LARGEST_DOT_SIDE)
     if any(name == dot.inner and workload.is_by_lanes(dot, dtype) for dot, dtype in workload.dots):
         most = min(most, 32)  # Such a product is unrolled, and a long one takes many seconds to compile.
     return least, max(least, most)
+
+
+def _long_sides(workload: Workload) -> tuple[str, ...]:
+    """The rows and columns of a plain product, if wide tiles of them fill the GPU twice. Narrow ones then only lose."""
+    dots = [(dot, dtype) for dot, dtype in workload.dots if workload.axes[dot.columns].role != "tail"]
+    shapes = {(dot.rows, dot.columns, dot.inner) for dot, _ in dots}
+    if len(shapes) != 1 or len(dots) > 2 or any(dtype.itemsize > 2 or dot.batch for dot, dtype in dots):
+        return ()
+    [(*sides, inner)] = shapes
+    if not {*sides, inner} <= set(workload.free) or any(workload.axes[side].role != "grid" for side in sides):
+        return ()
+    counts = [workload.extents[side] // _WIDE_SIDE for side in sides]
+    return tuple(sides) if min(counts) >= 8 and math.prod(counts) >= 2 * workload.device.sms else ()
 
 
 def _warps(workload: Workload, model: Model) -> list[int]:

@@ -84,6 +84,12 @@ def test_candidates_are_few_and_survive_json():
     assert [search.decode(json.loads(json.dumps(search.encode(c)))) for c in configs] == configs
 
 
+def test_a_long_product_times_few_candidates_of_both_back_ends():
+    configs = search_for(4096).candidates()
+    assert len(configs) <= 16
+    assert {bool(config.kernels[0].consumers) for config in configs} == {False, True}
+
+
 @pytest.mark.parametrize(
     "damage",
     [{"strategy": "other"}, {"parts": 0}, {"repack": {"c": 0}}, {"kernels": []}, {"kernels": [{"blocks": {"m": 3}}]}],
