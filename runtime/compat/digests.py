@@ -12,9 +12,12 @@ import triton.language as tl
 from triton.runtime.jit import DependenciesFinder, JITCallable
 
 _read: dict[Callable[..., object], tuple[str, list[JITCallable]]] = {}
+_digests: dict[Callable[..., object], str] = {}
 
 
 def digest_of(kernel: JITCallable) -> str:
+    if kernel.fn in _digests:
+        return _digests[kernel.fn]
     reached, hasher = [kernel], hashlib.sha256()
     places = {kernel.fn: 0}
     for function in reached:
@@ -25,7 +28,7 @@ def digest_of(kernel: JITCallable) -> str:
             if places.setdefault(callee.fn, len(reached)) == len(reached):
                 reached.append(callee)
         hasher.update(f"{own}{[places[callee.fn] for callee in callees]}".encode())
-    return hasher.hexdigest()
+    return _digests.setdefault(kernel.fn, hasher.hexdigest())
 
 
 class _Finder(DependenciesFinder):  # type: ignore[misc]

@@ -93,6 +93,10 @@ class LoopSearch(Search[Config]):
             self._check()
 
     def size_class(self) -> str:
+        return self._size_class
+
+    @cached_property
+    def _size_class(self) -> str:
         workload, known = self._direct, self.problem.known
         extents = {axis.extent: size_class(workload.extents[axis.name]) for axis in workload.kernel.axes}
         # A tile of a merged axis may take one position of a part, so small extents differ too.

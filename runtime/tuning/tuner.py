@@ -8,7 +8,7 @@ candidate that suits its own number of tiles, with no timing.
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import ContextVar
@@ -105,7 +105,7 @@ def _ranked(search: Search[C], timings: list[store.Timing]) -> list[C]:
 
 def _first_that_fits(search: Search[C], configs: list[C]) -> Plan:
     failure = None
-    for config in dict.fromkeys((*configs, *search.fallbacks())):
+    for config in _then_fallbacks(search, configs):
         result = _attempt(search, config)
         if not isinstance(result, Exception):
             if (choices := watching.get()) is not None:
@@ -116,6 +116,12 @@ def _first_that_fits(search: Search[C], configs: list[C]) -> Plan:
     raise LaunchError(
         f"{search.name}: no configuration runs on {search.device.name} at these sizes: {reason}"
     ) from failure
+
+
+def _then_fallbacks(search: Search[C], configs: list[C]) -> Iterator[C]:
+    """Finding the fallbacks takes time, and each step of decoding comes here with a new length."""
+    yield from configs
+    yield from (config for config in dict.fromkeys(search.fallbacks()) if config not in configs)
 
 
 def _attempt(search: Search[C], config: C, pipelined: bool = True) -> Plan | Exception:
