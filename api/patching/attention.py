@@ -9,7 +9,7 @@ from tgc import ops
 from tgc.patching.classes import Replacement
 from tgc.patching.masks import NAME, Visible, same_sequence
 from tgc.patching.projections import project
-from tgc.runtime.compat.modules import attention_of
+from tgc.runtime.compat.modules import attention_of, children_of
 
 
 class Attention(Replacement):
@@ -25,15 +25,15 @@ class Attention(Replacement):
         *args: Any,
         **kwargs: Any,
     ) -> Any:
-        if args or attention_of(self.config) != NAME:
+        if args or not (isinstance(attention_mask, Visible) or attention_of(self.config) == NAME):
             return super().forward(hidden_states, position_embeddings, attention_mask, *args, **kwargs)
-        batch, length, _ = hidden_states.shape
+        (batch, length, _), parts = hidden_states.shape, children_of(self)
         q, k, v = [
             each.view(batch, length, -1, self.head_dim)
-            for each in project(hidden_states, self.q_proj, self.k_proj, self.v_proj)
+            for each in project(hidden_states, parts["q_proj"], parts["k_proj"], parts["v_proj"])
         ]
         if self.has_norms:
-            q, k = self.q_norm(q), self.k_norm(k)
+            q, k = parts["q_norm"](q), parts["k_norm"](k)
         q, k = ops.rope_qk(q.transpose(1, 2), k.transpose(1, 2), *position_embeddings)
         v = v.transpose(1, 2)
         if (cache := cache_in(kwargs)) is not None:
@@ -41,7 +41,7 @@ class Attention(Replacement):
         dropout = self.attention_dropout if self.training else 0.0
         softcap = self.attn_logit_softcapping if self.has_cap else None
         o, _ = attend(self, q, k, v, attention_mask, self.scaling, dropout, softcap, **kwargs)
-        return self.o_proj(o.reshape(batch, length, -1)), None
+        return project(o.reshape(batch, length, -1), parts["o_proj"])[0], None
 
 
 class AttentionWithNorms(Attention):

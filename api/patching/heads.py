@@ -13,7 +13,7 @@ from transformers.utils.generic import can_return_tuple
 from tgc import ops
 from tgc.patching.classes import Replacement
 from tgc.patching.logits import lazy_logits
-from tgc.patching.projections import is_plain
+from tgc.patching.projections import bare_weights
 from tgc.runtime.compat.pytorch import is_transforming
 
 
@@ -37,7 +37,7 @@ class Head(Replacement):
         """Evaluation reads the logits, and a compiled graph must compute all that it returns."""
         if not self.fuses_loss or not torch.is_grad_enabled() or torch.compiler.is_compiling() or is_transforming():
             return False
-        return self.loss_function is causal_loss and is_plain(self.lm_head) and self.lm_head.bias is None
+        return self.loss_function is causal_loss and bare_weights(self.lm_head) is not None
 
     @can_return_tuple
     def with_fused_loss(self: Any, labels: Tensor, logits_to_keep: int | Tensor = 0, **given: Any) -> Any:

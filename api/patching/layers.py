@@ -9,9 +9,9 @@ from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
 
 from tgc import ops
 from tgc.patching.classes import Replacement
-from tgc.patching.projections import autocast_dtype, is_plain, project
+from tgc.patching.projections import autocast_dtype, bare_weights, project
 from tgc.runtime.calls.dispatch import PLAIN
-from tgc.runtime.compat.modules import is_observed
+from tgc.runtime.compat.modules import children_of, is_observed
 
 ACTIVATIONS: dict[type, str] = {
     nn.SiLU: "silu",
@@ -54,11 +54,12 @@ class Mlp(Replacement):
     does = "gated_mlp, or silu_mul or gelu_mul between other linear layers"
 
     def forward(self: Any, x: Tensor) -> Any:
-        gate, up, down = layers = self.gate_proj, self.up_proj, self.down_proj
+        parts = children_of(self)
+        gate, up, down = parts["gate_proj"], parts["up_proj"], parts["down_proj"]
         if (activation := _activation(self)) is None:
             return super().forward(x)
-        if all(is_plain(layer) and layer.bias is None for layer in layers):
-            return ops.gated_mlp(x, gate.weight, up.weight, down.weight, activation)
+        if weights := bare_weights(gate, up, down):
+            return ops.gated_mlp(x, *weights, activation)
         return down((ops.silu_mul if activation == "silu" else ops.gelu_mul)(*project(x, gate, up)))
 
 
@@ -68,19 +69,20 @@ class Layer(Replacement):
     def forward(self: Any, hidden_states: Tensor, *args: Any, **kwargs: Any) -> Any:
         if args:  # Their order differs between the families.
             return super().forward(hidden_states, *args, **kwargs)
-        attended, _ = self.self_attn(hidden_states=self.input_layernorm(hidden_states), **kwargs)
-        return self.feed_forward(attended, hidden_states)
+        parts = children_of(self)
+        attended, _ = parts["self_attn"](hidden_states=parts["input_layernorm"](hidden_states), **kwargs)
+        return self.feed_forward(parts, attended, hidden_states)
 
-    def feed_forward(self: Any, attended: Tensor, residual: Tensor) -> Any:
-        normed, residual = _add_and_norm(self.post_attention_layernorm, attended, residual)
-        return residual + self.mlp(normed)
+    def feed_forward(self, parts: dict[str, Any], attended: Tensor, residual: Tensor) -> Any:
+        normed, residual = _add_and_norm(parts["post_attention_layernorm"], attended, residual)
+        return residual + parts["mlp"](normed)
 
 
 class GemmaLayer(Layer):
-    def feed_forward(self: Any, attended: Tensor, residual: Tensor) -> Any:
-        attended = self.post_attention_layernorm(attended)
-        normed, residual = _add_and_norm(self.pre_feedforward_layernorm, attended, residual)
-        return residual + self.post_feedforward_layernorm(self.mlp(normed))
+    def feed_forward(self, parts: dict[str, Any], attended: Tensor, residual: Tensor) -> Any:
+        attended = parts["post_attention_layernorm"](attended)
+        normed, residual = _add_and_norm(parts["pre_feedforward_layernorm"], attended, residual)
+        return residual + parts["post_feedforward_layernorm"](parts["mlp"](normed))
 
 
 class Embedding(Replacement):
@@ -110,16 +112,16 @@ def run_experts(experts: Any, x: Tensor, chosen: Tensor, weights: Tensor) -> Any
 
 
 def _activation(module: Any) -> str | None:
-    function = module.act_fn
+    function: Any = children_of(module).get("act_fn")
     name = ACTIVATIONS.get(type(function))
     return None if name is None or is_observed(function) else name
 
 
 def _add_and_norm(norm: Any, x: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
     """The norm of the sum, and the sum."""
-    is_ours = type(norm).forward is Norm.forward and not is_observed(norm) and type(norm.weight) in PLAIN
+    is_ours = type(norm).forward is Norm.forward and not is_observed(norm) and type(weight := norm.weight) in PLAIN
     if is_ours and x.shape == residual.shape and residual.dtype in (x.dtype, torch.float32):
-        normed, total = ops.add_rms_norm(x, residual, norm.weight, *norm.constants())
-        return norm.widened(normed, norm.weight), total
+        normed, total = ops.add_rms_norm(x, residual, weight, *norm.constants())
+        return norm.widened(normed, weight), total
     total = residual + x
     return norm(total), total

@@ -7,13 +7,29 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tgc.runtime.calls.gradients import node, own
-from tgc.runtime.compat.modules import is_observed
+from tgc.runtime.compat.modules import is_observed, parameters_of
 from tgc.runtime.compat.pytorch import is_transforming, without_autocast
 
 
-def is_plain(layer: Any) -> bool:
-    """Whether a call of `layer` is `F.linear` on its parameters, with no adapter, shard, hook or quantisation."""
-    return type(layer) is nn.Linear and type(layer.weight) is nn.Parameter and not is_observed(layer)
+def plain_parameters(*layers: Any) -> tuple[list[Tensor], list[Any]] | None:
+    """The weights and biases, if a call of each is only `F.linear`: with no adapter, shard, hook or quantisation."""
+    weights, biases = [], []
+    for layer in layers:
+        if type(layer) is not nn.Linear or is_observed(layer):
+            return None
+        parameters = parameters_of(layer)
+        if type(weight := parameters.get("weight")) is not nn.Parameter or "bias" not in parameters:
+            return None
+        weights.append(weight)
+        biases.append(parameters["bias"])
+    return weights, biases  # type: ignore[return-value]
+
+
+def bare_weights(*layers: Any) -> list[Tensor] | None:
+    """Of plain layers, if none has a bias."""
+    if (plain := plain_parameters(*layers)) is None or any(bias is not None for bias in plain[1]):
+        return None
+    return plain[0]
 
 
 def autocast_dtype(x: Tensor) -> torch.dtype | None:
@@ -24,11 +40,13 @@ def autocast_dtype(x: Tensor) -> torch.dtype | None:
 
 def project(x: Tensor, *layers: Any) -> tuple[Tensor, ...]:
     """Each layer's result. Their gradients for `x` are summed by the products that compute them, where that can be."""
-    is_training = x.requires_grad and torch.is_grad_enabled()
     is_eager = not torch.compiler.is_compiling() and not is_transforming() and type(x) is Tensor
-    if not (is_training and is_eager and all(map(is_plain, layers))):
+    if not is_eager or (plain := plain_parameters(*layers)) is None:
         return tuple([layer(x) for layer in layers])
-    tensors = [x, *(layer.weight for layer in layers), *(layer.bias for layer in layers)]
+    weights, biases = plain
+    if len(layers) == 1 or not (x.requires_grad and torch.is_grad_enabled()):
+        return tuple([F.linear(x, weight, bias) for weight, bias in zip(weights, biases, strict=True)])
+    tensors = [x, *weights, *biases]
     if dtype := autocast_dtype(x):
         tensors = [tensor if tensor is None else tensor.to(dtype) for tensor in tensors]
     return _project(*tensors)  # type: ignore[no-any-return]

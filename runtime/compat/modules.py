@@ -28,6 +28,15 @@ def is_observed(module: nn.Module) -> bool:
     )
 
 
+def children_of(module: nn.Module) -> dict[str, Any]:
+    """By name. A child read as an attribute costs twenty times as much, since the usual search must fail first."""
+    return module._modules
+
+
+def parameters_of(module: nn.Module) -> dict[str, Any]:
+    return module._parameters
+
+
 def holder_of_forward(module: nn.Module) -> str:
     """The attribute that computes the module's result. Accelerate's `forward` only moves tensors, and calls another."""
     return "_old_forward" if hasattr(module, "_hf_hook") and hasattr(module, "_old_forward") else "forward"
