@@ -35,7 +35,7 @@ class Backbone(Replacement):
             mask = given.get("attention_mask")
             is_flat = mask is None or (isinstance(mask, Tensor) and mask.ndim == 2)
             if is_flat and given.get("is_causal", getattr(self.config, "is_causal", True)):
-                given["attention_mask"] = _tokens(self, inputs, given)
+                given["attention_mask"] = tokens_of(self, inputs, given)
             elif given.get("cu_seq_lens_q") is not None:
                 raise NotImplementedError("tgc.patch takes `cu_seq_lens_q` only for causal attention with no 4-D mask")
         return super().forward(**given)
@@ -49,7 +49,7 @@ def _refuse_split_sequences() -> None:
         raise NotImplementedError(f"other code has replaced the attention `{NAME}`, as sequence parallelism does")
 
 
-def _tokens(model: Any, inputs: Tensor, given: dict[str, Any]) -> Tokens | None:
+def tokens_of(model: Any, inputs: Tensor, given: dict[str, Any]) -> Tokens | None:
     """None leaves the mask to transformers."""
     batch, length = inputs.shape[:2]
     mask, positions, cache = given.get("attention_mask"), given.get("position_ids"), cache_in(given)

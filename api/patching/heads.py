@@ -14,6 +14,7 @@ from tgc import ops
 from tgc.patching.classes import Replacement
 from tgc.patching.logits import lazy_logits
 from tgc.patching.projections import bare_weights
+from tgc.patching.rehearsal import rehearsed
 from tgc.runtime.compat.pytorch import is_transforming
 
 
@@ -28,6 +29,12 @@ class Head(Replacement):
     fuses_loss = True
 
     def forward(self: Any, **given: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return self.respond(given)
+        with rehearsed(self, given):
+            return self.respond(given)
+
+    def respond(self: Any, given: dict[str, Any]) -> Any:
         keep = given.get("logits_to_keep", 0)
         if "labels" in given and (isinstance(keep, int) or keep.ndim == 1) and self.can_fuse():
             return self.with_fused_loss(**given)

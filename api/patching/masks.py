@@ -59,7 +59,7 @@ def make_mask(attention_mask: Any = None, **given: Any) -> Any:
         width = (length + _ROW_BYTES - 1) // _ROW_BYTES * _ROW_BYTES
         keys = F.pad(padding, (-first, first + width - padding.shape[1]))[:, None, None, :length]
         # A decoding step gains less from an unmasked kernel than it loses by waiting for the answer.
-        if count > 1 and not is_tracing(keys) and keys.all():
+        if count > 1 and not is_tracing(keys) and not keys.is_meta and keys.all():
             keys = None
     return Visible(length, offset, window, keys, bounds)
 

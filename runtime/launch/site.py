@@ -69,7 +69,7 @@ class Site(ABC):
     def _miss(self, key: object, device: Device, tensors: list[Any], values: list[Any], selectors: list[Any]) -> Plan:
         if device.torch.type == "meta":
             if run := dry.current.get():
-                run.searches.append(self.search(run.device, tensors, values, selectors))
+                run.meet(self.search(run.device, tensors, values, selectors))
             return _nothing
         if device.gpu is not None and backend.is_interpreting():
             search = self.search(device_of(torch.device("cpu")), tensors, values, selectors)

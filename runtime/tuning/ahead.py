@@ -5,7 +5,6 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -16,41 +15,79 @@ from tgc.runtime.devices import Device
 from tgc.runtime.launch.dry import dry_run
 from tgc.runtime.launch.recipe import Launch
 from tgc.runtime.tuning import tuner
+from tgc.runtime.tuning.search import Search
 
 log = logging.getLogger("tgc")
 
-_THREADS = max(len(os.sched_getaffinity(0)) * 3 // 4, 1)
-"""The other cores are for what is needed sooner."""
+_THREADS = max(len(os.sched_getaffinity(0)) - 1, 1)
+"""The other core is this process's."""
 
 _waiting: deque[tuple[Launch, Device]] = deque()
-_threads: list[threading.Thread] = []
+_threads: set[threading.Thread] = set()
+_lock = threading.Lock()
 
 
 def compile_for(body: Callable[..., Any], device: Device, args: Sequence[Any]) -> None:
     """`body` is host code, which takes a `Device` and `args`. It runs on meta tensors, and nothing is waited for."""
-    if not workers.are_ready():
-        return
-    try:
-        with dry_run(device) as searches, torch.no_grad():
-            body(replace(device, torch=torch.device("meta"), gpu=None), *map(_on_meta, args))
-        for search in {(each.digest, each.size_class()): each for each in searches}.values():
-            _waiting.extend((launch, device) for launch in tuner.launches_to_compile(search))
-    except Exception as error:  # Such as host code that reads a tensor's value.
-        log.debug("cannot compile ahead: %r", error)
-    _threads[:] = [thread for thread in _threads if thread.is_alive()]
-    for _ in range(min(len(_waiting), _THREADS - len(_threads))):
-        _threads.append(thread := threading.Thread(target=_work, daemon=True))
-        thread.start()
+    with torch.no_grad():
+        _follow(lambda: body(replace(device, torch=torch.device("meta"), gpu=None), *map(on_meta, args)), device)
 
 
-def _work() -> None:
-    with suppress(IndexError):
-        while True:
-            backend.compile_ahead(*_waiting.popleft())
+def rehearse(work: Callable[[], object], device: Device) -> None:
+    """`work` makes calls on meta tensors. It has a thread to itself, so no mode or hook of the caller's sees them."""
+
+    def apart() -> None:
+        with torch.cuda.device(-1 if device.gpu is None else device.gpu):
+            _follow(work, device)
+
+    (thread := threading.Thread(target=apart, daemon=True)).start()
+    thread.join()
 
 
-def _on_meta(value: Any) -> Any:
+def on_meta(value: Any) -> Any:
     if not isinstance(value, torch.Tensor):
         return value
     made = torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="meta")
     return made.requires_grad_(value.requires_grad)
+
+
+def _follow(work: Callable[[], object], device: Device) -> None:
+    if not workers.are_ready():
+        return
+    try:
+        with dry_run(device, _queue):
+            work()
+    except Exception as error:  # Such as host code that reads a tensor's value.
+        log.debug("cannot compile ahead: %r", error)
+
+
+def _queue(search: Search[Any]) -> None:
+    launches = tuner.launches_to_compile(search)
+    with _lock:
+        _waiting.extend((launch, search.device) for launch in launches)
+        for _ in range(min(len(_waiting), _THREADS - len(_threads))):
+            _threads.add(thread := threading.Thread(target=_work, daemon=True))
+            thread.start()
+
+
+def _work() -> None:
+    while True:
+        with _lock:
+            if not _waiting:
+                _threads.remove(threading.current_thread())
+                return
+            job = _waiting.popleft()
+        try:
+            backend.compile_ahead(*job)
+        except Exception as error:  # Whoever needs the kernel meets the error.
+            log.debug("cannot compile ahead: %r", error)
+
+
+def _forget() -> None:
+    """A fork has none of its parent's threads."""
+    _waiting.clear()
+    _threads.clear()
+    _lock._at_fork_reinit()  # type: ignore[attr-defined]
+
+
+os.register_at_fork(after_in_child=_forget)

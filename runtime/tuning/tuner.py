@@ -8,7 +8,7 @@ candidate that suits its own number of tiles, with no timing.
 import logging
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import ContextVar
@@ -20,6 +20,7 @@ import torch
 from torch.utils import model_zoo
 
 from tgc.runtime.compat import backend
+from tgc.runtime.devices import Device
 from tgc.runtime.errors import LaunchError
 from tgc.runtime.launch.plans import Plan, make_plan
 from tgc.runtime.launch.recipe import Launch, Recipe
@@ -39,6 +40,8 @@ _PATIENCE = 1.0
 
 watching: ContextVar[list[tuple[Search[Any], Any]] | None] = ContextVar("watching", default=None)
 """A list to which each choice of a configuration is added."""
+before_tuning: ContextVar[Callable[[Device], None] | None] = ContextVar("before_tuning", default=None)
+"""Set by a caller that knows which calls will follow. It is called once, and only if something must be timed."""
 
 searched = [0]
 """How many size classes this process has met that no cache knew."""
@@ -63,17 +66,24 @@ def choose_plan(search: Search[C], tensors: Sequence[Any], values: Sequence[Any]
         return _first_that_fits(search, search.untimed()), pins.is_tuning_forbidden()
     backend.prepare(to_tune=True)
     searched[0] += 1
-    candidates = _foreseen.pop(key, None) or search.candidates()
+    candidates = _foreseen.get(key) or search.candidates()
     if len(few := _worth_timing(search, candidates)) < 2:
         _untimed[key] = [search.encode(config) for config in candidates]
+        _foreseen.pop(key, None)
         return _first_that_fits(search, candidates), True
+    if foresee := before_tuning.get():
+        before_tuning.set(None)
+        foresee(search.device)
+    _foreseen.pop(key, None)
     timed = results.timed(key, rank, partial(_tune, search, few, tensors, values))
     return _first_that_fits(search, timed or candidates), timed is not None
 
 
 def launches_to_compile(search: Search[C]) -> list[Launch]:
     """Those that `choose_plan` would compile to tune this call."""
-    if search.settled() is not None or (key := _key(search)) in _untimed or key in _foreseen or store.read(key):
+    if search.settled() is not None or (key := _key(search)) in _untimed or key in _foreseen:
+        return []
+    if store.read(key) or ((pinned := pins.pinned()) and pinned.find(key)):
         return []
     _foreseen[key] = search.candidates()
     few = _worth_timing(search, _foreseen[key])

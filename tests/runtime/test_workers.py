@@ -124,7 +124,7 @@ def test_a_forward_pass_that_tunes_has_its_backward_pass_compiled(cold, monkeypa
         patch.setattr(Loop, "search", tuning)
         patch.setattr(ahead, "compile_for", lambda body, _, args: compile_for(body, absent_gpu("sm_90"), args))
         _, backward = searches("sm_90", step)
-    for thread in ahead._threads:
+    for thread in list(ahead._threads):
         thread.join()
     monkeypatch.setattr(workers, "are_ready", lambda: False)
     [launch] = backward.recipe(backward.candidates()[0]).launches

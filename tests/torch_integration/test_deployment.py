@@ -49,6 +49,15 @@ def deterministic():
     torch.use_deterministic_algorithms(False)
 
 
+def test_a_caller_hears_once_that_something_must_be_timed(pretence):
+    heard = []
+    for _ in "cold", "warm":
+        token = tuner.before_tuning.set(lambda device: heard.append((device.name, pretence.timed)))
+        assert pretence.matmul() == pretence.matmul(source=EDITED) == TUNED
+        tuner.before_tuning.reset(token)
+    assert heard == [("One GPU", 0)]
+
+
 def test_a_pinned_file_stands_in_for_tuning(pretence, file, monkeypatch):
     assert pretence.matmul() == UNTUNED
     with warnings.catch_warnings(action="error"):
