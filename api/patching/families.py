@@ -8,7 +8,7 @@ from torch import nn
 from transformers import AttentionMaskInterface
 from transformers.integrations.moe import ExpertsInterface
 
-from tgc.patching import attention, backbone, heads, layers, masks
+from tgc.patching import attention, backbone, blocks, heads, layers, masks
 from tgc.patching.classes import Replacement
 
 
@@ -34,7 +34,7 @@ class Family:
 _DENSE: dict[str, type[Replacement]] = {
     "ForCausalLM": heads.Head,
     "Model": backbone.Backbone,
-    "DecoderLayer": layers.Layer,
+    "DecoderLayer": blocks.Layer,
     "Attention": attention.Attention,
     "RMSNorm": layers.Norm,
     "MLP": layers.Mlp,

@@ -56,7 +56,7 @@ class Mlp(Replacement):
     def forward(self: Any, x: Tensor) -> Any:
         parts = children_of(self)
         gate, up, down = parts["gate_proj"], parts["up_proj"], parts["down_proj"]
-        if (activation := _activation(self)) is None:
+        if (activation := activation_of(self)) is None:
             return super().forward(x)
         if weights := bare_weights(gate, up, down):
             return ops.gated_mlp(x, *weights, activation)
@@ -105,13 +105,13 @@ class GemmaEmbedding(Embedding):
 
 def run_experts(experts: Any, x: Tensor, chosen: Tensor, weights: Tensor) -> Any:
     """The experts interface."""
-    gate_up, down, activation = experts.gate_up_proj, experts.down_proj, _activation(experts)
+    gate_up, down, activation = experts.gate_up_proj, experts.down_proj, activation_of(experts)
     if activation is None or type(gate_up) not in PLAIN or type(down) not in PLAIN:
         return ALL_EXPERTS_FUNCTIONS["grouped_mm"](experts, x, chosen, weights)
     return ops.moe(x, chosen, weights, gate_up, down, activation).to(x.dtype)
 
 
-def _activation(module: Any) -> str | None:
+def activation_of(module: Any) -> str | None:
     function: Any = children_of(module).get("act_fn")
     name = ACTIVATIONS.get(type(function))
     return None if name is None or is_observed(function) else name

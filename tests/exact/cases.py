@@ -381,6 +381,19 @@ def gated_mlp_with_gradients(n):
     )
 
 
+@case(bias={"adds": False}, residual={"adds": True})
+def projected(n, adds):
+    x, w, bias, residual = (
+        small(2, n // 2 - 4, n // 2),
+        small(n // 2, n // 2),
+        small(n // 2),
+        small(2, n // 2 - 4, n // 2),
+    )
+    function = tgc.load(Path(ops.__file__).with_name("residual.tg")).projected
+    call = partial(function, x, w, None, residual) if adds else partial(function, x, w, bias, None)
+    return call, product(x, w.T) + (residual if adds else bias)
+
+
 @case(training={"trains": True}, one_token={"trains": False})
 def moe(n, trains):
     """Expert 3 gets no token, and the choice 5 is none."""

@@ -40,6 +40,15 @@ def test_gated_mlp(activation, dtype, layout, frozen):
     check(ours, theirs, *mlp_inputs(dtype=dtype), layout=layout, frozen=frozen)
 
 
+def test_mlp_block_traced_with_no_gradients():
+    def theirs(x, gain, gate, up, down):
+        return x + mlp(F.rms_norm(x, (5,), gain, 1e-6), gate, up, down)
+
+    x, gate, up, _ = mlp_inputs()
+    given = x, randn(5), gate, up, randn(5, 21)
+    check(make_fx(lambda a, b, c, d, e: ops.mlp_block(a, b, c, d, e))(*given), theirs, *given, layout="transposed")
+
+
 def test_an_unknown_activation_is_named():
     with pytest.raises(tgc.LaunchError, match='`activation` is "gelu", but must be "silu" or "gelu_tanh"'):
         ops.gated_mlp(*mlp_inputs(), "gelu")

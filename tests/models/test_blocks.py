@@ -1,0 +1,58 @@
+"""A layer runs as two blocks where it may, and by its modules where anything needs them."""
+
+import pytest
+import torch
+
+from tests.models.pairs import assert_close, assert_same_step, batch, pair, step
+from tgc import ops
+from tgc.patching import blocks
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The blocks that ran. Attention's takes f32 too, in which a small mistake shows."""
+    monkeypatch.setattr(blocks, "_ATTENTION_DTYPES", (torch.float32, *blocks._ATTENTION_DTYPES))
+    names = []
+
+    def recorded(name, function):
+        return lambda *args, **named: names.append(name) or function(*args, **named)
+
+    for name in "attention_block", "mlp_block":
+        monkeypatch.setattr(ops, name, recorded(name, getattr(ops, name)))
+    return names
+
+
+@pytest.mark.parametrize(("family", "kind"), [("qwen2", "left padding"), ("qwen3", "plain")])
+def test_biases_windows_padding_and_norms_of_heads(device, calls, family, kind):
+    ours, stock = pair(family, device, num_attention_heads=4, num_key_value_heads=2)
+    assert_same_step(ours, stock, batch(kind, device))
+    assert calls == ["attention_block", "mlp_block"] * ours.config.num_hidden_layers
+
+
+def test_only_what_trains_gets_a_gradient(device, calls):
+    ours, stock = pair("llama", device)
+    for model in ours, stock:
+        for name, weight in model.named_parameters():
+            weight.requires_grad_("k_proj" in name or "post_attention" in name)
+    assert_same_step(ours, stock, batch("plain", device))
+    assert calls == ["attention_block", "mlp_block"]
+
+
+def test_f16(device, calls):
+    ours, stock = (model.half() for model in pair("mistral", device))
+    given = batch("plain", device)
+    assert_close(step(ours, given), step(stock, given), 1e-2)
+    assert calls == ["attention_block", "mlp_block"]
+
+
+@pytest.mark.parametrize(
+    ("part", "left"), [("self_attn.o_proj", "mlp_block"), ("post_attention_layernorm", "attention_block")]
+)
+@torch.no_grad()
+def test_a_hook_runs(device, calls, part, left):
+    ours, stock = pair("llama", device)
+    for model in ours, stock:
+        model.model.layers[0].get_submodule(part).register_forward_hook(lambda module, args, result: 2 * result)
+    ids = batch("plain", device)["input_ids"]
+    assert_close(ours(ids, use_cache=False).logits, stock(ids, use_cache=False).logits)
+    assert calls == [left]
