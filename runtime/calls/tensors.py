@@ -2,6 +2,7 @@
 
 import math
 import operator
+from contextlib import suppress
 from functools import lru_cache
 
 import torch
@@ -75,6 +76,9 @@ def reshape_in_place(tensor: torch.Tensor, shape: tuple[int, ...], where: str) -
 
 
 def expand(tensor: torch.Tensor | None, shape: tuple[int, ...], where: str) -> torch.Tensor | None:
+    if type(tensor) is torch.Tensor and {*map(type, shape)} == {int}:  # No tracer is asked, and torch checks the rest.
+        with suppress(RuntimeError):
+            return tensor if tensor.shape == shape else _as_needed(tensor.expand(shape), tensor)
     if tensor is None or (tensor.ndim == len(shape) and all(map(surely, map(operator.eq, tensor.shape, shape)))):
         return tensor
     pairs = zip(reversed(tensor.shape), reversed(shape), strict=False)
