@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from itertools import permutations
 from typing import Any
 
+import torch
+
 from tgc.runtime.calls.aliasing import byte_span, may_overlap
 from tgc.runtime.calls.arguments import Arguments, GridParam, ScalarParam, TensorParam, scalar
 from tgc.runtime.devices import Device, device_of
@@ -56,6 +58,12 @@ class Signature:
             return value if isinstance(param, GridParam) else scalar(param.name, value, param.dtype, param.optional)
         except LaunchError as error:
             raise LaunchError(f"{self.name}: {error}") from None
+
+    def refuse_tensors_as_scalars(self, args: Sequence[Any]) -> None:
+        """An operator would take the tensor's one element, and drop its gradient."""
+        for param, arg in zip(self.params, args, strict=False):
+            if isinstance(param, ScalarParam) and isinstance(arg, torch.Tensor):
+                raise LaunchError(f"{self.name}: `{param.name}` is a scalar parameter, but is given a tensor")
 
     def check_apart(self, binding: Binding, args: Sequence[Any]) -> None:
         for a, a_span, b, b_span in binding.spans:

@@ -96,6 +96,7 @@ class Function:
         return binding
 
     def _unusual(self, *args: Any) -> Any:
+        self._signature.refuse_tensors_as_scalars(args)
         if dispatch.is_distributed(args) and not pytorch.is_transforming():
             return self._spread(args)
         if self._has_operator(args) and dispatch.is_watched(args):

@@ -168,6 +168,8 @@ def test_no_gradient_is_dropped(kernels, randn):
         vmap(grad(lambda x: kernels.slope_of_square(x).sum()))(x[None])
     with pytest.raises(RuntimeError, match="no gradient for `shift`"):
         grad(lambda shift: kernels.powers(x, shift)[0].sum())(x)
+    with pytest.raises(tgc.LaunchError, match="`scale` is a scalar parameter, but is given a tensor"):
+        vmap(lambda row: kernels.affine(row, x, scale=x[0]))(x[None])
 
 
 def test_compiled(splits, randn):
