@@ -225,7 +225,8 @@ class _KernelTable:
             )
         elif (extent := as_dim(replace(over.stop, type=USIZE), dim)) and self._interface.knows(extent):
             in_parts = isinstance(over.step, ir.Var) and over.step.symbol is self._interface.parts
-            self._add(over.symbol, extent, role, size=1, in_parts=in_parts or None)
+            swept = isinstance(over, ir.Swept)
+            self._add(over.symbol, extent, role, size=1, in_parts=in_parts or None, swept=swept or None)
 
     def _access(self, route: Route) -> Code:
         def along(at: int, index: ir.Expr) -> Code:

@@ -25,6 +25,7 @@ from tgc.codegen.schedule.softmax import expand_softmax
 from tgc.codegen.schedule.split import split_inner_loop, split_loop
 from tgc.codegen.schedule.strategy import Strategy, Workspace
 from tgc.codegen.schedule.survey import survey_mask
+from tgc.codegen.schedule.sweep import sweep_counter
 from tgc.codegen.schedule.tables import tabulate_operands
 from tgc.codegen.schedule.tidy import tidy
 from tgc.codegen.schedule.unguard import unguard_reads
@@ -64,7 +65,7 @@ STAGES = [
     ),
     # Jamming and peeling copy statements, and come after the barriers: the copies need none between them.
     Stage(
-        makers=[jam_tail, walk_batches, bundle_iterations, join_dimensions],
+        makers=[jam_tail, walk_batches, bundle_iterations, sweep_counter, join_dimensions],
         rewrites=[hoist_reads, share_reads, exit_early, find_uniform_loads, peel_loops, solve_tests, tidy],
     ),
 ]

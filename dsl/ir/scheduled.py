@@ -16,7 +16,7 @@ from typing import Literal
 
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.ir.expressions import Binder, Expr, ReduceOp
-from tgc.dsl.ir.statements import Body, For, Stmt, Tiles
+from tgc.dsl.ir.statements import Body, For, Range, Stmt, Tiles
 
 Combine = Literal["sum", "max", "min"]
 
@@ -45,6 +45,11 @@ class Jammed(Tiles):
 @dataclass(frozen=True, slots=True)
 class Joined(Tiles):
     """A kernel's only axis. All its tiles but a partial last one run with no mask. See Note [Joined dimensions]."""
+
+
+@dataclass(frozen=True, slots=True)
+class Swept(Range):
+    """A part of a parallel counter, whose turns read the same places in different planes."""
 
 
 @dataclass(frozen=True, slots=True)

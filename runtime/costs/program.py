@@ -110,6 +110,8 @@ class Program:
     """Whether data decide the length of its loop. It is described at its longest."""
     indirect: bool = False
     """Whether a loop reads indices, and then what lies there. Triton gives half of the stages to each of the two."""
+    sweeps: bool = False
+    """Whether it holds the offsets and masks of its scattered reads throughout its loop."""
     sorted: int = 0
     """The elements of the largest value that it sorts."""
     comparisons: int = 0

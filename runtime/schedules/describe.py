@@ -45,6 +45,7 @@ def model_of(workload: Workload, config: KernelConfig) -> Model:
     largest, footprint = workload.largest(blocks), sum(footprints.values())
     program = Program(workload.device, tiles, transfers, products, largest, footprint, workload.flattens)
     program.indirect, program.comparisons = workload.kernel.indirect, counting
+    program.sweeps = workload.sweeps
     program.is_uneven = any(axis.uneven and axis.role == "loop" for axis in workload.kernel.axes)
     for access, _ in workload.accesses:
         if access.repeats and products and all(blocks[name] > 1 for name in access.axes):
@@ -76,7 +77,7 @@ def _transfer(workload: Workload, access: Access, layout: Layout, config: Kernel
         is_aligned=layout.has_aligned_rows,
         is_matrix=len(layout.shape) == 2,
         tma_steps=(2 if access.kind == "write" and config.tma == "halves" else 1) if by_tma else 0,
-        is_unrolled=not workload.dots and any(_is_short(workload, name) for name in access.loops[-1:]),
+        is_unrolled=not workload.dots and any(_overlaps(workload, name) for name in access.loops[-1:]),
         is_scattered=_contiguous_axis(access, layout) not in access.axes,
         restarts=1 if workload.dots else max(workload.repeats(access.loops[:-1], blocks), 1),
     )
@@ -91,8 +92,9 @@ def _is_narrow(workload: Workload, access: Access, layout: Layout) -> bool:
     return bool(ends_inside) or not layout.has_aligned_rows
 
 
-def _is_short(workload: Workload, loop: str) -> bool:
-    return workload.axes[loop].size == 1 and workload.extents[loop] <= _UNROLLED
+def _overlaps(workload: Workload, loop: str) -> bool:
+    """Whether the loop is short, or its turns take so many instructions that other warps hide their reads."""
+    return workload.sweeps or (workload.axes[loop].size == 1 and workload.extents[loop] <= _UNROLLED)
 
 
 def _repeats(workload: Workload, access: Access, name: str) -> int:
@@ -103,7 +105,7 @@ def _repeats(workload: Workload, access: Access, name: str) -> int:
 def _waste(workload: Workload, access: Access, layout: Layout, by_tma: bool, blocks: Blocks) -> float:
     name = _contiguous_axis(access, layout)
     if name is None or name not in (*access.axes, *workload.unmerged(access.axes)):
-        return 1.0 if layout.elements < 4096 or not access.axes else 4.0
+        return 1.0 if layout.elements < 4096 or not access.axes else 3.0 if workload.sweeps else 4.0
     times = _repeats(workload, access, name)
     run = blocks[name] * layout.dtype.itemsize // times
     waste = 1.0 if blocks[name] >= workload.extents[name] else waste_of_runs(run)

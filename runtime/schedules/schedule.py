@@ -16,6 +16,8 @@ from tgc.runtime.schedules.workload import Workload
 _MOST_WORKSPACE = 2**28
 _TYPICAL_TILE = 128
 _MOST_LISTED = 2**14
+_SWEPT = (8, 32)
+"""How many turns a sweep may have."""
 
 
 class Schedule:
@@ -98,6 +100,8 @@ class Schedule:
         whole = self.workloads[0]
         blocks = whole.blocks(sizes)
         steps = max((whole.steps(axis.name, blocks) for axis in whole.kernel.axes if axis.in_parts), default=0)
+        if whole.sweeps:
+            return sorted({cdiv(steps, turns) for turns in _SWEPT}) if steps > 1 else []
         each = sum(x.span * x.dtype.itemsize for x in self._workspaces.values())
         tiles = max(whole.tiles(blocks), 1)
         waves = (1, 2, 4) if whole.dots and not whole.chained else (1, 2, 4, 8)

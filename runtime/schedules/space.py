@@ -193,7 +193,7 @@ def _stages_for(model: Model, depth: int) -> int:
 
 def _depths(model: Model, warps: int, persistent: bool) -> list[int]:
     steps = max(((transfer.turns or 0) / transfer.restarts for transfer in model.looped), default=0)
-    if steps < 2 and not (model.looped and persistent):
+    if model.program.sweeps or (steps < 2 and not (model.looped and persistent)):
         return [1]
     if not model.program.products:
         # Short turns that must run in order have nothing but depth to keep the memory busy.

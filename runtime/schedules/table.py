@@ -70,6 +70,8 @@ class Axis:
     """Whether a survey of its mask leaves only some of those."""
     tail: str | None = None
     """An axis with smaller tiles, one of which the program takes with each of this axis's."""
+    swept: bool = False
+    """Whether its loop is there so that turns share their indices, however many tiles the grid has."""
     unmasked: bool = False
     """Whether its full tiles run with no mask, in a kernel with no product."""
     parts: tuple[str, ...] = ()

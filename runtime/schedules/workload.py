@@ -47,6 +47,7 @@ class Workload:
         self.chained = [dot for dot in kernel.dots if {dot.rows, dot.columns} in operands]
         """The products whose results go into another."""
         self.has_lane_products = any(self.is_by_lanes(dot, dtype) for dot, dtype in self.dots)
+        self.sweeps = any(axis.swept for axis in kernel.axes)
         self.flattens = "FLATTEN" in kernel.function.arg_names
         """Whether a persistent program starts to read for its next tile while it finishes this one."""
         self.least = dict.fromkeys(self.axes, 1)

@@ -59,6 +59,13 @@ def resampled(n):
     return partial(light().resampled, x, rows, columns), (want, want.float().sum(2))
 
 
+def resized(n):
+    """At twice the size, all weights are sixteenths."""
+    x = small(n // 256 + 2, n // 32 + 1, 20, 24)
+    want = torch.nn.functional.interpolate(x.double(), (40, 48), mode="bilinear")
+    return partial(tgc.load(TWINS.with_name("images.tg")).resize, x, 40, 48), want
+
+
 def block_sparse(n):
     blocks, b, columns, counts = (
         small(n // 64, 6, 128, 64),
@@ -71,4 +78,4 @@ def block_sparse(n):
     return partial(tgc.load(TWINS).block_sparse, blocks, columns, counts, b), want
 
 
-LIGHT = {case.__name__: case for case in (ragged_sums, centred, class_sums, steps, resampled, block_sparse)}
+LIGHT = {case.__name__: case for case in (ragged_sums, centred, class_sums, steps, resampled, resized, block_sparse)}

@@ -1,4 +1,4 @@
-"""The strategies for kernels with little work in each iteration: bundles, nests in parts, and private copies."""
+"""The strategies for kernels with little work in each iteration: bundles, sweeps, nests in parts, and private copies."""
 
 import pytest
 import torch
@@ -16,7 +16,13 @@ F32, I32 = torch.float32, torch.int32
 
 @pytest.mark.parametrize(
     ("name", "strategy"),
-    [("ragged_sums", "bundle"), ("centred", "split"), ("centred", "split_inner"), ("class_sums", "copies")],
+    [
+        ("ragged_sums", "bundle"),
+        ("centred", "split"),
+        ("centred", "split_inner"),
+        ("class_sums", "copies"),
+        ("resampled", "sweep"),
+    ],
 )
 @pytest.mark.parametrize("tile", [4, 64])
 def test_a_strategy_is_exact(name, strategy, tile):
@@ -42,6 +48,26 @@ def test_the_model_prefers_it(name, args, strategies):
 def test_a_stray_sum_names_the_tensor_and_not_its_copies():
     with forced(Preference("copies")), pytest.raises(IndexError, match="dimension 0 of `y`: index 7 is out of range"):
         light().class_sums(torch.ones(1, 2), torch.tensor([7], dtype=I32), torch.zeros(7, 4))
+
+
+@pytest.mark.parametrize(("planes", "parts"), [(7, 1), (7, 3), (2, 5)])
+def test_a_sweep_takes_each_plane_once(planes, parts):
+    module = tgc.compile("""
+    pub fn take<C, L, N>(x: &DenseTensor<[C, L], f32>, at: &DenseTensor<[N], i64>, y: &mut DenseTensor<[C, N], f32>) {
+        par for (c, n) in (0..C, tiles(N)) {
+            let mut v = x[c, at[n]];
+            if c % 3 == 0 { continue; }
+            v += c as f32;
+            y[c, n] += v;
+        }
+    }""")
+    x, at, c = torch.randn(planes, 5), torch.tensor([4, 0, 0, 2, 3, 1]), torch.arange(planes)[:, None]
+    assert "sweep" in module._take_loop.by_name
+    with forced(Preference("sweep", tile=4, parts=parts)):
+        module.take(x, at, y := torch.ones(planes, 6))
+        assert torch.equal(y, 1 + (x[:, at] + c) * (c % 3 > 0))
+        with pytest.raises(IndexError, match="dimension 1 of `x`: index 5 is out of range"):
+            module.take(x, at + 1, y)
 
 
 def test_a_tensor_that_may_be_absent_gets_no_copies():
