@@ -124,6 +124,8 @@ class _Site:
             )
             if not access or not layout or size * _MINOR < max(size for size, _, _ in tiles):
                 return
+            if strategy.join and layout.contiguous is not None:
+                return  # It is a broadcast, or this is the one partial tile.
             where = _read_at(self.loop, access.tensor, where)
             if layout.contiguous is None:
                 help = f"no dimension of `{tensor}` has a stride of 1: pass a contiguous tensor"

@@ -33,7 +33,7 @@ def join_dimensions(kernel: ir.ParFor) -> Strategy | None:
     stores = list(ir.find(body, ir.Store))
     if not stores or not all(type(node) in _ELEMENTWISE for node in ir.walk(body)):
         return None
-    extents = {analysis.binders(over)[0]: size for over in headers if (size := _extent(over)) is not None}
+    extents = {analysis.binders(over)[0]: extent for over in headers if (extent := _extent(over)) is not None}
     order = _variables(stores[0].access, extents)
     accesses = list(ir.find(body, ir.Access))
     others = {analysis.tensor_of(x) for x in accesses if _variables(x, extents) != order}

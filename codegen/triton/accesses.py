@@ -97,7 +97,7 @@ def _count(printer: TilePrinter, node: ir.Atomic) -> Value:
         printer.expression(node.value.operand if isinstance(node.value, ir.Broadcast) else node.value)
     )
     found = indices(printer, route)
-    table, offsets = [printer.variable(analysis.tensor_of(route)).code], []
+    table, offsets = [printer.variable(analysis.tensor_of(route)).code], list[Code]()
     for at, (subscript, index) in enumerate(zip(route.subscripts, found.values, strict=True)):
         (offsets if subscript.value.axes else table).append(_offset(printer, route, at, index))
     mask = printer.conjunction([*printer.guards, *printer.masks(route.order), *found.inside], route.order)

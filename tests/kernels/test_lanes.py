@@ -1,6 +1,7 @@
 """Element-wise kernels that join their dimensions, and scatters that count before they add."""
 
 import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from tests.exact.candidates import try_all
 from tests.exact.lanes import confusion, doubled, lanes, marked, tallies, updated
 from tests.kernels.compiling import compiled, meta, searches
 from tests.kernels.support import LAYOUTS
+from tgc.cli import main
 from tgc.runtime.schedules.preference import Preference, forced
 
 F32, I32, U8 = torch.float32, torch.int32, torch.uint8
@@ -46,6 +48,13 @@ def test_full_tiles_of_odd_rows_move_16_bytes_at_once():
 def test_a_join_is_tried_only_where_it_widens_accesses(x, joins):
     [search] = searches("sm_90", lanes().doubled, x)
     assert any(config.strategy == "join" for config in search.candidates()) == joins
+
+
+def test_inspect_does_not_blame_the_one_partial_tile(capsys):
+    source = Path(__file__).parents[1] / "exact" / "lanes.tg"
+    assert main(["inspect", str(source), "doubled(bf16[16777215])", "--target", "sm_90"]) == 0
+    shown = capsys.readouterr().out
+    assert "join" in shown and "slow:" not in shown
 
 
 def test_a_product_of_sizes_may_need_wide_indices():
