@@ -1,4 +1,4 @@
-"""The strategies for kernels with little work in each iteration: bundles, sweeps, nests in parts, and private copies."""
+"""The strategies for kernels with little work in each iteration: bundles, sweeps, nests in parts, and copies."""
 
 import pytest
 import torch
