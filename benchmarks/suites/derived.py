@@ -66,7 +66,8 @@ def _divergence(student: Tensor, teacher: Tensor) -> Tensor:
 
 
 def _average_pool(x: Tensor) -> Tensor:
-    return F.avg_pool2d(x.permute(0, 3, 1, 2), 3, 2, 1).permute(0, 2, 3, 1)
+    """With its own padding, torch 2.11 gives a wrong gradient on CUDA where the channels are last."""
+    return F.avg_pool2d(F.pad(x, (0, 0, 1, 1, 1, 1)).permute(0, 3, 1, 2), 3, 2).permute(0, 2, 3, 1)
 
 
 LAYERS = [

@@ -7,6 +7,7 @@ from tgc.dsl.autodiff import hosts
 from tgc.dsl.autodiff.errors import NoDerivative
 from tgc.dsl.autodiff.hosts import Bind, is_tensor, tensor_type
 from tgc.dsl.autodiff.needs import Needs, gradient_of
+from tgc.dsl.autodiff.packs import with_filled_packs
 from tgc.dsl.checker.instance import Instance
 from tgc.dsl.core import types
 from tgc.dsl.core.elements import FLOATING, possible
@@ -26,11 +27,19 @@ def inlined(function: ir.Function, program: ir.Program) -> ir.Function:
         has_floats = any(is_tensor(param) and possible(tensor_type(param).elem) & FLOATING for param in callee.params)
         return callee.placement is ir.Placement.HOST and not callee.backward and (has_floats or bool(callee.caller))
 
-    opened = {s: replace(f, placement=ir.Placement.EITHER) if is_open(f) else f for s, f in program.functions.items()}
+    def fill(node: ir.Node) -> ir.Node:
+        if isinstance(node, ir.Call) and is_open(callee := program.functions[node.callee]):
+            return with_filled_packs(node, callee)
+        return node
+
+    callees = reached([call.callee for call in ir.find(function.body, ir.Call)], program)
+    opened = program.functions | {
+        each.symbol: replace(ir.rewrite(each, fill), placement=ir.Placement.EITHER) for each in callees if is_open(each)
+    }
     if all(opened[call.callee].placement is not ir.Placement.EITHER for call in ir.find(function.body, ir.Call)):
         return function
     mistakes: list[Diagnostic] = []
-    flat = normalise(replace(program, functions=opened), function, mistakes)
+    flat = normalise(replace(program, functions=opened), ir.rewrite(function, fill), mistakes)
     if mistakes:
         raise NoDerivative(f"a call in which {mistakes[0].message}", mistakes[0].span)
     return flat
@@ -123,7 +132,7 @@ def _type(argument: ir.Expr, param: Symbol, callee: ir.Function) -> types.Type:
 def _unwrapped(gradient: ir.Var, body: list[ir.Stmt]) -> ir.Var:
     result = gradient_of(gradient, gradient.symbol.name)
     test = ir.IsSome(replace(gradient, type=Option(gradient.type)), type=types.BOOL, span=gradient.span)
-    body.append(hosts.choice(test, [((), [gradient]), ((), [hosts.zeros(gradient)])], [result.symbol]))
+    body.append(hosts.choice(test, [((), [gradient]), ((), [hosts.zeros(gradient)])], [result]))
     return result
 
 

@@ -42,7 +42,7 @@ class Chain:
 
     def give(self, tensor: ir.Expr, gradient: ir.Var | None) -> None:
         if gradient and isinstance(tensor, ir.Var) and tensor.symbol in self.needs.sources:
-            self._terms[tensor.symbol].append(gradient)
+            self._terms[tensor.symbol].append(hosts.shaped_like(tensor, gradient, self.body))
 
     def take(self, symbol: Symbol) -> ir.Var | None:
         """The sum of all that was given for a tensor."""
@@ -164,15 +164,14 @@ class Chain:
         arms = []
         for chain, (body, items) in zip(chains, hosts.arms_of(branch), strict=True):
             values = list(map(chain.taken, reached))
-            pairs = zip(items, bind.symbols, strict=True)
             known = {
                 item.symbol: replace(item, symbol=symbol)
-                for item, symbol in pairs
-                if isinstance(item, ir.Var) and is_tensor(item)
+                for item, symbol, kind in zip(items, bind.symbols, bind.kinds, strict=True)
+                if isinstance(item, ir.Var) and isinstance(kind, Tensor) and kind.shape is not None
             }
             arms.append((with_known((*body, *chain.body), known, self.context.program), values))
         results = list(map(gradient_of, reached))
-        self.body.append(hosts.choice(branch.condition, arms, [each.symbol for each in results]))
+        self.body.append(hosts.choice(branch.condition, arms, results))
         for tensor, result in zip(reached, results, strict=True):
             self.give(tensor, result)
 

@@ -30,6 +30,7 @@ from tgc.dsl.autodiff.supports import assuming, exact_bounds, support
 from tgc.dsl.autodiff.workspace import COSTLY, Output
 from tgc.dsl.core.dims import dim
 from tgc.dsl.core.symbols import Symbol
+from tgc.dsl.core.types import USIZE
 from tgc.dsl.ir import build
 
 
@@ -82,7 +83,7 @@ class _Emitter:
         outputs = [each for each in kernel.outputs if not each.sweep]
         has_rows = any(axis.kind is Kind.WHOLE and axis not in tiled for node in self.nodes for axis in node.axes)
         is_plain = not any(each.sweep or each.serial for each in kernel.outputs)
-        is_walked = len(strips) == 1 and has_rows and is_plain
+        is_walked = len(strips) == 1 and is_plain and (has_rows or next(iter(strips)).kind is Kind.COUNTER)
         headers = [header for each in variables if each.extent for header in self._headers(each, is_walked)]
         if is_walked:
             self._by_strips(next(iter(strips)), outputs)
@@ -127,8 +128,10 @@ class _Emitter:
             return
         strip = self.kernel.strips.get(variable)
         bound[variable] = variable.symbol.fresh("strip" if strip and is_walked else variable.symbol.name)
-        header = self._header(variable, bound[variable], None, None, self.root)
-        yield replace(header, size=dim(strip)) if strip and isinstance(header, ir.Tiles) else header
+        if strip and variable.extent:
+            yield ir.Tiles(bound[variable], variable.extent, dim(strip), span=span)
+        else:
+            yield self._header(variable, bound[variable], None, None, self.root)
 
     def _run_header(self, axis: Variable) -> Iterator[ir.Header]:
         """`segments` if the tiles of `axis` are parallel, and else `runs`."""
@@ -175,14 +178,27 @@ class _Emitter:
             for each in shares
         ]
         inside = Scope(root, {variable: variable.symbol.fresh()})
+        header = self._along_strip(variable, strip, inside)
         self._stores([each for each in outputs if not each.strips], [], inside)
         self._accumulate(sums, inside)
-        assert variable.extent
-        header = ir.Tiles(inside.bound[variable], variable.extent, parent=strip, span=self.span)
         root.body.append(ir.For(header, tuple(inside.body), span=self.span))
         for output, each in zip(shares, sums, strict=True):
             root.known[output.value] = each.total
             self._store(output, root)
+
+    def _along_strip(self, variable: Variable, strip: Symbol, inside: Scope) -> ir.Range | ir.Tiles:
+        assert variable.extent
+        span, symbol = self.span, inside.bound[variable]
+        if variable.kind is not Kind.COUNTER:
+            return ir.Tiles(symbol, variable.extent, parent=strip, span=span)
+        start, turn = (
+            ir.AxisQuery("start", strip, type=USIZE, span=span),
+            ir.Var(Symbol("i", span), type=USIZE, span=span),
+        )
+        inside.body.append(ir.Let(symbol, build.binary(start, "+", turn), span=span))
+        left = build.binary(build.usize(variable.extent, span), "-", start)
+        turns = build.apply("min", left, build.usize(self.kernel.strips[variable], span))
+        return ir.Range(turn.symbol, build.usize(0, span), turns, span=span)
 
     def _stores(self, outputs: list[Output], unbounded: list[Variable], scope: Scope) -> None:
         if unbounded:
@@ -191,8 +207,12 @@ class _Emitter:
             self._serially(output, output.serial, scope)
 
     def _serially(self, output: Output, loops: tuple[Variable, ...], scope: Scope) -> None:
+        def fill(inside: Scope, met: Mask) -> None:
+            guard = tuple(each for each in output.guard if each not in met)
+            self._serially(replace(output, guard=guard), loops[1:], inside)
+
         if loops:
-            self._loop(loops[0], (), scope, lambda inside, _: self._serially(output, loops[1:], inside))
+            self._loop(loops[0], output.guard, scope, fill)
         else:
             self._store(output, scope)
 

@@ -42,6 +42,8 @@ class Formulas:
     """Reads the nodes that need more than their operands."""
     values: dict[Symbol, Held] = field(default_factory=dict)
     axes: dict[Symbol, Axis] = field(default_factory=dict)
+    counters: dict[Value, Value] = field(default_factory=dict)
+    """The position of each counter that is an i32 or an i64. Its loop keeps it from wrapping."""
 
     def of(self, node: ir.Expr) -> Value:
         value = self._value(node)
@@ -50,7 +52,10 @@ class Formulas:
         return value
 
     def position(self, node: ir.Expr) -> Value:
-        return cast(self.of(node), Prim.USIZE)
+        value = self.of(node)
+        if value.op in ("+", "-") and value.args[0] in self.counters and value.args[1].op == "const":
+            return algebra.binary(value.op, self.counters[value.args[0]], algebra.size(int(value.args[1].detail)))
+        return self.counters.get(value) or cast(value, Prim.USIZE)
 
     def variables(self, axes: frozenset[Symbol]) -> Variables:
         return frozenset(self.axes[axis].variable for axis in axes)
@@ -81,7 +86,7 @@ class Formulas:
             case ir.Binary(op, left, right):
                 return algebra.binary(op, of(left), of(right))
             case ir.Cast(operand):
-                return cast(of(operand), node.elem)
+                return self.position(operand) if node.elem is Prim.USIZE else cast(of(operand), node.elem)
             case ir.Bitcast(operand):
                 return make("bitcast", (of(operand),), None, node.elem)
             case ir.Apply("cdiv", (left, right)):

@@ -70,7 +70,7 @@ class _Deriver:
         gradients = {at: replace(outs[at], symbol=Symbol(f"grad_out{at}", self.span)) for at in floats}
         chain = Chain(self.context)
         for at, gradient in gradients.items():
-            chain.give(self.code.results[at], _shaped_like(self.code.results[at], gradient, chain.body))
+            chain.give(self.code.results[at], gradient)
         self._check_written(
             ir.Return(build.tuple_of([self.code.results[at] for at in floats], self.span), span=self.span)
         )
@@ -130,7 +130,9 @@ class _Deriver:
         known = {each.symbol for each in self.function.generics} | self.needs.params
         if self.has_loop or any(not extent.symbols() <= known for extent in shape):
             return False
-        for type in (*(param.type for param in self.function.params), *self.kinds):
+        views = (each for each in ir.find(self.code.body, ir.View) if each.op == "reshape")
+        reshaped = (each.type for each in views if analysis.read(each.tensor) <= self.needs.params)
+        for type in (*(param.type for param in self.function.params), *self.kinds, *reshaped):
             if isinstance(type, Tensor):
                 other = self.sizes.shape(type)
                 if Counter(shape) <= Counter(other) or prod(shape, start=dim(1)) == prod(other, start=dim(1)):
@@ -141,12 +143,7 @@ class _Deriver:
         """The tensors that the function's own statements fill."""
         for statement in self.code.body:
             if isinstance(statement, Bind):
-                kinds = (
-                    statement.value.type.items
-                    if isinstance(statement.value.type, types.Tuple)
-                    else (statement.value.type,)
-                )
-                pairs = zip(statement.symbols, kinds, strict=True)
+                pairs = zip(statement.symbols, statement.kinds, strict=True)
                 yield from (
                     (statement, ir.Var(s, type=kind, span=statement.span))
                     for s, kind in pairs
@@ -185,7 +182,7 @@ class _Deriver:
         known: dict[Symbol, ir.Expr] = {}
         for result, out in zip(self.code.results, outs, strict=True):
             while isinstance(result, ir.Var) and is_tensor(result) and tensor_type(result).shape is not None:
-                known[result.symbol] = out = _shaped_like(result, out, body)
+                known[result.symbol] = out = hosts.shaped_like(result, out, body)
                 view = views.get(result.symbol)
                 undone = view and tensor_type(view.tensor).shape is not None and hosts.inverse(view, out)
                 if not view or not undone or any(self.sizes.resolved(e.size) != e.size for e in hosts.shape_of(undone)):
@@ -252,14 +249,6 @@ class _Deriver:
         extras = (with_borrow(self._kept(each).type, Borrow.OWNED) for each in saved)
         result = self.function.result if is_bare else types.Tuple((*self.kinds, *extras))
         return replace(self.function, result=result, body=self._finished(body, self.written, sealed=True))
-
-
-def _shaped_like(result: ir.Expr, given: ir.Var, body: list[ir.Stmt]) -> ir.Var:
-    """A function may declare a dynamic shape for a result whose own is known."""
-    if tensor_type(given).shape is not None:
-        return given
-    type = replace(tensor_type(given), shape=hosts.shape_of(result))
-    return build.spill(given.symbol.fresh("shaped"), ir.View("reshape", given, type=type, span=given.span), body)
 
 
 def _packs(values: list[ir.Var] | list[ir.Param]) -> set[Dim]:

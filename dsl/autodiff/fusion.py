@@ -79,9 +79,15 @@ def _may_join(first: Kernel, second: Kernel) -> bool:
     if first.loops != second.loops or one.runs is not other.runs or first.written & second.read:
         return False
     same = [each for each in first.outputs if each.tensor == other.tensor]
-    if same and any(each.atomic or each.unchecked for each in (*same, other)):
+    are_atomic = all(each.atomic for each in (*same, other))
+    if same and not are_atomic and any(each.atomic or each.unchecked for each in (*same, other)):
         return False
     if first.read & second.written or any(first.strips.get(v, size) != size for v, size in second.strips.items()):
+        return False
+    strips = first.strips | second.strips
+    if any(each.kind is Kind.COUNTER for each in strips) and (
+        len(strips) > 1 or not _may_walk([*first.outputs, *second.outputs])
+    ):
         return False
     if other.sweep and any(each.sweep not in (None, other.sweep) for each in first.outputs):
         return False
@@ -102,7 +108,8 @@ def _with_shares(output: Output, all_outputs: list[Output], workspace: Workspace
     later = {output.tensor.symbol}
     for each in all_outputs:
         later |= {each.tensor.symbol} if Kernel([each]).read & later else set()
-    siblings = [each for each in all_outputs if each.tensor.symbol not in later and not each.sweep and not each.runs]
+    siblings = [each for each in all_outputs if each.tensor.symbol not in later]
+    siblings = [each for each in siblings if not (each.sweep or each.runs or each.serial)]
 
     def rule(node: Value) -> Value | None:
         if node.op == "recur":
@@ -121,7 +128,7 @@ def _with_shares(output: Output, all_outputs: list[Output], workspace: Workspace
                 return found[1].called(node.name)
         return node if node.op == "fold" else None
 
-    value = rewritten(output.value, rule)
+    value = output.value if output.serial else rewritten(output.value, rule)
     return [*shares, replace(output, value=value)]
 
 
@@ -157,9 +164,10 @@ def _shared(
     free = [each for each in summed if each.kind is Kind.FREE]
     if any(node.op == "dot" and set(node.detail[0]) & set(summed) for node in ordered([term])):
         return None
-    if term.op == "reduce" and term.detail[0] == "sum" and [*term.args[0].axes] == free == [term.detail[1]]:
+    is_row = term.op == "reduce" and term.detail[0] == "sum" and [*term.args[0].axes] == free == [term.detail[1]]
+    if is_row and not sibling.axes <= {*free}:
         term, free = term.args[0], []  # One number for each row is little enough to store.
-    strips = {each: _strip(each, sibling) for each in free}
+    strips = {each: _strip(each, sibling) for each in free} or _counter_strips(term, summed, sibling)
     index: list[Value] = []
     shape: list[Dim] = []
     for variable in (each for each in summed if each not in term.axes):
@@ -181,6 +189,20 @@ def _shared(
     total, _ = algebra.closed("sum", read, frozenset(parts[-1:]), frozenset(parts))
     store = Output(tensor, (*index, *rest.index), term, sibling.loops, strips=tuple(strips.items()))
     return replace(store, serial=tuple(sorted(term.loops - sibling.loops))), total
+
+
+def _counter_strips(term: Value, summed: list[Variable], sibling: Output) -> dict[Variable, int]:
+    """Where a program takes one row, its share would be as large as that row. It takes a strip of them instead."""
+    counters = [each for each in sorted(summed) if each.kind is Kind.COUNTER and algebra.index(each) in sibling.index]
+    is_large = sibling.axes and term.axes >= sibling.axes and term.loops == sibling.loops
+    return {counters[-1]: _ROWS} if counters and is_large and _may_walk([sibling, replace(sibling, value=term)]) else {}
+
+
+def _may_walk(outputs: list[Output]) -> bool:
+    """Whether the whole kernel can stand in a loop over the turns of a strip."""
+    nodes = Kernel(outputs).nodes
+    is_plain = not any(each.sweep or each.serial or each.runs for each in outputs)
+    return is_plain and all(each.extent and not each.within for node in nodes for each in node.loops)
 
 
 def _strip(variable: Variable, sibling: Output) -> int:

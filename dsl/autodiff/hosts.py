@@ -7,7 +7,7 @@ from tgc.dsl import ir
 from tgc.dsl.autodiff.errors import NoDerivative
 from tgc.dsl.core.dims import dim
 from tgc.dsl.core.symbols import Symbol
-from tgc.dsl.core.types import Borrow, Extent, Option, Tensor, Tile, Type, unwrapped
+from tgc.dsl.core.types import Borrow, Extent, Option, Tensor, Tile, Tuple, Type, unwrapped
 from tgc.dsl.ir import build
 from tgc.grammar.source import Span
 
@@ -18,6 +18,10 @@ class Bind(ir.Stmt):
 
     symbols: tuple[ir.Binder, ...]
     value: ir.Expr
+
+    @property
+    def kinds(self) -> tuple[Type, ...]:
+        return self.value.type.items if isinstance(self.value.type, Tuple) else (self.value.type,)
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,17 +97,28 @@ def variable(name: str, type: Type, span: Span) -> ir.Var:
 
 
 def zeros(like: ir.Expr) -> ir.Expr:
-    type = replace(tensor_type(like), borrow=Borrow.OWNED)
+    type = replace(tensor_type(like), shape=shape_of(like), borrow=Borrow.OWNED)
     return ir.Allocate(build.zero(type.elem, like.span), type=type, span=like.span)
 
 
-def choice(condition: ir.Expr, arms: Sequence[tuple[ir.Body, Sequence[ir.Expr]]], symbols: Sequence[Symbol]) -> Bind:
+def shaped_like(tensor: ir.Expr, given: ir.Var, body: list[ir.Stmt]) -> ir.Var:
+    """A function or a branch may give a dynamic shape to a tensor whose own is known."""
+    if tensor_type(given).shape is not None or tensor_type(tensor).shape is None:
+        return given
+    type = replace(tensor_type(given), shape=shape_of(tensor), borrow=Borrow.SHARED)
+    return build.spill(given.symbol.fresh("shaped"), ir.View("reshape", given, type=type, span=given.span), body)
+
+
+def choice(condition: ir.Expr, arms: Sequence[tuple[ir.Body, Sequence[ir.Expr]]], results: Sequence[ir.Var]) -> Bind:
     span = condition.span
     values = [build.tuple_of(map(owned, items), span) for _, items in arms]
     then, otherwise = (
         ir.Block(body, value, type=value.type, span=span) for (body, _), value in zip(arms, values, strict=True)
     )
-    return Bind(tuple(symbols), ir.IfValue(condition, then, otherwise, type=then.type, span=span), span=span)
+    type = Tuple(tuple(each.type for each in results))
+    return Bind(
+        tuple(each.symbol for each in results), ir.IfValue(condition, then, otherwise, type=type, span=span), span=span
+    )
 
 
 def arms_of(branch: ir.IfValue) -> list[tuple[ir.Body, list[ir.Expr]]]:

@@ -19,7 +19,7 @@ from tgc.dsl.autodiff.graph import Kind, Run, Value, Variable, make
 from tgc.dsl.autodiff.indices import Indices
 from tgc.dsl.autodiff.memory import Loop
 from tgc.dsl.core.dims import Dim, dim, operate
-from tgc.dsl.core.elements import Prim
+from tgc.dsl.core.elements import Prim, possible
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.core.types import Tensor
 from tgc.dsl.ir import analysis
@@ -98,7 +98,9 @@ class Headers:
         else:
             variable, guard = self._counter(header.symbol, apply("cdiv", length, step) if header.step else length)
             position = add(start, mul(index(variable), step))
-        self.formulas.values[header.symbol] = cast(position, header.stop.elem)
+        counter = self.formulas.values[header.symbol] = cast(position, header.stop.elem)
+        if possible(counter.elem) <= {Prim.I32, Prim.I64}:
+            self.formulas.counters[counter] = position
         self.around.append(Loop(variable, parallel))
         if isinstance(header, ir.Runs):
             self._walks[header.run] = self._runs(variable, header, Symbol("i", header.span))

@@ -4,7 +4,7 @@
 |---|---|
 | touch each element once at most | is stored at their own indices |
 | overlap or repeat, at indices that can be inverted | is summed for each element, and stored once |
-| repeat, at indices that were loaded | is added by atomics |
+| repeat, at indices that were loaded, or lie in ranges that move with a counter | is added by atomics |
 """
 
 from collections import Counter
@@ -20,9 +20,10 @@ from tgc.dsl.autodiff.algebra import Mask, cast, masked
 from tgc.dsl.autodiff.graph import Kind, Run, Value, Variable, Variables, contains, counters_of, loops_of, ordered
 from tgc.dsl.autodiff.indices import ONE, Digit, Indices, quotient
 from tgc.dsl.autodiff.inversion import Solution, solve
+from tgc.dsl.autodiff.ranges import Ranged, exchanged, ranged
 from tgc.dsl.autodiff.rewriting import replaced, rewritten, substituted, swapped
 from tgc.dsl.autodiff.sizes import Sizes
-from tgc.dsl.autodiff.supports import support
+from tgc.dsl.autodiff.supports import assuming, support
 from tgc.dsl.autodiff.workspace import Output, Workspace, layout
 from tgc.dsl.core.dims import Dim, dim, operate
 from tgc.dsl.core.elements import Prim, acc
@@ -73,12 +74,16 @@ class Gradient:
 class Owners:
     def __init__(self, indices: Indices, sizes: Sizes, workspace: Workspace) -> None:
         self._indices, self._sizes, self._workspace = indices, sizes, workspace
+        self._runs = frozenset(each.run for each in workspace.runs)
         self._positions: dict[tuple[int, Dim, Kind], Variable] = {}
 
     def store(self, tensor: ir.Var, pieces: list[Piece], earlier: ir.Var | None) -> Gradient:
         shape = self._sizes.shape(tensor.type)
         pieces = [piece for piece in pieces if algebra.FALSE not in self._in_range(tensor, piece)]
-        if all(map(self._is_distinct, pieces)) and all(self._are_apart(*pair) for pair in combinations(pieces, 2)):
+        pieces = [replace(piece, value=exchanged(piece.value, self._runs)) for piece in pieces]
+        moving = {piece: found for piece in pieces if (found := self._ranged(piece))}
+        are_distinct = not moving and all(map(self._is_distinct, pieces))
+        if are_distinct and all(self._are_apart(*pair) for pair in combinations(pieces, 2)):
             outputs = [self._direct(tensor, piece) for piece in pieces]
             count = sum((self._count(piece) for piece in pieces), dim(0))
             has_gaps = any(each.guard for each in outputs) or any(piece.pairs_twins for piece in pieces)
@@ -88,7 +93,11 @@ class Owners:
                 self._workspace.add(output)
             return Gradient(tensor, is_zeroed=True)
         are_in_step = self._are_in_step(pieces, shape)
-        added = [each for each in pieces if self._must_add(each) or (counters_of(each.loops) and not are_in_step)]
+        added = [
+            each
+            for each in pieces
+            if each in moving or self._must_add(each) or (counters_of(each.loops) and not are_in_step)
+        ]
         inverted = [piece for piece in pieces if piece not in added]
         if not added:
             return self._fill([self._inverted(tensor, inverted, shape)], earlier)
@@ -98,7 +107,9 @@ class Owners:
             self._fill([self._inverted(tensor, inverted, shape)], None)
         for piece in added:
             output = self._direct(tensor, piece)
-            if self._is_distinct(piece) and not output.unchecked:
+            if found := moving.get(piece):
+                self._workspace.add(self._in_ranges(tensor, piece, found))
+            elif self._is_distinct(piece) and not output.unchecked:
                 self._workspace.add(replace(output, value=algebra.add(algebra.load(tensor, piece.index), output.value)))
             else:
                 guard = algebra.conjuncts(*output.guard, *piece.mask)
@@ -133,6 +144,18 @@ class Owners:
         is_plain = {each.of or each for each in piece.variables} <= {each.of or each for each in owners}
         output = self._by_runs(replace(output, unchecked=not is_plain or not piece.axes <= owners))
         return replace(output, value=cast(output.value, tensor.elem))
+
+    def _ranged(self, piece: Piece) -> Ranged | None:
+        has_states = any(contains(each, "recur") for each in (*piece.index, *piece.mask))
+        return None if has_states else ranged(piece.value, piece.loops, self._runs)
+
+    def _in_ranges(self, tensor: ir.Var, piece: Piece, found: Ranged) -> Output:
+        guard = algebra.conjuncts(*found.inside, *self._in_range(tensor, piece), *piece.mask)
+        loops, value = (
+            piece.loops - {found.position} | {found.counter},
+            cast(assuming(found.term, found.inside), tensor.elem),
+        )
+        return Output(tensor, piece.index, value, loops, guard, atomic=True, serial=(found.position,))
 
     def _by_runs(self, output: Output) -> Output:
         """A sum over all runs, of which one at most holds the row, needs no loop."""

@@ -194,7 +194,7 @@ class Printer(Speller):
                 self.add(f"{text(value)};" if value.type == types.UNIT else f"let _ = {text(value)};", span)
             case ir.Return(value):
                 self.add(text(value), span)
-            case ir.Assert(ir.Binary("<", _, ir.Const(bound) | ir.Size(Dim(constant=bound)))) if bound == 2**63:
+            case ir.Assert(condition) if any(map(_is_beyond_usize, ir.walk(condition))):
                 pass  # No literal spells it, and the checker adds it again.
             case ir.Assert(condition, message):
                 template = "".join(
@@ -202,8 +202,8 @@ class Printer(Speller):
                 )
                 shown = (text(part) for part in message if not isinstance(part, str))
                 self.add(f"assert!({', '.join([text(condition), string(template), *shown])});", span)
-            case Bind(symbols, value):
-                self._bind(symbols, value, span)
+            case Bind():
+                self._bind(node)
             case ir.If(condition, then, otherwise):
                 self._branch(condition, build.statements(then, span), build.statements(otherwise, span), span)
             case ir.Whole(axis, extent):
@@ -227,8 +227,8 @@ class Printer(Speller):
             case _:
                 raise NoDerivative("this statement", span)
 
-    def _bind(self, symbols: tuple[Symbol, ...], value: ir.Expr, span: Span) -> None:
-        start = len(self.lines)
+    def _bind(self, node: Bind) -> None:
+        symbols, value, span, start = node.symbols, node.value, node.span, len(self.lines)
         if isinstance(value, ir.IfValue):
             assert isinstance(value.then, ir.Block) and isinstance(value.otherwise, ir.Block)
             self._branch(value.condition, value.then, value.otherwise, span)
@@ -239,10 +239,11 @@ class Printer(Speller):
             self.options |= {symbol for symbol, kind in zip(symbols, kinds, strict=True) if isinstance(kind, Option)}
         bound = [self.names.bind(symbol) for symbol in symbols]
         is_bare = len(bound) == 1 and (isinstance(value, ir.IfValue) or not isinstance(value.type, types.Tuple))
+        pattern = bound[0] if is_bare else tuple_text(bound)
+        if isinstance(value, ir.IfValue) and any(isinstance(k, types.Tensor) and k.shape is None for k in node.kinds):
+            pattern += f": {self.type(node.kinds[0] if is_bare else value.type)}"
         if bound:
-            self.lines[start] = Line(
-                f"let {bound[0] if is_bare else tuple_text(bound)} = {self.lines[start].text}", span
-            )
+            self.lines[start] = Line(f"let {pattern} = {self.lines[start].text}", span)
         if bound or not isinstance(value, ir.IfValue):
             self.lines[-1] = Line(self.lines[-1].text + ";", span)
 
@@ -303,6 +304,13 @@ class Printer(Speller):
         ends = "..".join(self.text(end, 1) if end else "" for end in (header.lo, header.hi))
         extent = self.names[header.parent] if header.parent else self.size(header.extent)
         return f"tiles({extent}{size}{'' if ends == '..' else f', range = {ends}'}){'.rev()' if header.reverse else ''}"
+
+
+def _is_beyond_usize(node: ir.Node) -> bool:
+    match node:
+        case ir.Const(bound, type=types.USIZE) | ir.Size(Dim(constant=bound)):
+            return bound == 2**63
+    return False
 
 
 def _printable(kernel: ir.ParFor) -> ir.ParFor:

@@ -7,7 +7,7 @@ from tgc.dsl import ir
 from tgc.dsl.autodiff.hosts import Bind, is_tensor, tensor_type
 from tgc.dsl.core import elements
 from tgc.dsl.core.symbols import Symbol
-from tgc.dsl.core.types import Tile
+from tgc.dsl.core.types import Tile, Tuple
 from tgc.dsl.ir import analysis, build
 
 Writes = Callable[[ir.Call], Iterable[Symbol]]
@@ -97,5 +97,5 @@ class _Pruner:
             return None
         live -= set(node.symbols)
         live.update(_needs(branch.condition), *starts)
-        symbols = tuple(node.symbols[at] for at in wanted)
-        return replace(node, symbols=symbols, value=replace(branch, then=arms[0], otherwise=arms[1]))
+        symbols, type = tuple(node.symbols[at] for at in wanted), Tuple(tuple(node.kinds[at] for at in wanted))
+        return replace(node, symbols=symbols, value=replace(branch, then=arms[0], otherwise=arms[1], type=type))

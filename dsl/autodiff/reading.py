@@ -193,8 +193,14 @@ class Reader:
         symbol = node.of.symbol
         if any(symbol in analysis.carried(loop) for loop in self._sequential):
             raise NoDerivative("a `Softmax` that is read in a loop that adds to it", node.span)
-        mix, type, span = self._mixes[symbol], node.of.type, node.span
-        assert isinstance(type, Softmax)
+        if not self._sequential:
+            self._offer_statistics(node, self._current)
+        return self._mixes[symbol].read(node.query)
+
+    def _offer_statistics(self, node: ir.SoftmaxRead, statement: ir.Stmt) -> None:
+        assert isinstance(node.of, ir.Var) and isinstance(node.of.type, Softmax)
+        symbol, type, span = node.of.symbol, node.of.type, node.span
+        mix = self._mixes[symbol]
         queries: tuple[ir.SoftmaxQuery, ...] = "max", "total", "logsumexp"
         top, total, lse = (build.softmax_read(query, symbol, type, span) for query in queries)
         zero = build.zero(mix.elem, span)
@@ -204,8 +210,7 @@ class Reader:
         if node.query == "mean":
             sources[mix.mean()] = node
         for value, source in sources.items():
-            self._offer(value, source, self._current, is_before=True)
-        return mix.read(node.query)
+            self._offer(value, source, statement, is_before=True)
 
     # Loops
 
@@ -215,6 +220,9 @@ class Reader:
         depth, axes, nest = len(around), dict(formulas.axes), (*self._sequential[-1:], node)
         if isinstance(node, ir.For) and _literal_turns(node) is not None and all(map(_is_short, nest)):
             return self._unrolled(node)
+        for read in () if self._sequential else ir.find(node, ir.SoftmaxRead):
+            if isinstance(read.of, ir.Var) and read.of.symbol in self._mixes.keys() - analysis.carried(node):
+                self._offer_statistics(read, node)
         turn = self._enter_while(node, symbols) if isinstance(node, ir.While) else self.headers.enter(node.over, node)
         self._guard = algebra.conjuncts(*guard, *turn)
         self._sequential.append(node)

@@ -293,7 +293,8 @@ def _scattered(node: Value, gradient: Value) -> Value:
     summed = positions.axes - (source.axes - {axis})
     if axis in positions.axes:
         other = axis.copy()
-        gradient, positions = swapped(gradient, axis, other), swapped(positions, axis, other)
+        # The state of a loop has its own axes alone.
+        gradient, positions = ((renamed if v.carries else swapped)(v, axis, other) for v in (gradient, positions))
         summed = summed - {axis} | {other}
     hits = masked([binary("==", positions, algebra.index(axis))], gradient)
     return algebra.closed("sum", hits, summed, frozenset())[0]

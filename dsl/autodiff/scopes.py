@@ -10,7 +10,7 @@ from tgc.dsl.autodiff.graph import Kind, Recurrence, Value, Variable, label
 from tgc.dsl.autodiff.indices import Indices
 from tgc.dsl.autodiff.sizes import Sizes
 from tgc.dsl.core import types
-from tgc.dsl.core.elements import Elem, acc
+from tgc.dsl.core.elements import INT, Elem, acc, possible
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.core.types import USIZE, Tile
 from tgc.dsl.ir import build
@@ -91,7 +91,7 @@ class Speller:
         subscripts = []
         for position, extent in zip(index, self.sizes.shape(tensor.type), strict=True):
             is_inside = position.op == "strip" or not self.indices.unproven(algebra.within(position, extent))
-            is_idle_cast = position.op == "cast" and not is_inside
+            is_idle_cast = position.op == "cast" and not is_inside and possible(position.args[0].elem) <= INT
             subscripts.append(
                 ir.Subscript(self.value(position.args[0] if is_idle_cast else position, scope), is_inside)
             )

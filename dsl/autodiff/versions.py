@@ -52,6 +52,7 @@ class _Builder:
     def __init__(self, function: ir.Function, program: ir.Program) -> None:
         self.program, self.initial = program, dict[Symbol, ir.Expr | None]()
         self._params = {param.symbol for param in function.params if is_tensor(param)}
+        self._declared = function.result.items if isinstance(function.result, types.Tuple) else (function.result,)
         self._body: list[ir.Stmt] = []
         self._allocations: dict[Symbol, ir.Allocate] = {}
         self._aliases: dict[Symbol, ir.Expr] = {}
@@ -251,8 +252,12 @@ class _Builder:
             made, _ = self.block(body, own := dict(values))
             missing = (build.placeholder(self._types[symbol], node.span) for symbol in changed)
             arms.append((made, [own.get(symbol, absent) for symbol, absent in zip(changed, missing, strict=True)]))
+        for symbol, *ends in zip(changed, arms[0][1], arms[1][1], strict=True):
+            ranks = {len(end.type.shape) for end in ends if isinstance(end.type, Tensor) and end.type.shape is not None}
+            if len(ranks) > 1:
+                self._types[symbol] = replace(hosts.tensor_type(ends[0]), shape=None)
         results = [self._result(symbol.name, self._types[symbol], node) for symbol in changed]
-        self._body.append(hosts.choice(self._plain(node.condition, values), arms, [each.symbol for each in results]))
+        self._body.append(hosts.choice(self._plain(node.condition, values), arms, results))
         values.update(zip(changed, results, strict=True))
 
     def _last_branch(self, node: ir.If, rest: ir.Body, values: _Values) -> tuple[ir.Expr, ...]:
@@ -261,8 +266,10 @@ class _Builder:
             made, returned = self.block((*body, *rest), dict(values))
             assert returned is not None
             arms.append((made, returned))
-        results = tuple(self._result("result", each.type, node) for each in arms[0][1])
-        self._body.append(hosts.choice(self._plain(node.condition, values), arms, [each.symbol for each in results]))
+        pairs = zip(arms[0][1], self._declared, strict=True)
+        kinds = (kind if isinstance(kind, Tensor) and kind.shape is None else each.type for each, kind in pairs)
+        results = tuple(self._result("result", kind, node) for kind in kinds)
+        self._body.append(hosts.choice(self._plain(node.condition, values), arms, results))
         return results
 
     def _loop(self, node: ir.For | ir.While, values: _Values) -> None:

@@ -41,6 +41,10 @@ class Output:
     serial: tuple[Variable, ...] = ()
 
     @property
+    def axes(self) -> Variables:
+        return frozenset().union(*(each.axes for each in self.index))
+
+    @property
     def roots(self) -> list[Value]:
         return [*self.index, *self.guard, self.value, *filter(None, [self.sweep])]
 
@@ -105,7 +109,7 @@ class Workspace:
     def add(self, output: Output) -> None:
         """Takes a store, once what it would compute too often is in tensors."""
         sweep = output.sweep or _own_sweep(output)
-        inner = (sweep.detail[0],) if sweep else ()
+        inner = (sweep.detail[0],) if sweep else output.serial
         loops = output.loops - set(inner)
         spill = _Spill(self, loops, sweep)
         index, guard = (tuple(spill.value(each, inner) for each in part) for part in (output.index, output.guard))
