@@ -1,5 +1,6 @@
 """The peak memory of both passes of a derived layer, beside `torch.compile`'s. The inputs do not count."""
 
+import gc
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -22,6 +23,7 @@ def _measure(layer: Layer) -> Result:
 
 def _peak(run: Callable[[], object]) -> float:
     run()
+    gc.collect()  # What a compiler left in a cycle would otherwise be freed during the run, and hide as much.
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     run()

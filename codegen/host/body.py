@@ -2,6 +2,7 @@
 
 from tgc.codegen.host.expressions import DEVICE, HostExpressions
 from tgc.codegen.host.flops import flops
+from tgc.codegen.host.lifetimes import finished_tensors
 from tgc.codegen.host.tracing import Loop, Skipping
 from tgc.codegen.output import Output
 from tgc.codegen.plan.interface import carrier, unwrapped
@@ -57,7 +58,7 @@ class _Body(HostStatements):
             elif function.launch:
                 self.lines.add(emit_kernel(self, function.launch, self._output))
             else:
-                self._body(function.body)
+                self._scope(function.body)
 
     def _extern(self, params: list[str]) -> None:
         function = self.function
@@ -89,6 +90,12 @@ class _Body(HostStatements):
     def _body(self, body: ir.Body) -> None:
         for statement in body:
             self._statement(statement)
+
+    def _scope(self, body: ir.Body) -> None:
+        for statement, done in zip(body, finished_tensors(body), strict=True):
+            self._statement(statement)
+            if done:
+                self.lines.add(f"del {', '.join(self.names[symbol] for symbol in done)}")
 
     def _statement(self, node: ir.Stmt) -> None:
         match node:
@@ -133,7 +140,7 @@ class _Body(HostStatements):
 
     def _nested(self, header: str, body: ir.Body) -> None:
         with self.lines.block(header):
-            self._body(body)
+            self._scope(body)
 
     def _effect(self, node: ir.Expr) -> Code:
         match node:

@@ -21,6 +21,7 @@ def emit_backward(function: ir.Function, backward: ir.Backward, program: ir.Prog
     output.hosts.append(str(adapter.lines))
     positions = {param.symbol: at for at, param in enumerate(function.params)}
     kinds = [*map(generic_kind, function.generics), *(kind(_type_of(source, function)) for source in takes)]
+    shares = [list_of(positions[symbol] for symbol in pair) for pair in backward.shares]
     return call(
         "rt.Backward",
         name,
@@ -28,6 +29,7 @@ def emit_backward(function: ir.Function, backward: ir.Backward, program: ir.Prog
         takes=list_of(literal(source if isinstance(source, str) else positions[source]) for source in takes),
         wrt=list_of(positions[symbol] for symbol in backward.wrt),
         saved=list_of(backward.saved) if backward.saved else None,
+        shares=list_of(shares) if shares else None,
         spends=list_of(spends) if (spends := _spent(backward, callee)) else None,
     )
 

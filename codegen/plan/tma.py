@@ -24,6 +24,7 @@ class Tma:
         self._written = {analysis.tensor_of(write.access) for write in analysis.writes(kernel)}
         self._steering, self._changing = facts.steering(kernel), analysis.assigned(kernel)
         self._definitions: dict[Symbol, ir.Expr] = {}
+        self._twins = {twin.axis: twin.of for twin in ir.find(kernel, ir.Twin)}
         tails = {over.tail for over in ir.find(kernel.over, ir.Jammed)}
         self._accessed = [analysis.tensor_of(each) for each in ir.find(kernel, ir.Access) if not each.axes & tails]
 
@@ -82,13 +83,14 @@ class Tma:
             return None
         rows, columns = (tuple(tiled[axis] for axis in side) for side in sides)
         inside = all(self.fills(access, at) if s.value.axes else s.proven for at, s in enumerate(subscripts))
+        is_distinct = _differs_in_each_turn(access, loops, self._twins)
         obstacles = {
             f"{name} is both read and written": kind == "read" and tensor in self._written,
             # Triton's pipeliner crashes on that.
             f"{name} steers another read": kind == "read" and tensor in self._steering,
             f"a tile's padding may lie inside {name}": kind == "write" and not inside,
             f"{name} is written, and has another access": kind == "write" and self._accessed.count(tensor) != 1,
-            f"an element of {name} may be written twice": kind == "write" and not _differs_in_each_turn(access, loops),
+            f"an element of {name} may be written twice": kind == "write" and not is_distinct,
         }
         if notes.forbids("tma", access, obstacles):
             return None
@@ -102,7 +104,7 @@ class Tma:
             return None
         rows, columns = bare[order[0]], bare[order[1]]
         is_only = self._accessed.count(analysis.tensor_of(access)) == (2 if adds else 1) and _differs_in_each_turn(
-            access, loops
+            access, loops, self._twins
         )
         suits = access.subscripts[rows].proven and self.fills(access, columns) and len(indices) <= _MOST_DIMENSIONS
         if suits and (kind == "add" or (kind == "write" and is_only)) and not ir.contains(access, ir.Load):
@@ -164,10 +166,11 @@ def _is_sum_for(let: ir.Stmt, store: ir.Store, kernel: ir.ParFor) -> bool:
     return False
 
 
-def _differs_in_each_turn(access: ir.Access, loops: Order) -> bool:
+def _differs_in_each_turn(access: ir.Access, loops: Order, twins: dict[Symbol, Symbol]) -> bool:
     """TMA's stores end in any order."""
     indices = [s.value for s in access.subscripts]
-    return set(loops) <= {index.symbol if isinstance(index, ir.Var) else sliding(index) for index in indices}
+    moving = {index.symbol if isinstance(index, ir.Var) else sliding(index) for index in indices}
+    return set(loops) <= moving | {of for twin, of in twins.items() if twin in moving}
 
 
 def sliding(index: ir.Expr) -> Symbol | None:

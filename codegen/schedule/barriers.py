@@ -75,16 +75,16 @@ def _inside(statement: ir.Stmt) -> ir.Stmt:
 
 
 def _turns_are_apart(loop: ir.For | ir.While, tensor: Symbol) -> bool:
-    """Whether that is proven, or the loop's variable stands bare at one position of all its accesses to `tensor`."""
+    """Whether that is proven, or the loop's variable or its twin stands at one position of each access to it."""
     if isinstance(loop, ir.While):
         return False
     if tensor in loop.apart:
         return True
-    own = loop.over.symbol
+    own = {loop.over.symbol} | {twin.axis for twin in ir.find(loop, ir.Twin) if twin.of is loop.over.symbol}
 
     def is_own(index: ir.Expr) -> bool:
-        return (isinstance(index, ir.Positions) and index.axis is own) or (
-            isinstance(index, ir.Var) and index.symbol is own
+        return (isinstance(index, ir.Positions) and index.axis in own) or (
+            isinstance(index, ir.Var) and index.symbol in own
         )
 
     accesses = [access.subscripts for access in analysis.accesses(loop, tensor)]

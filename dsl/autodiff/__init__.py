@@ -26,18 +26,19 @@ def with_gradients(
     for function in marked:
         assert function.derive
         try:
-            backward, forward = _derived(function, program, workspace)
+            *backward, forward = _derived(function, program, workspace)
         except NoDerivative as error:
             found = error.diagnostic(function.derive.span)
             errors.setdefault(found.span, found)
             continue
-        functions |= {backward.symbol: backward, forward.symbol: forward}
+        functions |= {each.symbol: each for each in (*backward, forward)}
         functions[function.symbol] = replace(function, training=forward.symbol)
     return replace(program, functions=functions), list(errors.values())
 
 
-def _derived(function: ir.Function, program: ir.Program, workspace: Workspace) -> tuple[ir.Function, ir.Function]:
-    pair, name = derive(function, program), f"{function.symbol.name}_training"
+def _derived(function: ir.Function, program: ir.Program, workspace: Workspace) -> list[ir.Function]:
+    """Those of the backward pass, each after its callees, and last the forward one."""
+    pair, name = derive(function, program, may_share=True), f"{function.symbol.name}_training"
     called = dict.fromkeys([function.symbol, *source.callees(pair)])
     names = {symbol: f"{symbol.name}_{at}" for at, symbol in enumerate(called)}
     writer = source.Writer(function, pair, program, name, names, ())
@@ -49,17 +50,21 @@ def _derived(function: ir.Function, program: ir.Program, workspace: Workspace) -
     flat: dict[Symbol, ir.Function] = {}
     if forward and forward.backward and not any(each.severity == "error" for each in mistakes):
         whole = replace(program, functions=program.functions | typed)
-        flat = {
-            symbol: normalise(whole, typed[symbol], mistakes) for symbol in (forward.backward.callee, forward.symbol)
-        }
+        entry = typed[forward.backward.callee]
+        inner = (call.callee for call in ir.find(entry, ir.Call) if call.callee in typed)
+        own = dict.fromkeys([*inner, entry.symbol, forward.symbol] if pair.heights else [entry.symbol, forward.symbol])
+        flat = {symbol: normalise(whole, typed[symbol], mistakes) for symbol in own}
         reached = {each.symbol: each for each in calls.reached(list(called), program)}
         mistakes += check_safety(replace(program, functions=reached | flat))
     for mistake in mistakes:
         if mistake.severity == "error":
             origin = lines[mistake.line - 1].origin if mistake.span.source is text else mistake.span
             raise NoDerivative(f"this code, since what it would be breaks a rule: {mistake.message}", origin)
-    backward, forward = (_traced(each, text, lines) for each in flat.values())
-    return backward, replace(forward, exported=False)
+    *backward, forward = (_traced(each, text, lines) for each in flat.values())
+    assert forward.backward
+    params = {old.symbol: new.symbol for old, new in zip(function.params, forward.params, strict=True)}
+    shares = tuple((params[own], params[first]) for own, first in pair.shares.items())
+    return [*backward, replace(forward, exported=False, backward=replace(forward.backward, shares=shares))]
 
 
 def _traced(function: ir.Function, text: Source, lines: list[Line]) -> ir.Function:

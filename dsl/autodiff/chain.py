@@ -8,6 +8,7 @@ from functools import reduce
 from tgc.dsl import ir
 from tgc.dsl.autodiff import calls, hosts
 from tgc.dsl.autodiff.errors import NoDerivative
+from tgc.dsl.autodiff.heights import Heights
 from tgc.dsl.autodiff.hosts import Bind, Repeat, element, is_tensor, shape_of, tensor_type
 from tgc.dsl.autodiff.keeping import Kept
 from tgc.dsl.autodiff.kernels import derive_kernel
@@ -27,6 +28,7 @@ class Context:
     needs: Needs
     initial: dict[Symbol, ir.Expr | None]
     may_keep: Callable[[tuple[Dim, ...]], bool]
+    heights: Heights
     kept: dict[int, list[Kept]] = field(default_factory=dict)
     """By the `id` of its kernel."""
 
@@ -125,7 +127,9 @@ class Chain:
         may_keep: Callable[[tuple[Dim, ...]], bool],
     ) -> list[Kept]:
         earlier = {symbol: terms[-1] for symbol, terms in self._terms.items() if terms}
-        derived = derive_kernel(kernel, sizes, initial, self._parts, given, earlier, self.needs, may_keep)
+        derived = derive_kernel(
+            kernel, sizes, initial, self._parts, given, earlier, self.needs, may_keep, self.context.heights
+        )
         self.body += derived.body
         for symbol, gradient in derived.gradients.items():
             if gradient.has_earlier:

@@ -43,16 +43,21 @@ class _Sum(NamedTuple):
 
 
 def emit(
-    kernel: Kernel, indices: Indices, sizes: Sizes, wanted: Mapping[Symbol, ir.Expr | None], unsized: Variables
+    kernel: Kernel,
+    indices: Indices,
+    sizes: Sizes,
+    wanted: Mapping[Symbol, ir.Expr | None],
+    unsized: Variables,
+    rows: Variable | None,
 ) -> ir.ParFor:
     """`wanted` has the constant conditions under which some of the tensors are written.
 
-    The tuner may choose the tile sizes of the `unsized` loops.
+    The tuner may choose the tile sizes of the `unsized` loops. `rows` stands in the left operand of each product.
     """
     if runs := kernel.outputs[0].runs:
         outputs = [replace(each, value=assuming(each.value, runs.inside)) for each in kernel.outputs]
         kernel = Kernel(outputs)
-    return _Emitter(kernel, indices, sizes, wanted, unsized).par_for()
+    return _Emitter(kernel, indices, sizes, wanted, unsized).par_for(rows)
 
 
 class _Emitter:
@@ -74,19 +79,19 @@ class _Emitter:
         self.unfinished: list[Value] = []
         """The folds whose loops are being written."""
 
-    def par_for(self) -> ir.ParFor:
-        kernel, root, strips = self.kernel, self.root, self.kernel.strips
+    def par_for(self, rows: Variable | None) -> ir.ParFor:
+        kernel, root, tall = self.kernel, self.root, self.kernel.tall
         tiled = self._pointwise_wholes()
         places = [variable for each in kernel.outputs[0].index for variable in sorted(each.variables)]
         variables = [each for each in dict.fromkeys([*places, *sorted(kernel.loops)]) if each in kernel.loops | tiled]
-        self.spell.rows = self._chained_rows()
+        self.spell.rows = rows
         outputs = [each for each in kernel.outputs if not each.sweep]
         has_rows = any(axis.kind is Kind.WHOLE and axis not in tiled for node in self.nodes for axis in node.axes)
         is_plain = not any(each.sweep or each.serial for each in kernel.outputs)
-        is_walked = len(strips) == 1 and is_plain and (has_rows or next(iter(strips)).kind is Kind.COUNTER)
-        headers = [header for each in variables if each.extent for header in self._headers(each, is_walked)]
-        if is_walked:
-            self._by_strips(next(iter(strips)), outputs)
+        walked = tall[0] if len(tall) == 1 and is_plain and (has_rows or tall[0].kind is Kind.COUNTER) else None
+        headers = [header for each in variables if each.extent for header in self._headers(each, each is walked)]
+        if walked:
+            self._by_strips(walked, outputs)
         else:
             for sweep in dict.fromkeys(each.sweep for each in kernel.outputs if each.sweep):
                 self.spell.value(sweep, root)
@@ -94,12 +99,6 @@ class _Emitter:
         once = ir.Range(Symbol("_", self.span), build.usize(0, self.span), build.usize(1, self.span), span=self.span)
         loop = ir.ParFor(tuple(headers) or (once,), tuple(root.body), self.is_promised, span=self.span)
         return tidying.tidied(tidying.with_bands(loop, self.bands), self.spell.named)
-
-    def _chained_rows(self) -> Variable | None:
-        """One product feeds another in registers only if both have their rows along the parallel axis."""
-        tiled = [each for each in self.kernel.loops if each.kind is Kind.FREE]
-        is_chained = any(contains(arg, "dot") for node in self.nodes if node.op == "dot" for arg in node.args)
-        return tiled[0] if len(tiled) == 1 and is_chained else None
 
     def _pointwise_wholes(self) -> frozenset[Variable]:
         """The whole axes that may as well be cut into tiles."""
@@ -127,9 +126,9 @@ class _Emitter:
             yield from self._run_header(axis)
             return
         strip = self.kernel.strips.get(variable)
-        bound[variable] = variable.symbol.fresh("strip" if strip and is_walked else variable.symbol.name)
+        bound[variable] = variable.symbol.fresh("strip" if is_walked else variable.symbol.name)
         if strip and variable.extent:
-            yield ir.Tiles(bound[variable], variable.extent, dim(strip), span=span)
+            yield ir.Tiles(bound[variable], variable.extent, strip, span=span)
         else:
             yield self._header(variable, bound[variable], None, None, self.root)
 
@@ -172,14 +171,14 @@ class _Emitter:
     def _by_strips(self, variable: Variable, outputs: list[Output]) -> None:
         """A program walks its strip of rows, and adds their shares in registers."""
         root, strip = self.root, self.root.bound[variable]
-        shares = [each for each in outputs if each.strips]
+        shares = [each for each in outputs if variable in dict(each.strips)]
         sums = [
             _Sum(self._total(each.tensor.symbol.name.removesuffix("s"), "sum", each.value, root), "sum", each.value)
             for each in shares
         ]
         inside = Scope(root, {variable: variable.symbol.fresh()})
         header = self._along_strip(variable, strip, inside)
-        self._stores([each for each in outputs if not each.strips], [], inside)
+        self._stores([each for each in outputs if each not in shares], [], inside)
         self._accumulate(sums, inside)
         root.body.append(ir.For(header, tuple(inside.body), span=self.span))
         for output, each in zip(shares, sums, strict=True):
@@ -373,7 +372,8 @@ class _Emitter:
             }
             inside.known.update(zip(parts.carries, states, strict=True))
             values = [spell.value(step, inside) for step in steps]
-            spell.named -= {value.symbol for value in values if isinstance(value, ir.Var)}
+            terms = (inside.find(arg) for step in steps if step.op == "+" for arg in step.args if arg.op == "dot")
+            spell.named -= {value.symbol for value in (*values, *terms) if isinstance(value, ir.Var)}
             values = [spell.let("previous", value, inside) if value in states else value for value in values]
             inside.body += (
                 ir.Assign(each.symbol, value, span=span) for each, value in zip(targets, values, strict=True)

@@ -9,6 +9,7 @@ from tgc.dsl import ir
 from tgc.dsl.autodiff import calls, hosts
 from tgc.dsl.autodiff.chain import Chain, Context, with_known
 from tgc.dsl.autodiff.errors import NoDerivative
+from tgc.dsl.autodiff.heights import Heights
 from tgc.dsl.autodiff.hosts import Bind, Repeat, is_tensor, tensor_type, with_borrow
 from tgc.dsl.autodiff.keeping import Kept, with_stores
 from tgc.dsl.autodiff.moves import with_moves
@@ -35,10 +36,14 @@ class Pair:
     forward: ir.Function | None
     backward: ir.Function
     saved: range
+    heights: Heights | None
+    """If `backward` names their generic, which it does not declare."""
+    shares: dict[Symbol, Symbol]
+    """The parameters for which `backward` gives no gradient, each with the one whose gradient is its own too."""
 
 
-def derive(function: ir.Function, program: ir.Program, always_forward: bool = False) -> Pair:
-    return _Deriver(function, program).pair(always_forward)
+def derive(function: ir.Function, program: ir.Program, always_forward: bool = False, may_share: bool = False) -> Pair:
+    return _Deriver(function, program).pair(always_forward, may_share)
 
 
 class _Deriver:
@@ -55,9 +60,11 @@ class _Deriver:
         self.kinds = function.result.items if isinstance(function.result, types.Tuple) else (function.result,)
         self.written = {p.symbol for p in function.params if is_tensor(p) and tensor_type(p).borrow is Borrow.MUTABLE}
         self.has_loop = ir.contains(self.code.body, Repeat)
-        self.context = Context(program, self.needs, self.code.initial, self._may_keep)
+        self.stated = frozenset(each.symbol for each in function.generics) | self.needs.params
+        self.heights = Heights(Symbol(_unused("STRIP", self.stated), self.span), self.stated)
+        self.context = Context(program, self.needs, self.code.initial, self._may_keep, self.heights)
 
-    def pair(self, always_forward: bool) -> Pair:
+    def pair(self, always_forward: bool, may_share: bool) -> Pair:
         if any(isinstance(kind, Option | types.Tuple) for kind in self.kinds):
             raise NoDerivative("a function that gives an `Option`, or a tuple inside a tuple")
         outs = [
@@ -75,7 +82,12 @@ class _Deriver:
             ir.Return(build.tuple_of([self.code.results[at] for at in floats], self.span), span=self.span)
         )
         chain.run(self.code.body, self.signature)
-        results = [hosts.owned(chain.taken(each)) for each in self.needs.wrt.values()]
+        found = {symbol: chain.taken(each) for symbol, each in self.needs.wrt.items()}
+        shares = _repeats(found)
+        for symbol in [] if may_share else list(shares):
+            found[symbol] = build.spill(symbol.fresh(f"d_{symbol.name}"), hosts.owned(found[symbol]), chain.body)
+            del shares[symbol]
+        results = [hosts.owned(each) for symbol, each in found.items() if symbol not in shares]
         result = results[0] if len(results) == 1 else build.tuple_of(results, self.span)
 
         views, known = self._as_results(outs)
@@ -111,6 +123,8 @@ class _Deriver:
             self._forward(list(saved), in_kernels) if saved or always_forward else None,
             backward,
             range(len(outs), len(outs) + len(extras)),
+            self.heights if self.heights.generic in used else None,
+            shares,
         )
 
     def _finished(self, body: ir.Body, live: set[Symbol], sealed: bool) -> ir.Body:
@@ -127,8 +141,7 @@ class _Deriver:
 
     def _may_keep(self, shape: tuple[Dim, ...]) -> bool:
         """Whether it is no larger than some argument or result. A host loop's function keeps nothing of its own."""
-        known = {each.symbol for each in self.function.generics} | self.needs.params
-        if self.has_loop or any(not extent.symbols() <= known for extent in shape):
+        if self.has_loop or any(not extent.symbols() <= self.stated for extent in shape):
             return False
         views = (each for each in ir.find(self.code.body, ir.View) if each.op == "reshape")
         reshaped = (each.type for each in views if analysis.read(each.tensor) <= self.needs.params)
@@ -158,11 +171,12 @@ class _Deriver:
 
     def _keepable(self) -> list[ir.Var]:
         """What cannot be computed again is kept whatever its size."""
-        known = {each.symbol for each in self.function.generics} | self.needs.params
         found = []
         for statement, tensor in self._made():
             shape = tuple(self.sizes.shape(tensor.type))
-            is_stated = tensor_type(tensor).shape is not None and all(extent.symbols() <= known for extent in shape)
+            is_stated = tensor_type(tensor).shape is not None and all(
+                extent.symbols() <= self.stated for extent in shape
+            )
             if is_stated and (self._may_keep(shape) or self._unrepeatable(statement)):
                 found.append(tensor)
         return found
@@ -249,6 +263,19 @@ class _Deriver:
         extras = (with_borrow(self._kept(each).type, Borrow.OWNED) for each in saved)
         result = self.function.result if is_bare else types.Tuple((*self.kinds, *extras))
         return replace(self.function, result=result, body=self._finished(body, self.written, sealed=True))
+
+
+def _unused(name: str, taken: frozenset[Symbol]) -> str:
+    return _unused(f"TALL_{name}", taken) if any(each.name == name for each in taken) else name
+
+
+def _repeats(gradients: dict[Symbol, ir.Expr]) -> dict[Symbol, Symbol]:
+    """Each parameter whose gradient is the very tensor of an earlier one, and that one."""
+    firsts: dict[Symbol, Symbol] = {}
+    owners = {
+        param: firsts.setdefault(each.symbol, param) for param, each in gradients.items() if isinstance(each, ir.Var)
+    }
+    return {param: first for param, first in owners.items() if first is not param}
 
 
 def _packs(values: list[ir.Var] | list[ir.Param]) -> set[Dim]:

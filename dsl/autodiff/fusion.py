@@ -4,18 +4,24 @@ A sum over a parallel axis, such as a weight's gradient, would repeat the work o
 kernel stores a share of the sum for each strip of rows, and another adds the shares, in a fixed order.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from math import prod
 
 from tgc.dsl.autodiff import algebra
-from tgc.dsl.autodiff.graph import Kind, Value, Variable, Variables, loops_of, make, ordered
+from tgc.dsl.autodiff.graph import Kind, Value, Variable, Variables, contains, loops_of, make, ordered
+from tgc.dsl.autodiff.heights import Heights
+from tgc.dsl.autodiff.indices import ONE
 from tgc.dsl.autodiff.rewriting import replaced, rewritten
 from tgc.dsl.autodiff.workspace import COSTLY, Output, Workspace, layout, new_tensor
 from tgc.dsl.core.dims import Dim, dim, operate
 from tgc.dsl.core.elements import Prim
 from tgc.dsl.core.symbols import Symbol
 
-_ROWS, _TILE_ROWS, _PRODUCT_ROWS, _COLUMNS = 16, 32, 128, 512
-"""A strip: of whole rows, of a tile, of a product's tile, and along the dimension that is contiguous."""
+_TILE_ROWS, _PRODUCT_ROWS, _COLUMNS = dim(32), dim(128), dim(512)
+"""A strip: of a tile, of a product's tile, and along the dimension that is contiguous."""
+_PATCH = dim(64), dim(16)
+"""Along the dimension that is contiguous, and another."""
 
 
 @dataclass(slots=True)
@@ -31,8 +37,13 @@ class Kernel:
         return ordered(root for output in self.outputs for root in output.roots)
 
     @property
-    def strips(self) -> dict[Variable, int]:
+    def strips(self) -> dict[Variable, Dim]:
         return {variable: size for output in self.outputs for variable, size in output.strips}
+
+    @property
+    def tall(self) -> list[Variable]:
+        """Those whose strips have several positions."""
+        return [variable for variable, size in self.strips.items() if size != ONE]
 
     @property
     def written(self) -> set[Symbol]:
@@ -43,10 +54,10 @@ class Kernel:
         return {node.detail.symbol for node in self.nodes if node.op == "load"}
 
 
-def kernels(workspace: Workspace) -> list[Kernel]:
+def kernels(workspace: Workspace, heights: Heights) -> list[Kernel]:
     """In the order in which they must run."""
     outputs = list(workspace.outputs)
-    split = [each for output in outputs for each in _with_shares(output, outputs, workspace)]
+    split = [each for output in outputs for each in _with_shares(output, outputs, workspace, heights)]
     found: list[Kernel] = []
     for output in split:
         found.append(Kernel([output]))
@@ -82,12 +93,7 @@ def _may_join(first: Kernel, second: Kernel) -> bool:
     are_atomic = all(each.atomic for each in (*same, other))
     if same and not are_atomic and any(each.atomic or each.unchecked for each in (*same, other)):
         return False
-    if first.read & second.written or any(first.strips.get(v, size) != size for v, size in second.strips.items()):
-        return False
-    strips = first.strips | second.strips
-    if any(each.kind is Kind.COUNTER for each in strips) and (
-        len(strips) > 1 or not _may_walk([*first.outputs, *second.outputs])
-    ):
+    if first.read & second.written or not _strips_agree(first, second):
         return False
     if other.sweep and any(each.sweep not in (None, other.sweep) for each in first.outputs):
         return False
@@ -103,7 +109,18 @@ def _may_join(first: Kernel, second: Kernel) -> bool:
     return not is_apart and any(node.loops >= first.loops for node in common)
 
 
-def _with_shares(output: Output, all_outputs: list[Output], workspace: Workspace) -> list[Output]:
+def _strips_agree(first: Kernel, second: Kernel) -> bool:
+    """A program walks the rows of one strip at most."""
+    both = Kernel([*first.outputs, *second.outputs])
+    if any(both.strips[variable] != size for variable, size in first.strips.items()):
+        return False
+    if any(each.kind is Kind.COUNTER for each in both.tall):
+        return len(both.tall) == 1 and _may_walk(both.outputs)
+    has_rows = any(axis.kind is Kind.WHOLE for node in both.nodes for axis in node.axes)
+    return not has_rows or len(both.tall) <= max(len(first.tall), len(second.tall))
+
+
+def _with_shares(output: Output, all_outputs: list[Output], workspace: Workspace, heights: Heights) -> list[Output]:
     shares: list[Output] = []
     later = {output.tensor.symbol}
     for each in all_outputs:
@@ -114,7 +131,7 @@ def _with_shares(output: Output, all_outputs: list[Output], workspace: Workspace
     def rule(node: Value) -> Value | None:
         if node.op == "recur":
             return node
-        summed, term = list[Variable](), node
+        summed, term, levels = list[Variable](), node, []
         while term.op == "fold" and term.detail[0] == "sum" and term.detail[1].extent and not node.carries:
             if term.detail[1].within:
                 break
@@ -122,8 +139,11 @@ def _with_shares(output: Output, all_outputs: list[Output], workspace: Workspace
             term = term.args[0]
             if summed[-1] not in term.loops:
                 break
+            levels.append((list(summed), term))
+        # A kernel with more of the loops has more programs.
+        for summed, term in reversed(levels):
             sibling = next((each for each in siblings if _shares_work(each, _inside(each, term), summed)), None)
-            if sibling and (found := _shared(output, _inside(sibling, term), summed, sibling, workspace)):
+            if sibling and (found := _shared(output, _inside(sibling, term), summed, sibling, workspace, heights)):
                 shares.append(found[0])
                 return found[1].called(node.name)
         return node if node.op == "fold" else None
@@ -158,7 +178,7 @@ def _shares_work(sibling: Output, term: Value, summed: list[Variable]) -> bool:
 
 
 def _shared(
-    output: Output, term: Value, summed: list[Variable], sibling: Output, workspace: Workspace
+    output: Output, term: Value, summed: list[Variable], sibling: Output, workspace: Workspace, heights: Heights
 ) -> tuple[Output, Value] | None:
     """The store of the shares, and their sum."""
     free = [each for each in summed if each.kind is Kind.FREE]
@@ -167,11 +187,12 @@ def _shared(
     is_row = term.op == "reduce" and term.detail[0] == "sum" and [*term.args[0].axes] == free == [term.detail[1]]
     if is_row and not sibling.axes <= {*free}:
         term, free = term.args[0], []  # One number for each row is little enough to store.
-    strips = {each: _strip(each, sibling) for each in free} or _counter_strips(term, summed, sibling)
+    rows = prod((each.extent for each in sibling.loops if each.extent), start=dim(1))
+    strips = _strips(free or _walked_counter(term, summed, sibling), sibling, lambda: heights.of(rows))
     index: list[Value] = []
     shape: list[Dim] = []
     for variable in (each for each in summed if each not in term.axes):
-        size = dim(strips[variable]) if variable in strips else variable.size
+        size = strips.get(variable, variable.size)
         assert variable.extent
         number = make("strip", (), variable, Prim.USIZE) if variable in strips else algebra.tile_number(variable)
         index.append(number if size else algebra.index(variable))
@@ -191,11 +212,11 @@ def _shared(
     return replace(store, serial=tuple(sorted(term.loops - sibling.loops))), total
 
 
-def _counter_strips(term: Value, summed: list[Variable], sibling: Output) -> dict[Variable, int]:
+def _walked_counter(term: Value, summed: list[Variable], sibling: Output) -> list[Variable]:
     """Where a program takes one row, its share would be as large as that row. It takes a strip of them instead."""
     counters = [each for each in sorted(summed) if each.kind is Kind.COUNTER and algebra.index(each) in sibling.index]
-    is_large = sibling.axes and term.axes >= sibling.axes and term.loops == sibling.loops
-    return {counters[-1]: _ROWS} if counters and is_large and _may_walk([sibling, replace(sibling, value=term)]) else {}
+    is_large = sibling.axes and term.axes >= sibling.axes and term.loops == sibling.loops and not contains(term, "fold")
+    return counters[-1:] if is_large and _may_walk([sibling, replace(sibling, value=term)]) else []
 
 
 def _may_walk(outputs: list[Output]) -> bool:
@@ -205,10 +226,20 @@ def _may_walk(outputs: list[Output]) -> bool:
     return is_plain and all(each.extent and not each.within for node in nodes for each in node.loops)
 
 
-def _strip(variable: Variable, sibling: Output) -> int:
-    nodes = ordered(sibling.roots)
-    if any(node.op == "dot" for node in nodes):
-        return _PRODUCT_ROWS
-    if any(axis.kind is Kind.WHOLE for node in nodes for axis in node.axes):
-        return _ROWS
-    return _COLUMNS if variable in sibling.index[-1].axes else _TILE_ROWS
+def _strips(variables: list[Variable], sibling: Output, walked: Callable[[], Dim]) -> dict[Variable, Dim]:
+    """Of several axes, only the innermost get more than one position, so that a tile stays small."""
+    places = {axis: at for at, index in enumerate(sibling.index) for axis in index.variables}
+    inward, nodes = sorted(variables, key=lambda each: (places.get(each, -1), each)), ordered(sibling.roots)
+    if not inward:
+        return {}
+    if inward[-1].kind is Kind.COUNTER:
+        sizes = [walked()]
+    elif any(node.op == "dot" for node in nodes):
+        sizes = [_PRODUCT_ROWS, _PRODUCT_ROWS]
+    elif any(axis.kind is Kind.WHOLE for node in nodes for axis in node.axes):
+        sizes = [walked()]
+    elif sibling.index and inward[-1] in sibling.index[-1].axes:
+        sizes = [_COLUMNS] if len(inward) == 1 else [*_PATCH]
+    else:
+        sizes = [_TILE_ROWS]
+    return dict.fromkeys(inward, ONE) | dict(zip(reversed(inward), sizes, strict=False))

@@ -9,7 +9,8 @@ from tgc.dsl.autodiff import algebra, fusion
 from tgc.dsl.autodiff.activity import Activity
 from tgc.dsl.autodiff.emission import emit
 from tgc.dsl.autodiff.errors import NoDerivative
-from tgc.dsl.autodiff.graph import Kind, Value, Variable, Variables, loops_of
+from tgc.dsl.autodiff.graph import Kind, Value, Variable, Variables, contains, loops_of
+from tgc.dsl.autodiff.heights import Heights
 from tgc.dsl.autodiff.invariance import without_shifts
 from tgc.dsl.autodiff.keeping import Keeper, Kept
 from tgc.dsl.autodiff.needs import Needs, Wanted, allocation, gradient_of
@@ -43,6 +44,7 @@ def derive_kernel(
     earlier: dict[Symbol, ir.Var],
     needs: Needs,
     may_keep: Callable[[tuple[Dim, ...]], bool],
+    heights: Heights,
 ) -> Derived:
     """`given` has the gradients of the tensors that the kernel writes, and `initial` what each held before.
 
@@ -67,7 +69,7 @@ def derive_kernel(
         workspace = Workspace(kernel.span, reader.headers.runs, frozenset(g.symbol for g in given.values()), rounded)
         owners = Owners(reader.indices, sizes, workspace)
         stored = {t: owners.store(gradient_of(t), own, earlier.get(t.symbol)) for t, own in pieces.items()}
-        body, found = _host_code(reader, sizes, workspace, stored, needs)
+        body, found = _host_code(reader, sizes, workspace, _unique(stored, workspace), needs, heights)
         return Derived(body, found, keeper.kept)
     except NoDerivative as error:
         raise error.at(kernel.span) from None
@@ -107,13 +109,29 @@ def _of_tensor(reader: Reader, tensor: ir.Var, gradient: ir.Var, is_active: Acti
         )
 
 
+def _unique(stored: dict[ir.Var, Gradient], workspace: Workspace) -> dict[ir.Var, Gradient]:
+    """Tensors that are only added to each other have one gradient, which is stored once."""
+    found: dict[object, Gradient] = {}
+    for tensor, gradient in stored.items():
+        blank = next(iter(stored))  # Any one tensor, so that the stores compare equal.
+        own = (replace(each, tensor=blank) for each in workspace.outputs if each.tensor == gradient.tensor)
+        first = found.setdefault((gradient.tensor.type, tensor.elem, gradient.is_zeroed, *own), gradient)
+        if first is not gradient:
+            workspace.outputs = [each for each in workspace.outputs if each.tensor != gradient.tensor]
+            stored[tensor] = replace(gradient, tensor=first.tensor)
+    return stored
+
+
 def _host_code(
-    reader: Reader, sizes: Sizes, workspace: Workspace, stored: dict[ir.Var, Gradient], needs: Needs
+    reader: Reader, sizes: Sizes, workspace: Workspace, stored: dict[ir.Var, Gradient], needs: Needs, heights: Heights
 ) -> tuple[ir.Body, dict[Symbol, Gradient]]:
     span = workspace.span
-    kernels = fusion.kernels(workspace)
+    kernels = fusion.kernels(workspace, heights)
     wanted: dict[Symbol, Wanted] = defaultdict(frozenset)
-    wanted |= {gradient.tensor.symbol: needs.sources[tensor.symbol] for tensor, gradient in stored.items()}
+    firsts: dict[Symbol, ir.Var] = {}
+    for tensor, gradient in stored.items():
+        wanted[gradient.tensor.symbol] |= needs.sources[tensor.symbol]
+        firsts.setdefault(gradient.tensor.symbol, tensor)
     for kernel in reversed(kernels):
         # A kernel computes all its values, so each tensor that it reads is filled if any of its own is wanted.
         for symbol in kernel.read - kernel.written:
@@ -122,12 +140,14 @@ def _host_code(
     body: list[ir.Stmt] = [
         allocation(each.tensor, each.is_zeroed, needs.layout(t), needs.test(wanted[each.tensor.symbol]))
         for t, each in stored.items()
+        if firsts[each.tensor.symbol] is t
     ]
     body += [allocation(tensor, is_zeroed, None, None) for tensor, is_zeroed in workspace.tensors.items()]
+    contiguous = {symbol: needs.contiguous.get(tensor.symbol, -1) for symbol, tensor in firsts.items()}
     for kernel in kernels:
         union: Wanted = frozenset().union(*(wanted[each] for each in kernel.written))
         tests = {each: needs.test(wanted[each]) for each in kernel.written if wanted[each] != union}
-        loop = emit(kernel, reader.indices, sizes, tests, _of_any_size(kernel, kernels))
+        loop = emit(kernel, reader.indices, sizes, tests, _of_any_size(kernel, kernels), _rows(kernel, contiguous))
         body.append(ir.If(test, (loop,), span=span) if (test := needs.test(union)) else loop)
     found = {}
     for tensor, gradient in stored.items():
@@ -136,6 +156,20 @@ def _host_code(
             body.append(ir.Let(final.symbol, ir.View("to", result, type=final.type, span=span), span=span))
             found[tensor.symbol] = replace(gradient, tensor=final)
     return tuple(body), found
+
+
+def _rows(kernel: fusion.Kernel, contiguous: dict[Symbol, int]) -> Variable | None:
+    """The axis that the left operand of each product should have.
+
+    One product feeds another in registers only if both have their rows along the parallel axis. A matrix is stored
+    fastest if its rows are those of its tensor.
+    """
+    tiled, first = [each for each in kernel.loops if each.kind is Kind.FREE], kernel.outputs[0]
+    if len(tiled) == 2 and first.index:
+        rows = set(tiled) - first.index[contiguous.get(first.tensor.symbol, -1)].axes
+        return rows.pop() if len(rows) == 1 else None
+    is_chained = any(contains(arg, "dot") for node in kernel.nodes if node.op == "dot" for arg in node.args)
+    return tiled[0] if len(tiled) == 1 and is_chained else None
 
 
 def _of_any_size(kernel: fusion.Kernel, kernels: list[fusion.Kernel]) -> Variables:

@@ -21,6 +21,8 @@ class Needs:
     params: frozenset[Symbol]
     layouts: dict[Symbol, ir.Var] = field(default_factory=dict)
     """The parameters and their views. A gradient that is laid out as they are needs no copy by autograd."""
+    contiguous: dict[Symbol, int] = field(default_factory=dict)
+    """For a permuted view, the place that the last dimension of its tensor has."""
 
     def of(self, root: object) -> Wanted:
         return frozenset().union(*(self.sources.get(each.symbol, ()) for each in ir.find(root, ir.Var)))

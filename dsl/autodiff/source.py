@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from tgc.dsl import ir
 from tgc.dsl.autodiff.functions import Pair
+from tgc.dsl.autodiff.heights import MANY_ROWS, SHORT, TALL
 from tgc.dsl.autodiff.printing import Line, Printer
 from tgc.dsl.autodiff.spelling import Names
 from tgc.dsl.core.symbols import Symbol
-from tgc.dsl.core.types import Tile
+from tgc.dsl.core.types import USIZE, Tile
 from tgc.dsl.ir import build
 
 
@@ -53,8 +54,9 @@ class Writer:
     def attribute(self) -> Line:
         printer, derive, saved = self._printer, self._function.derive, self._pair.saved
         assert derive
+        wrt = [symbol for symbol in derive.wrt if symbol not in self._pair.shares]
         settings = [self._backward + printer.turbofish(self._pair.backward, self._generics())]
-        settings.append(f"wrt = [{', '.join(printer.names[symbol] for symbol in derive.wrt)}]")
+        settings.append(f"wrt = [{', '.join(printer.names[symbol] for symbol in wrt)}]")
         if saved:
             settings.append(f"saved = [{', '.join(f'out{at}' for at in saved)}]")
         return Line(f"#[backward({', '.join(settings)})]", derive.span)
@@ -70,7 +72,24 @@ class Writer:
 
     def backward(self) -> list[Line]:
         """With the functions of all scans."""
-        return [*self._printer.function(f"fn {self._backward}", self._pair.backward), *self._printer.helpers]
+        printer, backward, heights = self._printer, self._pair.backward, self._pair.heights
+        if not heights:
+            return [*printer.function(f"fn {self._backward}", backward), *printer.helpers]
+        assert heights.rows
+        name, span = self._new_name(f"{self._backward}_by_strips"), backward.span
+        printer.names.bind(heights.generic, exactly=heights.generic.name)
+        generic = ir.Generic(heights.generic, ir.GenericKind.CONST, USIZE, span=span)
+        worker = replace(backward, generics=(*backward.generics, generic))
+        lines = printer.function(f"fn {name}", worker)
+        own = {symbol: printer.names[symbol] for symbol in _signature(self._function)}
+        args = ", ".join(own.get(param.symbol, param.symbol.name) for param in worker.params)
+        short, tall = (
+            f"{name}{printer.turbofish(worker, [*self._generics(), build.usize(rows, span)])}({args})"
+            for rows in (SHORT, TALL)
+        )
+        head, *end = printer.function(f"fn {self._backward}", replace(backward, body=()))
+        choice = Line(f"if {printer.size(heights.rows)} < {MANY_ROWS} {{ {short} }} else {{ {tall} }}", span)
+        return [head, choice, *end, *lines, *printer.helpers]
 
 
 def _signature(function: ir.Function) -> list[Symbol]:

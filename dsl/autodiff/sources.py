@@ -21,8 +21,9 @@ def needs_of(function: ir.Function, code: Versioned, program: ir.Program) -> Nee
     needs.layouts |= {symbol: each for symbol, each in wrt.items() if symbol in dense}
     for let in ir.find(code.body, ir.Let):
         match let.value:
-            case ir.View("permute", ir.Var(source)) if source in needs.layouts:
+            case ir.View("permute", ir.Var(source), dims) if source in needs.layouts and dims:
                 needs.layouts[let.symbol] = ir.Var(let.symbol, type=let.value.type, span=let.span)
+                needs.contiguous[let.symbol] = dims.index(needs.contiguous.get(source, len(dims) - 1))
     before = None
     while before != needs.sources:
         before = dict(needs.sources)

@@ -137,7 +137,14 @@ class _Builder:
                 )
                 type = with_borrow(types.unwrapped(node.type), Borrow.OWNED if op == "clone" else Borrow.SHARED)
                 start = self._plain(node.start, values) if node.start else None
-                return self._let(stem, replace(node, tensor=inner, start=start, type=type))
+                view = self._let(stem, replace(node, tensor=inner, start=start, type=type))
+                if (
+                    _writes_through(node)
+                    and isinstance(inner, ir.Var)
+                    and (made := self._allocations.get(inner.symbol))
+                ):
+                    self._allocations[view.symbol] = replace(made, like=view, type=with_borrow(type, Borrow.OWNED))
+                return view
             case ir.Allocate(fill, like):
                 made = replace(
                     node, fill=fill and self._value(fill, values, "fill"), like=like and self._value(like, values, name)

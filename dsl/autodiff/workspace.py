@@ -37,7 +37,7 @@ class Output:
     unchecked: bool = False
     sweep: Value | None = None
     runs: Runs | None = None
-    strips: tuple[tuple[Variable, int], ...] = ()
+    strips: tuple[tuple[Variable, Dim], ...] = ()
     serial: tuple[Variable, ...] = ()
 
     @property

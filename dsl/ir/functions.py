@@ -91,6 +91,8 @@ class Backward(Node):
     arguments: tuple[Symbol | str, ...]
     wrt: tuple[Symbol, ...]
     saved: tuple[int, ...]
+    shares: tuple[tuple[Symbol, Symbol], ...] = ()
+    """Further parameters, each with the one of `wrt` whose gradient is its own too."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -43,6 +43,7 @@ class Backward:
 
     A number is the position of a parameter, but in `saved` of a result. Strings are such as `out0` and `grad_out0`.
     `spends` has the positions in `takes` of the `saved` results that `body` may write and return.
+    `shares` has further parameters, each with the one of `wrt` whose gradient is its own too.
     """
 
     body: Callable[..., Any]
@@ -51,6 +52,7 @@ class Backward:
     wrt: Sequence[int]
     saved: Sequence[int] = ()
     spends: Sequence[int] = ()
+    shares: Sequence[Sequence[int]] = ()
 
 
 class Derivative:
@@ -64,7 +66,9 @@ class Derivative:
         self._tensors = [(at, s) for at, s in takes if s in signature.tensors and isinstance(s, int)]
         self._scalars = [(at, s) for at, s in takes if s not in signature.tensors and isinstance(s, int)]
         self._differentiable = {result for _, result in self._grads}
-        self._others = [at for at in signature.tensors if at not in (*backward.wrt, *signature.written)]
+        self._given = [(at, result) for result, at in enumerate(backward.wrt)]
+        self._given += [(at, backward.wrt.index(first)) for at, first in backward.shares]
+        self._others = [at for at in signature.tensors if at not in (*dict(self._given), *signature.written)]
         self._no_second = f"`{signature.name}` has no second derivative: its `#[backward]` function has no gradient"
         does = dispatch.Behaviour(
             self._run_below, self._failing, self._cuts, takes_generics=True, run_on=self._launch, spread=self._refuse
@@ -150,9 +154,9 @@ class Derivative:
             else:
                 found = self._launch(device, args, direct and bool(self._backward.spends) and not is_graph_retained())
         needed = ctx.needs_input_grad[-count:]
-        for at, gradient in zip(self._backward.wrt, found if isinstance(found, tuple) else (found,), strict=True):
+        for at, result in self._given:
             if needed[at]:
-                gradients[at] = gradient
+                gradients[at] = found[result] if isinstance(found, tuple) else found
         return gradients
 
     def _in_memory(self, grad: torch.Tensor) -> torch.Tensor:

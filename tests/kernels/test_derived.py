@@ -1,5 +1,6 @@
 """`#[derive(Backward)]`: its gradients against finite differences, and the passes that it takes against an expert's."""
 
+import re
 from functools import partial
 
 import pytest
@@ -32,6 +33,11 @@ ARGUMENTS = {
     "window_max": [(7, 6)],
     "varlen_gated": [(9, 3), (9, 3), (9, 4), (9,), (3, 3, 4), torch.tensor([1, 4, 4, 8], dtype=torch.int32)],
     "decayed": [(3, 11), (3, 11)],
+    "sparse_rows": [(7,), (3, 5), *(torch.tensor(each).int() for each in ([1, 4, 4, 6], [0, 2, 2, 1, 0, 2, 1]))],
+    "interpolated": [(5,), (19,)],
+    "cheapest": [(5, 7)],
+    "loss": [(7,), True],
+    "row_norm": [(2, 19, 5), (2, 19, 5), (5,)],
 }
 
 
@@ -89,6 +95,20 @@ def test_what_is_kept_is_overwritten_only_by_the_last_backward_pass(wrap):
             assert_close(found, exact)
 
 
+@pytest.mark.parametrize(
+    "wrap", [lambda f: f, partial(torch.compile, backend="aot_eager", fullgraph=True)], ids=["eager", "compiled"]
+)
+def test_the_terms_of_a_sum_share_one_gradient(wrap):
+    x, residual, w = (randn(*shape) for shape in [(3, 5), (3, 5), (5,)])
+    total = (x + residual).requires_grad_()
+    (wanted,) = torch.autograd.grad(torch.rms_norm(total, [5], 1 + w, 1e-6).sum() + total.sum(), total)
+    for leaves in [residual], [x, residual]:
+        leaves[0].requires_grad_()
+        found = torch.autograd.grad(flat(wrap(tgc.load(LAYERS).add_norm)(x, residual, w)).sum(), leaves)
+        assert len({each.data_ptr() for each in found}) == 1
+        assert_close(found[0], wanted)
+
+
 def test_the_elements_of_a_window_that_tie_share_its_gradient():
     x = torch.ones(2, 2, dtype=torch.float64, device=DEVICE, requires_grad=True)
     program("derived").window_max(x).sum().backward()
@@ -115,10 +135,65 @@ def test_the_backward_pass_has_no_more_kernels_than_an_expert_would_write(name, 
     assert len(searches("sm_90", both_passes)) == 1 + kernels
 
 
-@pytest.mark.parametrize("name", ["rnn", "concat"])
-def test_the_printed_source_compiles_and_gives_the_same_gradients(name, capsys):
+def printed(name, capsys):
     assert main(["derive", str(EXAMPLES.parent / "tests" / "kernels" / "programs" / "derived.tg"), name]) == 0
-    text = capsys.readouterr().out
+    return capsys.readouterr().out
+
+
+def test_an_element_does_not_ask_each_row_whether_its_range_holds_it(capsys):
+    backward = printed("sparse_rows", capsys).partition("fn sparse_rows_backward")[2]
+    assert "0..E" not in backward and "d_values[e].atomic_add" in backward
+
+
+def test_rows_with_a_program_each_store_one_share_for_a_strip(capsys):
+    assert "d_w_shares = empty::<f64>([B, cdiv(M, STRIP), N])" in printed("row_norm", capsys)
+
+
+def generated(text, tmp_path):
+    (tmp_path / "own.tg").write_text(text)
+    assert main(["compile", str(tmp_path / "own.tg")]) == 0
+    return (tmp_path / "own.py").read_text()
+
+
+def test_a_recurrence_that_stores_at_a_twin_waits_at_no_barrier(tmp_path):
+    code = generated(
+        """
+        #[derive(Backward)]
+        pub fn running<S, D>(x: &DenseTensor<[S, D], f32>) -> DenseTensor<[S, D], f32> {
+            let mut y = empty_like(x);
+            par for d in tiles(D) {
+                let mut state = zeros::<f32>([d]);
+                for c in tiles(S, size = 64) {
+                    let j = c.twin();
+                    y[c, d] = state + dot((j <= c) as f32, x[j, d]);
+                    state += x[j, d].sum(j);
+                }
+            }
+            y
+        }""",
+        tmp_path,
+    )
+    assert "debug_barrier" not in code and "store_tile(d_x_desc" in code
+
+
+def test_a_gradient_between_two_kernels_is_freed_before_the_next_is_made(tmp_path):
+    code = generated(
+        """
+        use ops::mm;
+
+        #[derive(Backward(wrt = [x]))]
+        pub fn thrice<N>(x: &DenseTensor<[N, N], f32>, w: &DenseTensor<[N, N], f32>) -> DenseTensor<[N, N], f32> {
+            mm(&mm(&mm(x, w), w), w)
+        }""",
+        tmp_path,
+    )
+    backward = code.partition("def _thrice_backward(")[2].partition("return")[0]
+    assert re.findall(r"\bdel\b|\.launch\b", backward) == [".launch", ".launch", "del", ".launch"]
+
+
+@pytest.mark.parametrize("name", ["rnn", "concat", "row_norm"])
+def test_the_printed_source_compiles_and_gives_the_same_gradients(name, capsys):
+    text = printed(name, capsys)
     assert "#[derive" not in text
     args = [randn(*shape, dtype=torch.float64).requires_grad_() for shape in ARGUMENTS[name]]
     found = [
