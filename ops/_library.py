@@ -5,9 +5,11 @@ the compiler and the library. A file that is missing, stale, damaged or read-onl
 """
 
 import hashlib
-from collections.abc import Callable
+import os
+import threading
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -17,6 +19,11 @@ from tgc._writing import replace_file
 
 FOLDER = Path(__file__).parent
 KEPT = FOLDER / "__pycache__"
+_KEEP = "from tgc.ops import _library; _library.keep({!r}, {!r})"
+_SITES_AT_ONCE = 4
+
+_keepers: dict[str, threading.Thread] = {}
+"""For each function that another process was asked to compile, the thread that waits for that process."""
 
 
 @cache
@@ -41,7 +48,7 @@ class _Loader(_modules.GeneratedLoader):
     def site(self, number: int) -> Any:
         with _modules.LOCK:
             key = f"{self._name}.{number}"
-            code = _read(key) or _kept(key, self._sites()[number]())
+            code = _awaited(self._name, key) or _kept(key, self._sites()[number]())
             return _modules.instantiate(self.path, _modules.GeneratedLoader(code)).SITE
 
     def keep_all(self) -> None:
@@ -59,15 +66,54 @@ def module_of(name: str, whole: bool = False) -> ModuleType | None:
     """None for a name that the library lacks. If `whole`, no kernel is left to be generated at its first launch."""
     if not name.isidentifier():
         return None
-    found = _read(name)
+    found = _awaited(name, name)
     if found is None and name not in homes():
         return None
-    _modules.prepare_gpu(to_tune=found is None)  # What has not been compiled has not been tuned.
+    _modules.prepare_gpu(to_tune=found is None or name in _keepers)  # What has not been compiled has not been tuned.
     with _modules.LOCK:
         loader = _Loader(name, found or _kept(name, _compile(name)[0]))
         if whole:
             loader.keep_all()
         return _modules.instantiate(loader.path, loader, origin=loader.path)
+
+
+def compile_apart(names: Iterable[str]) -> None:
+    """Has other processes compile these functions side by side, if they are not kept. It does not wait for them."""
+    from tgc.runtime.compat import workers
+
+    if not workers.may_help() or not os.access(KEPT if KEPT.exists() else KEPT.parent, os.W_OK):
+        return
+    for name in names:
+        if name not in _keepers and _format2.is_as_imported() and _read(name) is None:
+            _modules.prepare_gpu(to_tune=True)
+            _keepers[name] = threading.Thread(target=workers.run, args=[_KEEP.format(name, str(KEPT))], daemon=True)
+            _keepers[name].start()
+
+
+def keep(name: str, folder: str) -> None:
+    """All that such a process does."""
+    from concurrent.futures import ProcessPoolExecutor
+    from multiprocessing import get_context
+
+    global KEPT
+    KEPT = Path(folder)
+    text, sites = _compile(name)
+    _kept(name, text)
+    with ProcessPoolExecutor(_SITES_AT_ONCE, get_context("fork")) as pool:
+        list(pool.map(partial(_keep_site, name), range(len(sites))))
+
+
+def _keep_site(name: str, number: int) -> None:
+    _kept(f"{name}.{number}", _compile(name)[1][number]())
+
+
+def _awaited(name: str, key: str) -> str | None:
+    """What is kept, once any process that is compiling it has got so far."""
+    while (keeper := _keepers.get(name)) and keeper.is_alive():
+        if found := _read(key):
+            return found
+        keeper.join(0.03)
+    return _read(key)
 
 
 @cache

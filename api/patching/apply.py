@@ -2,12 +2,17 @@
 
 import copy
 
+import torch
 from torch import nn
 
+from tgc.ops import _library
 from tgc.patching import heads, masks
 from tgc.patching.classes import install
 from tgc.patching.survey import Summary, survey
 from tgc.runtime.compat.modules import attention_of, choose_attention, choose_experts
+
+_COMMON = ("embedding", "attention_block", "rms_norm", "rope_qk", "attention", "linear_cross_entropy")
+"""What nearly every step calls. After an install they take seconds to compile, one by one."""
 
 
 def apply(model: nn.Module, fuse_loss: bool) -> Summary:
@@ -18,6 +23,8 @@ def apply(model: nn.Module, fuse_loss: bool) -> Summary:
         head.loss_function = heads.causal_loss
         head.fuses_loss = fuse_loss
     for backbone, has_experts in plan.backbones:
+        if torch.cuda.is_available():
+            _library.compile_apart([*_COMMON, "moe" if has_experts else "mlp_block"])
         shared = backbone.config
         if "flash" in (attention_of(shared) or ""):
             backbone.packs_as_flash = True

@@ -34,7 +34,7 @@ _FEWEST_CORES = 4
 """Threads keep fewer busy."""
 _IDLE = 20.0
 """Seconds. Within this, the next kernel of a model finds the workers started."""
-_SERVE = "import sys; sys.path[:] = sys.argv[1:]; from tgc.runtime.compat.worker import serve; serve()"
+_SERVE = "from tgc.runtime.compat.worker import serve; serve()"
 
 
 class _Pool:
@@ -42,11 +42,10 @@ class _Pool:
         self.requests, theirs = socket.socketpair()
         self.requests.setblocking(True)  # Whatever `socket.setdefaulttimeout` says.
         theirs.setblocking(True)
-        command = [sys.executable, *(["-B"] if sys.dont_write_bytecode else []), "-c", _SERVE, *map(str, sys.path)]
         with theirs:
             quiet = subprocess.DEVNULL
             self.server = subprocess.Popen(
-                command, stdin=theirs.fileno(), stdout=quiet, stderr=quiet, start_new_session=True
+                _command(_SERVE), stdin=theirs.fileno(), stdout=quiet, stderr=quiet, start_new_session=True
             )
         self.workers: list[Connection] = []
         self.idle: list[Connection] = []
@@ -85,13 +84,13 @@ def start() -> None:
     """Until they expire, the workers take each kernel that Triton's cache lacks. It does not wait for them."""
     global _pool
     with _lock, suppress(OSError):
-        if _may_help():
+        if may_help():
             _pool = _pool or _Pool()
             _pool.expire_later()
 
 
 def are_ready() -> bool:
-    return _pool is not None and _may_help()
+    return _pool is not None and may_help()
 
 
 def compile_apart(kernel: triton.JITFunction, variant: Variant, meanwhile: Callable[[], None]) -> bool:
@@ -119,6 +118,18 @@ def compile_apart(kernel: triton.JITFunction, variant: Variant, meanwhile: Calla
         pool.idle.append(worker)
         pool.expire_later()
     return done
+
+
+def run(code: str) -> None:
+    """Runs Python that only fills a cache, in a process of its own, and waits for it."""
+    quiet = subprocess.DEVNULL
+    with suppress(OSError):
+        subprocess.run(_command(code), stdin=quiet, stdout=quiet, stderr=quiet, check=False)
+
+
+def _command(code: str) -> list[str]:
+    options = ["-B"] if sys.dont_write_bytecode else []
+    return [sys.executable, *options, "-c", f"import sys; sys.path[:] = sys.argv[1:]; {code}", *map(str, sys.path)]
 
 
 def give_up() -> None:
@@ -149,7 +160,7 @@ def _expire() -> None:
             stop()
 
 
-def _may_help() -> bool:
+def may_help() -> bool:
     """A standalone file has no modules to import, and a frozen program or an embedded Python has no Python to start."""
     can_start = __name__.startswith("tgc.") and os.path.basename(sys.executable or "").startswith("python")
     knobs = triton.knobs

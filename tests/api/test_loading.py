@@ -17,6 +17,7 @@ import tgc
 from tgc import _format2
 from tgc.cli import main
 from tgc.ops import _library
+from tgc.runtime.compat import workers
 
 MATMUL = Path(__file__).parents[2] / "examples" / "matmul.tg"
 DRAFT = "@jit\nfn k(x: &mut DenseTensor<DynamicShape, f32>) { triton::store(x + triton::program_id(0), 1.0); }\n"
@@ -147,6 +148,21 @@ def test_the_library_compiles_only_what_is_asked_for():
     assert count == "1"
     assert "mm" in names
     assert not hasattr(tgc.ops, "absent")
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_another_process_compiles_a_function_of_the_library_or_this_one_does(tmp_path, monkeypatch, fails):
+    built, build = [], _library._compile
+    monkeypatch.setattr(_library, "_compile", lambda name: built.append(name) or build(name))
+    monkeypatch.setattr(_library, "KEPT", tmp_path)
+    monkeypatch.setattr(_library, "_keepers", {})
+    monkeypatch.setattr(_library, "_KEEP", "1 / 0" if fails else _library._KEEP)
+    monkeypatch.setattr(workers, "may_help", lambda: True)
+    _library.compile_apart(["silu_mul"])
+    x = torch.randn(2, 3)
+    module = _library.module_of("silu_mul")
+    torch.testing.assert_close(module.silu_mul(x, x), x * x * x.sigmoid())
+    assert module.__loader__.site(1) and bool(built) == fails
 
 
 def test_the_library_keeps_its_code_until_anything_changes(tmp_path, monkeypatch):
