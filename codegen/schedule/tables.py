@@ -4,6 +4,8 @@ Note [Tables]
 `decode(code) * scale[n, k / 32]` has only sixteen values in each run of 32 lanes. A thread computes those, by the
 author's own arithmetic, and picks four at a time with byte permutations. So the cost does not grow with `decode`.
 A thread holds a whole run only if the codes are contiguous along it, so the kernel has the plain form too.
+A sum takes its terms in any order, so a product with few rows reorders both operands to suit those threads. Otherwise
+the decoded tile would pass through shared memory, whose bandwidth then bounds the kernel.
 """
 
 from dataclasses import replace

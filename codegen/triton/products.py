@@ -3,7 +3,7 @@
 from tgc.codegen.plan.nodes import Product
 from tgc.codegen.schedule import facts
 from tgc.codegen.text import call
-from tgc.codegen.triton import reductions
+from tgc.codegen.triton import reductions, tables
 from tgc.codegen.triton.tiles import TilePrinter
 from tgc.codegen.triton.values import Value
 from tgc.dsl import ir
@@ -25,6 +25,7 @@ class Products:
         total = node.total and printer.expression(node.total)
         a = self._operand(node.left).aligned((*node.batch, node.rows, node.axis))
         b = self._operand(node.right).aligned((*node.batch, node.axis, node.columns))
+        a, b = tables.reordered(printer, node, a, b)
         kinds, precision = possible(node.left.elem), None
         others = {tensor.elem for tensor in printer.interface.tensors.values()} - {node.left.elem}
         if Prim.F64 in kinds and any(prim.bits < 32 for elem in others for prim in possible(elem)):

@@ -99,7 +99,9 @@ class Model(Occupancy):
         time_of = {True: self._on_tensor_cores, False: self._on_lanes}
         products = sum(time_of[p.uses_tensor_cores](p, warps, stages, together) for p in program.products)
         # Unpacking is a chain of short steps, which needs a few warps for each scheduler to fill it.
-        products += program.unpacked * max(self._turns, 1) / _LANE_RATE * (1 + 2 / (warps * together))
+        if program.unpacked:
+            rate = _LANE_RATE * max(_unpacking_gain(product, warps) for product in program.products)
+            products += program.unpacked * max(self._turns, 1) / rate * (1 + 2 / (warps * together))
         # The tensor cores wait for the work between two products, unless other warps have some for them.
         work = _blend(products + self._between / (together * math.sqrt(max(warps / 4, 1))), self._moving) * spill
         # A program's first read and its last write hide behind other programs, or behind its own next tile.
@@ -141,6 +143,11 @@ class Model(Occupancy):
 def waste_of_runs(run: int) -> float:
     """By how much an access is slowed if only so many bytes are adjacent."""
     return max(32 / max(run, 1), 1) * (1 + 50 / max(run, 1))
+
+
+def _unpacking_gain(product: Product, warps: int) -> float:
+    """With these tiles the unpacked operand stays in registers. Each warp reads all of the other one."""
+    return {8: 1.4, 16: 1.7}.get(product.columns // warps, 1) if product.rows <= 32 and product.inner == 128 else 1
 
 
 def _flops(product: Product) -> float:

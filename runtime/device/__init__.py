@@ -75,7 +75,7 @@ from tgc.runtime.device.reductions import (
     reduce_min,
 )
 from tgc.runtime.device.sorting import argsort, gather
-from tgc.runtime.device.tables import look_up, suits_table
+from tgc.runtime.device.tables import as_looked_up, look_up, suits_table
 from tgc.runtime.device.tiles import (
     INF,
     NAN,

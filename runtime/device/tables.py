@@ -14,6 +14,9 @@ from tgc.runtime.device.workarounds import prevent_narrowing
 
 _RUN = 32
 """The fewest lanes that repay a table."""
+_PAIRS = tl.constexpr(_RUN // 2)
+_FEW_ROWS = tl.constexpr(32)
+"""With more, Hopper reads the right operand from shared memory."""
 
 
 @builtin
@@ -45,6 +48,18 @@ def look_up(table, code, axis: tl.constexpr):
     two = _bytes(low, high, tl.where(lane & 2 != 0, 0x7362, 0x5140))
     even, odd = tl.inline_asm_elementwise("mov.b32 {$0, $1}, $2;", "=h,=h,r", [two], (tl.uint16, tl.uint16), True, 1)
     return tl.where(lane & 1 != 0, odd, even).to(table[0].dtype, bitcast=True)
+
+
+@triton.jit
+def as_looked_up(left, right, TABLED: tl.constexpr):
+    """Both operands of a product, in an order along the contracted axis for which `right` stays in its registers.
+
+    Four threads look up a run each, and the instruction for few rows wants two lanes from each of them in turn.
+    """
+    if TABLED and len(left.shape) == 2 and left.shape[0] <= _FEW_ROWS and left.shape[1] == 4 * _PAIRS * 2:
+        left = left.reshape(left.shape[0], 4, _PAIRS, 2).permute(0, 2, 1, 3).reshape(left.shape)
+        right = right.reshape(4, _PAIRS, 2, right.shape[1]).permute(1, 0, 2, 3).reshape(right.shape)
+    return left, right
 
 
 @triton.jit

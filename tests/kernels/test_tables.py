@@ -1,16 +1,19 @@
 """Operands that are looked up by their 4-bit codes, and conditions that are counted in floats."""
 
+import re
 from contextlib import nullcontext
 
 import pytest
 import torch
 
 import tgc
-from tests.exact.arranged import with_levels, with_zeros
-from tests.kernels.compiling import compiled
+from tests.exact.arranged import MXFP4, with_levels, with_zeros
+from tests.kernels.compiling import compiled, meta
 from tests.kernels.support import DEVICE
 from tests.ptx import on_ptx
 from tgc.runtime.compat import sass
+from tgc.runtime.schedules.config import Config, KernelConfig
+from tgc.runtime.schedules.loop import LoopSearch
 from tgc.runtime.schedules.preference import Preference, forced
 
 
@@ -36,6 +39,19 @@ def test_a_table_gives_the_plain_values(case, has_table):
         shapes = [x.to("meta") if torch.is_tensor(x) else x for x in call.args]
         [kernel] = compiled("sm_90", lambda: call.func(*shapes))
     assert ("0x7531" in sass.disassemble(kernel.kernel)) == has_table
+
+
+def test_an_operand_for_few_rows_stays_in_registers(monkeypatch):
+    config = Config("direct", (KernelConfig((("m", 16), ("n", 32), ("k", 128)), 2, 3, "none"),))
+    monkeypatch.setattr(LoopSearch, "settled", lambda self: config)
+    call, want = with_levels(5, 32, 192)
+    with as_on_a_gpu():
+        assert torch.equal(call().double(), want)
+    [kernel] = compiled(
+        "sm_90", tgc.load(MXFP4).mxfp4_mm, meta(16, 4096), *[meta(64, n, dtype=torch.uint8) for n in (2048, 128)]
+    )
+    code = sass.disassemble(kernel.kernel)
+    assert "HMMA" in code and not re.search(r"\b(STS|SHFL)", code[: code.rindex("HMMA")])
 
 
 def test_a_table_sees_no_later_assignment():
