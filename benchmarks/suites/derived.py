@@ -80,7 +80,7 @@ _OTHERS = [
     Layer("divergence", [(4096, 32000), (4096, 32000)], {"compile": _divergence}, trained=1),
     Layer("average_pool", [(128, 112, 112, 64)], {"compile": _average_pool}),
 ]
-_PRODUCTS: dict[str, Shapes] = {
+_LIBRARY: dict[str, Shapes] = {
     "mm": [(4096, 4096), (4096, 4096)],
     "bmm": [(32, 1024, 1024), (32, 1024, 1024)],
     "addmm": [(4096,), (4096, 4096), (4096, 4096)],
@@ -89,19 +89,19 @@ _PRODUCTS: dict[str, Shapes] = {
     "swiglu": [(4096, 4096), (11008, 4096), (11008, 4096)],
     "silu_mul": [(8192, 11008), (8192, 11008)],
     "grouped_mm": [(16384, 4096), (8, 4096, 4096)],
+    "rope": [(128, 4096, 128), (4096, 64), (4096, 64)],
 }
 _ROWS: dict[str, Shapes] = {
     "softmax": [(32768, 4096)],
     "rms_norm": [(32768, 4096), (4096,)],
     "layer_norm": [(32768, 4096), (4096,), (4096,)],
-    "rope": [(128, 4096, 128), (4096, 64), (4096, 64)],
     "cross_entropy": [(4096, 128256)],
 }
 
 
 def rows() -> Iterator[Row]:
-    for name, shapes in _PRODUCTS.items():
-        yield Row(_title(name, shapes), partial(_product, name, shapes), 0.95)
+    for name, shapes in _LIBRARY.items():
+        yield Row(_title(name, shapes), partial(_library_function, name, shapes), 0.95)
     for name, shapes in _ROWS.items():
         yield Row(_title(name, shapes), partial(_row_function, name, shapes), 0.95)
     for layer in (*LAYERS, *_OTHERS):
@@ -123,19 +123,19 @@ def _inputs(shapes: Shapes) -> list[Tensor]:
     return [randn(*shape) * (shape[-1] ** -0.5 if at and shape != shapes[0] else 1) for at, shape in enumerate(shapes)]
 
 
-def _product(name: str, shapes: Shapes) -> Contest:
+def _library_function(name: str, shapes: Shapes) -> Contest:
     peer = getattr(tgc.load(KERNELS / "by_hand.tg"), f"{name}_by_hand")
     inputs = _inputs(shapes)
     if name == "grouped_mm":
         inputs.append(torch.linspace(0, shapes[0][0], shapes[1][0] + 1, device=inputs[0].device).int())
-    return _contest(getattr(ops, name), {"by hand": peer}, None, inputs, len(shapes))
+    return _contest(getattr(ops, name), {"by hand": peer}, None, inputs, 1 if name == "rope" else len(shapes))
 
 
 def _row_function(name: str, shapes: Shapes) -> Contest:
     inputs = _inputs(shapes)
     if name == "cross_entropy":
         inputs.append(torch.randint(shapes[0][1], shapes[0][:1], device=inputs[0].device))
-    trained = 1 if name in ("rope", "cross_entropy") else None
+    trained = 1 if name == "cross_entropy" else None
     return _contest(_derived(name), {"by hand": getattr(ops, name)}, None, inputs, trained)
 
 

@@ -1,7 +1,7 @@
 """Puts together the backward function, and the forward one that keeps what it needs."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -93,7 +93,8 @@ class _Deriver:
         views, known = self._as_results(outs)
         offered = {each.symbol: self._kept(each) for each in self._keepable() if each.symbol not in known}
         whole = (*self.code.body, *chain.body, ir.Return(result, span=self.span))
-        body = self._finished((*views, *with_known(whole, known | offered, self.program)), set(), sealed=False)
+        whole = (*views, *with_known(whole, known | offered, self.program))
+        body = self._finished(whole, set(), sealed=False, layouts=list(gradients.values()))
         self._check(body)
         used = analysis.mentioned(body)
         in_kernels = [each for kept in self.context.kept.values() for each in kept if each.tensor.symbol in used]
@@ -127,7 +128,9 @@ class _Deriver:
             shares,
         )
 
-    def _finished(self, body: ir.Body, live: set[Symbol], sealed: bool) -> ir.Body:
+    def _finished(self, body: ir.Body, live: set[Symbol], sealed: bool, layouts: Sequence[ir.Var] = ()) -> ir.Body:
+        """A gradient whose parameter is not kept lies in memory as the first of `layouts` that has its shape."""
+
         def writes(call: ir.Call) -> list[Symbol]:
             return [each.symbol for each in written_by(call, self.program)]
 
@@ -135,7 +138,15 @@ class _Deriver:
         needed = analysis.read(
             ir.rewrite(kept, lambda node: replace(node, like=None) if isinstance(node, ir.Allocate) else node)
         )
-        return with_moves(kept, frozenset(self.needs.params if sealed else self.needs.params & needed))
+        visible = self.needs.params if sealed else self.needs.params & needed
+
+        def laid_out(node: ir.Node) -> ir.Node:
+            match node:
+                case ir.Allocate(like=ir.Var(symbol), type=Tensor(shape)) if symbol in self.needs.params - visible:
+                    return replace(node, like=next((g for g in layouts if tensor_type(g).shape == shape), None))
+            return node
+
+        return with_moves(ir.rewrite(kept, laid_out), visible | {each.symbol for each in layouts})
 
     # What is kept
 
