@@ -394,3 +394,18 @@ def test_a_bundled_counter_indexes_a_dimension_whose_size_the_kernel_lacks(count
         tgc.compile(text).f(got)
     want[taken] = 1
     assert torch.equal(got, want)
+
+
+@pytest.mark.parametrize("index", ["x[n] as usize", "(x[n] > 1.0) as usize"])
+def test_a_derived_gradient_keeps_the_cast_of_an_index_that_is_no_integer(index):
+    f = tgc.compile(
+        f"""#[derive(Backward)]
+        pub fn f<N, V>(x: &DenseTensor<[N], f32>, slopes: &DenseTensor<[V], f32>) -> DenseTensor<[N], f32> {{
+            let mut y = empty_like(x);
+            par for n in tiles(N) {{ y[n] = x[n] * slopes[{index}]; }}
+            y
+        }}"""
+    ).f
+    x, slopes = (torch.tensor(each, device=DEVICE, requires_grad=True) for each in ([0.5, 1.5, 1.25], [2.0, 3.0]))
+    f(x, slopes).sum().backward()
+    assert (x.grad.tolist(), slopes.grad.tolist()) == ([2, 3, 3], [0.5, 2.75])
