@@ -13,7 +13,7 @@ from tgc.runtime.schedules.merged import best_splits
 from tgc.runtime.schedules.problem import Problem, cdiv, size_class
 from tgc.runtime.schedules.repack import repackable
 from tgc.runtime.schedules.schedule import Schedule
-from tgc.runtime.schedules.space import best_variant, grow, variants
+from tgc.runtime.schedules.space import best_variant, grow, long_sides, variants
 from tgc.runtime.schedules.table import Strategy
 from tgc.runtime.schedules.workload import Workload
 from tgc.runtime.tuning.shortlist import shortlist
@@ -53,7 +53,7 @@ def candidates(problem: Problem, strategies: Sequence[Strategy], read_only: Set[
     if first.chained and specialised:
         # These are slow to compile, and a plain one seldom wins from far behind.
         most = _FEWEST // 2 if lead > _FAR_AHEAD else _FEWEST + 1
-    if specialised and not first.chained and ranked[0][0] >= _LONG and not specialised[0].repack:
+    if specialised and not (first.chained or specialised[0].repack) and (ranked[0][0] >= _LONG or long_sides(first)):
         specialised = specialised[:_FEW]
         others = _beside_roles(first, strategies, plain, specialised, is_behind=lead > 1)
     else:
@@ -77,9 +77,10 @@ def _plain_candidates(first: Workload, strategies: Sequence[Strategy], ranked: R
 def _beside_roles(
     first: Workload, strategies: Sequence[Strategy], ranked: Ranked, specialised: list[Config], is_behind: bool
 ) -> list[Config]:
-    """For a long product: a few unlike configurations, and unless roles lead, the model's very best, however alike."""
+    """For a large product: a few unlike configurations, and unless roles lead, the model's very best, however alike."""
     best = [] if is_behind else [config for _, config in ranked[:_FEW]]
-    chosen = list(dict.fromkeys([*shortlist(ranked[:_POOL], _FEW, _families), *best]))
+    count = 2 * _FEW if ranked and ranked[0][0] < 2 * _TOO_SHORT else _FEW  # The model knows a short one less well.
+    chosen = list(dict.fromkeys([*shortlist(ranked[:_POOL], count, _families), *best]))
     return chosen and [*chosen, *_for_class(first, strategies, ranked, [*chosen, *specialised])]
 
 

@@ -16,7 +16,7 @@ from tgc.runtime.schedules.workload import MOST_ELEMENTS, Workload
 
 T = TypeVar("T")
 
-_BEAM = 10
+_BEAM, _NARROW_BEAM = 10, 3
 _LARGEST_TILE = 2**15
 _LARGEST_DOT_SIDE = 256
 _WIDE_SIDE = 64
@@ -30,7 +30,9 @@ _THIN_TURN = 2048
 """Bytes."""
 
 
-def grow(workload: Workload, score: Callable[[Sizes], list[tuple[float, T]]]) -> list[tuple[float, T]]:
+def grow(
+    workload: Workload, score: Callable[[Sizes], list[tuple[float, T]]], beam: int = _BEAM
+) -> list[tuple[float, T]]:
     """A beam search. From the smallest tile, each step doubles one axis of the tiles that scored best."""
     ladders = [_ladder(workload, group) for group in merged.groups(workload)]
 
@@ -47,7 +49,7 @@ def grow(workload: Workload, score: Callable[[Sizes], list[tuple[float, T]]]) ->
     while level:
         scored = {rungs: [item for sizes in tilings(rungs) for item in score(sizes)] for rungs in level}
         found += (item for items in scored.values() for item in items)
-        best = sorted(scored, key=lambda rungs: min((time for time, _ in scored[rungs]), default=math.inf))[:_BEAM]
+        best = sorted(scored, key=lambda rungs: min((time for time, _ in scored[rungs]), default=math.inf))[:beam]
         larger = dict.fromkeys(
             (*rungs[:at], rung + 1, *rungs[at + 1 :])
             for rungs in best
@@ -86,7 +88,7 @@ def best_variant(workload: Workload) -> tuple[float, KernelConfig]:
     def score(sizes: Sizes) -> list[tuple[float, KernelConfig]]:
         return [(time, config) for time, config in variants(workload, sizes) if workload.dots or config.tma == "none"]
 
-    found = grow(workload, score)
+    found = grow(workload, score, _BEAM if workload.dots else _NARROW_BEAM)
     return min(found, key=lambda item: item[0], default=(0.0, smallest(workload)))
 
 
@@ -142,14 +144,14 @@ def _limits(workload: Workload, name: str) -> tuple[int, int]:
     if name in workload.merged:
         most = math.prod(max(next_power_of_two(workload.extents[x]), workload.least[x]) for x in workload.merged[name])
     if any(name in (dot.rows, dot.columns, dot.inner) for dot, _ in workload.dots):
-        least, most = max(least, _WIDE_SIDE if name in _long_sides(workload) else 16), min(most, _LARGEST_DOT_SIDE)
+        least, most = max(least, _WIDE_SIDE if name in long_sides(workload) else 16), min(most, _LARGEST_DOT_SIDE)
     if any(name == dot.inner and workload.is_by_lanes(dot, dtype) for dot, dtype in workload.dots):
         most = min(most, 32)  # Such a product is unrolled, and a long one takes many seconds to compile.
     return least, max(least, most)
 
 
-def _long_sides(workload: Workload) -> tuple[str, ...]:
-    """The rows and columns of a plain product, if wide tiles of them fill the GPU twice. Narrow ones then only lose."""
+def long_sides(workload: Workload) -> tuple[str, ...]:
+    """The rows and columns of a plain product, if wide tiles of them more than fill the GPU. Narrow ones then lose."""
     dots = [(dot, dtype) for dot, dtype in workload.dots if workload.axes[dot.columns].role != "tail"]
     shapes = {(dot.rows, dot.columns, dot.inner) for dot, _ in dots}
     if len(shapes) != 1 or len(dots) > 2 or any(dtype.itemsize > 2 or dot.batch for dot, dtype in dots):
@@ -158,7 +160,7 @@ def _long_sides(workload: Workload) -> tuple[str, ...]:
     if not {*sides, inner} <= set(workload.free) or any(workload.axes[side].role != "grid" for side in sides):
         return ()
     counts = [workload.extents[side] // _WIDE_SIDE for side in sides]
-    return tuple(sides) if min(counts) >= 8 and math.prod(counts) >= 2 * workload.device.sms else ()
+    return tuple(sides) if min(counts) >= 8 and math.prod(counts) >= 1.5 * workload.device.sms else ()
 
 
 def _warps(workload: Workload, model: Model) -> list[int]:

@@ -1,5 +1,6 @@
 """Has the workers compile what a call will need, before it is made. A wrong guess costs only their time."""
 
+import gc
 import logging
 import os
 import threading
@@ -40,8 +41,14 @@ def rehearse(work: Callable[[], object], device: Device) -> None:
         with torch.cuda.device(-1 if device.gpu is None else device.gpu):
             _follow(work, device)
 
-    (thread := threading.Thread(target=apart, daemon=True)).start()
-    thread.join()
+    collecting = gc.isenabled()
+    gc.disable()  # The searches make many small objects, and each sweep would walk all of the user's.
+    try:
+        (thread := threading.Thread(target=apart, daemon=True)).start()
+        thread.join()
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def on_meta(value: Any) -> Any:
