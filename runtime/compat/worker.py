@@ -1,7 +1,9 @@
 """The processes that compile kernels into Triton's cache. See Note [Workers] in `workers.py`."""
 
 import ast
+import fcntl
 import gc
+import hashlib
 import linecache
 import os
 import signal
@@ -10,10 +12,12 @@ import sys
 import tempfile
 import threading
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from importlib import import_module
 from multiprocessing.connection import Connection
+from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple, NoReturn
 
@@ -99,7 +103,8 @@ def _work(connection: Connection) -> NoReturn:
             os.environ.clear()
             os.environ.update(environment, TMPDIR=tempfile.gettempdir())
             try:
-                sources.compiled(_defined(code), variant)
+                with _alone(repr((code, variant))):
+                    sources.compiled(_defined(code), variant)
             except Exception:
                 connection.send(False)
             else:
@@ -107,6 +112,20 @@ def _work(connection: Connection) -> NoReturn:
             gc.collect()
     finally:
         os._exit(0)
+
+
+@contextmanager
+def _alone(job: str) -> Iterator[None]:
+    """Ranks that start together ask for the same kernels. One worker compiles each, and the others find it cached."""
+    path = Path(os.environ["TRITON_CACHE_DIR"], f"tgc-{hashlib.sha256(job.encode()).hexdigest()[:32]}.lock")
+    with ExitStack() as stack:
+        with suppress(OSError):
+            fcntl.flock(stack.enter_context(path.open("w")), fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                path.unlink()
 
 
 @cache

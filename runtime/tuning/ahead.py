@@ -20,8 +20,8 @@ from tgc.runtime.tuning.search import Search
 
 log = logging.getLogger("tgc")
 
-_THREADS = max(len(os.sched_getaffinity(0)) - 1, 1)
-"""The other core is this process's."""
+_THREADS = min(max(len(os.sched_getaffinity(0)) - 1, 1), 32)
+"""One core is this process's. Each thread has a worker, which takes some hundred megabytes."""
 
 _waiting: deque[tuple[Launch, Device]] = deque()
 _threads: set[threading.Thread] = set()
