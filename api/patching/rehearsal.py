@@ -17,7 +17,6 @@ from tgc.patching.attention import cache_in
 from tgc.patching.backbone import tokens_of
 from tgc.patching.classes import Replacement
 from tgc.patching.masks import Tokens
-from tgc.patching.projections import autocast_dtype
 from tgc.runtime.compat.modules import is_observed
 from tgc.runtime.devices import Device
 from tgc.runtime.tuning import ahead, tuner
@@ -31,17 +30,18 @@ _OF_LOSS = ("labels", "shift_labels", "num_items_in_batch", "ignore_index")
 @contextmanager
 def rehearsed(model: Any, given: dict[str, Any]) -> Iterator[None]:
     """Around a call of a model that has a head."""
-    token = tuner.before_tuning.set(partial(_rehearse, model, given, torch.is_grad_enabled()))
+    lowered = torch.get_autocast_dtype("cuda") if torch.is_autocast_enabled("cuda") else None
+    token = tuner.before_tuning.set(partial(_rehearse, model, given, torch.is_grad_enabled(), lowered))
     try:
         yield
     finally:
         tuner.before_tuning.reset(token)
 
 
-def _rehearse(model: Any, given: dict[str, Any], trains: bool, device: Device) -> None:
+def _rehearse(model: Any, given: dict[str, Any], trains: bool, lowered: torch.dtype | None, device: Device) -> None:
     weight = next(model.parameters(), None)
     # Meta tensors have no autocast, and a hook on all modules would see the twin's.
-    if weight is not None and autocast_dtype(weight) in (None, weight.dtype) and not is_observed(nn.Module()):
+    if weight is not None and lowered in (None, weight.dtype) and not is_observed(nn.Module()):
         ahead.rehearse(partial(_step, model, given, trains, weight.dtype), device)
 
 
@@ -49,9 +49,10 @@ def _step(model: Any, given: dict[str, Any], trains: bool, dtype: torch.dtype) -
     if (cache := cache_in(given)) is not None and cache.get_seq_length():
         return
     passed = {name: ahead.on_meta(given[name]) for name in (*_PASSED, *_OF_LOSS) if name in given}
-    mask = given.get("attention_mask")
-    if mask is None or (isinstance(mask, Tensor) and mask.ndim == 2):
-        padding, bounds, shape, _ = tokens_of(model.model, given.get("input_ids", given.get("inputs_embeds")), given)
+    mask, inputs = given.get("attention_mask"), given["input_ids" if "input_ids" in given else "inputs_embeds"]
+    is_flat = mask is None or (isinstance(mask, Tensor) and mask.ndim == 2)
+    if is_flat and (tokens := tokens_of(model.model, inputs, given)):
+        padding, bounds, shape, _ = tokens
         padding = None if padding is None or padding.all() else padding
         passed["attention_mask"] = Tokens(ahead.on_meta(padding), ahead.on_meta(bounds), shape)
     twin = _twin(model, dtype)
@@ -69,7 +70,7 @@ def _twin(model: Any, dtype: torch.dtype) -> Any:
     if getattr(config, "layer_types", None):
         config.layer_types = config.layer_types[:_LAYERS]
     kinds = (kind for kind in type(model).__mro__ if not issubclass(kind, Replacement))
-    stock = next(kind for kind in kinds if kind.__module__.startswith("transformers."))
+    stock: Any = next(kind for kind in kinds if kind.__module__.startswith("transformers."))
     with torch.device("meta"):
         twin = stock(config).train(model.training)
     apply(twin, model.fuses_loss)
