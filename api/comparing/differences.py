@@ -8,6 +8,7 @@ No one step suits every function, since a short one is lost in rounding and a lo
 ladder of steps, and only two neighbours that give the same slope can refute a gradient. Their error must be steady, as
 in Note [Steady errors]. A staircase has two right slopes: 0 within a stair, as `round` gives, and that of the whole
 flight, as a cast to a coarser float does. A gradient that shorter or longer steps bear out is therefore never wrong.
+A step across 0 refutes nothing unless its neighbour measures nearly the same, since a divisor has its pole there.
 """
 
 import math
@@ -25,6 +26,7 @@ from tgc.comparing.tolerance import tolerance_of
 
 _LEAST_TOLERANCE = 1e-2
 _FEW_POINTS = range(3)
+_ALIKE = 0.25
 _FINE = (2**-16, 2**-12, 2**-8, 2**-5, 2**-3, 1.0)
 _FP8 = (2**-3, 2**-2, 2**-1, 1.0)
 _LADDERS = {torch.float16: (2**-8, 2**-6, 2**-4, 2**-2, 1.0), torch.bfloat16: (2**-5, 2**-4, 2**-3, 2**-2, 1.0)}
@@ -80,7 +82,7 @@ class Differences:
         """For a move of unit length. It is the move that is left after rounding to the parameter's type."""
         (arguments, weights), name = self._points(point), self._claim.name
         value = arguments[name].double()
-        move = direction * step * value.abs().clamp(min=min(size_of(value), 1) or 1).nan_to_num(0, 0, 0)
+        move = direction * step * _sizes(value)
         high, low = ((value + sign * move).to(arguments[name].dtype) for sign in (1, -1))
         moved = (high.double() - low.double()).nan_to_num(0, 0, 0)
         length = moved.norm().item() or math.nan
@@ -123,6 +125,9 @@ class Differences:
             first, second = slopes(point, short), slopes(point, long)
             is_settled = abs(first.measured - second.measured) < abs(first.error) / 2
             is_settled |= not math.isfinite(first.claimed) and math.isfinite(first.measured - second.measured)
+            value = self._points(point).arguments[claim.name].double()
+            if long * _sizes(value).flatten()[number] >= value.flatten()[number].abs():
+                is_settled &= math.isclose(first.measured, second.measured, rel_tol=_ALIKE)
             return is_settled and not is_near(point, short) and not is_near(point, long)
 
         if agrees(0):
@@ -142,6 +147,11 @@ class Differences:
             index = tuple(direction.nonzero()[0].tolist())
             return Verdict(f"{claim.words(index)}, but finite differences give {slopes(0, short).measured:.4g}")
         return Verdict() if agrees(1) else _UNSETTLED
+
+
+def _sizes(value: torch.Tensor) -> torch.Tensor:
+    """What each element's steps are shares of."""
+    return value.abs().clamp(min=min(size_of(value), 1) or 1).nan_to_num(0, 0, 0)
 
 
 def _rise(high: Outcome, low: Outcome, weights: Mapping[str, torch.Tensor]) -> float:

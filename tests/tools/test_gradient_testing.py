@@ -66,6 +66,20 @@ def test_ties_kinks_and_stairs_raise_no_alarm(kernels, dtype):
         compare(kernels.rounded, {"x": x[:, 0]})
 
 
+def test_a_step_across_a_pole_raises_no_alarm():
+    kernels = tgc.compile("""
+        #[derive(Backward)]
+        pub fn inverse<N>(x: &DenseTensor<[N], f32>) -> DenseTensor<[N], bf16> {
+            let mut y = empty::<bf16>([N]);
+            par for n in tiles(N) {
+                y[n] = (1.0 / x[n]) as bf16;
+            }
+            y
+        }""")
+    with pytest.raises(ValueError, match="could not be tested"):
+        compare(kernels.inverse, {"x": torch.tensor([1.5, -2.0, 0.02])})
+
+
 @pytest.mark.parametrize(
     "against, obstacle",
     [
