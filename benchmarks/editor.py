@@ -13,7 +13,7 @@ from pygls.lsp.client import LanguageClient
 
 ROOT = Path(__file__).parents[1]
 LINES = 200
-BODY = re.compile(r"^\S.*\{\n|^\{\n", re.MULTILINE)
+BODY = re.compile(r"^(?!use |pub use )\S.*\{\n|^\{\n", re.MULTILINE)
 EDITS = 100
 PAUSE = 0.1
 """Seconds between keys."""
