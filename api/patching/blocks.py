@@ -85,7 +85,8 @@ def _gains(*norms: Any) -> list[Tensor] | None:
 
 
 def _runs(module: Any, replacement: Any) -> bool:
-    return type(module).forward is replacement.forward and not is_observed(module)
+    """Of these modules transformers records only attention's weights, and a call that wants them runs no block."""
+    return type(module).forward is replacement.forward and not is_observed(module, but_for_recorders=True)
 
 
 def _have(dtype: torch.dtype, *tensors: Tensor | None) -> bool:

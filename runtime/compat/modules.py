@@ -13,10 +13,10 @@ assume = torch._check
 """Tells a tracer a fact about a size that depends on data."""
 
 
-def is_observed(module: nn.Module) -> bool:
+def is_observed(module: nn.Module, but_for_recorders: bool = False) -> bool:
     """Whether a call of the module runs more than its class's `forward`, so that nothing may go around it."""
     return bool(
-        module._forward_hooks
+        (module._forward_hooks and not (but_for_recorders and _only_records(module)))
         or module._forward_pre_hooks
         or module._backward_hooks
         or module._backward_pre_hooks
@@ -26,6 +26,12 @@ def is_observed(module: nn.Module) -> bool:
         or shared._global_backward_pre_hooks
         or "forward" in module.__dict__
     )
+
+
+def _only_records(module: nn.Module) -> bool:
+    """The first call that asks for hidden states or router logits leaves a hook on all that transformers can record."""
+    homes = {getattr(hook, "__module__", None) for hook in module._forward_hooks.values()}
+    return homes == {"transformers.utils.output_capturing"}
 
 
 def children_of(module: nn.Module) -> dict[str, Any]:

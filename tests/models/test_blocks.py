@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.models.pairs import assert_close, assert_same_step, batch, pair, step
+from tests.models.pairs import assert_close, assert_same_step, batch, gradients, pair, step
 from tgc import ops
 from tgc.patching import blocks
 
@@ -36,6 +36,16 @@ def test_only_what_trains_gets_a_gradient(device, calls):
             weight.requires_grad_("k_proj" in name or "post_attention" in name)
     assert_same_step(ours, stock, batch("plain", device))
     assert calls == ["attention_block", "mlp_block"]
+
+
+def test_asking_for_hidden_states_changes_no_earlier_checkpoint(device, calls):
+    given, results = batch("plain", device), []
+    for model in pair("llama", device):
+        model.gradient_checkpointing_enable()
+        (model(**given).loss + model(**given, output_hidden_states=True).hidden_states[1].mean()).backward()
+        results.append(gradients(model))
+    assert_close(*results)
+    assert calls == ["attention_block", "mlp_block"] * 4
 
 
 def test_f16(device, calls):
