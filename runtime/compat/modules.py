@@ -1,5 +1,6 @@
 """What torch, transformers and accelerate keep private about modules, configs and tensor subclasses."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch.nn.modules import module as shared
 COPIES = (torch.ops.aten.clone.default, torch.ops.aten._to_copy.default)
 """What the dispatcher sees of `clone` and `to`."""
 
-assume = torch._check
+assume: Callable[[bool], None] = torch._check
 """Tells a tracer a fact about a size that depends on data."""
 
 
