@@ -6,12 +6,13 @@ import inspect
 import os
 import threading
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import triton
 from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.compiler import get_ptxas_version
 from triton.compiler import ASTSource, CompiledKernel, make_backend
 from triton.experimental.gluon._runtime import GluonASTSource
 from triton.runtime.cache import triton_key
@@ -45,6 +46,7 @@ class NotCached(Exception):
 
 def compiled(kernel: triton.JITFunction, variant: Variant, only_cached: bool = False) -> CompiledKernel:
     hash_compiler()
+    _follow_ptxas(os.environ.get("TRITON_PTXAS_PATH"))
     source = (_GluonSource if kernel.is_gluon() else _Source)(kernel, *variant[:3])
     source.only_cached = only_cached
     result = _compile(source, target=variant.target, options=variant.options)
@@ -57,6 +59,12 @@ def hash_compiler() -> None:
     with _hashing:
         triton_key()
         _own_code()
+
+
+@lru_cache(maxsize=1)
+def _follow_ptxas(path: str | None) -> None:
+    """`torch.compile` may name another ptxas. Triton's keys would keep the old version, and a new worker's not."""
+    get_ptxas_version.cache_clear()
 
 
 class _Source(ASTSource):  # type: ignore[misc]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import triton
 import triton.language as tl
 from triton.compiler import code_generator
 
@@ -158,6 +159,19 @@ def test_workers_with_other_code_are_given_up(cold, monkeypatch):
 def test_idle_workers_end(server):
     workers._expire()
     assert not running(server) and not workers.are_ready()
+
+
+def test_workers_follow_a_change_of_ptxas(cold, monkeypatch, tmp_path):
+    """`torch.compile` makes one."""
+    workers.start()
+    small()
+    (ptxas := tmp_path / "ptxas").write_text(f'#!/bin/sh\necho another\nexec {triton.knobs.nvidia.ptxas.path} "$@"\n')
+    ptxas.chmod(0o700)
+    monkeypatch.setenv("TRITON_PTXAS_PATH", str(ptxas))
+    workers.stop()
+    workers.start()
+    assert compiled("sm_90", ops.silu_mul, meta(8, 16), meta(8, 16)) and not cold
+    workers.stop()
 
 
 def test_workers_end_with_a_killed_daemon_whose_fork_lives_on(tmp_path):
