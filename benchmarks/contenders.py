@@ -11,6 +11,7 @@ from multiprocessing.util import Finalize
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from benchmarks.figures import Result
 from benchmarks.running import Worker
@@ -18,6 +19,8 @@ from benchmarks.running import Worker
 NAMES = ("eager", "tgc", "compile", "liger")
 NEW_TOKENS = 48
 _STEPS = {"llama": 12, "packed": 9, "long": 6, "moe": 9}
+_DECODING = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+"""Stock is several times slower with cuDNN's attention, which is its default."""
 
 
 def training(work: str, name: str, tiny: bool = False) -> Result:
@@ -87,7 +90,8 @@ def _generate(batch: int, name: str, tiny: bool, layers: int | None = None) -> R
             ids = llama_step.tokens(model.config.vocab_size, (batch, length))
             mask = (torch.arange(length) >= torch.arange(batch)[:, None] % 5).long()
         start = time.perf_counter()
-        output = model.generate(ids, attention_mask=mask, max_new_tokens=count, eos_token_id=None, do_sample=False)
+        with sdpa_kernel(_DECODING):
+            output = model.generate(ids, attention_mask=mask, max_new_tokens=count, eos_token_id=None, do_sample=False)
         output.cpu()  # It waits for the GPU.
         times.append(time.perf_counter() - start)
     return {"milliseconds": 1e3 * min(times[1:]) / count, "first_call_s": times[0]}
