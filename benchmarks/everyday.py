@@ -267,7 +267,7 @@ def nearest(m, n, d):
     return (points, centres), lambda x, c: (c.float().square().sum(1) - 2 * (x @ c.t())).argmin(1)
 
 
-@kind("science.tg", (2**24, 256), tiny=(50, 4), compiles=False)
+@kind("science.tg", (2**24, 256), (2**24, 512), tiny=(50, 4), compiles=False)
 def histogram(n, bins):
     return (torch.rand(n), bins), lambda x, bins: torch.histc(x, bins, 0, 1)
 

@@ -32,6 +32,8 @@ _HALF_FLOPS = 5.8e6
 """Operations on f16 in a microsecond, on one multiprocessor's tensor cores."""
 _LANE_RATE = 2.0e4
 """Elements in a microsecond that one multiprocessor can do some ten operations on."""
+_BUSY_WARPS = 8
+"""How many warps it needs for that rate, in a loop that sorts or counts."""
 _TURN = 128
 """The elements that a warp could do in the time that a loop's turn itself takes."""
 _BETWEEN_RATE = 4.0e4
@@ -88,6 +90,8 @@ class Model(Occupancy):
         if not program.products:
             elements = program.largest + program.comparisons + (_TURN * warps if self._turns > 1 else 0)
             lanes = elements * max(self._turns, 1) / _LANE_RATE
+            if program.comparisons and self._turns > 1:
+                lanes *= max(1, _BUSY_WARPS / (warps * together))
             work = _blend(self._moving, lanes) * spill + _PROGRAM * warps / 8
             # Middling programs keep the memory busier than a large one, which waits at barriers, or many tiny ones.
             words = (program.largest + program.sorted) / (32 * warps)

@@ -51,7 +51,7 @@ class Occupancy:
         keys = 6 * self.program.sorted // (32 * warps)
         if self.program.products:
             return 40 + keys + (self.held + self.program.unpacked + 2 * self._addresses) // (32 * warps)
-        scattered = (11 if self.program.sweeps else 5) * self._scattered
+        scattered = (14 if self.program.sweeps else 5) * self._scattered
         return 24 + keys + (6 * self.program.largest + scattered) // (128 * warps)
 
     def depth(self, stages: int) -> int:

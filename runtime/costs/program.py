@@ -113,7 +113,7 @@ class Program:
     sweeps: bool = False
     """Whether it holds the offsets and masks of its scattered reads throughout its loop."""
     sorted: int = 0
-    """The elements of the largest value that it sorts."""
+    """The elements of the largest value that it sorts or counts."""
     comparisons: int = 0
     """How many its sorts and counts make."""
     unpacked: int = 0

@@ -5,6 +5,7 @@ import triton.language as tl
 
 from tgc.runtime.device.casts import widen
 from tgc.runtime.device.constants import const, max_identity, min_identity, typed
+from tgc.runtime.device.workarounds import hide_contiguity
 
 
 @triton.jit
@@ -81,7 +82,8 @@ def atomic_count(table, offsets, value, mask, BINS: tl.constexpr):
     if BINS:
         offsets, mask = tl.broadcast(offsets.to(tl.int32), mask)
         counts = tl.histogram(tl.ravel(offsets), BINS, mask=tl.ravel(mask))
-        atomic_add(table + tl.arange(0, BINS), counts.to(value.dtype) * value, counts != 0)
+        # Triton would give a thread adjacent bins, and a warp would then meet each sector several times.
+        atomic_add(table + hide_contiguity(tl.arange(0, BINS)), counts.to(value.dtype) * value, counts != 0)
     else:
         atomic_add(table + offsets, tl.broadcast_to(value, offsets.shape), mask)
 

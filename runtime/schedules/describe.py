@@ -17,6 +17,10 @@ from tgc.runtime.schedules.workload import Blocks, Workload
 _UNROLLED = 8
 _ONE_BY_ONE = 1.2
 """How much longer memory takes for a run of elements that are moved one at a time."""
+_LONE_ATOMIC = 2
+"""How many of the model's atomics one costs that has a sector to itself."""
+_WAITS_OF_BINS, _WAITS_OF_LANES = 3, 10
+"""How many of its collisions one costs in a histogram, with counting and without. Neighbouring bins wait too."""
 
 
 def estimate(workload: Workload, config: KernelConfig) -> float:
@@ -29,14 +33,19 @@ def model_of(workload: Workload, config: KernelConfig) -> Model:
     """Only the tile sizes of `config` matter, and its use of TMA."""
     blocks = workload.blocks(config.blocks)
     tiles = max(workload.tiles(blocks), 1)
-    transfers, counting = [], 0
+    transfers, counting, counted = [], 0, 0
     footprints: dict[tuple[str, str], float] = {}
     for access, layout in workload.accesses:
         transfer = _transfer(workload, access, layout, config, blocks)
         if bins := bins_of(access, layout, blocks):
-            counting += transfer.block * work_of(bins)
-            transfer.block, transfer.moved, transfer.waste = bins, bins * (transfer.turns or 1), 1.0
+            counting, counted = counting + transfer.block * work_of(bins), max(counted, transfer.block)
+            transfer.block, transfer.waste = bins, 1.0
+            transfer.moved = min(bins, layout.elements) * (transfer.turns or 1)
+        elif access.bins:
+            transfer.moved *= _LONE_ATOMIC
         transfer.collisions = transfer.moved * tiles / max(layout.elements, 1)
+        if access.bins:
+            transfer.collisions *= _WAITS_OF_BINS if bins else _WAITS_OF_LANES
         transfers.append(transfer)
         key = (access.tensor, access.kind)
         size = layout.dtype.itemsize * (_ONE_BY_ONE if _is_narrow(workload, access, layout) else 1)
@@ -45,7 +54,7 @@ def model_of(workload: Workload, config: KernelConfig) -> Model:
     largest, footprint = workload.largest(blocks), sum(footprints.values())
     program = Program(workload.device, tiles, transfers, products, largest, footprint, workload.flattens)
     program.indirect, program.comparisons = workload.kernel.indirect, counting
-    program.sweeps = workload.sweeps
+    program.sweeps, program.sorted = workload.sweeps, counted
     program.is_uneven = any(axis.uneven and axis.role == "loop" for axis in workload.kernel.axes)
     for access, _ in workload.accesses:
         if access.repeats and products and all(blocks[name] > 1 for name in access.axes):
