@@ -122,12 +122,12 @@ def _cost(row: Result) -> str:
     return f"{row['milliseconds']:.1f}{memory}"
 
 
-def _beside_torch(suite: str, figures: Figures) -> str:
+def _beside_torch(suites: tuple[str, ...], figures: Figures) -> str:
     cells = [
         {"Figure": row["name"]} | {who: f"{row[who]:.3g}" if who in row else "" for who in (OURS, "torch")}
-        for row in measured(figures, suite)
+        for row in measured(figures, *suites)
     ]
-    return _table(cells) + _failures(figures, suite)
+    return _table(cells) + _failures(figures, *suites)
 
 
 _BLOCKS: dict[str, Callable[[Figures], str]] = {
@@ -135,7 +135,6 @@ _BLOCKS: dict[str, Callable[[Figures], str]] = {
     "headline": _headline,
     "llama": _llama,
     "models": _models,
-    "overheads": partial(_beside_torch, "overheads"),
-    "derived_memory": partial(_beside_torch, "derived_memory"),
-    "layers_memory": partial(_beside_torch, "layers_memory"),
+    "overheads": partial(_beside_torch, ("overheads",)),
+    "memory": partial(_beside_torch, ("derived_memory", "layers_memory")),
 }
