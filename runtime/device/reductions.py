@@ -5,7 +5,7 @@ import triton.language as tl
 
 from tgc.runtime.device.casts import widen
 from tgc.runtime.device.constants import const, max_identity, min_identity, typed
-from tgc.runtime.device.workarounds import hide_contiguity
+from tgc.runtime.device.workarounds import hide_contiguity, ravel_together
 
 
 @triton.jit
@@ -80,8 +80,8 @@ def atomic_add(pointer, value, mask=None):
 def atomic_count(table, offsets, value, mask, BINS: tl.constexpr):
     """Adds the scalar `value` at each offset where `mask` holds. With `BINS`, those offsets lie under it."""
     if BINS:
-        offsets, mask = tl.broadcast(offsets.to(tl.int32), mask)
-        counts = tl.histogram(tl.ravel(offsets), BINS, mask=tl.ravel(mask))
+        offsets, mask = ravel_together(offsets.to(tl.int32), mask)
+        counts = tl.histogram(offsets, BINS, mask=mask)
         # Triton would give a thread adjacent bins, and a warp would then meet each sector several times.
         atomic_add(table + hide_contiguity(tl.arange(0, BINS)), counts.to(value.dtype) * value, counts != 0)
     else:

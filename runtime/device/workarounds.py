@@ -76,6 +76,19 @@ def prevent_narrowing(x):
     return x
 
 
+@triton.jit
+def ravel_together(offsets, mask):
+    """Both in one dimension, for a histogram. No offset is negative where `mask` holds.
+
+    Triton lets a reshape that only a histogram reads give any order, so two would pair offsets with other lanes' masks.
+    """
+    offsets, mask = tl.broadcast(offsets, mask)
+    if len(offsets.shape) > 1:
+        offsets = tl.ravel(tl.where(mask, offsets, -1))
+        mask = offsets >= 0
+    return offsets, mask
+
+
 @builtin
 def along_last_axis(pointers, *steps, _semantic=None):
     """`pointers`, for which the lanes of a warp follow the last axis. It may count up by the product of each step.

@@ -44,6 +44,13 @@ def negate(b):
     return -b
 
 
+@triton.jit
+def count_apart(table, offsets, value, mask, BINS: triton.language.constexpr):
+    """`atomic_count` without `ravel_together`."""
+    counts = triton.language.histogram(offsets.to(triton.language.int32).ravel(), BINS, mask=mask.ravel())
+    triton.language.atomic_add(table + triton.language.arange(0, BINS), counts * value, mask=counts != 0)
+
+
 def compares(bound, wanted):
     """Whether the PTX compares each column `n` with `bound`, an expression of `m` and `n` whose values are `wanted`."""
     f = tgc.compile(f"""pub fn f<M, N>(y: &mut DenseTensor<[M, N], i32>) {{
@@ -108,6 +115,16 @@ def reads_along_rows():
     return torch.equal(y, x[:, ::16]) and "order = [0, 1]" not in launched[0].asm["ttgir"]
 
 
+def counts_a_partial_tile():
+    f = tgc.compile("""pub fn f<M>(labels: &DenseTensor<[M], i32>, counts: &mut DenseTensor<[8], i32>, N: usize) {
+        par for (m, n) in tiles(M, N) { counts[labels[m] as usize + 0 * n].atomic_add(1); }
+    }""").f
+    labels, counts = torch.arange(131, dtype=torch.int32) // 17, torch.zeros(8, dtype=torch.int32)
+    with on_ptx("sm_90"), forced(Preference(tile=128)):
+        f(labels, counts, 3)
+    return torch.equal(counts.long(), 3 * labels.bincount())
+
+
 TRANSPOSING_LOOP = """#[jit] #[grid(1)]
 pub fn f(x: &mut DenseTensor<[1024], i32>, turns: usize) {
     let i = triton::arange(0, 32);
@@ -150,6 +167,7 @@ CASES = {
         (3, 7),
     ),
     "along_last_axis": (unchanged, reads_along_rows, (3, 7)),
+    "atomic_count": (count_apart, counts_a_partial_tile, None),
     "prevent_narrowing": (unchanged, rounds_a_product, None),
     "hide_contiguity": (unchanged, divides_positions, None),
     "hide_contiguity_from_sum": (unchanged, reads_unaligned_rows, (3, 7)),
