@@ -124,10 +124,14 @@ def _cost(row: Result) -> str:
 
 def _beside_torch(suites: tuple[str, ...], figures: Figures) -> str:
     cells = [
-        {"Figure": row["name"]} | {who: f"{row[who]:.3g}" if who in row else "" for who in (OURS, "torch")}
+        {"Figure": row["name"]} | {who: _rounded(row[who]) if who in row else "" for who in (OURS, "torch")}
         for row in measured(figures, *suites)
     ]
     return _table(cells) + _failures(figures, *suites)
+
+
+def _rounded(value: float) -> str:
+    return f"{value:.3g}" if value < 100 else f"{value:.0f}"
 
 
 _BLOCKS: dict[str, Callable[[Figures], str]] = {
