@@ -12,7 +12,7 @@ examples:
   tgc inspect matmul.tg --target sm_90
   tgc inspect matmul.tg --dims M=16,K=8192,N=4096,T=f16
   tgc inspect matmul.tg --emit gluon
-  tgc inspect ops embedding_backward
+  tgc inspect ops softmax_backward
   tgc inspect ops "mm(bf16[64, 4096], bf16[4096, 4096].t())" --emit ptx
 """
 

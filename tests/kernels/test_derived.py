@@ -129,7 +129,7 @@ def test_the_elements_of_a_window_that_tie_share_its_gradient():
 def test_the_backward_pass_has_no_more_kernels_than_an_expert_would_write(name, args, kernels):
     def both_passes():
         leaves = [meta(*each).requires_grad_() if isinstance(each, tuple) else each for each in args]
-        result = getattr(tgc.ops if name == "softmax" else tgc.load(LAYERS), name)(*leaves)
+        result = getattr(tgc.load(LAYERS), name)(*leaves)
         result.backward(torch.empty_like(result))
 
     assert len(searches("sm_90", both_passes)) == 1 + kernels

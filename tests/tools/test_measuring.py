@@ -163,7 +163,7 @@ def test_inspect_takes_a_private_backward_function(run, tmp_path):
         }
     """)
     assert "def _gradient_direct" in run("inspect", str(path), "gradient", "--emit", "triton")
-    assert "embedding_backward" in run("inspect", "ops", "embedding_backward", "--emit", "triton")
+    assert "softmax_backward" in run("inspect", "ops", "softmax_backward", "--emit", "triton")
     assert "no function `absent`" in run("inspect", str(path), "absent", status=2)
 
 
