@@ -9,7 +9,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -91,20 +91,21 @@ def compile_apart(names: Iterable[str]) -> None:
 
 
 def keep(name: str, folder: str) -> None:
-    """All that such a process does."""
-    from concurrent.futures import ProcessPoolExecutor
+    """All that such a process does. Python waits for its forks before it exits."""
     from multiprocessing import get_context
 
     global KEPT
     KEPT = Path(folder)
     text, sites = _compile(name)
     _kept(name, text)
-    with ProcessPoolExecutor(_SITES_AT_ONCE, get_context("fork")) as pool:
-        list(pool.map(partial(_keep_site, name), range(len(sites))))
+    # A pool's workers would wait for ever if this process were killed.
+    for first in range(min(_SITES_AT_ONCE, len(sites))):
+        get_context("fork").Process(target=_keep_sites, args=[name, range(first, len(sites), _SITES_AT_ONCE)]).start()
 
 
-def _keep_site(name: str, number: int) -> None:
-    _kept(f"{name}.{number}", _compile(name)[1][number]())
+def _keep_sites(name: str, numbers: range) -> None:
+    for number in numbers:
+        _kept(f"{name}.{number}", _compile(name)[1][number]())
 
 
 def _awaited(name: str, key: str) -> str | None:

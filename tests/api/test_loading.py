@@ -165,6 +165,16 @@ def test_another_process_compiles_a_function_of_the_library_or_this_one_does(tmp
     assert module.__loader__.site(1) and bool(built) == fails
 
 
+def test_the_forks_of_that_process_end_if_it_is_killed(tmp_path):
+    code = f"""import os
+from tgc.ops import _library
+keeper = os.getpid()
+_library._kept = lambda key, text: keeper == os.getpid() or os.kill(keeper, 9)
+_library.keep("silu_mul", {str(tmp_path)!r})"""
+    # The forks hold its output open while they live.
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=60, check=False).returncode == -9
+
+
 def test_the_library_keeps_its_code_until_anything_changes(tmp_path, monkeypatch):
     built, build = [], _library._compile
     monkeypatch.setattr(_library, "_compile", lambda name: built.append(name) or build(name))
