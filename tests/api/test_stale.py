@@ -106,6 +106,7 @@ import root
 assert softmax() == 7 and double(torch.ones(2)).tolist() == [2, 2]
 assert b"root" in pickle.dumps(double)
 """
-    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path)}, "text": True}
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": path}, "text": True}
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, **options)
     assert (done.returncode, done.stderr.count("another version of tgc")) == (0, 1), done.stderr

@@ -20,6 +20,7 @@ def state(model):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_only_the_one_instance_changes(family):
+    tgc.patch(stock_model(family, "cpu"))  # A first import may leave its callers' frames to the collector.
     model = stock_model(family, "cpu")
     twin = type(model)(model.config)
     before, weights, text = state(twin), dict(model.named_parameters()), str(model)

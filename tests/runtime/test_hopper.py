@@ -11,7 +11,7 @@ from tests.exact.cases import operands
 from tests.kernels.compiling import compiled, meta, searches
 from tests.kernels.support import assert_close, randn
 from tgc import ops
-from tgc.runtime.compat import backend, hopper, sass
+from tgc.runtime.compat import backend, hopper, sass, workers
 from tgc.runtime.schedules.config import Config, KernelConfig
 from tgc.runtime.schedules.preference import Preference, forced
 
@@ -95,6 +95,7 @@ $L__BB0_1:
 
 
 def test_a_kernel_that_cannot_be_mended_is_refused(monkeypatch, tmp_path):
+    monkeypatch.setattr(workers, "_useless", True)  # They would not see the next change.
     monkeypatch.setattr(sass, "overwritten_operands", lambda code: ["an instruction"])
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(backend, "_compiled", {})

@@ -142,18 +142,18 @@ def test_a_key_follows_what_a_kernel_calls_and_not_what_was_met_before(tmp_path)
     assert len({key(1, "+", "kernel"), key(2, "+", "kernel"), key(1, "-", "kernel")}) == 3
 
 
+def test_workers_with_other_code_are_given_up(cold, monkeypatch):
+    monkeypatch.setattr(sources, "_own_code", lambda: "another release")
+    assert small().kernel and len(cold) == 1
+    assert not workers.are_ready()
+
+
 def test_a_dead_worker_costs_only_time(server, cold):
     compiled("sm_90", ops.silu_mul, meta(8, 16), meta(8, 16))
     for pid in set(running(server)) - {server}:
         os.kill(pid, signal.SIGKILL)
     assert small().kernel and len(cold) == 1
     assert workers.are_ready()
-
-
-def test_workers_with_other_code_are_given_up(cold, monkeypatch):
-    monkeypatch.setattr(sources, "_own_code", lambda: "another release")
-    assert small().kernel and len(cold) == 1
-    assert not workers.are_ready()
 
 
 def test_idle_workers_end(server):
