@@ -140,5 +140,5 @@ _BLOCKS: dict[str, Callable[[Figures], str]] = {
     "llama": _llama,
     "models": _models,
     "overheads": partial(_beside_torch, ("overheads",)),
-    "memory": partial(_beside_torch, ("derived_memory", "layers_memory")),
+    "derived_memory layers_memory": partial(_beside_torch, ("derived_memory", "layers_memory")),
 }
