@@ -11,7 +11,8 @@ from typing import Any
 import torch
 
 from tgc._errors import UsageError
-from tgc.runtime.calls.gradients import MissingGradient, TrainedWrite
+from tgc.runtime.calls.gradients import TrainedWrite
+from tgc.runtime.calls.missing import MissingGradient
 from tgc.runtime.compat.pytorch import tree_leaves
 from tgc.sampling.limits import LARGEST_SIZE, within_limits
 from tgc.sampling.signature import TYPES

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tgc.runtime.calls.gradients import node, own
+from tgc.runtime.calls.nodes import node, own
 from tgc.runtime.compat.modules import is_observed, parameters_of
 from tgc.runtime.compat.pytorch import is_transforming, without_autocast
 

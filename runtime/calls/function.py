@@ -16,7 +16,9 @@ from tgc.runtime.calls.autocast import Autocast
 from tgc.runtime.calls.batches import without_operator
 from tgc.runtime.calls.binding import Binding, Signature
 from tgc.runtime.calls.entry import Entry
-from tgc.runtime.calls.gradients import Backward, Derivative, node, own, without_gradient
+from tgc.runtime.calls.gradients import Backward, Derivative
+from tgc.runtime.calls.missing import without_gradient
+from tgc.runtime.calls.nodes import node, own
 from tgc.runtime.calls.schema import Schema
 from tgc.runtime.calls.splits import Cut, Splits
 from tgc.runtime.compat import pytorch

@@ -1,4 +1,4 @@
-"""Calls that autograd is watching. A gradient that nothing computes is an error in the backward pass, never a zero."""
+"""Calls that autograd is watching, of functions that have a backward function."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,28 +9,22 @@ import torch
 from tgc.runtime import strays
 from tgc.runtime.calls import dispatch
 from tgc.runtime.calls.binding import Binding, Signature
+from tgc.runtime.calls.missing import Missing, without_gradient
+from tgc.runtime.calls.nodes import trains
 from tgc.runtime.calls.schema import Schema
 from tgc.runtime.calls.splits import Cut, Labels, Splits
 from tgc.runtime.compat.backend import current_gpu
 from tgc.runtime.compat.pytorch import (
-    base_of,
     has_storage,
     is_batched,
     is_graph_retained,
     is_transforming,
-    is_view,
     is_zero_tensor,
     refuse_tangents,
-    tree_leaves,
-    tree_map_only,
 )
 from tgc.runtime.devices import Device, device_of
 from tgc.runtime.errors import LaunchError
 from tgc.runtime.tuning import ahead
-
-
-class MissingGradient(RuntimeError):
-    """A backward pass needs a gradient that no function computes."""
 
 
 class TrainedWrite(LaunchError):
@@ -78,7 +72,7 @@ class Derivative:
     def refuse_trained_writes(self, args: Sequence[Any]) -> None:
         """No gradient passes through what is written, so a later use of such a tensor would get a wrong one."""
         for at in self._signature.written:
-            if _trains(args[at]):
+            if trains(args[at]):
                 name, param = self._signature.name, self._signature.params[at].name
                 raise TrainedWrite(f"{name}: `{param}` is written in place, but requires a gradient: detach it")
 
@@ -107,7 +101,7 @@ class Derivative:
             if len(self._grads) > 1:
                 ctx.layouts = {at: (result.shape, result.dtype) for at, result in tensors}
         if self._others:
-            ctx.others = {at: Missing.of(args[at], self._outside_wrt(at)) for at in self._others if _trains(args[at])}
+            ctx.others = {at: Missing.of(args[at], self._outside_wrt(at)) for at in self._others if trains(args[at])}
 
     def compile_ahead(self, binding: Binding, args: Sequence[Any], results: Sequence[Any]) -> None:
         """Guesses that each gradient will lie in memory as its result does."""
@@ -217,88 +211,9 @@ class Derivative:
         return f"`{name}` has no gradient for `{param}`: detach it, or add it to `wrt` in `#[backward(...)]`"
 
 
-def node(name: str, forward: Callable[..., Any], backward: Callable[..., Any]) -> Callable[..., Any]:
-    """`apply` of a new `torch.autograd.Function`, less the Python around it, which serves only functorch."""
-    # Compiled autograd takes a function, and no bound method.
-    members = {"forward": staticmethod(forward), "backward": staticmethod(lambda ctx, *grads: backward(ctx, *grads))}
-    made: Any = type(name, (torch.autograd.Function,), members)
-    return super(torch.autograd.Function, made).apply  # type: ignore[no-any-return]
-
-
-def own(tensor: Any) -> Any:
-    """Autograd forbids writing to a view that a custom function returns, although nothing else holds its base."""
-    return tensor.detach() if isinstance(tensor, torch.Tensor) and is_view(tensor) else tensor
-
-
-def without_gradient(message: str, call: Callable[..., Any], args: Sequence[Any], written: dict[str, Any]) -> Any:
-    """`call(*args)`, whose results and `written` tensors (by description) raise `message` in a backward pass."""
-    for description, tensor in written.items():
-        if tensor.requires_grad and (base_of(tensor) if is_view(tensor) else tensor).is_leaf:
-            raise LaunchError(f"{description} is written in place, but is a leaf that requires a gradient")
-    with torch.no_grad():
-        result = tree_map_only(torch.Tensor, own, call(*args))
-    inputs = list(filter(_trains, args))
-    for tensor in [*written.values(), *tree_leaves(result)]:
-        if inputs and isinstance(tensor, torch.Tensor) and tensor.is_floating_point():
-            _depend(message, tensor, *(other for other in inputs if other is not tensor))
-    return result
-
-
-@dataclass(frozen=True, slots=True)
-class Missing:
-    """A gradient that nothing computes."""
-
-    shape: torch.Size
-    dtype: torch.dtype
-    message: str
-
-    @staticmethod
-    def of(tensor: torch.Tensor, message: str) -> "Missing":
-        return Missing(tensor.shape, tensor.dtype, message)
-
-    def gradient(self, grad: Any) -> Any:
-        """Raises. A tracer gets an operator that does, since it traces a backward pass that may never run."""
-        if not dispatch.is_watched([grad]):
-            raise MissingGradient(self.message)
-        if dispatch.is_distributed([grad]):
-            return grad.from_local(self.gradient(grad.to_local()), grad.device_mesh, run_check=False)
-        return _missing.call(grad, self.shape, self.dtype, self.message)
-
-
-def _fail(args: Sequence[Any], traced: bool) -> torch.Tensor:
-    grad, shape, dtype, message = args
-    if not traced:
-        raise MissingGradient(message)
-    stand_in: torch.Tensor = grad.new_empty(shape, dtype=dtype)
-    return stand_in
-
-
-_missing = dispatch.Operation(
-    "missing", "gradient", Schema(["Tensor", "SymInt[]", "ScalarType", "str"], "Tensor"), dispatch.Behaviour(_fail)
-)
-
-
-def _mark(ctx: Any, message: str, *tensors: torch.Tensor) -> torch.Tensor:
-    ctx.missing = [Missing.of(tensor, message) if tensor.requires_grad else None for tensor in tensors]
-    ctx.mark_dirty(tensors[0])
-    return tensors[0]
-
-
-def _fail_backward(ctx: Any, *grads: torch.Tensor) -> tuple[Any, ...]:
-    return None, *(missing and missing.gradient(grads[0]) for missing in ctx.missing)
-
-
-_depend = node("_NoGradient", _mark, _fail_backward)
-"""Takes a message and tensors, and makes the first, in place, depend on the others."""
-
-
 def _zeros(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
     return torch.zeros((), dtype=dtype, device=device).expand(shape)
 
 
 def _type_of(tensor: torch.Tensor | None) -> object:
     return None if tensor is None else (tensor.shape, tensor.dtype, tensor.device)
-
-
-def _trains(value: object) -> bool:
-    return isinstance(value, torch.Tensor) and value.requires_grad
