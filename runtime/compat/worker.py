@@ -116,7 +116,10 @@ def _work(connection: Connection) -> NoReturn:
 
 @contextmanager
 def _alone(job: str) -> Iterator[None]:
-    """Ranks that start together ask for the same kernels. One worker compiles each, and the others find it cached."""
+    """Ranks that start together ask for the same kernels. One worker compiles each, and the others find it cached.
+
+    `filelock` does not suit. It polls, and where `flock` is missing it locks by a file, which outlives a killed worker.
+    """
     path = Path(os.environ["TRITON_CACHE_DIR"], f"tgc-{hashlib.sha256(job.encode()).hexdigest()[:32]}.lock")
     with ExitStack() as stack:
         with suppress(OSError):
