@@ -31,27 +31,42 @@ class Logits(Tensor):
 
     def __new__(cls, compute: Callable[[], Tensor], shape: Any, dtype: torch.dtype, device: torch.device) -> Self:
         made: Self = without_storage(cls, shape, dtype, device)
-        made.compute, made.read = compute, cache(compute)
+        # Values that were first read under inference mode must still serve autograd.
+        made.compute, made.read = compute, cache(torch.inference_mode(False)(compute))
         return made
 
     @classmethod
     def __torch_dispatch__(cls, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         first, kwargs = args[0], kwargs or {}
         if operator is torch.ops.aten.detach.default:
-            alias = Logits(first.compute, first.shape, first.dtype, first.device)
+            with torch.inference_mode(first.is_inference()):  # Autograd makes it a view of `first`.
+                alias = Logits(first.compute, first.shape, first.dtype, first.device)
             alias.read = first.read
             return alias
         if operator in COPIES and not first.read.cache_info().currsize:
             compute, dtype = first.compute, kwargs.get("dtype") or first.dtype
             if kwargs.get("device") in (None, first.device):
                 return Logits(lambda: compute().to(dtype), first.shape, dtype, first.device)
+        if torch.Tag.inplace_view in operator.tags and operator is not torch.ops.aten.detach_.default:
+            raise NotImplementedError(f"logits beside a fused loss cannot change shape in place, as by `{operator}`")
         args, kwargs = tree_map_only(Logits, lambda logits: logits.read(), (args, kwargs))
         return operator(*args, **kwargs)
+
+    def retain_grad(self) -> None:
+        raise NotImplementedError(
+            "the gradient of a fused loss does not pass through the logits: use `tgc.patch(model, fuse_loss=False)`"
+        )
 
     # These go around the dispatcher.
 
     def data_ptr(self) -> Any:
         return self.read().data_ptr()
+
+    def untyped_storage(self) -> Any:
+        return self.read().untyped_storage()
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.view_as(self).__dlpack__(**options)
 
     def numpy(self, *, force: bool = False) -> Any:
         return self.view_as(self).numpy(force=force)

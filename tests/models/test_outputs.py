@@ -33,6 +33,34 @@ def test_unread_logits_are_never_computed(device):
     assert_close(torch.from_numpy(logits.numpy(force=True)), 2 * wanted.cpu())
 
 
+def test_logits_have_memory_for_code_that_asks_for_it(device):
+    given = batch("plain", device)
+    ours, stock = pair("llama", device)
+    wanted = stock(**given).logits
+    assert_close(torch.from_dlpack(ours(**given).logits.detach()), wanted)
+    assert_close(wanted.new_empty(0).set_(ours(**given).logits.untyped_storage()).view_as(wanted).detach(), wanted)
+
+
+def test_logits_that_a_metric_read_first_still_have_a_gradient(device):
+    given, results = batch("plain", device), []
+    for model in pair("llama", device):
+        logits = model(**given).logits
+        with torch.inference_mode():
+            logits.detach().argmax(-1)
+        logits[:, 1:].square().mean().backward()
+        results.append(gradients(model))
+    assert_close(*results)
+
+
+def test_logits_refuse_what_they_would_get_wrong(device):
+    logits = pair("llama", device)[0](**batch("plain", device)).logits
+    with pytest.raises(NotImplementedError, match="fuse_loss=False"):
+        logits.retain_grad()
+    with pytest.raises(NotImplementedError, match="shape in place"):
+        logits.detach().unsqueeze_(0)
+    assert not logits.detach_().requires_grad
+
+
 @pytest.mark.parametrize("update", [lambda weight: weight.detach()[1].add_(1), lambda weight: weight.data.add_(0.1)])
 def test_logits_are_never_computed_from_newer_weights(device, update):
     ours, given = pair("llama", device)[0], batch("plain", device)
