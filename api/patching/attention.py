@@ -81,6 +81,11 @@ def attend(
     if isinstance(mask, Visible):
         if mask.length != k.shape[2]:
             raise ValueError(f"the mask is for {mask.length} keys, but the layer has {k.shape[2]}")
+        if not module.is_causal and not kwargs.get("is_causal"):
+            raise NotImplementedError(
+                "this attention module has `is_causal = False`, which transformers obeys only in some calls: set "
+                "`model.config.is_causal = False`"
+            )
         if mask.bounds is not None:
             return _packed(q, k[:, :, :count], v[:, :, :count], mask.bounds, mask.window, options), None
         options |= {"causal": True, "offset": mask.offset, "window": mask.window, "mask": mask.keys}

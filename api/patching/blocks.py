@@ -47,7 +47,9 @@ def _attention_block(x: Tensor, norm: Any, attention: Any, given: dict[str, Any]
         return None
     if not isinstance(mask, Visible) or mask.bounds is not None or (mask.offset, mask.length) != (0, x.shape[1]):
         return None
-    if not _runs(attention, Attention) or attention.has_cap or (attention.training and attention.attention_dropout):
+    if not _runs(attention, Attention) or attention.has_cap or not attention.is_causal:
+        return None
+    if attention.training and attention.attention_dropout:
         return None
     parts = children_of(attention)
     plain = plain_parameters(parts["q_proj"], parts["k_proj"], parts["v_proj"], parts["o_proj"])

@@ -62,6 +62,12 @@ def runs_code_of(module: nn.Module, stock: type[nn.Module]) -> bool:
     return used is written or _home(used).startswith("tgc.patching.")
 
 
+def is_stock(function: Any) -> bool:
+    """Whether a function is transformers' own, or Liger's stand-in for it. It may have been made into a module."""
+    home = _home(_undecorated(function)) or type(function).__module__
+    return home.startswith((*_LIBRARIES, "liger_kernel."))
+
+
 def _undecorated(function: Any) -> Any:
     return inspect.unwrap(function, stop=lambda each: not _home(each).startswith(_LIBRARIES))
 

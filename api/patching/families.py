@@ -23,8 +23,11 @@ class Family:
 
     def stock(self, role: str) -> Any:
         """The family's class, or None if it has no such part."""
-        source = import_module(f"transformers.models.{self.package}.modeling_{self.package}")
-        return getattr(source, self.prefix + role, None)
+        return self.member(self.prefix + role)
+
+    def member(self, name: str) -> Any:
+        """Of the family's source file, or None."""
+        return getattr(import_module(f"transformers.models.{self.package}.modeling_{self.package}"), name, None)
 
     def owns(self, model: nn.Module) -> bool:
         name = f"transformers.models.{self.package}.modeling_{self.package}"

@@ -9,15 +9,18 @@ import torch
 from torch import nn
 from transformers import PreTrainedModel
 from transformers.loss.loss_utils import ForCausalLMLoss
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from tgc.patching import heads, layers
-from tgc.patching.classes import Replacement, runs_code_of
+from tgc.patching.classes import Replacement, is_stock, runs_code_of
 from tgc.patching.families import FAMILIES, SUPPORTED, Family
 from tgc.runtime.compat.modules import attention_of
 
 _OTHER_CODE = "it runs other code than transformers'"
 _KNOWN_ATTENTION = ("eager", "sdpa", "flex_attention", "tgc")
 _ATTENTION_PARAMETERS = {"hidden_states", "position_embeddings", "attention_mask", "past_key_values", "cache"}
+_BYPASSED = ("apply_rotary_pos_emb", "rotate_half", "create_causal_mask", "create_sliding_window_causal_mask")
+"""Functions of a family's source file whose stock meaning the patch builds in."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,13 @@ def _check(model: Any, family: Family) -> None:
         "its config sets `use_bidirectional_attention`": getattr(config, "use_bidirectional_attention", False),
         f"it uses the attention `{used}`": "paged" in used or not (used in _KNOWN_ATTENTION or "flash" in used),
     }
+    functions = {name: family.member(name) for name in _BYPASSED}
+    if used == "eager":
+        functions[used] = family.member("eager_attention_forward")
+    elif used != "tgc" and "/" not in used:  # A kernel from the hub brings its own code.
+        functions[used] = ALL_ATTENTION_FUNCTIONS.get(used)
+    for name, function in functions.items():
+        problems[f"other code has replaced transformers' `{name}`"] = function is not None and not is_stock(function)
     for problem, is_found in problems.items():
         if is_found:
             raise NotImplementedError(f"tgc.patch cannot serve this {type(model).__name__}: {problem}")

@@ -114,6 +114,29 @@ def test_code_that_spreads_a_sequence_over_ranks_is_refused(monkeypatch):
         ours(**given)
 
 
+@pytest.mark.parametrize("name", ["apply_rotary_pos_emb", "create_causal_mask", "sdpa"])
+def test_a_function_that_other_code_has_replaced_is_not_dropped(monkeypatch, name):
+    model = stock_model("llama", "cpu")
+    functions = vars(inspect.getmodule(model)) if name != "sdpa" else transformers.AttentionInterface._global_mapping
+    monkeypatch.setitem(functions, name, lambda *args, **kwargs: None)
+    with pytest.raises(NotImplementedError, match=f"replaced transformers' `{name}`"):
+        tgc.patch(model)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@torch.no_grad()
+def test_a_module_that_is_not_causal_needs_the_config_to_say_so(device, dtype):
+    """Stock SDPA obeys the module only in a batch with no padding, and eager attention never does."""
+    models, given = pair("llama", device), batch("plain", device)
+    for model in models:
+        model.to(dtype).model.layers[0].self_attn.is_causal = False
+    wanted = models[1](**given).logits
+    with pytest.raises(NotImplementedError, match=r"config\.is_causal = False"):
+        models[0](**given)
+    models[0].config.is_causal = False
+    assert_close(models[0](**given).logits, wanted, 0.05)
+
+
 def test_a_later_release_gets_a_warning_or_a_refusal(monkeypatch):
     model = stock_model("llama", "cpu")
     monkeypatch.setattr(metadata, "version", lambda _: "5.99.0")
