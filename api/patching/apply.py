@@ -24,7 +24,7 @@ def apply(model: nn.Module, fuse_loss: bool) -> Summary:
         head.fuses_loss = fuse_loss
     for backbone, has_experts in plan.backbones:
         if torch.cuda.is_available():
-            _library.compile_apart([*_COMMON, "moe" if has_experts else "mlp_block"])
+            _library.compile_apart([*_COMMON, *(["moe", "moe_block"] if has_experts else ["mlp_block"])])
         shared = backbone.config
         if "flash" in (attention_of(shared) or ""):
             backbone.packs_as_flash = True

@@ -3,6 +3,7 @@
 A layer of a small model takes the GPU less time than Python takes to walk its modules and autograd's nodes.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from tgc.patching import layers
 from tgc.patching.attention import Attention, cache_in
 from tgc.patching.masks import Visible
 from tgc.patching.projections import autocast_dtype, bare_weights, plain_parameters
+from tgc.patching.routing import plain_mixture
 from tgc.runtime.calls.dispatch import is_watched
 from tgc.runtime.compat.modules import children_of, is_observed, parameters_of
 
@@ -21,7 +23,7 @@ _ATTENTION_DTYPES = (torch.bfloat16, torch.float16)
 
 
 class Layer(layers.Layer):
-    does = "attention_block, mlp_block, or add_rms_norm"
+    does = "attention_block, mlp_block or moe_block, or add_rms_norm"
 
     def forward(self: Any, hidden_states: Tensor, *args: Any, **kwargs: Any) -> Any:
         if args or is_watched((hidden_states,)) or autocast_dtype(hidden_states):
@@ -31,13 +33,14 @@ class Layer(layers.Layer):
             parts[name] for name in ("input_layernorm", "self_attn", "post_attention_layernorm", "mlp")
         )
         x = _attention_block(hidden_states, first, attention, kwargs)
-        operands = _mlp_operands(hidden_states.dtype, second, mlp)
+        dtype = hidden_states.dtype
+        block = _mlp_block(dtype, second, mlp) or _moe_block(dtype, second, mlp, kwargs)
         if x is None:
             attended, _ = attention(hidden_states=first(hidden_states), **kwargs)
-            if operands is None or attended.dtype is not hidden_states.dtype:
+            if block is None or attended.dtype is not dtype:
                 return self.feed_forward(parts, attended, hidden_states)
             x = hidden_states + attended
-        return x + mlp(second(x)) if operands is None else ops.mlp_block(x, *operands)
+        return x + mlp(second(x)) if block is None else block(x)
 
 
 def _attention_block(x: Tensor, norm: Any, attention: Any, given: dict[str, Any]) -> Any:
@@ -63,15 +66,24 @@ def _attention_block(x: Tensor, norm: Any, attention: Any, given: dict[str, Any]
     return ops.attention_block(x, gains[0], *weights, *tables, *options, *biases, *gains[1:], D=attention.head_dim)
 
 
-def _mlp_operands(dtype: torch.dtype, norm: Any, mlp: Any) -> tuple[Any, ...] | None:
-    """The arguments of `mlp_block` after the first, or None where the modules must run."""
+def _mlp_block(dtype: torch.dtype, norm: Any, mlp: Any) -> Callable[[Tensor], Any] | None:
+    """The layer's second half, or None where the modules must run."""
     if not _runs(mlp, layers.Mlp) or (activation := layers.activation_of(mlp)) is None:
         return None
     parts = children_of(mlp)
     gains, weights = _gains(norm), bare_weights(parts["gate_proj"], parts["up_proj"], parts["down_proj"])
     if gains is None or weights is None or not _have(dtype, *gains, *weights):
         return None
-    return *gains, *weights, norm.variance_epsilon, activation
+    return lambda x: ops.mlp_block(x, *gains, *weights, norm.variance_epsilon, activation)
+
+
+def _moe_block(dtype: torch.dtype, norm: Any, mlp: Any, given: dict[str, Any]) -> Callable[[Tensor], Any] | None:
+    if (mixture := plain_mixture(mlp, given)) is None or (gains := _gains(norm)) is None:
+        return None
+    weights, count, normalise, activation = mixture
+    if not _have(dtype, *gains, *weights):
+        return None
+    return lambda x: ops.moe_block(x, *gains, *weights, count, normalise, norm.variance_epsilon, activation)
 
 
 def _gains(*norms: Any) -> list[Tensor] | None:

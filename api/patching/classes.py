@@ -68,6 +68,12 @@ def is_stock(function: Any) -> bool:
     return home.startswith((*_LIBRARIES, "liger_kernel."))
 
 
+def written_as(function: Any) -> str:
+    """The full name of the code under the libraries' decorators. `functools.wraps` cannot lend it to other code."""
+    code = getattr(written := _undecorated(function), "__code__", None)
+    return f"{_home(written)}.{code.co_qualname}" if code else ""
+
+
 def _undecorated(function: Any) -> Any:
     return inspect.unwrap(function, stop=lambda each: not _home(each).startswith(_LIBRARIES))
 

@@ -60,6 +60,11 @@ def attention_of(config: Any) -> str | None:
     return name
 
 
+def experts_of(config: Any) -> str | None:
+    name: str | None = config._experts_implementation
+    return name
+
+
 def choose_attention(config: Any, name: str) -> None:
     config._attn_implementation = name
 

@@ -1,5 +1,7 @@
 """A layer runs as two blocks where it may, and by its modules where anything needs them."""
 
+import functools
+
 import pytest
 import torch
 
@@ -17,7 +19,7 @@ def calls(monkeypatch):
     def recorded(name, function):
         return lambda *args, **named: names.append(name) or function(*args, **named)
 
-    for name in "attention_block", "mlp_block":
+    for name in "attention_block", "mlp_block", "moe_block":
         monkeypatch.setattr(ops, name, recorded(name, getattr(ops, name)))
     return names
 
@@ -66,3 +68,45 @@ def test_a_hook_runs(device, calls, part, left):
     ids = batch("plain", device)["input_ids"]
     assert_close(ours(ids, use_cache=False).logits, stock(ids, use_cache=False).logits)
     assert calls == [left]
+
+
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [("mixtral", {"output_router_logits": False}), ("qwen3_moe", {"norm_topk_prob": False, "num_experts": 5})],
+)
+def test_a_router_and_its_experts(device, calls, family, options):
+    ours, stock = pair(family, device, **options)
+    assert_same_step(ours, stock, batch("plain", device))
+    with torch.no_grad():
+        token = torch.full((1, 1), 5, device=device)
+        assert_close(ours(token).logits, stock(token).logits)
+    assert calls == ["attention_block", "moe_block", "moe_block"]
+
+
+def test_only_the_router_trains(device, calls):
+    ours, stock = pair("qwen3_moe", device, norm_topk_prob=True)
+    for model in ours, stock:
+        for name, weight in model.named_parameters():
+            weight.requires_grad_("mlp.gate." in name)
+    assert_same_step(ours, stock, batch("plain", device))
+    assert calls == ["attention_block", "moe_block"]
+
+
+@pytest.mark.parametrize("need", ["logits", "hook", "other code", "jitter", "other experts"])
+@torch.no_grad()
+def test_the_router_runs_where_anything_needs_it(device, calls, monkeypatch, need):
+    models = pair("mixtral", device, output_router_logits=False, router_jitter_noise=0.5 * (need == "jitter"))
+    given, results = batch("plain", device) | {"output_router_logits": need == "logits"}, []
+    if need == "other code":
+        router = type(models[0].model.layers[0].mlp.gate)
+        forward = router.forward
+        monkeypatch.setattr(router, "forward", functools.wraps(forward)(lambda self, x: forward(self, -x)))
+    for model in models:
+        if need == "hook":
+            model.model.layers[0].mlp.gate.register_forward_pre_hook(lambda module, args: -args[0])
+        if need == "other experts":
+            model.set_experts_implementation("eager")
+        torch.manual_seed(0)
+        results.append(model.train()(**given).loss)
+    assert_close(*results)
+    assert calls == ["attention_block"]

@@ -1,0 +1,43 @@
+"""Whether a layer's sparse block is only transformers' router and tgc's experts, so that one call can stand for it."""
+
+from functools import cache
+from typing import Any
+
+from torch import Tensor, nn
+
+from tgc.patching.classes import written_as
+from tgc.patching.layers import activation_of
+from tgc.patching.masks import NAME
+from tgc.runtime.compat.modules import children_of, experts_of, is_observed, parameters_of
+
+_ROLES = ("SparseMoeBlock", "TopKRouter", "Experts")
+_STOCK = {
+    tuple(f"transformers.models.{package}.modeling_{package}.{prefix}{role}.forward" for role in _ROLES)
+    for package, prefix in (("mixtral", "Mixtral"), ("qwen3_moe", "Qwen3Moe"))
+}
+
+
+def plain_mixture(block: Any, given: dict[str, Any]) -> tuple[list[Tensor], int, bool, str] | None:
+    """The three weights, how many experts a token takes, whether their shares sum to 1, and the activation."""
+    parts = children_of(block)
+    router, experts = parts.get("gate"), parts.get("experts")
+    if router is None or experts is None or not _are_stock(*[type(each).forward for each in (block, router, experts)]):
+        return None
+    if is_observed(block) or is_observed(router, but_for_recorders=True) or is_observed(experts):
+        return None
+    config = experts.config
+    if given.get("output_router_logits") or config.output_router_logits or experts_of(config) != NAME:
+        return None
+    if (block.training and vars(block).get("jitter_noise")) or (activation := activation_of(experts)) is None:
+        return None
+    own = parameters_of(experts)
+    weights: list[Any] = [parameters_of(router).get("weight"), own.get("gate_up_proj"), own.get("down_proj")]
+    if set(map(type, weights)) != {nn.Parameter}:
+        return None
+    return weights, router.top_k, bool(vars(router).get("norm_topk_prob", True)), activation
+
+
+@cache
+def _are_stock(*forwards: Any) -> bool:
+    """Each call asks, since a library that replays or balances routing may replace a class's method at any time."""
+    return tuple(map(written_as, forwards)) in _STOCK
