@@ -48,7 +48,7 @@ def _attention_block(x: Tensor, norm: Any, attention: Any, given: dict[str, Any]
     mask, tables = given.get("attention_mask"), given.get("position_embeddings")
     if cache_in(given) is not None or given.get("output_attentions") or x.dtype not in _ATTENTION_DTYPES:
         return None
-    if not isinstance(mask, Visible) or mask.bounds is not None or (mask.offset, mask.length) != (0, x.shape[1]):
+    if not isinstance(mask, Visible) or (mask.offset, mask.length) != (0, x.shape[1]):
         return None
     if not _runs(attention, Attention) or attention.has_cap or not attention.is_causal:
         return None
@@ -62,8 +62,9 @@ def _attention_block(x: Tensor, norm: Any, attention: Any, given: dict[str, Any]
     weights, (*biases, last_bias) = plain
     if last_bias is not None or not _have(x.dtype, *weights, *biases, *gains, *tables):
         return None
-    options = norm.variance_epsilon, attention.scaling, mask.window, mask.keys
-    return ops.attention_block(x, gains[0], *weights, *tables, *options, *biases, *gains[1:], D=attention.head_dim)
+    options = norm.variance_epsilon, attention.scaling, mask.window, mask.keys, *biases, *gains[1:]
+    offsets = None if mask.bounds is None else mask.bounds.to(x.device, torch.int32)
+    return ops.attention_block(x, gains[0], *weights, *tables, *options, offsets=offsets, D=attention.head_dim)
 
 
 def _mlp_block(dtype: torch.dtype, norm: Any, mlp: Any) -> Callable[[Tensor], Any] | None:

@@ -24,8 +24,8 @@ def calls(monkeypatch):
     return names
 
 
-@pytest.mark.parametrize(("family", "kind"), [("qwen2", "left padding"), ("qwen3", "plain")])
-def test_biases_windows_padding_and_norms_of_heads(device, calls, family, kind):
+@pytest.mark.parametrize(("family", "kind"), [("qwen2", "left padding"), ("qwen3", "plain"), ("qwen2", "packed")])
+def test_biases_windows_padding_packing_and_norms_of_heads(device, calls, family, kind):
     ours, stock = pair(family, device, num_attention_heads=4, num_key_value_heads=2)
     assert_same_step(ours, stock, batch(kind, device))
     assert calls == ["attention_block", "mlp_block"] * ours.config.num_hidden_layers
