@@ -19,6 +19,12 @@ def small(*shape, dtype=torch.bfloat16, most=3):
     return torch.randint(least, most + 1, shape, device="cuda" if torch.cuda.is_available() else "cpu").to(dtype)
 
 
+def with_gradients(function, inputs, grad):
+    inputs = [x.detach().requires_grad_() for x in inputs]
+    result = function(*inputs)
+    return result.detach(), *torch.autograd.grad(result, inputs, grad.to(result.dtype))
+
+
 def try_all(call, want, most=None):
     """Counts, and a line for each wrong result. `call` gives a tensor or several, and `want` their exact values.
 

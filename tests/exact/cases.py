@@ -10,14 +10,15 @@ import torch
 
 import tgc
 from tests.exact.arranged import ARRANGED
-from tests.exact.candidates import small, try_all
+from tests.exact.candidates import small, try_all, with_gradients
 from tests.exact.lanes import LANES
 from tests.exact.light import LIGHT
+from tests.exact.mlps import MLPS
 from tgc import ops
 
 BF16, F16, F32, E4M3 = torch.bfloat16, torch.float16, torch.float32, torch.float8_e4m3fn
 EXAMPLES = Path(__file__).parents[2] / "examples"
-CASES = ARRANGED | LANES | LIGHT
+CASES = ARRANGED | LANES | LIGHT | MLPS
 
 
 def operands():
@@ -54,12 +55,6 @@ def run_case(name, size):
 
 def product(a, b):
     return a.double() @ b.double()
-
-
-def with_gradients(function, inputs, grad):
-    inputs = [x.detach().requires_grad_() for x in inputs]
-    result = function(*inputs)
-    return result.detach(), *torch.autograd.grad(result, inputs, grad.to(result.dtype))
 
 
 # Users' kernels
@@ -354,33 +349,6 @@ def grouped_mm(n):
     return partial(ops.grouped_mm, x, w, torch.tensor(cuts, device=x.device)), want
 
 
-def _opening(*shape):
-    """Weights under which an input whose first feature is 1 gets a gate of 32, which SiLU passes with the slope 1."""
-    gate = torch.zeros_like(small(*shape))
-    gate[..., 0] = 32
-    return gate
-
-
-def _sparse(*shape):
-    """So few elements are not 0 that products stay exact in bf16."""
-    values = small(*shape, most=1)
-    return values * (torch.rand_like(values, dtype=F32) < 4 / max(shape[-2:]))
-
-
-def _mlp(x, gate, up, down):
-    return (x @ gate.T) * (x @ up.T) @ down.T
-
-
-@case()
-def gated_mlp_with_gradients(n):
-    x, grad = _sparse(2, n - 8, n // 2)
-    x[:, 0] = 1
-    inputs = (x, _opening(n, n // 2), _sparse(n, n // 2), _sparse(n // 2, n))
-    return partial(with_gradients, ops.gated_mlp, inputs, grad), with_gradients(
-        _mlp, [t.double() for t in inputs], grad
-    )
-
-
 @case(bias={"adds": False}, residual={"adds": True})
 def projected(n, adds):
     x, w, bias, residual = (
@@ -392,28 +360,6 @@ def projected(n, adds):
     function = tgc.load(Path(ops.__file__).with_name("residual.tg")).projected
     call = partial(function, x, w, None, residual) if adds else partial(function, x, w, bias, None)
     return call, product(x, w.T) + (residual if adds else bias)
-
-
-@case(training={"trains": True}, one_token={"trains": False})
-def moe(n, trains):
-    """Expert 3 gets no token, and the choice 5 is none."""
-    tokens, width, inner = n - 8 if trains else 1, n // 2, n // 4
-    x, grad = _sparse(2, tokens, width)
-    x[:, 0] = 1
-    experts = small(tokens, 2, dtype=torch.int64).abs()
-    experts[experts == 3] = 5
-    gate_up = torch.cat([_opening(4, inner, width), _sparse(4, inner, width)], 1)
-    inputs = (x, small(tokens, 2, most=1), gate_up, _sparse(4, width, inner))
-
-    def ours(x, *others):
-        return ops.moe(x, experts, *others)
-
-    def theirs(x, weights, gate_up, down):
-        shares = [(weights * (experts == e)).sum(1, keepdim=True) for e in range(4)]
-        return sum(shares[e] * _mlp(x, *gate_up[e].chunk(2), down[e]) for e in range(4))
-
-    want = with_gradients(theirs, [t.double() for t in inputs], grad)
-    return (partial(with_gradients, ours, inputs, grad), want) if trains else (partial(ours, *inputs), want[0])
 
 
 @case()

@@ -89,10 +89,35 @@ def test_moe_with_no_gradients(tokens, count):
     assert_close(choosing(ops.moe, experts)(*inputs), want)
 
 
+def sparse_block(x, gain, router, gate_up, down, count=2, normalise=True, eps=1e-6, activation="silu"):
+    normed = F.rms_norm(x, gain.shape, gain, eps).flatten(0, -2)
+    weights, experts = (normed @ router.T).softmax(-1).topk(count)
+    weights = weights / weights.sum(-1, keepdim=True) if normalise else weights
+    return x + mixture(normed, experts, weights, gate_up, down, activation).view_as(x)
+
+
+def block_inputs(tokens=7):
+    return [randn(*shape) / 2 for shape in [(2, tokens, 9), (9,), (5, 9), (5, 14, 9), (5, 9, 7)]]
+
+
+@pytest.mark.parametrize(
+    ("options", "layout", "frozen"),
+    [
+        ((3, True), "transposed", ()),
+        ((1, False, 0.1, "gelu_tanh"), "offset", (0, 3)),
+        ((5, False), "contiguous", (0, 1)),
+    ],
+)
+def test_moe_block(options, layout, frozen):
+    ours, theirs = (lambda *given, f=f: f(*given, *options) for f in (ops.moe_block, sparse_block))
+    check(ours, theirs, *block_inputs(), layout=layout, frozen=frozen)
+
+
 def test_no_tokens_give_gradients_of_zero():
     experts, inputs = routed(0)
     check(choosing(ops.moe, experts), choosing(mixture, experts), *inputs)
     check(ops.gated_mlp, mlp, *mlp_inputs(0))
+    check(partial(ops.moe_block, K=2), sparse_block, *block_inputs(0))
 
 
 def test_a_graph_that_was_traced_with_no_gradients_has_them():
@@ -100,3 +125,5 @@ def test_a_graph_that_was_traced_with_no_gradients_has_them():
     layers = [(ops.gated_mlp, mlp, mlp_inputs()), (choosing(ops.moe, experts), choosing(mixture, experts), inputs)]
     for ours, theirs, given in layers:
         check(make_fx(lambda a, b, c, d: ours(a, b, c, d))(*given), theirs, *given)  # noqa: B023
+    given = block_inputs()
+    check(make_fx(lambda a, b, c, d, e: ops.moe_block(a, b, c, d, e, 2))(*given), sparse_block, *given)
