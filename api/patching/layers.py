@@ -11,7 +11,7 @@ from tgc import ops
 from tgc.patching.classes import Replacement
 from tgc.patching.projections import autocast_dtype, bare_weights, project
 from tgc.runtime.calls.dispatch import PLAIN
-from tgc.runtime.compat.modules import children_of, is_observed
+from tgc.runtime.compat.modules import children_of, has_own_gate, is_observed
 
 ACTIVATIONS: dict[type, str] = {
     nn.SiLU: "silu",
@@ -106,7 +106,7 @@ class GemmaEmbedding(Embedding):
 def run_experts(experts: Any, x: Tensor, chosen: Tensor, weights: Tensor) -> Any:
     """The experts interface."""
     gate_up, down, activation = experts.gate_up_proj, experts.down_proj, activation_of(experts)
-    if activation is None or type(gate_up) not in PLAIN or type(down) not in PLAIN:
+    if activation is None or has_own_gate(experts) or type(gate_up) not in PLAIN or type(down) not in PLAIN:
         return ALL_EXPERTS_FUNCTIONS["grouped_mm"](experts, x, chosen, weights)
     return ops.moe(x, chosen, weights, gate_up, down, activation).to(x.dtype)
 

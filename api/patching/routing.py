@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from tgc.patching.classes import written_as
 from tgc.patching.layers import activation_of
 from tgc.patching.masks import NAME
-from tgc.runtime.compat.modules import children_of, experts_of, is_observed, parameters_of
+from tgc.runtime.compat.modules import children_of, experts_of, has_own_gate, is_observed, parameters_of
 
 _ROLES = ("SparseMoeBlock", "TopKRouter", "Experts")
 _STOCK = {
@@ -23,7 +23,12 @@ def plain_mixture(block: Any, given: dict[str, Any]) -> tuple[list[Tensor], int,
     router, experts = parts.get("gate"), parts.get("experts")
     if router is None or experts is None or not _are_stock(*[type(each).forward for each in (block, router, experts)]):
         return None
-    if is_observed(block) or is_observed(router, but_for_recorders=True) or is_observed(experts):
+    if (
+        is_observed(block)
+        or is_observed(router, but_for_recorders=True)
+        or is_observed(experts)
+        or has_own_gate(experts)
+    ):
         return None
     config = experts.config
     if given.get("output_router_logits") or config.output_router_logits or experts_of(config) != NAME:

@@ -14,7 +14,7 @@ from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 from tgc.patching import heads, layers
 from tgc.patching.classes import Replacement, is_stock, runs_code_of
 from tgc.patching.families import FAMILIES, SUPPORTED, Family
-from tgc.runtime.compat.modules import attention_of
+from tgc.runtime.compat.modules import attention_of, has_own_gate
 
 _OTHER_CODE = "it runs other code than transformers'"
 _KNOWN_ATTENTION = ("eager", "sdpa", "flex_attention", "tgc")
@@ -122,7 +122,8 @@ def _backbone(plan: Plan, names: dict[nn.Module, str], model: Any, family: Famil
     stock = family.stock("Experts")
     experts = [module for module in model.modules() if stock and names[module].endswith(".experts")]
     inner = [next((each for each in module.modules() if runs_code_of(each, stock)), None) for module in experts]
-    reason = next(filter(None, (_OTHER_CODE if each is None else _unknown_activation(each) for each in inner)), None)
+    reasons = (_OTHER_CODE if each is None or has_own_gate(each) else _unknown_activation(each) for each in inner)
+    reason = next(filter(None, reasons), None)
     for module in experts:
         (plan.summary.left if reason else plan.summary.replaced)[names[module]] = reason or "moe"
     plan.backbones.append((model, bool(experts) and not reason))

@@ -65,6 +65,13 @@ def experts_of(config: Any) -> str | None:
     return name
 
 
+def has_own_gate(experts: Any) -> bool:
+    """Whether other code has replaced the step between the experts' two products."""
+    from transformers.integrations.moe import _default_apply_gate
+
+    return "_apply_gate" in experts.__dict__ or type(experts)._apply_gate is not _default_apply_gate
+
+
 def choose_attention(config: Any, name: str) -> None:
     config._attn_implementation = name
 

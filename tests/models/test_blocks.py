@@ -92,7 +92,7 @@ def test_only_the_router_trains(device, calls):
     assert calls == ["attention_block", "moe_block"]
 
 
-@pytest.mark.parametrize("need", ["logits", "hook", "other code", "jitter", "other experts"])
+@pytest.mark.parametrize("need", ["logits", "hook", "other code", "jitter", "other experts", "other gate"])
 @torch.no_grad()
 def test_the_router_runs_where_anything_needs_it(device, calls, monkeypatch, need):
     models = pair("mixtral", device, output_router_logits=False, router_jitter_noise=0.5 * (need == "jitter"))
@@ -104,6 +104,8 @@ def test_the_router_runs_where_anything_needs_it(device, calls, monkeypatch, nee
     for model in models:
         if need == "hook":
             model.model.layers[0].mlp.gate.register_forward_pre_hook(lambda module, args: -args[0])
+        if need == "other gate":
+            model.model.layers[0].mlp.experts._apply_gate = lambda both: both.chunk(2, -1)[0].clamp(max=0.1)
         if need == "other experts":
             model.set_experts_implementation("eager")
         torch.manual_seed(0)
