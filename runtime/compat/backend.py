@@ -18,7 +18,7 @@ from triton.backends.nvidia import driver as nvidia
 from triton.compiler import CompiledKernel
 from triton.runtime.jit import JITFunction
 
-from tgc.runtime.compat import gluon, sources, workers
+from tgc.runtime.compat import extensions, gluon, sources, workers
 from tgc.runtime.compat.caches import despite_cache
 from tgc.runtime.compat.digests import digest_of
 from tgc.runtime.devices import Device
@@ -42,6 +42,7 @@ is_deterministic: Callable[[], bool] = torch._C._get_deterministic_algorithms
 warns_only: Callable[[], bool] = torch._C._get_deterministic_algorithms_warn_only
 matmul_precision: Callable[[], str] = partial(torch._C._get_fp32_precision_getter, "cuda", "matmul")
 
+_BUILDS_LAUNCHERS = hasattr(nvidia, "make_launcher")
 _compiled: dict[object, CompiledKernel] = {}
 _launchers: set[str] = set()
 _locks: dict[object, threading.Lock] = {}
@@ -50,6 +51,8 @@ _lock = threading.RLock()
 """Under this a kernel is first read, so that threads do not all read it."""
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 os.register_at_fork(after_in_child=_locks.clear)
+if _BUILDS_LAUNCHERS:
+    extensions.load_apart()
 
 
 def is_interpreting() -> bool:
@@ -144,7 +147,7 @@ def _build_driver() -> None:
 
 def _build_launcher(signature: sources.Signature, device: Device) -> None:
     """Triton 3.6 runs the C compiler for each signature as it loads a kernel. This puts the result in its cache."""
-    if device.gpu is None or not device.capability or not hasattr(nvidia, "make_launcher"):
+    if device.gpu is None or not device.capability or not _BUILDS_LAUNCHERS:
         return
     with suppress(Exception):  # Loading meets the error again.
         descriptors = [object() for each in signature.values() if str(each).startswith("tensordesc")]

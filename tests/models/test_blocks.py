@@ -17,7 +17,12 @@ def calls(monkeypatch):
     names = []
 
     def recorded(name, function):
-        return lambda *args, **named: names.append(name) or function(*args, **named)
+        def call(x, *args, **named):
+            if not x.is_meta:  # On a GPU, a twin of the model rehearses the first step.
+                names.append(name)
+            return function(x, *args, **named)
+
+        return call
 
     for name in "attention_block", "mlp_block", "moe_block":
         monkeypatch.setattr(ops, name, recorded(name, getattr(ops, name)))
