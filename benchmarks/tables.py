@@ -70,20 +70,26 @@ def _headline(figures: Figures) -> str:
     rows = []
     for work, suite, start, peer in _HEADLINES:
         if cases := [row for row in measured(figures, suite) if row["name"].startswith(start)]:
-            ratios = [row["ratio"] for row in cases]
             first_peer = next(name for name in cases[0]["microseconds"] if name != OURS)
-            mean, spread = statistics.geometric_mean(ratios), f"{min(ratios):.2f} to {max(ratios):.2f}"
-            rows.append((work, peer or first_peer, f"{mean:.2f}x", f"{spread} over {len(ratios)} cases"))
-    steps = {row["name"]: row["milliseconds"] for row in measured(figures, "llama")}
-    if (ours := steps.pop(OURS, None)) and steps:
-        ratio = f"{min(steps.values()) / ours:.2f}x"
-        rows.append(
-            ("A training step of a Llama-shaped model", "the fastest of torch, `torch.compile` and Liger", ratio, "")
-        )
+            rows.append((work, peer or first_peer, *_summary([row["ratio"] for row in cases])))
+    llama = {row["name"]: row for row in measured(figures, "llama")}
+    others = [step for step in _works(figures).values() if "peak_gib" in step.get(OURS, {})]
+    training = {
+        "A training step of a Llama-shaped model": [llama],
+        "A step with packed sequences, a long one, or experts": others,
+    }
+    for work, steps in training.items():
+        if ratios := [ratio for step in steps if (ratio := _over_best(step))]:
+            rows.append((work, "the fastest of torch, `torch.compile` and Liger", *_summary(ratios)))
     columns = ("Work, in bf16", "Against", "Speed (geometric mean)", "Range")
     table = _table([dict(zip(columns, row, strict=True)) for row in rows])
-    failures = _failures(figures, *dict.fromkeys(suite for _, suite, _, _ in _HEADLINES), "llama")
+    failures = _failures(figures, *dict.fromkeys(suite for _, suite, _, _ in _HEADLINES), "llama", "models")
     return f"{table}{failures}\n\n{_machine(figures)}"
+
+
+def _summary(ratios: list[float]) -> tuple[str, str]:
+    spread = f"{min(ratios):.2f} to {max(ratios):.2f} over {len(ratios)} cases" if len(ratios) > 1 else ""
+    return f"{statistics.geometric_mean(ratios):.2f}x", spread
 
 
 def _llama(figures: Figures) -> str:
@@ -103,18 +109,27 @@ def _llama(figures: Figures) -> str:
 
 
 def _models(figures: Figures) -> str:
-    """A row is named `WORK: CONTENDER`."""
+    cells = []
+    for work, rows in _works(figures).items():
+        if ratio := _over_best(rows):
+            peers = ", ".join(f"{name} {_cost(row)}" for name, row in rows.items() if name != OURS)
+            cells.append({"Work": work, "tgc, ms": _cost(rows[OURS]), "Peers, ms": peers, "Ratio": f"{ratio:.2f}"})
+    return _table(cells) + _failures(figures, "models")
+
+
+def _works(figures: Figures) -> dict[str, dict[str, Result]]:
+    """The rows of `models` by work and contender. Each is named `WORK: CONTENDER`."""
     works: dict[str, dict[str, Result]] = {}
     for row in measured(figures, "models"):
         work, _, name = row["name"].rpartition(": ")
         works.setdefault(work, {})[name] = row
-    cells = []
-    for work, rows in works.items():
-        if (ours := rows.pop(OURS, None)) and rows:
-            peers = ", ".join(f"{name} {_cost(row)}" for name, row in rows.items())
-            ratio = min(row["milliseconds"] for row in rows.values()) / ours["milliseconds"]
-            cells.append({"Work": work, "tgc, ms": _cost(ours), "Peers, ms": peers, "Ratio": f"{ratio:.2f}"})
-    return _table(cells) + _failures(figures, "models")
+    return works
+
+
+def _over_best(rows: dict[str, Result]) -> float | None:
+    """Our speed over the fastest peer's, if both were measured."""
+    peers = [row["milliseconds"] for name, row in rows.items() if name != OURS]
+    return min(peers) / rows[OURS]["milliseconds"] if peers and OURS in rows else None
 
 
 def _cost(row: Result) -> str:
