@@ -152,6 +152,7 @@ def _build_launcher(signature: sources.Signature, device: Device) -> None:
     with suppress(Exception):  # Loading meets the error again.
         descriptors = [object() for each in signature.values() if str(each).startswith("tensordesc")]
         text = nvidia.make_launcher({}, signature, descriptors)
+        _build_driver()  # A launcher reads the type of the driver's descriptors only once, as it is first loaded.
         with _alone(text):
             if text not in _launchers:
                 paths = nvidia.library_dirs(), nvidia.include_dirs, nvidia.libraries
