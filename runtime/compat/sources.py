@@ -28,6 +28,9 @@ Signature = dict[str, str | tuple[str, ...]]
 _hashing = threading.RLock()
 """Triton hashes itself on first use, with no lock. That reads half a gigabyte."""
 os.register_at_fork(before=_hashing.acquire, after_in_parent=_hashing.release, after_in_child=_hashing.release)
+_front_end = threading.RLock()
+"""Triton 3.6's saves and restores the process's filters of warnings, so threads side by side would leave its own."""
+os.register_at_fork(after_in_child=_front_end._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 class Variant(NamedTuple):
@@ -79,7 +82,8 @@ class _Source(ASTSource):  # type: ignore[misc]
     def make_ir(self, *args: Any) -> Any:
         if self.only_cached:
             raise NotCached
-        return super().make_ir(*args)
+        with _front_end:
+            return super().make_ir(*args)
 
 
 class _GluonSource(_Source, GluonASTSource):  # type: ignore[misc]

@@ -5,6 +5,8 @@ import signal
 import subprocess
 import sys
 import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -198,3 +200,24 @@ def test_constants_have_torchs_bits_without_torch(dtype):
     assert torch.equal(bits[~numbers.isnan()], integers[~numbers.isnan()])
     assert bits.view(dtypes.as_torch(dtype)).double()[numbers.isnan()].isnan().all()
     assert formats.limits(dtype)[1] == numbers[numbers.isfinite()].max()
+
+
+@triton.jit
+def _scaled(x, N: tl.constexpr):
+    tl.store(x, tl.load(x) * N)
+
+
+def test_threads_that_compile_leave_the_filters_of_warnings_alone(monkeypatch, tmp_path):
+    def compile_after(turn):
+        time.sleep(0.02 * turn)
+        variant = sources.Variant({"x": "*fp32", "N": "constexpr"}, {"N": turn}, {}, {}, absent_gpu("sm_80").target)
+        sources.compiled(_scaled, variant)
+
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    visit = code_generator.CodeGenerator.visit_BinOp
+    monkeypatch.setattr(code_generator.CodeGenerator, "visit_BinOp", lambda *args: time.sleep(0.1) or visit(*args))
+    compile_after(0)
+    before = list(warnings.filters)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(compile_after, (1, 2)))
+    assert warnings.filters == before
