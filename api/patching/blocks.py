@@ -63,7 +63,7 @@ def _attention_block(x: Tensor, norm: Any, attention: Any, given: dict[str, Any]
     if last_bias is not None or not _have(x.dtype, *weights, *biases, *gains, *tables):
         return None
     options = norm.variance_epsilon, attention.scaling, mask.window, mask.keys, *biases, *gains[1:]
-    offsets = None if mask.bounds is None else mask.bounds.to(x.device, torch.int32)
+    offsets = None if mask.bounds is None else mask.bounds.to(x.device)
     return ops.attention_block(x, gains[0], *weights, *tables, *options, offsets=offsets, D=attention.head_dim)
 
 

@@ -36,6 +36,15 @@ def test_biases_windows_padding_packing_and_norms_of_heads(device, calls, family
     assert calls == ["attention_block", "mlp_block"] * ours.config.num_hidden_layers
 
 
+def test_stated_bounds_keep_their_type(device, calls):
+    ours, stock = pair("llama", device)
+    given, bounds = batch("packed", device), torch.tensor([0, 3, 7, 13, 14])
+    assert_close(step(ours, given | {"cu_seq_lens_q": bounds}), step(stock, given))
+    assert calls == ["attention_block", "mlp_block"]
+    with pytest.raises(ValueError, match="`offsets` has dtype"):
+        ours(**given, cu_seq_lens_q=bounds / 2)
+
+
 def test_only_what_trains_gets_a_gradient(device, calls):
     ours, stock = pair("llama", device)
     for model in ours, stock:
