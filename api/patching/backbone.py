@@ -38,6 +38,8 @@ class Backbone(Replacement):
                 given["attention_mask"] = tokens_of(self, inputs, given)
             elif given.get("cu_seq_lens_q") is not None:
                 raise NotImplementedError("tgc.patch takes `cu_seq_lens_q` only for causal attention with no 4-D mask")
+        if getattr(self.config, "output_router_logits", False):  # A layer must know that its router is recorded.
+            given.setdefault("output_router_logits", True)
         return super().forward(**given)
 
 

@@ -12,7 +12,7 @@ from tgc.runtime.compat.modules import children_of, experts_of, has_own_gate, is
 
 _ROLES = ("SparseMoeBlock", "TopKRouter", "Experts")
 _STOCK = {
-    tuple(f"transformers.models.{package}.modeling_{package}.{prefix}{role}.forward" for role in _ROLES)
+    tuple(f"transformers.models.{package}.modeling_{package}.{prefix}{role}.forward" for role in _ROLES): package
     for package, prefix in (("mixtral", "Mixtral"), ("qwen3_moe", "Qwen3Moe"))
 }
 
@@ -21,7 +21,9 @@ def plain_mixture(block: Any, given: dict[str, Any]) -> tuple[list[Tensor], int,
     """The three weights, how many experts a token takes, whether their shares sum to 1, and the activation."""
     parts = children_of(block)
     router, experts = parts.get("gate"), parts.get("experts")
-    if router is None or experts is None or not _are_stock(*[type(each).forward for each in (block, router, experts)]):
+    if router is None or experts is None:
+        return None
+    if (family := _family_of(type(block).forward, type(router).forward, type(experts).forward)) is None:
         return None
     if (
         is_observed(block)
@@ -30,19 +32,20 @@ def plain_mixture(block: Any, given: dict[str, Any]) -> tuple[list[Tensor], int,
         or has_own_gate(experts)
     ):
         return None
-    config = experts.config
-    if given.get("output_router_logits") or config.output_router_logits or experts_of(config) != NAME:
+    if given.get("output_router_logits") or experts_of(experts.config) != NAME:
         return None
-    if (block.training and vars(block).get("jitter_noise")) or (activation := activation_of(experts)) is None:
+    if (family == "mixtral" and block.training and block.jitter_noise) or (
+        activation := activation_of(experts)
+    ) is None:
         return None
     own = parameters_of(experts)
     weights: list[Any] = [parameters_of(router).get("weight"), own.get("gate_up_proj"), own.get("down_proj")]
     if set(map(type, weights)) != {nn.Parameter}:
         return None
-    return weights, router.top_k, bool(vars(router).get("norm_topk_prob", True)), activation
+    return weights, router.top_k, family == "mixtral" or bool(router.norm_topk_prob), activation
 
 
 @cache
-def _are_stock(*forwards: Any) -> bool:
+def _family_of(*forwards: Any) -> str | None:
     """Each call asks, since a library that replays or balances routing may replace a class's method at any time."""
-    return tuple(map(written_as, forwards)) in _STOCK
+    return _STOCK.get(tuple(map(written_as, forwards)))

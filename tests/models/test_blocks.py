@@ -1,5 +1,6 @@
 """A layer runs as two blocks where it may, and by its modules where anything needs them."""
 
+import copy
 import functools
 
 import pytest
@@ -95,6 +96,33 @@ def test_a_router_and_its_experts(device, calls, family, options):
         token = torch.full((1, 1), 5, device=device)
         assert_close(ours(token).logits, stock(token).logits)
     assert calls == ["attention_block", "moe_block", "moe_block"]
+
+
+@torch.no_grad()
+def test_only_the_setting_that_the_router_reads_counts(device, calls):
+    mixtral, qwen = pair("mixtral", device, output_router_logits=False), pair("qwen3_moe", device)
+    for model in mixtral:
+        model.model.layers[0].mlp.gate.norm_topk_prob = False
+    for model in qwen:
+        router = model.model.layers[0].mlp.gate
+        del router.norm_topk_prob
+        router.__class__ = type("Router", (type(router),), {"norm_topk_prob": False})
+    given = batch("plain", device)
+    for ours, stock in mixtral, qwen:
+        assert_close(ours(**given).logits, stock(**given).logits)
+    assert calls == ["attention_block", "moe_block"] * 2
+
+
+@torch.no_grad()
+def test_a_new_config_asks_for_the_routers_logits(device, calls):
+    ours, stock = pair("qwen3_moe", device)
+    for model in ours, stock:
+        model.config = model.model.config = copy.deepcopy(model.config)
+        model.config.output_router_logits = True
+    given = batch("plain", device)
+    assert_close(ours(**given).aux_loss, stock(**given).aux_loss)
+    assert_close(ours(**given, output_router_logits=False).loss, stock(**given, output_router_logits=False).loss)
+    assert calls == ["attention_block", "attention_block", "moe_block"]
 
 
 def test_only_the_router_trains(device, calls):
