@@ -25,18 +25,11 @@ def plain_mixture(block: Any, given: dict[str, Any]) -> tuple[list[Tensor], int,
         return None
     if (family := _family_of(type(block).forward, type(router).forward, type(experts).forward)) is None:
         return None
-    if (
-        is_observed(block)
-        or is_observed(router, but_for_recorders=True)
-        or is_observed(experts)
-        or has_own_gate(experts)
-    ):
+    if is_observed(block) or is_observed(router, but_for_recorders=True) or is_observed(experts):
         return None
-    if given.get("output_router_logits") or experts_of(experts.config) != NAME:
+    if given.get("output_router_logits") or (family == "mixtral" and block.training and block.jitter_noise):
         return None
-    if (family == "mixtral" and block.training and block.jitter_noise) or (
-        activation := activation_of(experts)
-    ) is None:
+    if experts_of(experts.config) != NAME or has_own_gate(experts) or (activation := activation_of(experts)) is None:
         return None
     own = parameters_of(experts)
     weights: list[Any] = [parameters_of(router).get("weight"), own.get("gate_up_proj"), own.get("down_proj")]
