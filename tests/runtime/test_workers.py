@@ -63,6 +63,7 @@ def server(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(workers, "_FEWEST_CORES", 1)
         patch.setattr(workers, "_IDLE", 600)
+        patch.setattr(workers, "_useless", False)  # An earlier test may have changed code that workers cannot see.
         workers.start()
         yield workers._pool.server.pid
         workers.stop()
