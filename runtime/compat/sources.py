@@ -29,7 +29,7 @@ _hashing = threading.RLock()
 """Triton hashes itself on first use, with no lock. That reads half a gigabyte."""
 os.register_at_fork(before=_hashing.acquire, after_in_parent=_hashing.release, after_in_child=_hashing.release)
 _front_end = threading.RLock()
-"""Triton 3.6's saves and restores the process's filters of warnings, so threads side by side would leave its own."""
+"""Triton 3.6 swaps the process's warning filters while it reads a kernel. Two threads would restore the wrong ones."""
 os.register_at_fork(after_in_child=_front_end._at_fork_reinit)  # type: ignore[attr-defined]
 
 
