@@ -103,7 +103,9 @@ def _is_costly(value: Value) -> bool:
 
 
 def _operand_type(value: Value) -> Elem | None:
-    elems = {node.args[0].elem for node in ordered([value]) if node.op == "dot" and node.axes >= value.axes}
+    """That of the products in `value`. A row's statistic is no product: its error would be in the whole row."""
+    products = (node for node in ordered([value], lambda each: each.op != "reduce") if node.op == "dot")
+    elems = {node.args[0].elem for node in products if node.axes >= value.axes}
     return elems.pop() if len(elems) == 1 and all(possible(elem) <= REAL for elem in elems) else None
 
 

@@ -109,6 +109,18 @@ def test_the_terms_of_a_sum_share_one_gradient(wrap):
         assert_close(found[0], wanted)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_the_statistics_of_a_row_are_not_rounded_to_the_type_of_its_products(dtype):
+    a, b, temperature = randn(140, 24, dtype=dtype), randn(300, 24, dtype=dtype), torch.tensor(0.2, device=DEVICE)
+    exact = [each.double().requires_grad_() for each in (a, b, temperature)]
+    weights = randn(140)
+    program("derived").contrastive(*(each.requires_grad_() for each in (a, b, temperature))).backward(weights)
+    (exact[0] @ exact[1].T * exact[2]).logsumexp(1).backward(weights.double())
+    assert temperature.grad.item() == pytest.approx(exact[2].grad.item(), rel=1e-4)
+    for found, wanted in zip((a, b), exact, strict=False):
+        assert (found.grad - wanted.grad).norm() < torch.finfo(dtype).eps / 2 * wanted.grad.norm()
+
+
 def test_the_elements_of_a_window_that_tie_share_its_gradient():
     x = torch.ones(2, 2, dtype=torch.float64, device=DEVICE, requires_grad=True)
     program("derived").window_max(x).sum().backward()
