@@ -140,6 +140,8 @@ def _with_shares(output: Output, all_outputs: list[Output], workspace: Workspace
             if summed[-1] not in term.loops:
                 break
             levels.append((list(summed), term))
+            if term.op == "reduce" and term.detail == ("sum", summed[-1]) and contains(term, "dot"):
+                term = term.args[0]  # A sum over both axes of a product gets shares for each row.
         # A kernel with more of the loops has more programs.
         for summed, term in reversed(levels):
             sibling = next((each for each in siblings if _shares_work(each, _inside(each, term), summed)), None)
@@ -181,9 +183,11 @@ def _shared(
     output: Output, term: Value, summed: list[Variable], sibling: Output, workspace: Workspace, heights: Heights
 ) -> tuple[Output, Value] | None:
     """The store of the shares, and their sum."""
-    free = [each for each in summed if each.kind is Kind.FREE]
+    free = [each for each in summed if each.kind is Kind.FREE and each not in term.axes]
     if any(node.op == "dot" and set(node.detail[0]) & set(summed) for node in ordered([term])):
         return None
+    if term.axes & set(summed) and not any(contains(root, "dot") for root in sibling.roots):
+        return None  # Its strips would not suit the term's product.
     is_row = term.op == "reduce" and term.detail[0] == "sum" and [*term.args[0].axes] == free == [term.detail[1]]
     if is_row and not sibling.axes <= {*free}:
         term, free = term.args[0], []  # One number for each row is little enough to store.
@@ -198,7 +202,8 @@ def _shared(
         index.append(number if size else algebra.index(variable))
         shape.append(operate("cdiv", variable.extent, size) if size else variable.extent)
     own = term.axes & set(summed)
-    index, shape = index + [algebra.index(each) for each in own], shape + [each.extent for each in own if each.extent]
+    index += map(algebra.index, sorted(own))
+    shape += (each.extent for each in sorted(own) if each.extent)
     rest = layout(replace(term, axes=term.axes - own, loops=term.loops - set(summed)), [])
     if rest is None or rest.unchecked or loops_of(term.axes - own) & set(summed):
         return None

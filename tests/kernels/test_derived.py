@@ -161,6 +161,10 @@ def test_rows_with_a_program_each_store_one_share_for_a_strip(capsys):
     assert "d_w_shares = empty::<f64>([B, cdiv(M, STRIP), N])" in printed("row_norm", capsys)
 
 
+def test_the_gradient_of_a_scalar_repeats_no_product(capsys):
+    assert printed("contrastive", capsys).partition("fn contrastive_backward")[2].count("dot(") == 3
+
+
 def generated(text, tmp_path):
     (tmp_path / "own.tg").write_text(text)
     assert main(["compile", str(tmp_path / "own.tg")]) == 0
