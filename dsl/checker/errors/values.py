@@ -2,7 +2,7 @@
 
 from tgc.dsl import ir
 from tgc.dsl.checker.errors import Code, Rejected, listing, mark, quoted, reject
-from tgc.dsl.core.elements import FLOAT, FP8, INT, INTEGRAL, REAL, Elem, Prim, TypeVar, possible
+from tgc.dsl.core.elements import FLOAT, FP8, HALVES, INT, INTEGRAL, REAL, Elem, Prim, TypeVar, possible
 from tgc.dsl.core.types import UNIT, Index, Option, Tensor, Tile, Type
 from tgc.grammar import Label, Span, syntax
 
@@ -47,6 +47,10 @@ def mixed_types(what: str, left: ir.Expr, a: Elem, right: ir.Expr, b: Elem) -> R
         return possible(elem) <= REAL, min(prim.bits for prim in possible(elem)), elem is Prim.USIZE
 
     advice = _cast(left, b) if rank(b) > rank(a) else _cast(right, a)
+    for wide, elem, narrow in (left, a, b), (right, b, a):
+        may_narrow = elem is Prim.F32 and possible(narrow) & HALVES and not isinstance(wide, ir.Cast)
+        if what == "`dot`" and may_narrow:
+            advice = f"{_cast(wide, narrow)}, or {advice} for a product in f32, which is many times slower"
     message = f"{what} needs operands of one type, but these are `{a}` and `{b}`"
     help = f"nothing converts implicitly: write {advice}"
     label = f"this is `{b}`"
