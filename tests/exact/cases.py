@@ -249,6 +249,17 @@ def blended(n, dtype):
     return call, ((sums * gains).tril(), before + sums.clamp(-64, 64))
 
 
+@case()
+def hinges(n):
+    def plain(a, b, scale, margin):
+        return (a @ b.T * scale + margin).relu().sum(1)
+
+    a, b, grad = small(n - 8, n // 8, most=1), small(n - 24, n // 8, most=1), small(n - 8, most=1)
+    inputs = (a, b, *torch.tensor([2.0, 1.0], device=a.device))
+    want = with_gradients(plain, [x.double() for x in inputs], grad)
+    return partial(with_gradients, fused().hinges, inputs, grad), want
+
+
 @case(wide={"features": 128}, tall={"features": 64}, transposed={"features": 96, "transposed": True})
 def both_ways(n, features, transposed=False):
     shape = (max(n // 512, 1), n - 20, features)
