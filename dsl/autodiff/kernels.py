@@ -13,6 +13,7 @@ from tgc.dsl.autodiff.graph import Kind, Value, Variable, Variables, contains, l
 from tgc.dsl.autodiff.heights import Heights
 from tgc.dsl.autodiff.invariance import without_shifts
 from tgc.dsl.autodiff.keeping import Keeper, Kept
+from tgc.dsl.autodiff.memory import Access
 from tgc.dsl.autodiff.needs import Needs, Wanted, allocation, gradient_of
 from tgc.dsl.autodiff.owners import Gradient, Owners, Piece
 from tgc.dsl.autodiff.reading import Reader
@@ -24,6 +25,7 @@ from tgc.dsl.autodiff.workspace import Workspace, rounded_states
 from tgc.dsl.core.dims import Dim
 from tgc.dsl.core.elements import acc
 from tgc.dsl.core.symbols import Symbol
+from tgc.grammar.source import Span
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,9 +90,10 @@ def _of_tensor(reader: Reader, tensor: ir.Var, gradient: ir.Var, is_active: Acti
     def term(index: tuple[Value, ...], mask: algebra.Mask) -> Term:
         return Term(algebra.cast(algebra.load(gradient, index), acc(gradient.elem)), mask)
 
-    variables = [Variable(Symbol("ijkl"[at % 4], tensor.span), Kind.FREE, extent) for at, extent in enumerate(shape)]
+    writes = memory.writes(tensor.symbol)
+    variables = _covering(writes, shape, tensor.span)
     everywhere = tuple(map(algebra.index, variables))
-    writes, old = memory.writes(tensor.symbol), reader.initial(tensor, everywhere)
+    old = reader.initial(tensor, everywhere)
     if any(is_active(value) for value in (old, *(write.value for write in writes)) if value):
         for write in writes:
             if write.flaw:
@@ -104,9 +107,18 @@ def _of_tensor(reader: Reader, tensor: ir.Var, gradient: ir.Var, is_active: Acti
             )
             yield Flow(write.value, term(write.index, mask), write.axes, write.loops)
     if is_active(old):
-        yield Flow(
-            old, term(everywhere, memory.lasts(tensor.symbol, everywhere)), frozenset(variables), loops_of(variables)
-        )
+        lasting = term(everywhere, memory.lasts(tensor.symbol, everywhere))
+        yield Flow(old, lasting, algebra.axes_among(variables), loops_of(variables))
+
+
+def _covering(writes: list[Access], shape: list[Dim], span: Span) -> list[Variable]:
+    """A variable for each dimension. A condition that reads a loop's state is known only in those of its write."""
+    for write in writes:
+        bare = dict.fromkeys(each.detail for each in write.index if each.op == "index")
+        own = [each for each in bare if not (each.of or each.within)]
+        if [each.extent for each in own] == shape and any(contains(each, "recur") for each in write.guard):
+            return own
+    return [Variable(Symbol("ijkl"[at % 4], span), Kind.FREE, extent) for at, extent in enumerate(shape)]
 
 
 def _unique(stored: dict[ir.Var, Gradient], workspace: Workspace) -> dict[ir.Var, Gradient]:

@@ -36,6 +36,7 @@ ARGUMENTS = {
     "sparse_rows": [(7,), (3, 5), *(torch.tensor(each).int() for each in ([1, 4, 4, 6], [0, 2, 2, 1, 0, 2, 1]))],
     "interpolated": [(5,), (19,)],
     "cheapest": [(5, 7)],
+    "improved": [(3, 4), (3, 19)],
     "loss": [(7,), True],
     "row_norm": [(2, 19, 5), (2, 19, 5), (5,)],
 }
