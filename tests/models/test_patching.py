@@ -5,6 +5,7 @@ import inspect
 import pickle
 import weakref
 from importlib import metadata
+from types import FunctionType
 
 import pytest
 import torch
@@ -121,6 +122,16 @@ def test_a_function_that_other_code_has_replaced_is_not_dropped(monkeypatch, nam
     monkeypatch.setitem(functions, name, lambda *args, **kwargs: None)
     with pytest.raises(NotImplementedError, match=f"replaced transformers' `{name}`"):
         tgc.patch(model)
+
+
+@torch.no_grad()
+def test_ligers_stand_in_for_a_function_may_stay(monkeypatch):
+    model, given = stock_model("llama", "cpu"), batch("plain", "cpu")
+    wanted = model(**given).logits
+    stand_in = FunctionType((lambda *args, **kwargs: None).__code__, {"__name__": "liger_kernel.transformers.rope"})
+    monkeypatch.setattr(inspect.getmodule(model), "apply_rotary_pos_emb", stand_in)
+    tgc.patch(model)
+    assert_close(model(**given).logits, wanted)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
