@@ -9,14 +9,11 @@ from tgc.dsl.autodiff import algebra
 from tgc.dsl.autodiff.graph import Kind, Value, label, ordered
 from tgc.dsl.autodiff.reading import Keepable, Reader
 from tgc.dsl.autodiff.rewriting import evaluable
+from tgc.dsl.autodiff.rounding import kept_type
 from tgc.dsl.autodiff.workspace import layout, new_tensor
 from tgc.dsl.core.dims import Dim
-from tgc.dsl.core.elements import REAL, Elem, possible
 from tgc.dsl.core.symbols import Symbol
 from tgc.dsl.ir import build
-
-_SMOOTH = ("exp", "exp2", "expm1", "tanh", "tanh_approx", "erf", "sigmoid", "log1p", "fma")
-_LEAST_FACTOR = 1 / 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +48,7 @@ class Keeper:
 
     def _read(self, value: Value, offers: list[Keepable]) -> Value | None:
         is_mean = isinstance(source := offers[0].source, ir.SoftmaxRead) and source.query == "mean"
-        narrow = _operand_type(value) if is_mean or self._may_round(value) else None
+        narrow = kept_type(value, [each.value for each in self._writes if each.value], is_mean)
         found = layout(value, self._reader.headers.runs)
         if found is None or any(offer.positions is None for offer in offers) or not self._may_keep(found.shape):
             return None
@@ -65,26 +62,10 @@ class Keeper:
             if is_same and is_only and is_all and write.axes == value.axes and write.tensor in self._written:
                 return algebra.load(self._written[write.tensor], write.index)
         name = label(value)
-        tensor = new_tensor(f"kept_{name}", found.shape, narrow or value.elem, offers[0].statement.span)
+        tensor = new_tensor(f"kept_{name}", found.shape, narrow, offers[0].statement.span)
         stores = tuple((offer, _store(tensor, found.index, offer)) for offer in offers)
         self.kept.append(Kept(tensor, any(offer.is_guarded for offer in offers), stores))
         return algebra.load(tensor, found.index)
-
-    def _may_round(self, value: Value) -> bool:
-        """Whether a product meets only smooth functions, so that it may be rounded as torch's would be."""
-        after = {value}
-        for node in ordered(each.value for each in self._writes if each.value):
-            if after.isdisjoint(node.args):
-                continue
-            after.add(node)
-            if node.op in ("*", "/") and value in node.args:
-                # What is scaled down may be too large for its type.
-                other = node.args[node.args[0] is value]
-                if other.axes != value.axes and (node.op == "/" or abs(algebra.number_of(other) or 0) < _LEAST_FACTOR):
-                    return False
-            elif node.op not in ("+", "-", "*", "/", "neg", "cast", "select") and node.detail not in _SMOOTH:
-                return False
-        return True
 
 
 def _is_costly(value: Value) -> bool:
@@ -100,13 +81,6 @@ def _is_costly(value: Value) -> bool:
         )
 
     return any(node.op == "final" or (node.op == "fold" and not is_short(node)) for node in ordered([value]))
-
-
-def _operand_type(value: Value) -> Elem | None:
-    """That of the products in `value`. A row's statistic is no product: its error would be in the whole row."""
-    products = (node for node in ordered([value], lambda each: each.op != "reduce") if node.op == "dot")
-    elems = {node.args[0].elem for node in products if node.axes >= value.axes}
-    return elems.pop() if len(elems) == 1 and all(possible(elem) <= REAL for elem in elems) else None
 
 
 def _store(tensor: ir.Var, index: tuple[Value, ...], offer: Keepable) -> ir.Store:
