@@ -148,6 +148,12 @@ def _with_shares(output: Output, all_outputs: list[Output], workspace: Workspace
             if sibling and (found := _shared(output, _inside(sibling, term), summed, sibling, workspace, heights)):
                 shares.append(found[0])
                 return found[1].called(node.name)
+        if levels and levels[0][1].op == "+" and contains(node, "dot"):
+            # A scalar that is used both in a loop and after it has a term for each use.
+            count, (whole, *turns) = len(shares), node.args
+            parts = [rewritten(algebra.rebuilt(node, (each, *turns), node.detail), rule) for each in whole.args]
+            if len(shares) > count:
+                return algebra.add(*parts)
         return node if node.op == "fold" else None
 
     value = output.value if output.serial else rewritten(output.value, rule)

@@ -37,6 +37,7 @@ ARGUMENTS = {
     "interpolated": [(5,), (19,)],
     "cheapest": [(5, 7)],
     "improved": [(3, 4), (3, 19)],
+    "tempered": [(5, 3), (140, 3), ()],
     "loss": [(7,), True],
     "row_norm": [(2, 19, 5), (2, 19, 5), (5,)],
 }
@@ -162,8 +163,9 @@ def test_rows_with_a_program_each_store_one_share_for_a_strip(capsys):
     assert "d_w_shares = empty::<f64>([B, cdiv(M, STRIP), N])" in printed("row_norm", capsys)
 
 
-def test_the_gradient_of_a_scalar_repeats_no_product(capsys):
-    assert printed("contrastive", capsys).partition("fn contrastive_backward")[2].count("dot(") == 3
+@pytest.mark.parametrize("name", ["contrastive", "tempered"])
+def test_the_gradient_of_a_scalar_repeats_no_product(name, capsys):
+    assert printed(name, capsys).partition(f"fn {name}_backward")[2].count("dot(") == 3
 
 
 def generated(text, tmp_path):
