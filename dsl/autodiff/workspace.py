@@ -141,7 +141,9 @@ class Workspace:
         self.add(
             Output(tensor, found.index, held, value.loops, unchecked=found.unchecked, sweep=sweep, runs=found.runs)
         )
-        self._stored[value] = algebra.cast(algebra.load(tensor, found.index), value.elem)
+        read = algebra.cast(algebra.load(tensor, found.index), value.elem)
+        # The tensor has no dimension for the run, so a sum over all runs would count each row in each of them.
+        self._stored[value] = algebra.masked(found.runs.inside, read) if found.runs else read
         return self._stored[value]
 
     def _elem(self, value: Value) -> Elem:
