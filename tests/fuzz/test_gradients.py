@@ -22,7 +22,7 @@ FORMS = {
     *("a shifted read", "a strided read", "a grouped read", "a window", "a loaded index"),
     *("a state in a counted loop", "a state in fixed tiles", "#[any_tile_size]", "a write: overwrite", "a write: view"),
     *("several kernels", "a view: narrow", "a view: expand", "a host branch", "a host loop", "a call with #[backward]"),
-    *("a helper", "a helper with axes", "a closure", "a skeleton"),
+    *("a helper", "a helper with axes", "a closure", "a skeleton", "segments"),
 }
 SLOPES = [(name, at) for name, row in ELEMENTWISE.items() for at in range(len(row.slopes or ()))]
 IS_LONG = bool(os.environ.get("TGC_LONG_TESTS"))

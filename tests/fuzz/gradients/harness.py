@@ -71,6 +71,9 @@ def _inputs(program, random, generator):
             shape = [random.choice([1, size]) for size in shape][random.randint(0, 1) :]
         if param.below:
             tensor = torch.randint(max(param.below.of(program.sizes), 1), shape, generator=generator).int()
+            if param.is_offsets:
+                tensor = tensor.sort().values
+                tensor[0], tensor[-1] = 0, param.below.of(program.sizes)
         else:
             tensor = torch.randn(shape, generator=generator, dtype=torch.float64) * 0.75
             tensor = ((tensor * 2).round() / 2 if is_tied else tensor).to(DTYPES[program.prim])

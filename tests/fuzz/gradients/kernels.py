@@ -40,7 +40,12 @@ class Kernel:
             b.whole(size) if kind == "whole" else b.axis(kind, size) for size, kind in zip(shape, kinds, strict=True)
         ]
         self._parallel = [axis for axis in axes if axis.kind != "whole"]
-        body = self._body(Scope(tuple(axes), (), tuple(tensors)), source, loop_count)
+        headers = {axis: (axis.name, self._range(axis)) for axis in self._parallel}
+        scope, body, walk = Scope(tuple(axes), (), tuple(tensors)), [], None
+        if axes and axes[0].kind == "free" and b.chance(0.15):
+            headers[axes[0]], walk, (statement, value) = self._in_runs(axes[0])
+            scope, body = scope.knowing(value), [statement]
+        body += self._body(scope, source, loop_count)
         wholes = list(b.wholes)
 
         def run(run):
@@ -49,14 +54,31 @@ class Kernel:
             perform(body, run)
 
         lets = [f"let {axis} = whole({axis.size});" for axis in wholes]
-        names, ranges = listed(self._parallel), listed(map(self._range, self._parallel))
-        header = f"({names}) in ({ranges})" if len(self._parallel) > 1 else f"{names} in {ranges}"
-        self.statements = [*self._before, Statement(f"par for {header} {block([*lets, *body])}", run)]
+        names, ranges = (listed(header[at] for header in headers.values()) for at in (0, 1))
+        header = f"{f'({names})' if ',' in names else names} in {f'({ranges})' if len(headers) > 1 else ranges}"
+        inside = [f"{walk} {block(body)}"] if walk else body
+        self.statements = [*self._before, Statement(f"par for {header} {block([*lets, *inside])}", run)]
 
     def _range(self, axis):
         if axis.kind == "fixed":
             self._b.keep_short(axis.size)
         return {"free": "tiles({})", "fixed": "tiles({}, size = 4)", "counter": "0..{}"}[axis.kind].format(axis.size)
+
+    def _in_runs(self, axis):
+        """A header that cuts the axis into three runs, the loop along one if any, and a `let` of a run's own value."""
+        b, number = self._b, self._b.name("e")
+        b.features.add("segments")
+        offsets, gains = b.param([Size.fixed(4)], below=axis.size), b.param([Size.fixed(3)])
+        offsets.is_offsets = True
+
+        def value(run):
+            return run[gains.name][torch.searchsorted(run[offsets.name].long(), run[axis.name], right=True) - 1]
+
+        term = Term(f"full([{axis}], {b.widened(f'{gains.name}[{number}]')})", frozenset([axis]), value)
+        cut, run = f"{axis.size}, {offsets.name}", b.name("run")
+        if b.chance(0.3):
+            return (f"{number}, {run}", f"runs({cut})"), f"for {axis} in tiles({run})", b.let(term)
+        return (f"{number}, {axis}", f"segments({cut}{b.pick({'': 3, ', size = 2': 1})})"), None, b.let(term)
 
     def _body(self, scope, source, loop_count):
         b, body, needed = self._b, [], []

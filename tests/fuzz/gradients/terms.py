@@ -42,6 +42,8 @@ class Tensor:
     shape: tuple
     below: Size | None = None
     """For a tensor of indices, their bound."""
+    is_offsets: bool = False
+    """Whether its indices rise from 0 to that bound, and so cut all of it into runs."""
 
 
 @dataclass(eq=False)
