@@ -333,8 +333,9 @@ class _Emitter:
                 self._update(group[0], scope)
 
     def _may_skip(self, select: Value, scope: Scope) -> bool:
-        axes = select.args[0].axes
-        return not axes or (all(a in self.kernel.loops for a in axes) and self._has_loop(select.args[1], scope))
+        """Only the kernel's own tiles: a loop inside it may have taken one of their variables."""
+        axes, parallel = select.args[0].axes, self.kernel.loops.difference(*(s.bound for s in scope.chain()[:-1]))
+        return not axes or (axes <= parallel and self._has_loop(select.args[1], scope))
 
     def _skippable(self, condition: Value, sums: list[_Sum], scope: Scope) -> None:
         inside, test = Scope(scope, is_branch=True), condition

@@ -39,6 +39,7 @@ ARGUMENTS = {
     "improved": [(3, 4), (3, 19)],
     "tempered": [(5, 3), (140, 3), ()],
     "steps_in_runs": [(9, 3), (3, 3, 5), torch.tensor([1, 4, 4, 8], dtype=torch.int32)],
+    "best_ranked": [torch.arange(95.0).double().sin().view(5, 19), (5,), torch.eye(19).double()],
     "loss": [(7,), True],
     "row_norm": [(2, 19, 5), (2, 19, 5), (5,)],
 }
