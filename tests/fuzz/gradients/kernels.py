@@ -8,7 +8,7 @@ from tests.fuzz.gradients import loops
 from tests.fuzz.gradients.builder import Scope
 from tests.fuzz.gradients.expressions import closure, combined, condition, covering, expression, reduction
 from tests.fuzz.gradients.reads import looked_up, read, read_of
-from tests.fuzz.gradients.terms import Size, Statement, Term, block, listed, perform
+from tests.fuzz.gradients.terms import Size, Statement, Term, block, listed, perform, tupled
 
 _LOOPS = {
     loops.folding: 8,
@@ -40,7 +40,7 @@ class Kernel:
             b.whole(size) if kind == "whole" else b.axis(kind, size) for size, kind in zip(shape, kinds, strict=True)
         ]
         self._parallel = [axis for axis in axes if axis.kind != "whole"]
-        headers = {axis: (axis.name, self._range(axis)) for axis in self._parallel}
+        headers = {axis: ([axis.name], self._range(axis)) for axis in self._parallel}
         scope, body, walk = Scope(tuple(axes), (), tuple(tensors)), [], None
         if axes and axes[0].kind == "free" and b.chance(0.15):
             headers[axes[0]], walk, (statement, value) = self._in_runs(axes[0])
@@ -54,8 +54,8 @@ class Kernel:
             perform(body, run)
 
         lets = [f"let {axis} = whole({axis.size});" for axis in wholes]
-        names, ranges = (listed(header[at] for header in headers.values()) for at in (0, 1))
-        header = f"{f'({names})' if ',' in names else names} in {f'({ranges})' if len(headers) > 1 else ranges}"
+        names = [name for own, _ in headers.values() for name in own]
+        header = f"{tupled(names)} in {tupled([over for _, over in headers.values()])}"
         inside = [f"{walk} {block(body)}"] if walk else body
         self.statements = [*self._before, Statement(f"par for {header} {block([*lets, *inside])}", run)]
 
@@ -77,8 +77,8 @@ class Kernel:
         term = Term(f"full([{axis}], {b.widened(f'{gains.name}[{number}]')})", frozenset([axis]), value)
         cut, run = f"{axis.size}, {offsets.name}", b.name("run")
         if b.chance(0.3):
-            return (f"{number}, {run}", f"runs({cut})"), f"for {axis} in tiles({run})", b.let(term)
-        return (f"{number}, {axis}", f"segments({cut}{b.pick({'': 3, ', size = 2': 1})})"), None, b.let(term)
+            return ([number, run], f"runs({cut})"), f"for {axis} in tiles({run})", b.let(term)
+        return ([number, axis.name], f"segments({cut}{b.pick({'': 3, ', size = 2': 1})})"), None, b.let(term)
 
     def _body(self, scope, source, loop_count):
         b, body, needed = self._b, [], []

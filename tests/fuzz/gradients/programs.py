@@ -4,7 +4,7 @@ import re
 
 from tests.fuzz.gradients.builder import Builder
 from tests.fuzz.gradients.kernels import Kernel
-from tests.fuzz.gradients.terms import Size, Statement, block, listed, perform
+from tests.fuzz.gradients.terms import Size, Statement, block, listed, perform, tupled
 
 _MISLEADING = """#[backward(tripled)]
 fn halved<U: Float | f64, ..B>(x: &DenseTensor<[..B], U>) -> DenseTensor<[..B], U> {
@@ -55,8 +55,8 @@ class Program:
         b = self._b
         names = [*(param.name for param in self.params), *self.scalars]
         params = [f"{'#[broadcast] ' if name in b.broadcast else ''}{name}: {b.types[name]}," for name in names]
-        results = _tupled([b.types[result.name][1:] for result in self._results])
-        body = block([*self._body, _tupled([result.name for result in self._results])])
+        results = tupled([b.types[result.name][1:] for result in self._results])
+        body = block([*self._body, tupled([result.name for result in self._results])])
         signature = f"({block(params)[1:-1]}) -> {results}"
         function = f"#[derive({self._attribute})]\npub fn kernel<{listed(b.generics(signature + body))}>{signature}"
         return "\n\n".join([*map(str, b.items), f"{function.replace('<>', '')} {body}\n"])
@@ -89,8 +89,8 @@ class Program:
         b = self._b
         closures, statements, outputs = self._made(source, loop_count)
         b.features.add("a skeleton" if closures else "a host call")
-        names = _tupled([output.name for output in outputs])
-        call = b.outlined(block([*statements, names]), _tupled([b.types[output.name][1:] for output in outputs]))
+        names = tupled([output.name for output in outputs])
+        call = b.outlined(block([*statements, names]), tupled([b.types[output.name][1:] for output in outputs]))
         self._body += [*closures, Statement(f"let {names} = {call};", lambda run: perform(statements, run))]
         return self._keep(outputs)
 
@@ -177,7 +177,3 @@ class Program:
         self._body.append(Statement(f"let {view.name} = {source.name}.{call};", run))
         self._tensors.append(view)
         return view
-
-
-def _tupled(items):
-    return items[0] if len(items) == 1 else f"({listed(items)})"

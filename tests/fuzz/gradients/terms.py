@@ -177,5 +177,9 @@ def listed(items):
     return ", ".join(map(str, items))
 
 
+def tupled(items):
+    return items[0] if len(items) == 1 else f"({listed(items)})"
+
+
 def ordered(axes):
     return sorted(axes, key=lambda axis: axis.slot)
