@@ -21,17 +21,21 @@ class Family:
     replacements: dict[str, type[Replacement]]
     """By the rest of a class's name."""
 
+    @property
+    def source(self) -> str:
+        """The name of the module that holds its classes."""
+        return f"transformers.models.{self.package}.modeling_{self.package}"
+
     def stock(self, role: str) -> Any:
         """The family's class, or None if it has no such part."""
         return self.member(self.prefix + role)
 
     def member(self, name: str) -> Any:
         """Of the family's source file, or None."""
-        return getattr(import_module(f"transformers.models.{self.package}.modeling_{self.package}"), name, None)
+        return getattr(import_module(self.source), name, None)
 
     def owns(self, model: nn.Module) -> bool:
-        name = f"transformers.models.{self.package}.modeling_{self.package}"
-        return any(each.__module__ == name for each in type(model).__mro__)
+        return any(each.__module__ == self.source for each in type(model).__mro__)
 
 
 _DENSE: dict[str, type[Replacement]] = {
